@@ -1,0 +1,6 @@
+//! Example handlers. The binary `example-worker` registers them all.
+
+#![warn(missing_docs)]
+
+pub mod drill;
+pub mod receipts;

@@ -1,0 +1,198 @@
+//! A failed AWS call, classed by what can be done about it.
+
+use std::fmt;
+use std::time::Duration;
+
+use aws_credential_types::provider::error::CredentialsError;
+use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
+use aws_smithy_runtime_api::client::result::SdkError;
+use aws_smithy_types::error::metadata::ProvideErrorMetadata;
+
+use crate::error::with_causes;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Class {
+    Throttled,
+    Transient,
+    /// The message is no longer this consumer's.
+    Lost,
+    /// Credentials are missing or refused. Fatal at start; later, a refresh may mend it.
+    Credentials,
+    /// The role lacks a permission.
+    Denied,
+    /// The resource does not exist.
+    Missing,
+    /// Something else that needs an operator, such as a disabled KMS key.
+    Misconfigured,
+    /// The same request can never pass.
+    BadRequest,
+}
+
+impl Class {
+    pub fn passes_by_itself(self) -> bool {
+        matches!(self, Self::Throttled | Self::Transient)
+    }
+
+    /// SQS has two names for most errors, and emulators send either.
+    fn of_code(code: &str, message: &str) -> Option<Self> {
+        let code = code.trim_start_matches("AWS.SimpleQueueService.");
+        Some(match code.strip_suffix("Exception").unwrap_or(code) {
+            "RequestThrottled" | "Throttling" | "OverLimit" | "KmsThrottled" | "KMS.Throttling" => {
+                Self::Throttled
+            }
+            "InternalError" | "InternalFailure" | "ServiceUnavailable" | "RequestTimeout" => Self::Transient,
+            // The SDK corrects its clock from such a reply, so the next try passes.
+            "RequestExpired" | "RequestTimeTooSkewed" | "RequestInTheFuture" => Self::Transient,
+            "ReceiptHandleIsInvalid" | "MessageNotInflight" => Self::Lost,
+            "InvalidParameterValue"
+                if message.contains("ReceiptHandle") || message.contains("receipt handle") =>
+            {
+                Self::Lost
+            }
+            "ExpiredToken"
+            | "InvalidClientTokenId"
+            | "UnrecognizedClient"
+            | "SignatureDoesNotMatch"
+            | "InvalidSignature"
+            | "MissingAuthenticationToken" => Self::Credentials,
+            "AccessDenied" | "NotAuthorized" => Self::Denied,
+            "NonExistentQueue" | "QueueDoesNotExist" => Self::Missing,
+            "InvalidAddress" | "InvalidSecurity" | "OptInRequired" => Self::Misconfigured,
+            kms if kms.starts_with("KMS") || kms.starts_with("Kms") => Self::Misconfigured,
+            _ => return None,
+        })
+    }
+
+    fn of_status(status: u16) -> Self {
+        match status {
+            429 => Self::Throttled,
+            401 | 403 => Self::Denied,
+            400..500 if status != 408 => Self::BadRequest,
+            _ => Self::Transient,
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Fault {
+    pub class: Class,
+    /// AWS's code and message, or what went wrong on the way there.
+    pub detail: String,
+}
+
+impl Fault {
+    pub fn transient(detail: impl Into<String>) -> Self {
+        Self { class: Class::Transient, detail: detail.into() }
+    }
+
+    /// A failed entry in the reply to a batch call.
+    pub fn of_entry(code: &str, message: &str, sender_fault: bool) -> Self {
+        let otherwise = if sender_fault { Class::BadRequest } else { Class::Transient };
+        Self {
+            class: Class::of_code(code, message).unwrap_or(otherwise),
+            detail: format!("{code}: {message}"),
+        }
+    }
+
+    fn of_sdk<E>(error: &SdkError<E, HttpResponse>) -> Self
+    where
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+    {
+        if let SdkError::ServiceError(reply) = error {
+            let status = reply.raw().status().as_u16();
+            let message = reply.err().message().unwrap_or("no message");
+            let code = reply.err().code().map_or_else(|| format!("HTTP {status}"), str::to_owned);
+            let class = Class::of_code(&code, message).unwrap_or(Class::of_status(status));
+            return Self { class, detail: format!("{code}: {message}") };
+        }
+        let causes = || std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source());
+        match (causes().find_map(|cause| cause.downcast_ref::<CredentialsError>()), error) {
+            (Some(CredentialsError::CredentialsNotLoaded(_)), _) => Self {
+                class: Class::Credentials,
+                detail: "none were found; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY or AWS_PROFILE, \
+                         or give the task a role"
+                    .into(),
+            },
+            (Some(cause), _) => Self { class: Class::Credentials, detail: with_causes(cause) },
+            (None, SdkError::ConstructionFailure(_)) => {
+                Self { class: Class::BadRequest, detail: with_causes(error) }
+            }
+            (None, _) => Self::transient(with_causes(error)),
+        }
+    }
+
+    /// AWS quotes a receipt handle that it refuses, and a handle is enough to delete a message.
+    pub fn without(mut self, secret: &str) -> Self {
+        self.detail = self.detail.replace(secret, "…");
+        self
+    }
+
+    /// One plain sentence about a failure of `permission`, such as `sqs:ReceiveMessage`, on `resource`.
+    pub fn explain(&self, permission: &str, resource: &str) -> String {
+        match self.class {
+            Class::Missing => format!("{resource} does not exist, or is not visible to these credentials"),
+            Class::Denied => format!("the permission {permission} is missing on {resource} ({self})"),
+            Class::Credentials => format!("no usable AWS credentials: {self}"),
+            _ => format!("{permission} failed on {resource}: {self}"),
+        }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.detail.replace(char::is_control, " "))
+    }
+}
+
+/// Makes one attempt at a call. The deadline covers credentials, the connection and the whole reply.
+pub(crate) async fn call<T, E>(
+    deadline: Duration,
+    request: impl Future<Output = Result<T, SdkError<E, HttpResponse>>>,
+) -> Result<T, Fault>
+where
+    E: ProvideErrorMetadata + std::error::Error + 'static,
+{
+    match tokio::time::timeout(deadline, request).await {
+        Ok(result) => result.map_err(|error| Fault::of_sdk(&error)),
+        Err(_) => Err(Fault::transient(format!("no reply within {deadline:?}"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_names_of_an_error_have_the_same_class() {
+        for (codes, class) in [
+            (&["RequestThrottled", "ThrottlingException", "OverLimit"][..], Class::Throttled),
+            (&["KmsThrottled", "KMS.ThrottlingException"], Class::Throttled),
+            (
+                &[
+                    "ReceiptHandleIsInvalid",
+                    "MessageNotInflight",
+                    "AWS.SimpleQueueService.MessageNotInflight",
+                ],
+                Class::Lost,
+            ),
+            (&["QueueDoesNotExist", "AWS.SimpleQueueService.NonExistentQueue"], Class::Missing),
+            (&["AccessDenied", "AccessDeniedException"], Class::Denied),
+            (
+                &["KmsAccessDenied", "KMS.AccessDeniedException", "KMS.OptInRequired", "InvalidSecurity"],
+                Class::Misconfigured,
+            ),
+            (&["InvalidMessageContents", "AWS.SimpleQueueService.BatchRequestTooLong"], Class::BadRequest),
+        ] {
+            for code in codes {
+                assert_eq!(Fault::of_entry(code, "", true).class, class, "{code}");
+            }
+        }
+    }
+
+    #[test]
+    fn an_invalid_parameter_means_a_lost_message_only_if_it_is_the_handle() {
+        let class = |message| Fault::of_entry("InvalidParameterValue", message, true).class;
+        assert_eq!(class("Reason: The receipt handle has expired."), Class::Lost);
+        assert_eq!(class("Message must be shorter than 1024 bytes."), Class::BadRequest);
+    }
+}

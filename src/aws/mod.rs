@@ -1,0 +1,9 @@
+//! What every AWS service shares: configuration, deadlines, classes of error, and retries.
+
+mod config;
+mod fault;
+mod retry;
+
+pub(crate) use config::Aws;
+pub(crate) use fault::{Class, Fault, call};
+pub(crate) use retry::{Pacer, START_DEADLINE, retry_at_start};

@@ -1,0 +1,129 @@
+//! The one layer of retries: capped exponential backoff, with jitter.
+
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder, Retryable};
+use tokio::time::Instant;
+use tracing::{error, info, warn};
+
+use super::{Class, Fault};
+use crate::observe::Journal;
+
+/// The deadline of each call at start, which includes the first search for credentials.
+pub(crate) const START_DEADLINE: Duration = Duration::from_secs(10);
+/// How long the start waits for AWS to answer.
+const START_PATIENCE: Duration = Duration::from_secs(30);
+/// How long a call that used to work may be refused before the worker stops.
+const REFUSAL_PATIENCE: Duration = Duration::from_secs(60);
+
+/// The wait after this many failures in a row: from 50 ms, doubling, and never above `cap`.
+fn retry_delay(failures: u32, cap: Duration, rng: &mut fastrand::Rng) -> Duration {
+    // Jitter adds up to the delay again.
+    let delays = ExponentialBuilder::new().with_min_delay(Duration::from_millis(50)).with_max_delay(cap / 2);
+    let mut delays = delays.without_max_times().with_jitter().with_jitter_seed(rng.u64(..)).build();
+    delays.nth(failures.saturating_sub(1).min(20) as usize).unwrap_or(cap)
+}
+
+/// Repeats a call that the start depends on, while its faults may pass.
+pub(crate) async fn retry_at_start<T, F>(
+    rng: &mut fastrand::Rng,
+    attempt: impl FnMut() -> F,
+) -> Result<T, Fault>
+where
+    F: Future<Output = Result<T, Fault>>,
+{
+    let give_up_at = Instant::now() + START_PATIENCE;
+    let delays: Vec<_> = (2..20).map(|failures| retry_delay(failures, Duration::from_secs(5), rng)).collect();
+    attempt
+        .retry(delays.into_iter())
+        .when(|fault| fault.class.passes_by_itself() && Instant::now() < give_up_at)
+        .notify(|fault, _| warn!(reason = fault.to_string(), "AWS is not answering yet; will retry"))
+        .await
+}
+
+/// Paces all calls of one kind while they fail, so that many calls back off as one.
+pub(crate) struct Pacer {
+    journal: Journal,
+    permission: &'static str,
+    resource: String,
+    cap: Duration,
+    rng: fastrand::Rng,
+    failures: u32,
+    paused_until: Option<Instant>,
+    has_worked: bool,
+    refused_since: Option<Instant>,
+}
+
+impl Pacer {
+    pub fn new(
+        journal: Journal,
+        permission: &'static str,
+        resource: String,
+        cap: Duration,
+        rng: fastrand::Rng,
+    ) -> Self {
+        Self {
+            journal,
+            permission,
+            resource,
+            cap,
+            rng,
+            failures: 0,
+            paused_until: None,
+            has_worked: false,
+            refused_since: None,
+        }
+    }
+
+    pub fn paused_until(&self) -> Option<Instant> {
+        self.paused_until
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.failures > 0
+    }
+
+    pub fn succeeded(&mut self) {
+        if self.failures > 2 {
+            info!(mapping = self.journal.mapping(), "{} works again", self.permission);
+        }
+        (self.failures, self.has_worked, self.refused_since) = (0, true, None);
+    }
+
+    /// Pauses calls, and logs why. Calls that fail during a pause count as the one that began it.
+    pub fn failed(&mut self, now: Instant, fault: &Fault) {
+        if self.paused_until.is_some_and(|until| now < until) {
+            return;
+        }
+        // Throttling says that there are too many calls already, so it starts further along.
+        self.failures = (self.failures + 1).max(if fault.class == Class::Throttled { 3 } else { 1 });
+        let delay = retry_delay(self.failures, self.cap, &mut self.rng);
+        self.paused_until = Some(now + delay);
+        let (mapping, retry_in_ms, reason) =
+            (self.journal.mapping(), delay.as_millis() as u64, self.explain(fault));
+        if fault.class.passes_by_itself() {
+            warn!(mapping, retry_in_ms, reason, "a call to AWS failed; will retry");
+        } else {
+            error!(mapping, retry_in_ms, reason, "a call to AWS was refused; will retry");
+        }
+    }
+
+    /// Whether to stop the worker. A call that has never worked is set up wrongly. One that has may
+    /// be caught in a change of policy, so it gets a minute.
+    pub fn is_hopeless(&mut self, now: Instant, fault: &Fault) -> bool {
+        if fault.class.passes_by_itself() || fault.class == Class::Credentials {
+            self.refused_since = None;
+            return false;
+        }
+        !self.has_worked || now - *self.refused_since.get_or_insert(now) >= REFUSAL_PATIENCE
+    }
+
+    pub fn explain(&self, fault: &Fault) -> String {
+        fault.explain(self.permission, &self.resource)
+    }
+
+    /// The wait before one entry of a batch is sent again.
+    pub fn entry_delay(&mut self, failures: u32) -> Duration {
+        retry_delay(failures, self.cap, &mut self.rng)
+    }
+}

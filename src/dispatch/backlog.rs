@@ -1,0 +1,251 @@
+//! The records that wait for a call, and the rule that a key has one call at a time.
+
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use crate::handler::Message;
+use crate::source::{Delivery, Token};
+
+/// A delivery, and its history in this worker.
+pub(super) struct Job {
+    pub token: Token,
+    pub message: Arc<Message>,
+    pub attempt: u32,
+    pub is_last: bool,
+    pub size: usize,
+    pub arrived_at: Instant,
+    pub failed_at: Option<Instant>,
+    pub not_before: Option<Instant>,
+    /// It failed by itself, so nothing of its key may ride behind it in a batch.
+    pub is_blamed: bool,
+    /// It was in a batch that failed whole, and may only join one of this size, with other suspects.
+    pub split_size: Option<usize>,
+}
+
+impl Job {
+    pub fn new(now: Instant, Delivery { token, message, attempt, is_last }: Delivery) -> Self {
+        let size = message.size();
+        Self {
+            token,
+            message,
+            attempt,
+            is_last,
+            size,
+            arrived_at: now,
+            failed_at: None,
+            not_before: None,
+            is_blamed: false,
+            split_size: None,
+        }
+    }
+
+    pub fn key(&self) -> Option<&Arc<str>> {
+        self.message.key.as_ref()
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Load {
+    pub records: usize,
+    pub bytes: usize,
+}
+
+impl Load {
+    fn add(&mut self, job: &Job) {
+        self.records += 1;
+        self.bytes += job.size;
+    }
+
+    fn remove(&mut self, job: &Job) {
+        self.records -= 1;
+        self.bytes -= job.size;
+    }
+}
+
+/// A key in use: its first record is ready, resting or out, and the others wait here.
+#[derive(Default)]
+struct Lane {
+    behind: VecDeque<Job>,
+    bytes_behind: usize,
+    /// Records that were taken, and are neither finished nor put back.
+    out: usize,
+    head_is_ready: bool,
+}
+
+impl Lane {
+    fn pop(&mut self) -> Option<Job> {
+        self.behind.pop_front().inspect(|job| self.bytes_behind -= job.size)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Backlog {
+    /// Records that may start, oldest first.
+    ready: BTreeMap<Token, Job>,
+    /// Records that wait out a backoff.
+    resting: BTreeMap<(Instant, Token), Job>,
+    lanes: HashMap<Arc<str>, Lane>,
+    /// Ready records, and those behind them.
+    startable: Load,
+    len: usize,
+}
+
+impl Backlog {
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn startable(&self) -> Load {
+        self.startable
+    }
+
+    pub fn ready(&self) -> impl Iterator<Item = &Job> {
+        self.ready.values()
+    }
+
+    pub fn next_wake(&self) -> Option<Instant> {
+        self.resting.first_key_value().map(|((until, _), _)| *until)
+    }
+
+    pub fn push(&mut self, job: Job) {
+        self.len += 1;
+        let Some(key) = job.key() else { return self.admit(job) };
+        let Some(lane) = self.lanes.get_mut(key) else {
+            self.lanes.insert(Arc::clone(key), Lane::default());
+            return self.admit(job);
+        };
+        if lane.head_is_ready {
+            self.startable.add(&job);
+        }
+        lane.bytes_behind += job.size;
+        lane.behind.push_back(job);
+    }
+
+    /// Makes ready the records whose backoff ends by `time`, or all of them.
+    pub fn wake(&mut self, time: Option<Instant>) {
+        while let Some(first) =
+            self.resting.first_entry().filter(|first| time.is_none_or(|time| first.key().0 <= time))
+        {
+            let job = first.remove();
+            self.make_ready(job);
+        }
+    }
+
+    /// Takes a ready record. Its key stays in use until it is finished or put back.
+    pub fn take(&mut self, token: Token) -> Job {
+        let job = self.ready.remove(&token).expect("only ready records are taken");
+        self.len -= 1;
+        self.startable.remove(&job);
+        if let Some(lane) = job.key().and_then(|key| self.lanes.get_mut(key)) {
+            lane.head_is_ready = false;
+            lane.out += 1;
+            self.startable.records -= lane.behind.len();
+            self.startable.bytes -= lane.bytes_behind;
+        }
+        job
+    }
+
+    /// Takes the record next behind one that was just taken, if `wanted` agrees.
+    pub fn take_behind(&mut self, taken: &Job, wanted: impl FnOnce(&Job) -> bool) -> Option<Job> {
+        let lane = self.lanes.get_mut(taken.key()?)?;
+        let job = lane.behind.front().is_some_and(wanted).then(|| lane.pop())??;
+        lane.out += 1;
+        self.len -= 1;
+        Some(job)
+    }
+
+    /// Takes the oldest ready records, up to the limits. The first is taken whatever its size.
+    pub fn take_batch(&mut self, limit: Load) -> Vec<Job> {
+        let split_size = self.ready().next().and_then(|first| first.split_size);
+        let most = split_size.unwrap_or(limit.records).min(limit.records);
+        let fits = |load: Load, job: &Job| {
+            load.records == 0
+                || (load.records < most
+                    && load.bytes + job.size <= limit.bytes
+                    && job.split_size == split_size)
+        };
+        let (mut batch, mut load) = (Vec::with_capacity(most.min(self.startable.records)), Load::default());
+        while let Some(token) = self.ready.values().next().filter(|job| fits(load, job)).map(|job| job.token)
+        {
+            let mut next = Some(self.take(token));
+            while let Some(job) = next {
+                load.add(&job);
+                next = if job.is_blamed { None } else { self.take_behind(&job, |behind| fits(load, behind)) };
+                batch.push(job);
+            }
+        }
+        batch
+    }
+
+    /// Returns a taken record to the front of its key. Of several, put the last back first.
+    pub fn put_back(&mut self, job: Job) {
+        self.len += 1;
+        let Some(key) = job.key().cloned() else { return self.admit(job) };
+        let lane = self.lanes.get_mut(&key).expect("a taken record keeps its lane");
+        lane.bytes_behind += job.size;
+        lane.behind.push_front(job);
+        self.finish(&key);
+    }
+
+    /// One taken record of this key is out of the way. After the last, the next in line comes up.
+    pub fn finish(&mut self, key: &str) {
+        let lane = self.lanes.get_mut(key).expect("a taken record keeps its lane");
+        lane.out -= 1;
+        if lane.out > 0 {
+            return;
+        }
+        match lane.pop() {
+            Some(next) => self.admit(next),
+            None => drop(self.lanes.remove(key)),
+        }
+    }
+
+    /// Removes these records wherever they wait, and returns the tokens of those that were found.
+    pub fn remove(&mut self, tokens: &HashSet<Token>) -> Vec<Token> {
+        let mut removed = Vec::new();
+        for lane in self.lanes.values_mut() {
+            for job in std::mem::take(&mut lane.behind) {
+                if !tokens.contains(&job.token) {
+                    lane.behind.push_back(job);
+                    continue;
+                }
+                if lane.head_is_ready {
+                    self.startable.remove(&job);
+                }
+                lane.bytes_behind -= job.size;
+                self.len -= 1;
+                removed.push(job.token);
+            }
+        }
+        let resting: Vec<_> = self.resting.extract_if(.., |(_, token), _| tokens.contains(token)).collect();
+        resting.into_iter().for_each(|(_, job)| self.make_ready(job));
+        let heads: Vec<Token> = self.ready.keys().copied().filter(|token| tokens.contains(token)).collect();
+        for token in heads {
+            if let Some(key) = self.take(token).key() {
+                self.finish(key);
+            }
+            removed.push(token);
+        }
+        removed.sort_unstable();
+        removed
+    }
+
+    fn admit(&mut self, job: Job) {
+        match job.not_before {
+            Some(until) => drop(self.resting.insert((until, job.token), job)),
+            None => self.make_ready(job),
+        }
+    }
+
+    fn make_ready(&mut self, job: Job) {
+        self.startable.add(&job);
+        if let Some(lane) = job.key().and_then(|key| self.lanes.get_mut(key)) {
+            lane.head_is_ready = true;
+            self.startable.records += lane.behind.len();
+            self.startable.bytes += lane.bytes_behind;
+        }
+        self.ready.insert(job.token, job);
+    }
+}

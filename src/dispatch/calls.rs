@@ -1,0 +1,159 @@
+//! Runs handler calls on the caller's runtime, and brings their outcomes back to the engine.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::runtime;
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, info_span};
+
+use super::invoke::timed_out;
+use super::{AnyHandler, CallId, Item, Outcome};
+use crate::Signals;
+
+/// A call that has not returned this long after its timeout is taken never to return.
+const STUCK_AFTER: Duration = Duration::from_secs(5 * 60);
+
+type Report = (CallId, Vec<Outcome>);
+
+pub(crate) struct Calls {
+    shared: Arc<Shared>,
+    runtime: runtime::Handle,
+    timeout: Duration,
+    draining: CancellationToken,
+    /// The signals of each call that has not returned, and its number of records.
+    running: BTreeMap<CallId, (Signals, usize)>,
+    unlaunched: Vec<Call>,
+    reports: mpsc::UnboundedReceiver<Report>,
+    received: Vec<Report>,
+}
+
+struct Shared {
+    mapping: Arc<str>,
+    handler: Arc<dyn AnyHandler>,
+    reports: mpsc::UnboundedSender<Report>,
+    runtime_gone: CancellationToken,
+}
+
+impl Calls {
+    /// `runtime_gone` is cancelled if `runtime` shuts down under a call.
+    pub fn new(
+        mapping: Arc<str>,
+        handler: Arc<dyn AnyHandler>,
+        timeout: Duration,
+        runtime: runtime::Handle,
+        runtime_gone: CancellationToken,
+    ) -> Self {
+        let (sender, reports) = mpsc::unbounded_channel();
+        Self {
+            shared: Arc::new(Shared { mapping, handler, reports: sender, runtime_gone }),
+            runtime,
+            timeout,
+            draining: CancellationToken::new(),
+            running: BTreeMap::new(),
+            unlaunched: Vec::new(),
+            reports,
+            received: Vec::new(),
+        }
+    }
+
+    /// Prepares a call, for the next [`launch`](Self::launch).
+    pub fn add(&mut self, id: CallId, items: Vec<Item>) {
+        let signals = Signals::new(self.timeout, self.draining.clone());
+        self.running.insert(id, (signals.clone(), items.len()));
+        self.unlaunched.push(Call { id, items, signals, outcomes: None, shared: Arc::clone(&self.shared) });
+    }
+
+    /// Crosses to the caller's runtime in one spawn, and fans out there: waking a thread costs far
+    /// more than starting a task.
+    pub fn launch(&mut self) {
+        if self.unlaunched.is_empty() {
+            return;
+        }
+        let calls = std::mem::take(&mut self.unlaunched);
+        self.runtime.spawn(async move {
+            for call in calls {
+                tokio::spawn(call.run());
+            }
+        });
+    }
+
+    pub fn announce_drain(&self) {
+        self.draining.cancel();
+    }
+
+    pub fn stop(&self, id: CallId) {
+        if let Some((signals, _)) = self.running.get(&id) {
+            signals.stop();
+        }
+    }
+
+    pub fn any_stuck(&self, now: Instant) -> bool {
+        self.running.values().any(|(signals, _)| signals.overdue(now) >= Some(STUCK_AFTER))
+    }
+
+    /// Stops waiting for the calls that have not returned, and reports for them.
+    pub fn abandon(&mut self, now: Instant) {
+        for (&id, (signals, records)) in &self.running {
+            let outcome = match signals.overdue(now) {
+                None => Outcome::Unfinished,
+                Some(_) if *records > 1 => Outcome::FailedTogether(timed_out(signals)),
+                Some(_) => Outcome::Failed(timed_out(signals)),
+            };
+            let _ = self.shared.reports.send((id, vec![outcome; *records]));
+        }
+    }
+
+    /// Ready when [`returned`](Self::returned) has something to give.
+    pub fn poll_returned(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.reports.poll_recv_many(cx, &mut self.received, usize::MAX).map(drop)
+    }
+
+    pub fn returned(&mut self) -> impl Iterator<Item = Report> {
+        self.received.drain(..).filter(|(id, _)| self.running.remove(id).is_some())
+    }
+}
+
+impl Drop for Calls {
+    fn drop(&mut self) {
+        self.draining.cancel();
+        self.running.values().for_each(|(signals, _)| signals.stop());
+    }
+}
+
+struct Call {
+    id: CallId,
+    items: Vec<Item>,
+    signals: Signals,
+    outcomes: Option<Vec<Outcome>>,
+    shared: Arc<Shared>,
+}
+
+impl Call {
+    async fn run(mut self) {
+        let mapping = &*self.shared.mapping;
+        let span = match &self.items[..] {
+            [only] => info_span!("record", mapping, message_id = &*only.message.id, attempt = only.attempt),
+            all => {
+                let (message_id, attempt) = (&*all[0].message.id, all[0].attempt);
+                info_span!("batch", mapping, message_id, attempt, records = all.len())
+            }
+        };
+        self.outcomes = Some(self.shared.handler.call(&self.items, &self.signals).instrument(span).await);
+    }
+}
+
+// Reporting on drop covers every way in which a task can end, so that no slot leaks.
+impl Drop for Call {
+    fn drop(&mut self) {
+        let outcomes = self.outcomes.take().unwrap_or_else(|| {
+            self.shared.runtime_gone.cancel();
+            vec![Outcome::Unfinished; self.items.len()]
+        });
+        let _ = self.shared.reports.send((self.id, outcomes));
+    }
+}

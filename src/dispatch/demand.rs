@@ -1,0 +1,46 @@
+//! Estimates how fast the handlers take records, which decides how many to fetch ahead.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// How far back the count of finished records reaches, in seconds.
+const MEMORY: f64 = 0.5;
+
+#[derive(Default)]
+pub(super) struct Demand {
+    /// Finished records, each fading with its age.
+    recent: f64,
+    counted_at: Option<Instant>,
+    call_seconds: Option<f64>,
+    record_bytes: f64,
+}
+
+impl Demand {
+    pub fn offered(&mut self, bytes: usize) {
+        self.record_bytes += (bytes as f64 - self.record_bytes) / 4.0;
+    }
+
+    pub fn returned(&mut self, now: Instant, records: usize, took: Duration) {
+        self.recent = self.recent_at(now) + records as f64;
+        self.counted_at = Some(now);
+        let took = took.as_secs_f64();
+        self.call_seconds = Some(self.call_seconds.map_or(took, |mean| mean + (took - mean) / 8.0));
+    }
+
+    /// About how many recent records fill these bytes, rounded up.
+    pub fn records_in(&self, bytes: usize) -> usize {
+        (bytes as f64 / self.record_bytes.max(1.0)).ceil() as usize
+    }
+
+    /// Records a second, with `capacity` of them in calls at once. The count alone would read a few
+    /// slow calls that end together as a high rate; the call time alone would not notice a stall.
+    pub fn rate(&self, now: Instant, capacity: usize) -> f64 {
+        let most = self.call_seconds.map_or(0.0, |seconds| capacity as f64 / seconds);
+        most.min(self.recent_at(now) / MEMORY)
+    }
+
+    fn recent_at(&self, now: Instant) -> f64 {
+        self.counted_at.map_or(0.0, |then| self.recent * (-(now - then).as_secs_f64() / MEMORY).exp())
+    }
+}

@@ -1,0 +1,153 @@
+//! One handler call, from bytes to outcomes: decoding, the timeout, and panics.
+
+use std::collections::HashSet;
+use std::marker::PhantomData;
+use std::panic::AssertUnwindSafe;
+use std::pin::pin;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::FutureExt;
+
+use super::{Item, Outcome};
+use crate::{BatchHandler, Body, Failure, Handler, Outcomes, Record, Signals};
+
+/// A handler of either kind, with its body type erased.
+#[async_trait]
+pub(crate) trait AnyHandler: Send + Sync {
+    /// Returns an outcome for each item, in order.
+    async fn call(&self, items: &[Item], signals: &Signals) -> Vec<Outcome>;
+    fn takes_batches(&self) -> bool;
+    fn default_concurrency(&self) -> Option<usize>;
+}
+
+pub(crate) fn any_handler<T: Body>(handler: impl Handler<T>) -> Arc<dyn AnyHandler> {
+    Arc::new(Single(handler, PhantomData))
+}
+
+pub(crate) fn any_batch_handler<T: Body>(handler: impl BatchHandler<T>) -> Arc<dyn AnyHandler> {
+    Arc::new(Batched(handler, PhantomData))
+}
+
+struct Single<H, T>(H, PhantomData<fn(T)>);
+
+#[async_trait]
+impl<T: Body, H: Handler<T>> AnyHandler for Single<H, T> {
+    async fn call(&self, items: &[Item], signals: &Signals) -> Vec<Outcome> {
+        let result = supervise(signals, async { self.0.handle(decode(&items[0], signals)?).await }).await;
+        vec![result.map_or(Outcome::Unfinished, outcome_of)]
+    }
+
+    fn takes_batches(&self) -> bool {
+        false
+    }
+
+    fn default_concurrency(&self) -> Option<usize> {
+        self.0.default_concurrency()
+    }
+}
+
+struct Batched<H, T>(H, PhantomData<fn(T)>);
+
+#[async_trait]
+impl<T: Body, H: BatchHandler<T>> AnyHandler for Batched<H, T> {
+    async fn call(&self, items: &[Item], signals: &Signals) -> Vec<Outcome> {
+        let mut outcomes = vec![Outcome::Unfinished; items.len()];
+        let (mut records, mut places) = (Vec::with_capacity(items.len()), Vec::with_capacity(items.len()));
+        let mut blocked_keys = HashSet::new();
+        for (place, item) in items.iter().enumerate() {
+            let key = item.message.key.as_deref();
+            if key.is_some_and(|key| blocked_keys.contains(key)) {
+                continue;
+            }
+            match decode(item, signals) {
+                Ok(record) => {
+                    records.push(record);
+                    places.push(place);
+                }
+                Err(failure) => {
+                    outcomes[place] = Outcome::Failed(failure);
+                    blocked_keys.extend(key);
+                }
+            }
+        }
+        if records.is_empty() {
+            return outcomes;
+        }
+
+        let id = |place: usize| &*items[place].message.id;
+        let work = async {
+            let reported = self.0.handle_batch(records).await?;
+            if reported.names_other_than(places.iter().copied().map(id)) {
+                return Err(Failure::retry("the handler gave an outcome for an id that is not in its batch"));
+            }
+            Ok(reported)
+        };
+        let Some(result) = supervise(signals, work).await else { return outcomes };
+        for &place in &places {
+            outcomes[place] = match &result {
+                Ok(reported) => reported_outcome(reported, id(place), signals),
+                Err(failure) if places.len() > 1 => Outcome::FailedTogether(failure.clone()),
+                Err(failure) => Outcome::Failed(failure.clone()),
+            };
+        }
+        outcomes
+    }
+
+    fn takes_batches(&self) -> bool {
+        true
+    }
+
+    fn default_concurrency(&self) -> Option<usize> {
+        self.0.default_concurrency()
+    }
+}
+
+fn reported_outcome(reported: &Outcomes, id: &str, signals: &Signals) -> Outcome {
+    match reported.get(id) {
+        Some(Ok(())) => Outcome::Done,
+        _ if signals.was_stopped() => Outcome::Unfinished,
+        Some(Err(failure)) => Outcome::Failed(failure),
+        None => Outcome::Failed(Failure::retry("the handler gave no outcome for this record")),
+    }
+}
+
+fn outcome_of(result: Result<(), Failure>) -> Outcome {
+    result.map_or_else(Outcome::Failed, |()| Outcome::Done)
+}
+
+fn decode<T: Body>(item: &Item, signals: &Signals) -> Result<Record<T>, Failure> {
+    let body = std::panic::catch_unwind(AssertUnwindSafe(|| T::decode(&item.message.body)));
+    Ok(Record::delivered(
+        body.map_err(Failure::panicked)??,
+        Arc::clone(&item.message),
+        item.attempt,
+        signals.clone(),
+    ))
+}
+
+/// Runs `work` until it ends or must stop. `None` means that the engine stopped it, through no fault
+/// of the record. A success counts however late it is, since repeating the work would help nobody.
+async fn supervise<O>(
+    signals: &Signals,
+    work: impl Future<Output = Result<O, Failure>>,
+) -> Option<Result<O, Failure>> {
+    // Asking also starts the call's clock.
+    if signals.must_stop() {
+        return None;
+    }
+    let mut work = pin!(AssertUnwindSafe(work).catch_unwind());
+    let result = tokio::select! {
+        biased;
+        result = &mut work => result,
+        () = signals.stopping() => if signals.has_thread() { work.await } else { Ok(Err(timed_out(signals))) },
+    };
+    match result.map_err(Failure::panicked).flatten() {
+        Err(_) if signals.was_stopped() => None,
+        result => Some(result),
+    }
+}
+
+pub(super) fn timed_out(signals: &Signals) -> Failure {
+    Failure::retry(format!("the handler timed out after {:?}", signals.timeout()))
+}

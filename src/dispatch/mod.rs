@@ -1,0 +1,42 @@
+//! What every source shares: batching, order by key, concurrency, timeouts, retries and the breaker.
+//!
+//! [`Dispatcher`] makes the decisions and does no I/O. [`Calls`] runs the handler calls that it asks for.
+
+mod backlog;
+mod breaker;
+mod calls;
+mod demand;
+mod dispatcher;
+mod invoke;
+mod policy;
+mod rate_limit;
+
+use std::sync::Arc;
+
+pub(crate) use calls::Calls;
+pub(crate) use dispatcher::{Action, Dispatcher};
+pub(crate) use invoke::{AnyHandler, any_batch_handler, any_handler};
+pub(crate) use policy::Policy;
+
+use crate::Failure;
+use crate::handler::Message;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct CallId(u64);
+
+/// One record of a call, before decoding.
+pub(crate) struct Item {
+    pub message: Arc<Message>,
+    pub attempt: u32,
+}
+
+/// What a call says about one of its records.
+#[derive(Debug, Clone)]
+pub(crate) enum Outcome {
+    Done,
+    Failed(Failure),
+    /// The call failed as a whole, and any of its records may be the cause.
+    FailedTogether(Failure),
+    /// The record was skipped, or the engine stopped the call.
+    Unfinished,
+}

@@ -1,0 +1,116 @@
+//! A mapping's limits, and what a failure leads to under them.
+
+use std::time::Duration;
+
+use super::AnyHandler;
+use super::backlog::{Job, Load};
+use crate::settings::{Backoff, MappingSettings};
+use crate::source::Exhaustion;
+use crate::{Failure, FailureKind};
+
+/// No source can hold a record back for longer.
+const LONGEST_DELAY: Duration = Duration::from_secs(12 * 60 * 60);
+
+pub(crate) struct Policy {
+    pub(super) concurrency: usize,
+    pub(super) batch: Load,
+    pub(super) batching_window: Duration,
+    pub(super) backoff: Backoff,
+    pub(super) exhaustion: Exhaustion,
+    pub(super) rate_limit: Option<f64>,
+    pub(super) breaker: bool,
+}
+
+/// What surrounds a failure.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Circumstances {
+    /// Other records were in the call, and failed with it.
+    pub together: bool,
+    /// The breaker is open, so the record is probably not to blame.
+    pub excused: bool,
+    pub draining: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Verdict {
+    DeadLetter,
+    /// The source delivers the record again after the delay, which spends an attempt.
+    GiveBack(Duration),
+    /// The record stays here, and runs again after the delay.
+    Rest {
+        delay: Duration,
+        spends_attempt: bool,
+    },
+    /// The record runs again in a batch of half the size, to find the one at fault. Spends nothing.
+    Split(Duration),
+}
+
+impl Policy {
+    pub fn new(settings: &MappingSettings, handler: &dyn AnyHandler, exhaustion: Exhaustion) -> Self {
+        let batch_size = if handler.takes_batches() { settings.batch_size.unwrap_or(10) } else { 1 };
+        // A batch starts all its records at once, so it may not hold more than a second's allowance.
+        let per_second = settings.rate_limit.map_or(usize::MAX, |rate| (rate as usize).max(1));
+        Self {
+            concurrency: settings.concurrency.or(handler.default_concurrency()).unwrap_or(10).max(1),
+            batch: Load { records: batch_size.min(per_second), bytes: settings.batch_bytes },
+            batching_window: settings.batching_window,
+            backoff: settings.backoff,
+            exhaustion,
+            rate_limit: settings.rate_limit,
+            breaker: settings.breaker,
+        }
+    }
+
+    pub(super) fn judge(
+        &self,
+        job: &Job,
+        failure: &Failure,
+        case: Circumstances,
+        rng: &mut fastrand::Rng,
+    ) -> Verdict {
+        let kind = failure.kind();
+        let rejected = kind == FailureKind::Reject;
+        let left_to_source = self.exhaustion == Exhaustion::LeftToSource;
+        let named_delay = match kind {
+            FailureKind::RetryAfter(delay) => Some(delay.min(LONGEST_DELAY)),
+            _ => None,
+        };
+        if kind == FailureKind::Unavailable {
+            return Verdict::Rest { delay: self.backoff_after(1, rng), spends_attempt: false };
+        }
+        let delay = named_delay.unwrap_or_else(|| self.backoff_after(job.attempt, rng));
+        if case.excused && !rejected {
+            return Verdict::Rest { delay, spends_attempt: false };
+        }
+
+        let is_final = match self.exhaustion {
+            Exhaustion::DeadLetterAfter(most) => {
+                rejected || job.attempt >= most || (job.is_last && case.draining)
+            }
+            Exhaustion::LeftToSource => rejected || job.is_last,
+            Exhaustion::Never => rejected,
+        };
+        // Only a failure of its own may end a record, or make its key wait out a backoff.
+        if case.together && (is_final || (job.key().is_some() && named_delay.is_none())) {
+            return Verdict::Split(named_delay.unwrap_or_default());
+        }
+        match self.exhaustion {
+            Exhaustion::DeadLetterAfter(_) if is_final => Verdict::DeadLetter,
+            // The quickest way to the source's dead-letter queue is to use up the deliveries.
+            Exhaustion::LeftToSource if is_final => Verdict::GiveBack(delay.min(Duration::from_secs(1))),
+            // Giving these back would spend the attempts of those behind, or end a record early.
+            _ if !left_to_source && (job.key().is_some() || job.is_last) => {
+                Verdict::Rest { delay, spends_attempt: true }
+            }
+            _ => Verdict::GiveBack(delay),
+        }
+    }
+
+    /// Doubles with each attempt, give or take a quarter, and never passes the maximum.
+    fn backoff_after(&self, attempt: u32, rng: &mut fastrand::Rng) -> Duration {
+        let Backoff { initial, max } = self.backoff;
+        let middle = initial.saturating_mul(2_u32.saturating_pow(attempt.saturating_sub(1))).min(max);
+        let (least, most) = (middle.mul_f64(0.75), middle.mul_f64(1.25).min(max));
+        least + (most - least).mul_f64(rng.f64())
+    }
+}

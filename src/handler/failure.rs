@@ -1,0 +1,133 @@
+//! The four ways in which a handler can fail.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::error::with_causes;
+
+type AnyError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Reasons go into logs and dead letters, so they are cut to this many bytes.
+const MAX_REASON: usize = 1024;
+
+/// Why a record was not handled, and what should happen to it.
+///
+/// `?` turns any error into a retry. That is also why `Failure` is not itself a `std::error::Error`.
+///
+/// ```
+/// use std::time::Duration;
+/// use pollwright::{Failure, Record, ResultExt, Text};
+///
+/// async fn publish(page: Record<Text>) -> Result<(), Failure> {
+///     let number: u32 = page.body.0.parse().or_reject()?; // can never pass: dead-letter it
+///     let draft = std::fs::read(format!("drafts/{number}"))?; // may pass later: retry
+///     if draft.is_empty() {
+///         return Err(Failure::retry_after(Duration::from_secs(60), "not written yet"));
+///     }
+///     Ok(())
+/// }
+/// ```
+#[derive(Debug, Clone)]
+pub struct Failure {
+    kind: FailureKind,
+    reason: Arc<str>,
+    /// Stands in for the reason in logs, when the reason may quote the body.
+    discreet_reason: Option<Arc<str>>,
+}
+
+/// What a [`Failure`] asks for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum FailureKind {
+    /// Spend an attempt, and try again after the mapping's backoff.
+    Retry,
+    /// Spend an attempt, and try again after this delay.
+    RetryAfter(Duration),
+    /// Dead-letter the record at once.
+    Reject,
+    /// A dependency is down: spend nothing, and open the breaker.
+    Unavailable,
+}
+
+impl Failure {
+    /// Try again after the mapping's backoff. This is what `?` does.
+    pub fn retry(error: impl Into<AnyError>) -> Self {
+        Self::new(FailureKind::Retry, error.into())
+    }
+
+    /// Try again after `delay`, which SQS rounds up to a second and limits to 12 hours from the receive.
+    pub fn retry_after(delay: Duration, error: impl Into<AnyError>) -> Self {
+        Self::new(FailureKind::RetryAfter(delay), error.into())
+    }
+
+    /// The record can never pass: dead-letter it at once.
+    pub fn reject(error: impl Into<AnyError>) -> Self {
+        Self::new(FailureKind::Reject, error.into())
+    }
+
+    /// Something that the handler depends on is down, and the record is not to blame.
+    pub fn unavailable(error: impl Into<AnyError>) -> Self {
+        Self::new(FailureKind::Unavailable, error.into())
+    }
+
+    /// What this failure asks for.
+    pub fn kind(&self) -> FailureKind {
+        self.kind
+    }
+
+    /// The error and its causes, cut to 1 KiB.
+    pub fn reason(&self) -> &str {
+        &self.reason
+    }
+
+    fn new(kind: FailureKind, error: AnyError) -> Self {
+        let reason = with_causes(&*error);
+        Self { kind, reason: reason[..reason.floor_char_boundary(MAX_REASON)].into(), discreet_reason: None }
+    }
+
+    pub(crate) fn panicked(payload: Box<dyn Any + Send>) -> Self {
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
+        Self::retry(format!("the handler panicked: {text}"))
+    }
+
+    pub(crate) fn logged_as(self, discreet_reason: String) -> Self {
+        Self { discreet_reason: Some(discreet_reason.into()), ..self }
+    }
+
+    pub(crate) fn reason_for_logs(&self) -> &str {
+        self.discreet_reason.as_ref().unwrap_or(&self.reason)
+    }
+}
+
+impl<E: Into<AnyError>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::retry(error)
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.reason)
+    }
+}
+
+/// Turns an error into a [`Failure`] of a kind other than retry.
+pub trait ResultExt<T> {
+    /// An error here means that the record can never pass. See [`Failure::reject`].
+    fn or_reject(self) -> Result<T, Failure>;
+
+    /// An error here means that a dependency is down. See [`Failure::unavailable`].
+    fn or_unavailable(self) -> Result<T, Failure>;
+}
+
+impl<T, E: Into<Failure>> ResultExt<T> for Result<T, E> {
+    fn or_reject(self) -> Result<T, Failure> {
+        self.map_err(|error| Failure { kind: FailureKind::Reject, ..error.into() })
+    }
+
+    fn or_unavailable(self) -> Result<T, Failure> {
+        self.map_err(|error| Failure { kind: FailureKind::Unavailable, ..error.into() })
+    }
+}

@@ -1,0 +1,105 @@
+//! A message as its source delivered it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use bytes::Bytes;
+
+/// The undecoded message, shared by the source (for a dead letter) and by each attempt's record.
+#[derive(Clone)]
+pub(crate) struct Message {
+    pub id: Arc<str>,
+    pub body: Bytes,
+    pub attributes: BTreeMap<String, Attribute>,
+    /// Messages with the same key are handled one after another.
+    pub key: Option<Arc<str>>,
+    pub source: SourceDetails,
+}
+
+impl Message {
+    /// The size as SQS counts it: the body, and each attribute's name, type and value.
+    pub fn size(&self) -> usize {
+        self.body.len() + self.attributes.iter().map(|(name, value)| name.len() + value.size()).sum::<usize>()
+    }
+}
+
+/// A message attribute, set by the sender.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Attribute {
+    /// `String`, `Number` or `Binary`, with the sender's suffix if any, as in `Number.float`.
+    pub data_type: String,
+    /// The value. Numbers arrive as text.
+    pub value: AttributeValue,
+}
+
+/// The value of an [`Attribute`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum AttributeValue {
+    /// A `String` or a `Number`.
+    Text(String),
+    /// A `Binary`.
+    Binary(Vec<u8>),
+}
+
+impl Attribute {
+    /// The value of a `String` or `Number` attribute.
+    pub fn as_str(&self) -> Option<&str> {
+        match &self.value {
+            AttributeValue::Text(text) => Some(text),
+            AttributeValue::Binary(_) => None,
+        }
+    }
+
+    /// The value's bytes, whatever its type.
+    pub fn as_bytes(&self) -> &[u8] {
+        match &self.value {
+            AttributeValue::Text(text) => text.as_bytes(),
+            AttributeValue::Binary(bytes) => bytes,
+        }
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.data_type.len() + self.as_bytes().len()
+    }
+}
+
+impl From<&str> for Attribute {
+    fn from(text: &str) -> Self {
+        Self { data_type: "String".into(), value: AttributeValue::Text(text.into()) }
+    }
+}
+
+impl From<Vec<u8>> for Attribute {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self { data_type: "Binary".into(), value: AttributeValue::Binary(bytes) }
+    }
+}
+
+/// Where a record came from, and what that source says about it.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum SourceDetails {
+    /// An SQS queue.
+    Queue(QueueDetails),
+}
+
+/// What SQS says about a message.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct QueueDetails {
+    /// The queue's ARN.
+    pub queue_arn: Arc<str>,
+    /// When the message was sent, by AWS's clock.
+    pub sent_at: Option<SystemTime>,
+    /// How often SQS has delivered the message, this time included.
+    pub receive_count: u32,
+    /// The FIFO group, or on a standard queue the tenant of a fair queue.
+    pub group_id: Option<Arc<str>>,
+    /// On a FIFO queue, the id by which SQS drops repeated sends.
+    pub deduplication_id: Option<String>,
+    /// On a FIFO queue, the message's position.
+    pub sequence_number: Option<String>,
+    /// The sender's X-Ray header.
+    pub trace_header: Option<String>,
+}

@@ -1,0 +1,130 @@
+//! All that a user's function sees.
+
+mod blocking;
+mod failure;
+mod message;
+mod outcomes;
+mod record;
+mod signals;
+mod state;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+pub use blocking::{Blocking, blocking};
+pub use failure::{Failure, FailureKind, ResultExt};
+pub(crate) use message::Message;
+pub use message::{Attribute, AttributeValue, QueueDetails, SourceDetails};
+pub use outcomes::Outcomes;
+pub use record::Record;
+pub use signals::Signals;
+pub use state::{WithState, with_state};
+
+/// Handles one record a call.
+///
+/// Async functions and closures of the right shape implement this already. Implement it yourself to
+/// keep state in a struct:
+///
+/// ```
+/// use pollwright::{Failure, Handler, Record, Text, async_trait};
+///
+/// struct Greeter { greeting: String }
+///
+/// #[async_trait]
+/// impl Handler<Text> for Greeter {
+///     async fn handle(&self, name: Record<Text>) -> Result<(), Failure> {
+///         println!("{}, {}", self.greeting, name.body.0);
+///         Ok(())
+///     }
+/// }
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a handler",
+    label = "expected `async fn(Record<T>) -> Result<(), Failure>`",
+    note = "a function that takes `Vec<Record<T>>` goes to `map_batch` or `register_batch`",
+    note = "wrap a synchronous function in `blocking(f)`, and one that takes state first in `with_state(state, f)`"
+)]
+#[async_trait]
+pub trait Handler<T>: Send + Sync + 'static {
+    /// Handles a record. `Ok` deletes it; a [`Failure`] says what happens otherwise.
+    ///
+    /// The future is dropped if it outlasts the handler timeout or the shutdown grace.
+    async fn handle(&self, record: Record<T>) -> Result<(), Failure>;
+
+    /// How many calls run at once when the mapping does not say. `None` leaves it at 10.
+    fn default_concurrency(&self) -> Option<usize> {
+        None
+    }
+}
+
+/// Handles a batch of records a call.
+///
+/// Async functions and closures implement this when they take `Vec<Record<T>>` and return
+/// `Result<Outcomes, Failure>`, or `Result<(), Failure>` if the batch succeeds or fails as a whole.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a batch handler",
+    label = "expected `async fn(Vec<Record<T>>) -> Result<Outcomes, Failure>`, or `Result<(), Failure>`",
+    note = "a function that takes one `Record<T>` goes to `map` or `register`",
+    note = "wrap a synchronous function in `blocking(f)`, and one that takes state first in `with_state(state, f)`"
+)]
+#[async_trait]
+pub trait BatchHandler<T>: Send + Sync + 'static {
+    /// Handles a batch, which is never empty. `Err` fails all of it.
+    ///
+    /// Records that share an ordering key come in order. Once one of them fails, skip the rest of that
+    /// key (see [`Outcomes::is_blocked`]): they come again after it, having spent no attempt.
+    async fn handle_batch(&self, records: Vec<Record<T>>) -> Result<Outcomes, Failure>;
+
+    /// How many calls run at once when the mapping does not say. `None` leaves it at 10.
+    fn default_concurrency(&self) -> Option<usize> {
+        None
+    }
+}
+
+#[async_trait]
+impl<T, F, Fut> Handler<T> for F
+where
+    T: Send + 'static,
+    F: Fn(Record<T>) -> Fut + Send + Sync + 'static,
+    Fut: Future<Output = Result<(), Failure>> + Send,
+{
+    async fn handle(&self, record: Record<T>) -> Result<(), Failure> {
+        self(record).await
+    }
+}
+
+#[async_trait]
+impl<T, F, Fut, O> BatchHandler<T> for F
+where
+    T: Send + 'static,
+    F: Fn(Vec<Record<T>>) -> Fut + Send + Sync + 'static,
+    Fut: Future<Output = Result<O, Failure>> + Send,
+    O: Into<Outcomes>,
+{
+    async fn handle_batch(&self, records: Vec<Record<T>>) -> Result<Outcomes, Failure> {
+        self(records).await.map(Into::into)
+    }
+}
+
+#[async_trait]
+impl<T: Send + 'static, H: Handler<T> + ?Sized> Handler<T> for Arc<H> {
+    async fn handle(&self, record: Record<T>) -> Result<(), Failure> {
+        H::handle(self, record).await
+    }
+
+    fn default_concurrency(&self) -> Option<usize> {
+        H::default_concurrency(self)
+    }
+}
+
+#[async_trait]
+impl<T: Send + 'static, H: BatchHandler<T> + ?Sized> BatchHandler<T> for Arc<H> {
+    async fn handle_batch(&self, records: Vec<Record<T>>) -> Result<Outcomes, Failure> {
+        H::handle_batch(self, records).await
+    }
+
+    fn default_concurrency(&self) -> Option<usize> {
+        H::default_concurrency(self)
+    }
+}

@@ -1,0 +1,81 @@
+//! What a batch handler says about each of its records.
+
+use std::collections::{HashMap, HashSet};
+
+use super::{Failure, Record};
+
+/// The result of each record in a batch. A record with no outcome is retried.
+///
+/// ```
+/// use pollwright::{Failure, Outcomes, Record};
+/// # async fn charge(cents: u64) -> Result<(), Failure> { Ok(()) }
+///
+/// async fn charge_all(payments: Vec<Record<u64>>) -> Result<Outcomes, Failure> {
+///     let mut outcomes = Outcomes::new();
+///     for payment in &payments {
+///         if !outcomes.is_blocked(payment) {
+///             outcomes.set(payment, charge(payment.body).await);
+///         }
+///     }
+///     Ok(outcomes)
+/// }
+/// ```
+#[derive(Debug, Clone, Default)]
+pub struct Outcomes {
+    by_id: HashMap<String, Result<(), Failure>>,
+    failed_keys: HashSet<String>,
+    rest_succeeded: bool,
+}
+
+impl Outcomes {
+    /// No outcomes yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Every record succeeded, except those that are then set otherwise.
+    pub fn all_ok() -> Self {
+        Self { rest_succeeded: true, ..Self::default() }
+    }
+
+    /// Sets a record's outcome.
+    pub fn set<T>(&mut self, record: &Record<T>, result: Result<(), Failure>) {
+        if let (Err(_), Some(key)) = (&result, record.ordering_key()) {
+            self.failed_keys.insert(key.to_owned());
+        }
+        self.set_by_id(record.id(), result);
+    }
+
+    /// Sets an outcome by [`Record::id`], for when the record itself is gone.
+    ///
+    /// An id that is not in the batch fails the whole batch, since some record's outcome went astray.
+    pub fn set_by_id(&mut self, id: impl Into<String>, result: Result<(), Failure>) {
+        self.by_id.insert(id.into(), result);
+    }
+
+    /// Whether a record with the same ordering key has been [`set`](Self::set) as failed, so that this
+    /// one has to wait. Always false on a standard queue.
+    pub fn is_blocked<T>(&self, record: &Record<T>) -> bool {
+        record.ordering_key().is_some_and(|key| self.failed_keys.contains(key))
+    }
+
+    /// The outcome of the record with this id, if it has one.
+    pub fn get(&self, id: &str) -> Option<Result<(), Failure>> {
+        self.by_id.get(id).cloned().or(self.rest_succeeded.then_some(Ok(())))
+    }
+
+    /// Whether there is an outcome for an id other than these.
+    pub(crate) fn names_other_than<'a>(&self, ids: impl Iterator<Item = &'a str>) -> bool {
+        !self.by_id.is_empty() && {
+            let ids: HashSet<&str> = ids.collect();
+            self.by_id.keys().any(|id| !ids.contains(id.as_str()))
+        }
+    }
+}
+
+/// A batch handler that returns `Ok(())` has handled every record.
+impl From<()> for Outcomes {
+    fn from((): ()) -> Self {
+        Self::all_ok()
+    }
+}

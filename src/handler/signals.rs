@@ -1,0 +1,111 @@
+//! How the engine tells a running call to wind down.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::settings::DEFAULT_HANDLER_TIMEOUT;
+
+/// A call's deadline and its two signals, for synchronous and async code alike. Cheap to clone.
+#[derive(Debug, Clone)]
+pub struct Signals(Arc<Call>);
+
+#[derive(Debug)]
+struct Call {
+    timeout: Duration,
+    /// Set when the call really begins, which on a busy runtime is later than when it was handed over.
+    deadline: OnceLock<Instant>,
+    draining: CancellationToken,
+    stop: CancellationToken,
+    threads: AtomicUsize,
+}
+
+impl Signals {
+    /// When the call times out.
+    pub fn deadline(&self) -> Instant {
+        *self.0.deadline.get_or_init(|| Instant::now() + self.0.timeout)
+    }
+
+    /// Whether the worker is shutting down.
+    pub fn is_draining(&self) -> bool {
+        self.0.draining.is_cancelled()
+    }
+
+    /// Whether the call must stop now: it timed out, the shutdown grace is ending, or the worker lost
+    /// its hold on a FIFO group.
+    ///
+    /// An async handler is dropped at that moment. This is for threads and tasks that it has started.
+    pub fn must_stop(&self) -> bool {
+        self.was_stopped() || Instant::now() >= self.deadline()
+    }
+
+    /// Waits until [`is_draining`](Self::is_draining).
+    pub async fn draining(&self) {
+        self.0.draining.cancelled().await;
+    }
+
+    /// Waits until [`must_stop`](Self::must_stop).
+    pub async fn stopping(&self) {
+        let _ = tokio::time::timeout_at(self.deadline(), self.0.stop.cancelled()).await;
+    }
+
+    pub(crate) fn new(timeout: Duration, draining: CancellationToken) -> Self {
+        let (deadline, stop, threads) = Default::default();
+        Self(Arc::new(Call { timeout, deadline, draining, stop, threads }))
+    }
+
+    pub(super) fn detached() -> Self {
+        Self::new(DEFAULT_HANDLER_TIMEOUT, CancellationToken::new())
+    }
+
+    pub(super) fn raised(is_draining: bool, must_stop: bool) -> Self {
+        let signals = Self::detached();
+        if is_draining {
+            signals.0.draining.cancel();
+        }
+        if must_stop {
+            signals.stop();
+        }
+        signals
+    }
+
+    pub(crate) fn stop(&self) {
+        self.0.stop.cancel();
+    }
+
+    /// Whether the engine stopped the call, as opposed to its time running out.
+    pub(crate) fn was_stopped(&self) -> bool {
+        self.0.stop.is_cancelled()
+    }
+
+    pub(crate) fn timeout(&self) -> Duration {
+        self.0.timeout
+    }
+
+    /// How long ago the deadline passed, if the call has begun and it has.
+    pub(crate) fn overdue(&self, now: Instant) -> Option<Duration> {
+        now.checked_duration_since(*self.0.deadline.get()?)
+    }
+
+    /// Notes that a thread works for this call, until the guard drops. Dropping the call's future
+    /// would not stop that thread, so the engine awaits it instead.
+    pub(super) fn enter_thread(&self) -> ThreadGuard<'_> {
+        self.0.threads.fetch_add(1, Ordering::SeqCst);
+        ThreadGuard(self)
+    }
+
+    pub(crate) fn has_thread(&self) -> bool {
+        self.0.threads.load(Ordering::SeqCst) > 0
+    }
+}
+
+pub(super) struct ThreadGuard<'a>(&'a Signals);
+
+impl Drop for ThreadGuard<'_> {
+    fn drop(&mut self) {
+        self.0.0.threads.fetch_sub(1, Ordering::SeqCst);
+    }
+}

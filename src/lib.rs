@@ -1,0 +1,62 @@
+//! Lambda's event source mapping, as a library. Pollwright polls SQS, hands each message to your
+//! function, keeps it hidden while that runs, and then deletes, retries or dead-letters it.
+//!
+//! ```no_run
+//! use pollwright::{Failure, Queue, Record, Worker};
+//! # mod warehouse { pub async fn ship(_: u64) -> std::io::Result<()> { Ok(()) } }
+//!
+//! #[derive(serde::Deserialize)]
+//! struct Order { id: u64 }
+//!
+//! async fn ship(order: Record<Order>) -> Result<(), Failure> {
+//!     warehouse::ship(order.body.id).await?; // any error: try again later
+//!     Ok(())
+//! }
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<(), pollwright::Error> {
+//!     Worker::new().map(Queue::new("orders"), ship).run().await
+//! }
+//! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | Write a handler | [`Handler`], [`BatchHandler`], [`with_state`], [`blocking`] |
+//! | Read a message | [`Record`], [`Body`] |
+//! | Retry, reject, or report an outage | [`Failure`], [`Outcomes`] |
+//! | Tune a mapping | [`Queue`] |
+//! | Run as a program, or inside one | [`main`], [`Worker::run`], [`Worker::start`] |
+//! | Test without AWS | the `sim` module, behind the feature of that name |
+//!
+//! Delivery is at least once, so a handler must bear seeing a message twice.
+
+#![warn(missing_docs)]
+
+mod aws;
+mod dead_letter;
+mod dispatch;
+mod error;
+mod handler;
+mod observe;
+mod payload;
+mod settings;
+#[cfg(feature = "sim")]
+pub mod sim;
+mod source;
+mod sqs;
+mod worker;
+
+/// For implementing [`Handler`] or [`BatchHandler`] on a struct.
+pub use async_trait::async_trait;
+/// For implementing [`Body`].
+pub use bytes::Bytes;
+pub use dead_letter::FailureNote;
+pub use error::Error;
+pub use handler::{
+    Attribute, AttributeValue, BatchHandler, Blocking, Failure, FailureKind, Handler, Outcomes, QueueDetails,
+    Record, ResultExt, Signals, SourceDetails, WithState, blocking, with_state,
+};
+pub use observe::{Health, MappingHealth, MappingState};
+pub use payload::{Binary, Body, Text};
+pub use settings::{OnExhausted, Queue};
+pub use worker::{Handle, Worker, main};

@@ -1,0 +1,93 @@
+//! A worker's health, which follows the progress of its loops.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+/// A mapping's loop turns every few seconds, even when idle. This much silence means that it is wedged.
+const SILENCE_LIMIT: Duration = Duration::from_secs(60);
+
+/// A snapshot of a worker, from [`Handle::health`](crate::Handle::health).
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Health {
+    /// One for each enabled mapping, in the order that they were added.
+    pub mappings: Vec<MappingHealth>,
+}
+
+impl Health {
+    /// Whether every mapping's loop is turning. An idle queue, a long job, an open breaker and an AWS
+    /// outage all leave a worker live, since a restart would mend none of them.
+    pub fn is_live(&self) -> bool {
+        self.mappings.iter().all(|mapping| mapping.is_live)
+    }
+
+    /// Whether every mapping is live and [`Running`](MappingState::Running).
+    pub fn is_ready(&self) -> bool {
+        self.is_live() && self.mappings.iter().all(|mapping| mapping.state == MappingState::Running)
+    }
+}
+
+/// A snapshot of one mapping.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct MappingHealth {
+    /// The mapping's name.
+    pub name: String,
+    /// What it is doing.
+    pub state: MappingState,
+    /// Whether its loop has turned in the last minute, and has not stopped.
+    pub is_live: bool,
+    /// Handler calls under way.
+    pub calls: usize,
+    /// Records received and not yet settled with their source.
+    pub held: usize,
+}
+
+/// What a mapping is doing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MappingState {
+    /// Taking work, or waiting for some.
+    Running,
+    /// Paused through the [`Handle`](crate::Handle).
+    Paused,
+    /// Everything fails, so only probes run.
+    BreakerOpen,
+    /// Calls to AWS fail, and are being retried.
+    SourceFailing,
+    /// Shutting down.
+    Draining,
+    /// Shut down.
+    Stopped,
+}
+
+/// Where a mapping's loop leaves word of itself.
+#[derive(Debug, Clone)]
+pub(crate) struct Vitals(Arc<Mutex<(MappingHealth, Instant)>>);
+
+impl Vitals {
+    pub fn new(name: &str) -> Self {
+        let health = MappingHealth {
+            name: name.into(),
+            state: MappingState::Running,
+            is_live: true,
+            calls: 0,
+            held: 0,
+        };
+        Self(Arc::new(Mutex::new((health, Instant::now()))))
+    }
+
+    pub fn record(&self, now: Instant, state: MappingState, calls: usize, held: usize) {
+        let (health, turned_at) = &mut *self.0.lock();
+        (health.state, health.calls, health.held, *turned_at) = (state, calls, held, now);
+    }
+
+    pub fn read(&self) -> MappingHealth {
+        let (health, turned_at) = &*self.0.lock();
+        let is_live = health.state != MappingState::Stopped && turned_at.elapsed() < SILENCE_LIMIT;
+        MappingHealth { is_live, ..health.clone() }
+    }
+}

@@ -1,0 +1,67 @@
+//! What happens to a mapping's records, worded for the log. Bodies and receipts never come here.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tracing::{debug, error, info, warn};
+
+use crate::Failure;
+
+/// What follows a failure.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Next {
+    Retry(Duration),
+    FreeRetry(Duration),
+    EndlessRetry(Duration),
+    Split,
+    DeadLetter,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Journal {
+    mapping: Arc<str>,
+}
+
+impl Journal {
+    pub fn new(mapping: &str) -> Self {
+        Self { mapping: mapping.into() }
+    }
+
+    pub fn mapping(&self) -> &str {
+        &self.mapping
+    }
+
+    pub fn handled(&self, message_id: &str, attempt: u32) {
+        debug!(mapping = self.mapping(), message_id, attempt, "handled");
+    }
+
+    pub fn failed(&self, message_id: &str, attempt: u32, failure: &Failure, next: Next) {
+        let (delay, what) = match next {
+            Next::Retry(delay) => (Some(delay), "will retry"),
+            Next::FreeRetry(delay) => (Some(delay), "will retry, with no attempt spent"),
+            Next::EndlessRetry(delay) => {
+                (Some(delay), "will retry for ever, as this mapping dead-letters nothing")
+            }
+            Next::Split => (None, "will split its batch to find the record at fault"),
+            Next::DeadLetter => (None, "will dead-letter"),
+        };
+        let retry_in_ms = delay.map(|delay| delay.as_millis() as u64);
+        let reason = failure.reason_for_logs();
+        warn!(mapping = self.mapping(), message_id, attempt, retry_in_ms, reason, "failed; {what}");
+    }
+
+    pub fn dead_lettered(&self, message_id: &str, attempt: u32, destination: &str) {
+        warn!(mapping = self.mapping(), message_id, attempt, destination, "dead-lettered");
+    }
+
+    pub fn breaker(&self, is_open: bool) {
+        if is_open {
+            error!(
+                mapping = self.mapping(),
+                "breaker open: receiving stops, and single records probe for a recovery"
+            );
+        } else {
+            info!(mapping = self.mapping(), "breaker closed");
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Every check on the settings that needs no call to AWS.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use jiff::SignedDuration;
+
+use super::{MappingSettings, OnExhausted, WorkerSettings};
+use crate::Error;
+use crate::sqs::QueueAddress;
+
+const MILLISECOND: Duration = Duration::from_millis(1);
+const SECOND: Duration = Duration::from_secs(1);
+const TWELVE_HOURS: Duration = Duration::from_secs(12 * 60 * 60);
+
+/// The key at fault, and what to do about it.
+type Checked = Result<(), (&'static str, String)>;
+
+pub(crate) fn check<'a>(
+    worker: &WorkerSettings,
+    mappings: impl IntoIterator<Item = &'a MappingSettings>,
+) -> Result<(), Error> {
+    check_worker(worker).map_err(|(key, message)| worker.origin.mistake(key, message))?;
+    let mut names = std::collections::BTreeSet::new();
+    for mapping in mappings {
+        check_ranges(mapping)
+            .and_then(|()| check_queues(mapping))
+            .and_then(|()| check_redrive(mapping))
+            .map_err(|(key, message)| mapping.mistake(key, message))?;
+        if mapping.enabled && !names.insert(mapping.name()) {
+            return Err(
+                mapping.mistake("name", "another mapping has this name; give one of them its own `name`")
+            );
+        }
+    }
+    Ok(())
+}
+
+fn check_worker(worker: &WorkerSettings) -> Checked {
+    // A poll waits for a second at least, and must end inside the grace.
+    within("shutdown_grace", worker.shutdown_grace, 2 * SECOND..=TWELVE_HOURS, show_duration)?;
+    within("max_buffer", worker.max_buffer as u64, 1 << 20..=1 << 40, show_bytes)
+}
+
+fn check_ranges(mapping: &MappingSettings) -> Checked {
+    let backoff = mapping.backoff;
+    within("concurrency", mapping.concurrency, 1..=100_000, show_number)?;
+    within("batch_size", mapping.batch_size, 1..=10_000, show_number)?;
+    within("batching_window", mapping.batching_window, Duration::ZERO..=15 * 60 * SECOND, show_duration)?;
+    within("batch_bytes", mapping.batch_bytes as u64, 1..=1 << 30, show_bytes)?;
+    within("handler_timeout", mapping.handler_timeout, MILLISECOND..=TWELVE_HOURS, show_duration)?;
+    within("backoff.initial", backoff.initial, MILLISECOND..=TWELVE_HOURS, show_duration)?;
+    within("backoff.max", backoff.max, backoff.initial..=TWELVE_HOURS, show_duration)?;
+    within("max_attempts", mapping.max_attempts, 1..=10_000, show_number)?;
+    within("rate_limit", mapping.rate_limit, 0.001..=1_000_000.0, show_number)?;
+    within("visibility_timeout", mapping.visibility_timeout, SECOND..=TWELVE_HOURS, show_duration)?;
+    if mapping.visibility_timeout.is_some_and(|timeout| timeout.subsec_nanos() != 0) {
+        return Err(("visibility_timeout", "`visibility_timeout` must be a whole number of seconds".into()));
+    }
+    if mapping
+        .name
+        .as_ref()
+        .is_some_and(|name| name.is_empty() || name.len() > 128 || name.contains(char::is_control))
+    {
+        return Err(("name", "`name` must be 1 to 128 bytes, with no control characters".into()));
+    }
+    Ok(())
+}
+
+fn check_queues(mapping: &MappingSettings) -> Checked {
+    for (key, queue) in [("queue", Some(&mapping.queue)), ("dead_letter", mapping.dead_letter.as_ref())] {
+        if let Some(Err(problem)) = queue.map(|queue| queue.parse::<QueueAddress>()) {
+            return Err((key, format!("`{key}`: {problem}")));
+        }
+    }
+    Ok(())
+}
+
+fn check_redrive(mapping: &MappingSettings) -> Checked {
+    let ours = [
+        ("dead_letter", mapping.dead_letter.is_some()),
+        ("max_attempts", mapping.max_attempts.is_some()),
+        ("on_exhausted", mapping.on_exhausted == OnExhausted::Hold),
+    ];
+    match ours.into_iter().find(|(_, is_set)| *is_set && mapping.native_redrive) {
+        Some((key, _)) => Err((
+            key,
+            format!("`native_redrive` leaves `{key}` to the queue's redrive policy; remove one of the two"),
+        )),
+        None => Ok(()),
+    }
+}
+
+fn within<T: PartialOrd + Copy>(
+    key: &'static str,
+    value: impl Into<Option<T>>,
+    range: RangeInclusive<T>,
+    show: fn(T) -> String,
+) -> Checked {
+    match value.into() {
+        Some(value) if !range.contains(&value) => {
+            let (least, most) = (show(*range.start()), show(*range.end()));
+            Err((key, format!("`{key}` is {}; use a value from {least} to {most}", show(value))))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn show_number(number: impl ToString) -> String {
+    number.to_string()
+}
+
+fn show_duration(duration: Duration) -> String {
+    format!("\"{:#}\"", SignedDuration::try_from(duration).unwrap_or(SignedDuration::MAX))
+}
+
+fn show_bytes(bytes: u64) -> String {
+    format!("\"{}\"", ByteSize(bytes).display().iec())
+}

@@ -1,0 +1,185 @@
+//! The settings file.
+
+use std::io::Read;
+use std::path::Path;
+
+use bytesize::ByteSize;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::value::Value;
+use super::{Backoff, MappingSettings, Origin, WorkerSettings, nearest};
+use crate::Error;
+
+const MAX_FILE_SIZE: u64 = 1 << 20;
+
+/// A `[[mapping]]` table: its settings, and the name of the handler that it binds.
+pub(crate) struct FileMapping {
+    pub settings: MappingSettings,
+    pub handler: String,
+}
+
+/// Applies the file's top-level keys to `worker`, and returns its mappings.
+pub(crate) fn read_file(path: &Path, worker: &mut WorkerSettings) -> Result<Vec<FileMapping>, Error> {
+    let name = path.display().to_string();
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes))
+        .map_err(|error| Error::Settings(format!("cannot read the settings file {name}: {error}")))?;
+    if bytes.len() as u64 > MAX_FILE_SIZE {
+        return Err(Error::Settings(format!("{name} is over 1 MiB, the limit for a settings file")));
+    }
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    let file = File { name, line_ends: text.match_indices('\n').map(|(offset, _)| offset).collect() };
+    let root = DeTable::parse(&text).map_err(|error| {
+        let offset = error.span().map_or(0, |span| span.start);
+        let line = text.lines().nth(file.line(offset) - 1).unwrap_or_default().trim();
+        let quote = line[..line.floor_char_boundary(80)].replace(char::is_control, "\u{FFFD}");
+        file.origin(offset).mistake("", format!("not valid TOML: {}, in `{quote}`", error.message()))
+    })?;
+
+    let mut top = file.table(root.get_ref(), 0);
+    top.set("shutdown_grace", &mut worker.shutdown_grace)?;
+    top.set_bytes("max_buffer", &mut worker.max_buffer)?;
+    let mappings = top.take("mapping");
+    let mapping_keys = file.mapping_keys();
+    worker.origin = top.finish(&mapping_keys, "belongs under a [[mapping]] line; move it there")?;
+
+    match mappings.map(Spanned::get_ref) {
+        None => Ok(Vec::new()),
+        Some(DeValue::Array(tables)) => tables.iter().map(|table| file.mapping(table)).collect(),
+        Some(_) => Err(worker.origin.mistake("mapping", "write [[mapping]], with two brackets on each side")),
+    }
+}
+
+struct File {
+    name: String,
+    line_ends: Vec<usize>,
+}
+
+impl File {
+    fn line(&self, offset: usize) -> usize {
+        self.line_ends.partition_point(|&end| end < offset) + 1
+    }
+
+    fn origin(&self, offset: usize) -> Origin {
+        Origin { file: Some(self.name.clone()), line: self.line(offset), ..Origin::default() }
+    }
+
+    fn table<'a>(&'a self, entries: &'a DeTable<'a>, offset: usize) -> Table<'a> {
+        Table { file: self, entries, known: Vec::new(), origin: self.origin(offset) }
+    }
+
+    fn mapping(&self, value: &Spanned<DeValue<'_>>) -> Result<FileMapping, Error> {
+        let offset = value.span().start;
+        let not_a_table =
+            || self.origin(offset).mistake("", "a mapping is a table; start it with a [[mapping]] line");
+        let mut table = self.table(value.get_ref().as_table().ok_or_else(not_a_table)?, offset);
+        let mut mapping = table.read_mapping()?;
+        let top_keys = ["shutdown_grace", "max_buffer"];
+        let origin = table.finish(&top_keys, "is a top-level key; move it above the first [[mapping]]")?;
+        for (key, example) in
+            [("handler", "the name of a registered handler"), ("queue", "a name, URL or ARN")]
+        {
+            if !origin.key_lines.contains_key(key) {
+                return Err(
+                    origin.mistake(key, format!("this mapping has no `{key}`; add one, with {example}"))
+                );
+            }
+        }
+        mapping.settings.origin = origin;
+        Ok(mapping)
+    }
+
+    /// The keys that a mapping takes, found by reading an empty one.
+    fn mapping_keys(&self) -> Vec<&'static str> {
+        let nothing = DeTable::new();
+        let mut table = self.table(&nothing, 0);
+        let _ = table.read_mapping();
+        table.known
+    }
+}
+
+/// A table being read. It remembers the keys asked for, so that any other can be reported.
+struct Table<'a> {
+    file: &'a File,
+    entries: &'a DeTable<'a>,
+    known: Vec<&'static str>,
+    origin: Origin,
+}
+
+impl<'a> Table<'a> {
+    fn read_mapping(&mut self) -> Result<FileMapping, Error> {
+        let (mut handler, mut settings) = (String::new(), MappingSettings::new(String::new()));
+        self.set("handler", &mut handler)?;
+        self.set("queue", &mut settings.queue)?;
+        self.set("name", &mut settings.name)?;
+        self.set("enabled", &mut settings.enabled)?;
+        self.set("concurrency", &mut settings.concurrency)?;
+        self.set("batch_size", &mut settings.batch_size)?;
+        self.set("batching_window", &mut settings.batching_window)?;
+        self.set_bytes("batch_bytes", &mut settings.batch_bytes)?;
+        self.set("handler_timeout", &mut settings.handler_timeout)?;
+        self.set_backoff(&mut settings.backoff)?;
+        self.set("dead_letter", &mut settings.dead_letter)?;
+        self.set("max_attempts", &mut settings.max_attempts)?;
+        self.set("on_exhausted", &mut settings.on_exhausted)?;
+        self.set("rate_limit", &mut settings.rate_limit)?;
+        self.set("breaker", &mut settings.breaker)?;
+        self.set("visibility_timeout", &mut settings.visibility_timeout)?;
+        self.set("native_redrive", &mut settings.native_redrive)?;
+        Ok(FileMapping { settings, handler })
+    }
+
+    fn take(&mut self, key: &'static str) -> Option<&'a Spanned<DeValue<'a>>> {
+        self.known.push(key);
+        let (written, value) = self.entries.get_key_value(key)?;
+        self.origin.key_lines.insert(key.into(), self.file.line(written.span().start));
+        Some(value)
+    }
+
+    fn set<T: Value>(&mut self, key: &'static str, setting: &mut T) -> Result<(), Error> {
+        if let Some(value) = self.take(key) {
+            *setting = T::read(value.get_ref())
+                .map_err(|problem| self.origin.mistake(key, format!("`{key}` {problem}")))?;
+        }
+        Ok(())
+    }
+
+    fn set_bytes(&mut self, key: &'static str, setting: &mut usize) -> Result<(), Error> {
+        let mut size = ByteSize(*setting as u64);
+        self.set(key, &mut size)?;
+        *setting = usize::try_from(size.as_u64()).unwrap_or(usize::MAX);
+        Ok(())
+    }
+
+    fn set_backoff(&mut self, backoff: &mut Backoff) -> Result<(), Error> {
+        let Some(value) = self.take("backoff") else { return Ok(()) };
+        let not_a_table =
+            || self.origin.mistake("backoff", "write `backoff` as { initial = \"10s\", max = \"15m\" }");
+        let mut table =
+            self.file.table(value.get_ref().as_table().ok_or_else(not_a_table)?, value.span().start);
+        let (mut initial, mut max) = (None, None);
+        table.set("initial", &mut initial)?;
+        table.set("max", &mut max)?;
+        // A lone `initial` or `max` takes the other's default along, rather than clash with it.
+        backoff.initial = initial.unwrap_or(backoff.initial.min(max.unwrap_or(backoff.max)));
+        backoff.max = max.unwrap_or(backoff.max.max(backoff.initial));
+        let lines = table.finish(&[], "")?.key_lines;
+        self.origin.key_lines.extend(lines.into_iter().map(|(key, line)| (format!("backoff.{key}"), line)));
+        Ok(())
+    }
+
+    /// Refuses the first key that was never asked for. `misplaced` keys are known in another table.
+    fn finish(self, misplaced: &[&str], advice: &str) -> Result<Origin, Error> {
+        let unknown = self.entries.keys().filter(|key| !self.known.contains(&key.get_ref().as_ref()));
+        let Some(key) = unknown.min_by_key(|key| key.span().start) else { return Ok(self.origin) };
+        let (line, key) = (self.file.line(key.span().start), key.get_ref().as_ref());
+        let message = if misplaced.contains(&key) {
+            format!("`{key}` {advice}")
+        } else {
+            format!("unknown key `{}`; {}", key.escape_debug(), nearest(key, self.known))
+        };
+        Err(self.origin.mistake_at(line, message))
+    }
+}

@@ -1,0 +1,108 @@
+//! Reading one value of the settings file as the type that its key needs.
+//!
+//! Numbers and switches may be quoted, since that is the only way to take them from the environment.
+
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use jiff::{Span, SpanRelativeTo};
+use toml::de::DeValue;
+
+use super::environment::expand;
+use super::{OnExhausted, nearest};
+
+/// A type that a setting can have. An error says what is wrong and how to write it, without the key.
+pub(super) trait Value: Sized {
+    fn parse(text: &str) -> Result<Self, String>;
+
+    fn read(value: &DeValue<'_>) -> Result<Self, String> {
+        match value {
+            DeValue::String(text) if text.contains(char::REPLACEMENT_CHARACTER) => {
+                Err("has a character that is not UTF-8; save the file as UTF-8".into())
+            }
+            DeValue::String(text) => {
+                let text = expand(text, |name| std::env::var(name).ok());
+                Self::parse(text.map_err(|problem| format!("cannot be filled in: {problem}"))?.trim())
+            }
+            DeValue::Integer(number) => {
+                let whole = i128::from_str_radix(number.as_str(), number.radix());
+                Self::parse(&whole.map_err(|_| "is too large")?.to_string())
+            }
+            DeValue::Float(number) => Self::parse(number.as_str()),
+            DeValue::Boolean(switch) => Self::parse(&switch.to_string()),
+            other => Err(format!("takes a single value, not this {}", other.type_str())),
+        }
+    }
+}
+
+fn not_a(text: &str, what: &str) -> String {
+    format!("is {text:?}, which is not {what}")
+}
+
+impl Value for String {
+    fn parse(text: &str) -> Result<Self, String> {
+        Ok(text.into())
+    }
+}
+
+impl Value for bool {
+    fn parse(text: &str) -> Result<Self, String> {
+        text.to_lowercase().parse().map_err(|_| not_a(text, "a switch; write true or false"))
+    }
+}
+
+impl Value for u32 {
+    fn parse(text: &str) -> Result<Self, String> {
+        text.parse().map_err(|_| not_a(text, "a count; write a whole number such as 10"))
+    }
+}
+
+impl Value for usize {
+    fn parse(text: &str) -> Result<Self, String> {
+        u32::parse(text).map(|count| count as usize)
+    }
+}
+
+impl Value for f64 {
+    fn parse(text: &str) -> Result<Self, String> {
+        text.parse().map_err(|_| not_a(text, "a number; write one such as 50 or 0.5"))
+    }
+}
+
+impl Value for Duration {
+    fn parse(text: &str) -> Result<Self, String> {
+        if text == "0" {
+            return Ok(Self::ZERO);
+        }
+        if text.parse::<u64>().is_ok() {
+            return Err(format!("needs a unit; write \"{text}s\" for seconds, or use ms, m or h"));
+        }
+        let signed =
+            text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+        signed
+            .and_then(Self::try_from)
+            .map_err(|_| not_a(text, "a duration; write one such as \"30s\" or \"15m\""))
+    }
+}
+
+impl Value for ByteSize {
+    fn parse(text: &str) -> Result<Self, String> {
+        text.parse().map_err(|_| not_a(text, "a size; write one such as \"6MiB\""))
+    }
+}
+
+impl Value for OnExhausted {
+    fn parse(text: &str) -> Result<Self, String> {
+        match text {
+            "dead_letter" => Ok(Self::DeadLetter),
+            "hold" => Ok(Self::Hold),
+            _ => Err(format!("cannot be {text:?}; {}", nearest(text, ["dead_letter", "hold"]))),
+        }
+    }
+}
+
+impl<T: Value> Value for Option<T> {
+    fn parse(text: &str) -> Result<Self, String> {
+        T::parse(text).map(Some)
+    }
+}

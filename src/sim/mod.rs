@@ -1,0 +1,152 @@
+//! An SQS inside your process, for testing handlers through the real engine.
+//!
+//! The simulator speaks SQS's wire protocol to the real SDK. On a paused tokio clock, hours of
+//! timeouts and backoff pass in milliseconds:
+//!
+//! ```
+//! use pollwright::sim::Sim;
+//! use pollwright::{Failure, Queue, Record, Worker};
+//!
+//! async fn refund(cents: Record<i64>) -> Result<(), Failure> {
+//!     if cents.body < 0 { Err(Failure::reject("a refund cannot be negative")) } else { Ok(()) }
+//! }
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
+//! // In a #[tokio::test(start_paused = true)]:
+//! let sim = Sim::new();
+//! let refunds = sim.queue("refunds").with_redrive(5);
+//! refunds.send("250");
+//! refunds.send("-1");
+//!
+//! let _worker = sim.start(Worker::new().map(Queue::new("refunds"), refund)).await.unwrap();
+//! refunds.drained().await;
+//!
+//! let dead = refunds.dead_letters();
+//! assert_eq!(dead.len(), 1);
+//! assert_eq!(dead[0].failure().unwrap().reason, "a refund cannot be negative");
+//! # }
+//! ```
+//!
+//! Leave the clock running for handlers that do real I/O. This is a test tool, and not a broker.
+
+mod faults;
+mod queue;
+mod sqs;
+mod transport;
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use aws_config::SdkConfig;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+pub use faults::{Fault, Operation};
+pub use queue::{NewMessage, SimQueue, StoredMessage};
+pub use transport::Server;
+
+use crate::worker::Home;
+use crate::{Error, Handle, Worker};
+
+const REGION: &str = "us-east-1";
+const ACCOUNT: &str = "000000000000";
+
+/// A simulated AWS account. Clones share it.
+#[derive(Clone)]
+pub struct Sim(Arc<Mutex<World>>);
+
+struct World {
+    queues: sqs::Queues,
+    faults: faults::Faults,
+    latency: Duration,
+    rng: fastrand::Rng,
+}
+
+/// The time of day, moving with tokio's clock.
+#[derive(Debug, Clone, Copy)]
+struct Clock(SystemTime, Instant);
+
+impl Clock {
+    fn start() -> Self {
+        Self(SystemTime::now(), Instant::now())
+    }
+
+    fn time_at(self, instant: Instant) -> SystemTime {
+        self.0 + (instant - self.1)
+    }
+}
+
+impl Sim {
+    /// An account with no queues.
+    pub fn new() -> Self {
+        Self::with_seed(0)
+    }
+
+    /// The same, with another seed for the jitter of the workers that it starts.
+    pub fn with_seed(seed: u64) -> Self {
+        let (queues, rng) = (sqs::Queues::new(Clock::start()), fastrand::Rng::with_seed(seed));
+        Self(Arc::new(Mutex::new(World {
+            queues,
+            faults: faults::Faults::default(),
+            latency: Duration::ZERO,
+            rng,
+        })))
+    }
+
+    /// The queue of this name, created if need be. A name that ends in `.fifo` makes a FIFO queue.
+    pub fn queue(&self, name: &str) -> SimQueue {
+        self.0.lock().queues.create(name);
+        SimQueue::new(self.clone(), name)
+    }
+
+    /// Starts a worker against this simulator, with its engine on the current runtime.
+    pub async fn start(&self, worker: Worker) -> Result<Handle, Error> {
+        let seed = self.0.lock().rng.u64(..);
+        worker.at_home(Home::Simulator { config: self.sdk_config(), seed }).start().await
+    }
+
+    /// A configuration for SDK clients of your own, such as one that a handler sends with.
+    ///
+    /// To run a worker, use [`start`](Self::start): [`Worker::sdk_config`] does not take the HTTP
+    /// client, which is what leads here.
+    pub fn sdk_config(&self) -> SdkConfig {
+        transport::in_process(self)
+    }
+
+    /// Serves this simulator over HTTP on a free loopback port, for workers in other threads or processes.
+    pub async fn serve(&self) -> std::io::Result<Server> {
+        Server::start(self.clone()).await
+    }
+
+    /// Delays every call by this round trip: half on the way there, and half on the way back.
+    pub fn set_latency(&self, round_trip: Duration) {
+        self.0.lock().latency = round_trip;
+    }
+
+    /// Makes the next `times` calls of this kind go wrong, after any faults already waiting for it.
+    pub fn fail(&self, operation: Operation, fault: Fault, times: usize) {
+        self.0.lock().faults.add(operation, fault, times);
+    }
+
+    /// Removes every waiting fault.
+    pub fn heal(&self) {
+        self.0.lock().faults.clear();
+    }
+
+    /// How many calls of this kind have arrived, failed ones included.
+    pub fn calls(&self, operation: Operation) -> usize {
+        self.0.lock().faults.calls(operation)
+    }
+}
+
+impl Default for Sim {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl std::fmt::Debug for Sim {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Sim").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,212 @@
+//! What each SQS action does.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::Serialize;
+use serde_json::json;
+use tokio::time::{Instant, timeout_at};
+
+use super::queue::{LONGEST_HIDDEN, Queue, Redrive, size};
+use super::refusal::{Refusal, respond};
+use super::wire::{BatchReply, ReceiveReply, Request, Success, WireMessage};
+use super::{Queues, arn, url};
+use crate::sim::{Fault, Operation, Sim};
+
+type Reply = Result<Vec<u8>, Refusal>;
+
+pub(in crate::sim) fn operation(action: &str) -> Operation {
+    match action.trim_end_matches("Batch") {
+        "SendMessage" => Operation::Send,
+        "ReceiveMessage" => Operation::Receive,
+        "DeleteMessage" => Operation::Delete,
+        "ChangeMessageVisibility" => Operation::ChangeVisibility,
+        _ => Operation::Manage,
+    }
+}
+
+pub(in crate::sim) async fn answer(
+    sim: &Sim,
+    action: &str,
+    body: &[u8],
+    fault: Option<Fault>,
+) -> http::Response<Bytes> {
+    match perform(sim, action, body, fault).await {
+        Ok(json) => respond(http::Response::builder(), json),
+        Err(refusal) => refusal.into_response(),
+    }
+}
+
+async fn perform(sim: &Sim, action: &str, body: &[u8], fault: Option<Fault>) -> Reply {
+    match fault {
+        Some(Fault::Throttle) => return Err(Refusal::new(400, "RequestThrottled", "Too many requests.")),
+        Some(Fault::ServerError) => return Err(Refusal::internal()),
+        Some(Fault::Deny) => return Err(Refusal::new(403, "AccessDenied", "No policy allows this.")),
+        _ => {}
+    }
+    let request: Request =
+        serde_json::from_slice(body).map_err(|error| Refusal::invalid(error.to_string()))?;
+    let (operation, now) = (operation(action), Instant::now());
+    if operation == Operation::Receive {
+        return receive(sim, &request).await;
+    }
+    let queues = &mut sim.0.lock().queues;
+    if operation == Operation::Manage {
+        return manage(queues, action, &request);
+    }
+    let queue = queues.get(request.queue(), now)?;
+    if !action.ends_with("Batch") {
+        return to_json(&perform_entry(queue, operation, &request)?);
+    }
+    check_batch(&request.entries)?;
+    let mut reply = BatchReply::default();
+    for (place, entry) in request.entries.iter().enumerate() {
+        match fault.filter(|_| place == 0) {
+            Some(Fault::FailEntry) => reply.add(&entry.id, Err(Refusal::internal())),
+            Some(Fault::RefuseEntry) => {
+                reply.add(&entry.id, Err(Refusal::bad_receipt(&entry.receipt_handle, "A simulated fault")))
+            }
+            Some(Fault::OmitEntry) => {}
+            _ => reply.add(&entry.id, perform_entry(queue, operation, entry)),
+        }
+    }
+    to_json(&reply)
+}
+
+fn perform_entry<'a>(
+    queue: &mut Queue,
+    operation: Operation,
+    entry: &Request,
+) -> Result<Success<'a>, Refusal> {
+    let now = Instant::now();
+    match operation {
+        Operation::Send => return queue.send(now, entry.to_message()).map(Success::from),
+        Operation::Delete => queue.delete(&entry.receipt_handle)?,
+        _ => queue.change_visibility(
+            now,
+            &entry.receipt_handle,
+            seconds(entry.visibility_timeout.unwrap_or(0)),
+        )?,
+    }
+    Ok(Success::default())
+}
+
+fn check_batch(entries: &[Request]) -> Result<(), Refusal> {
+    let ids: BTreeSet<&str> = entries.iter().map(|entry| &*entry.id).collect();
+    let code = match entries.len() {
+        0 => "AWS.SimpleQueueService.EmptyBatchRequest",
+        11.. => "AWS.SimpleQueueService.TooManyEntriesInBatchRequest",
+        count if ids.len() < count => "AWS.SimpleQueueService.BatchEntryIdsNotDistinct",
+        _ if entries.iter().map(|entry| size(&entry.to_message())).sum::<usize>() > 1 << 20 => {
+            "AWS.SimpleQueueService.BatchRequestTooLong"
+        }
+        _ => return Ok(()),
+    };
+    Err(Refusal::renamed(
+        code.trim_start_matches("AWS.SimpleQueueService."),
+        code,
+        "The batch breaks a limit.",
+    ))
+}
+
+async fn receive(sim: &Sim, request: &Request) -> Reply {
+    let count = request.max_number_of_messages.unwrap_or(1);
+    let visibility = request.visibility_timeout.map(seconds);
+    if !(1..=10).contains(&count) || request.wait_time_seconds > 20 || visibility > Some(LONGEST_HIDDEN) {
+        return Err(Refusal::invalid("The count, wait or visibility timeout is out of range."));
+    }
+    let give_up_at = Instant::now() + seconds(request.wait_time_seconds);
+    let changed = sim.0.lock().queues.get(request.queue(), Instant::now())?.changed();
+    loop {
+        let notified = changed.notified();
+        let next_lapse = {
+            let (queues, now) = (&mut sim.0.lock().queues, Instant::now());
+            let queue = queues.get(request.queue(), now)?;
+            let (received, redriven) =
+                queue.receive(now, count, visibility.unwrap_or(queue.settings.visibility));
+            if let Some(Redrive { target, .. }) =
+                queue.settings.redrive.clone().filter(|_| !redriven.is_empty())
+            {
+                redriven.into_iter().for_each(|message| queues.create(&target).insert(message));
+            }
+            let queue = &queues.by_name[request.queue()];
+            if !received.is_empty() || now >= give_up_at {
+                let messages = received
+                    .into_iter()
+                    .map(|sequence| WireMessage::new(queue, sequence, request, queues.clock));
+                return to_json(&ReceiveReply { messages: messages.collect() });
+            }
+            queue.next_lapse()
+        };
+        let _ = timeout_at(next_lapse.map_or(give_up_at, |lapse| lapse.min(give_up_at)), notified).await;
+    }
+}
+
+fn manage(queues: &mut Queues, action: &str, request: &Request) -> Reply {
+    let name = request.queue();
+    if action == "CreateQueue" {
+        queues.create(name);
+    }
+    let queue = queues.get(name, Instant::now())?;
+    match action {
+        "CreateQueue" | "SetQueueAttributes" => set_attributes(queue, &request.attributes)?,
+        "GetQueueAttributes" => return to_json(&json!({ "Attributes": attributes(queue, name) })),
+        "DeleteQueue" => queues.delete(name),
+        "GetQueueUrl" => {}
+        _ => {
+            return Err(Refusal::new(
+                400,
+                "InvalidAction",
+                format!("The simulator has no action {action:?}."),
+            ));
+        }
+    }
+    to_json(&json!({ "QueueUrl": url(name) }))
+}
+
+fn set_attributes(queue: &mut Queue, attributes: &BTreeMap<String, String>) -> Result<(), Refusal> {
+    for (name, value) in attributes {
+        let invalid = || Refusal::new(400, "InvalidAttributeValue", format!("{name} cannot be {value:?}."));
+        let settings = &mut queue.settings;
+        match name.as_str() {
+            "VisibilityTimeout" => settings.visibility = seconds(value.parse().map_err(|_| invalid())?),
+            "MaximumMessageSize" => settings.max_message_size = value.parse().map_err(|_| invalid())?,
+            "ContentBasedDeduplication" => settings.content_deduplication = value == "true",
+            "RedrivePolicy" => {
+                let policy: serde_json::Value = serde_json::from_str(value).map_err(|_| invalid())?;
+                let target = policy["deadLetterTargetArn"].as_str().and_then(|arn| arn.rsplit(':').next());
+                let count = policy["maxReceiveCount"].to_string().trim_matches('"').parse().ok();
+                let (target, max_receive_count) = target.zip(count).ok_or_else(invalid)?;
+                settings.redrive = Some(Redrive { target: target.into(), max_receive_count });
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn attributes(queue: &Queue, name: &str) -> BTreeMap<&'static str, String> {
+    let settings = &queue.settings;
+    let mut attributes = BTreeMap::from([
+        ("QueueArn", arn(name)),
+        ("VisibilityTimeout", settings.visibility.as_secs().to_string()),
+        ("MaximumMessageSize", settings.max_message_size.to_string()),
+        ("ApproximateNumberOfMessages", queue.visible().to_string()),
+        ("ApproximateNumberOfMessagesNotVisible", (queue.len() - queue.visible()).to_string()),
+    ]);
+    attributes.extend(queue.is_fifo().then(|| ("FifoQueue", "true".into())));
+    if let Some(Redrive { target, max_receive_count }) = &settings.redrive {
+        let policy = json!({ "deadLetterTargetArn": arn(target), "maxReceiveCount": max_receive_count });
+        attributes.insert("RedrivePolicy", policy.to_string());
+    }
+    attributes
+}
+
+fn seconds(count: u32) -> Duration {
+    Duration::from_secs(count.into())
+}
+
+fn to_json(reply: &impl Serialize) -> Reply {
+    serde_json::to_vec(reply).map_err(|_| Refusal::internal())
+}

@@ -1,0 +1,336 @@
+//! One queue's messages, and the rules of visibility, FIFO groups, deduplication and redrive.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use md5::{Digest, Md5};
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use super::Refusal;
+use crate::sim::{NewMessage, StoredMessage};
+
+const DEDUPLICATION_WINDOW: Duration = Duration::from_secs(5 * 60);
+pub(super) const LONGEST_HIDDEN: Duration = Duration::from_secs(12 * 60 * 60);
+/// Real receipt handles run to a few hundred characters, which a benchmark should have to pay for.
+const RECEIPT_LENGTH: usize = 400;
+
+pub(in crate::sim) struct Settings {
+    pub visibility: Duration,
+    pub max_message_size: usize,
+    pub content_deduplication: bool,
+    pub redrive: Option<Redrive>,
+}
+
+#[derive(Clone)]
+pub(in crate::sim) struct Redrive {
+    pub target: String,
+    pub max_receive_count: u32,
+}
+
+pub(super) struct Message {
+    pub id: String,
+    pub content: NewMessage,
+    pub md5: u128,
+    pub sent_at: Instant,
+    pub receive_count: u32,
+    received_at: Option<Instant>,
+    hidden_until: Option<Instant>,
+}
+
+pub(in crate::sim) struct Sent {
+    pub id: String,
+    pub md5: u128,
+}
+
+pub(in crate::sim) struct Queue {
+    pub settings: Settings,
+    name: String,
+    number: u32,
+    /// By sequence number.
+    messages: BTreeMap<u64, Message>,
+    sequence: u64,
+    visible: BTreeSet<u64>,
+    hidden: BTreeSet<(Instant, u64)>,
+    /// How many hidden messages each FIFO group has. A group with any yields nothing.
+    locks: HashMap<String, usize>,
+    recently_sent: HashMap<String, (Instant, String)>,
+    changed: Arc<Notify>,
+    emptied: Arc<Notify>,
+}
+
+impl Queue {
+    pub(super) fn new(name: &str, number: u32) -> Self {
+        let visibility = Duration::from_secs(30);
+        let settings =
+            Settings { visibility, max_message_size: 1 << 20, content_deduplication: false, redrive: None };
+        let (messages, visible, hidden, locks, recently_sent, changed, emptied) = Default::default();
+        Self {
+            settings,
+            name: name.into(),
+            number,
+            messages,
+            sequence: 0,
+            visible,
+            hidden,
+            locks,
+            recently_sent,
+            changed,
+            emptied,
+        }
+    }
+
+    pub fn is_fifo(&self) -> bool {
+        self.name.ends_with(".fifo")
+    }
+
+    pub fn len(&self) -> usize {
+        self.messages.len()
+    }
+
+    pub fn visible(&self) -> usize {
+        self.visible.len()
+    }
+
+    /// Notified when a receive may find more. Each open poll holds one of these.
+    pub(super) fn changed(&self) -> Arc<Notify> {
+        Arc::clone(&self.changed)
+    }
+
+    pub fn open_polls(&self) -> usize {
+        Arc::strong_count(&self.changed) - 1
+    }
+
+    pub fn emptied(&self) -> Arc<Notify> {
+        Arc::clone(&self.emptied)
+    }
+
+    pub(super) fn next_lapse(&self) -> Option<Instant> {
+        self.hidden.first().map(|&(until, _)| until)
+    }
+
+    pub(super) fn advance(&mut self, now: Instant) {
+        while let Some(&(_, sequence)) = self.hidden.first().filter(|(until, _)| *until <= now) {
+            self.hide(sequence, None);
+        }
+    }
+
+    pub fn reveal(&mut self) {
+        while let Some(&(_, sequence)) = self.hidden.first() {
+            self.hide(sequence, None);
+        }
+        self.changed.notify_waiters();
+    }
+
+    pub fn next_id(&self) -> String {
+        format!("{:08x}-0000-4000-8000-{:012x}", self.number, self.sequence + 1)
+    }
+
+    pub fn send(&mut self, now: Instant, mut content: NewMessage) -> Result<Sent, Refusal> {
+        self.check(&content)?;
+        let sent = Sent { id: self.next_id(), md5: u128::from_be_bytes(Md5::digest(&content.body).into()) };
+        if self.is_fifo() {
+            let by_content = self.settings.content_deduplication.then(|| format!("{:032x}", sent.md5));
+            let key = content.deduplication_id.take().or(by_content);
+            let key =
+                key.ok_or_else(|| Refusal::invalid("A FIFO message needs a MessageDeduplicationId."))?;
+            if let Some((_, id)) =
+                self.recently_sent.get(&key).filter(|(then, _)| now - *then < DEDUPLICATION_WINDOW)
+            {
+                return Ok(Sent { id: id.clone(), ..sent });
+            }
+            self.recently_sent.insert(key.clone(), (now, sent.id.clone()));
+            content.deduplication_id = Some(key);
+        }
+        let delayed_until = (!content.delay.is_zero()).then(|| now + content.delay);
+        let (id, md5) = (sent.id.clone(), sent.md5);
+        self.insert(Message {
+            id,
+            content,
+            md5,
+            sent_at: now,
+            receive_count: 0,
+            received_at: None,
+            hidden_until: None,
+        });
+        self.hide(self.sequence, delayed_until);
+        Ok(sent)
+    }
+
+    fn check(&self, content: &NewMessage) -> Result<(), Refusal> {
+        let texts = content.attributes.values().filter_map(|value| value.as_str());
+        let is_forbidden =
+            |c: char| (c < ' ' && !"\t\n\r".contains(c)) || matches!(c, '\u{FFFE}' | '\u{FFFF}');
+        if texts.chain([&*content.body]).any(|text| text.contains(is_forbidden)) {
+            return Err(Refusal::new(
+                400,
+                "InvalidMessageContents",
+                "The message has a forbidden character.",
+            ));
+        }
+        if content.body.is_empty() || (self.is_fifo() && content.group.is_none()) {
+            return Err(Refusal::new(
+                400,
+                "MissingParameter",
+                "A message needs a body, and on a FIFO queue a group.",
+            ));
+        }
+        let problem = match () {
+            () if size(content) > self.settings.max_message_size => "The message is too long.",
+            () if content.attributes.len() > 10 => "A message may have 10 attributes.",
+            () if !self.is_fifo() && content.deduplication_id.is_some() => "Only a FIFO queue deduplicates.",
+            () => return Ok(()),
+        };
+        Err(Refusal::invalid(problem))
+    }
+
+    pub(super) fn insert(&mut self, message: Message) {
+        self.sequence += 1;
+        self.messages.insert(self.sequence, message);
+        self.visible.insert(self.sequence);
+        self.changed.notify_waiters();
+    }
+
+    /// Hides up to `count` messages. Returns them, and those that have run out of receives.
+    pub(super) fn receive(
+        &mut self,
+        now: Instant,
+        count: usize,
+        visibility: Duration,
+    ) -> (Vec<u64>, Vec<Message>) {
+        let (mut received, mut redriven) = (Vec::new(), Vec::new());
+        let most_receives =
+            self.settings.redrive.as_ref().map_or(u32::MAX, |redrive| redrive.max_receive_count);
+        while let Some(sequence) = self.next_to_receive(received.last()).filter(|_| received.len() < count) {
+            let message = self.messages.get_mut(&sequence).expect("a visible message exists");
+            if message.receive_count >= most_receives {
+                redriven.extend(self.remove(sequence));
+                continue;
+            }
+            message.receive_count += 1;
+            message.received_at = Some(now);
+            self.hide(sequence, Some(now + visibility));
+            received.push(sequence);
+        }
+        (received, redriven)
+    }
+
+    /// A FIFO receive takes all that it can of one group before it turns to the next.
+    fn next_to_receive(&self, previous: Option<&u64>) -> Option<u64> {
+        let mut visible = self.visible.iter();
+        if !self.is_fifo() {
+            return visible.next().copied();
+        }
+        let group = |sequence: &u64| self.messages[sequence].content.group.as_deref().unwrap_or_default();
+        let same_group = previous
+            .and_then(|previous| self.visible.range(previous..).find(|next| group(next) == group(previous)));
+        same_group.or_else(|| visible.find(|next| !self.locks.contains_key(group(next)))).copied()
+    }
+
+    pub(super) fn message(&self, sequence: u64) -> &Message {
+        &self.messages[&sequence]
+    }
+
+    pub(super) fn receipt(&self, sequence: u64) -> String {
+        let mut receipt = format!("{}.{sequence}.{}.", self.number, self.messages[&sequence].receive_count);
+        receipt.push_str(&"A".repeat(RECEIPT_LENGTH - receipt.len()));
+        receipt
+    }
+
+    /// The message of a receipt, unless it has gone. On a standard queue an old receipt still works.
+    fn redeem(&self, receipt: &str) -> Result<Option<u64>, Refusal> {
+        let fields: Vec<u64> = receipt.split('.').map_while(|field| field.parse().ok()).collect();
+        let (sequence, receive) = match fields[..] {
+            [number, sequence, receive] if number == u64::from(self.number) => (sequence, receive),
+            _ => {
+                return Err(Refusal::new(
+                    404,
+                    "ReceiptHandleIsInvalid",
+                    format!("{receipt} is no receipt handle."),
+                ));
+            }
+        };
+        let Some(message) = self.messages.get(&sequence) else { return Ok(None) };
+        if self.is_fifo() && (message.hidden_until.is_none() || receive != u64::from(message.receive_count)) {
+            return Err(Refusal::bad_receipt(receipt, "The receipt handle has expired"));
+        }
+        Ok(Some(sequence))
+    }
+
+    pub(super) fn delete(&mut self, receipt: &str) -> Result<(), Refusal> {
+        self.redeem(receipt)?.and_then(|sequence| self.remove(sequence));
+        Ok(())
+    }
+
+    pub(super) fn change_visibility(
+        &mut self,
+        now: Instant,
+        receipt: &str,
+        timeout: Duration,
+    ) -> Result<(), Refusal> {
+        let sequence =
+            self.redeem(receipt)?.ok_or_else(|| Refusal::bad_receipt(receipt, "The message is gone"))?;
+        let message = &self.messages[&sequence];
+        let Some(received_at) = message.received_at.filter(|_| message.hidden_until.is_some()) else {
+            let code = "AWS.SimpleQueueService.MessageNotInflight";
+            return Err(Refusal::renamed("MessageNotInflight", code, "The message is not in flight."));
+        };
+        if now + timeout > received_at + LONGEST_HIDDEN {
+            return Err(Refusal::invalid("Total VisibilityTimeout for the message would pass 12 hours."));
+        }
+        self.hide(sequence, Some(now + timeout));
+        self.changed.notify_waiters();
+        Ok(())
+    }
+
+    fn remove(&mut self, sequence: u64) -> Option<Message> {
+        self.hide(sequence, None);
+        self.visible.remove(&sequence);
+        let message = self.messages.remove(&sequence);
+        if self.is_fifo() {
+            self.changed.notify_waiters();
+        }
+        if self.messages.is_empty() {
+            self.emptied.notify_waiters();
+        }
+        message
+    }
+
+    /// Hides a message until a time, or shows it.
+    fn hide(&mut self, sequence: u64, until: Option<Instant>) {
+        let is_fifo = self.is_fifo();
+        let message = self.messages.get_mut(&sequence).expect("only stored messages are hidden");
+        let before = std::mem::replace(&mut message.hidden_until, until);
+        match before {
+            Some(time) => self.hidden.remove(&(time, sequence)),
+            None => self.visible.remove(&sequence),
+        };
+        match until {
+            Some(time) => self.hidden.insert((time, sequence)),
+            None => self.visible.insert(sequence),
+        };
+        if let Some(group) = message.content.group.as_ref().filter(|_| is_fifo) {
+            let locks = self.locks.remove(group).unwrap_or(0) + usize::from(until.is_some())
+                - usize::from(before.is_some());
+            self.locks.extend((locks > 0).then(|| (group.clone(), locks)));
+        }
+    }
+
+    pub fn snapshot(&self, now: Instant) -> Vec<StoredMessage> {
+        let stored = self.messages.values().map(|message| StoredMessage {
+            id: message.id.clone(),
+            body: message.content.body.clone(),
+            attributes: message.content.attributes.clone(),
+            group: message.content.group.clone(),
+            receive_count: message.receive_count,
+            hidden_for: message.hidden_until.map_or(Duration::ZERO, |until| until - now),
+        });
+        stored.collect()
+    }
+}
+
+pub(super) fn size(content: &NewMessage) -> usize {
+    content.body.len()
+        + content.attributes.iter().map(|(name, value)| name.len() + value.size()).sum::<usize>()
+}

@@ -1,0 +1,155 @@
+//! The two ways into the simulator: the SDK's HTTP client hook, and a loopback server.
+
+use std::convert::Infallible;
+use std::future::pending;
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::{Duration, SystemTime};
+
+use aws_config::{BehaviorVersion, Region, SdkConfig};
+use aws_credential_types::Credentials;
+use aws_credential_types::provider::SharedCredentialsProvider;
+use aws_smithy_async::rt::sleep::TokioSleep;
+use aws_smithy_async::time::TimeSource;
+use aws_smithy_runtime_api::client::http::{
+    HttpConnector, HttpConnectorFuture, SharedHttpConnector, http_client_fn,
+};
+use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
+use aws_smithy_runtime_api::client::result::ConnectorError;
+use aws_smithy_types::body::SdkBody;
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpListener;
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{Instant, sleep};
+
+use super::{Clock, Fault, REGION, Sim, sqs};
+
+const TARGET_HEADER: &str = "x-amz-target";
+const MAX_REQUEST_SIZE: usize = 16 << 20;
+
+/// Answers one call, after its latency and with any fault that waits for it.
+async fn answer(sim: &Sim, target: Option<&str>, body: &[u8]) -> http::Response<Bytes> {
+    let action = target.and_then(|target| target.strip_prefix("AmazonSQS.")).unwrap_or_default();
+    let (fault, one_way) = {
+        let mut world = sim.0.lock();
+        (world.faults.arrive(sqs::operation(action)), world.latency / 2)
+    };
+    pause(one_way).await;
+    match fault {
+        Some(Fault::Hang) => pending().await,
+        Some(Fault::Delay(delay)) => pause(delay).await,
+        _ => {}
+    }
+    let response = sqs::answer(sim, action, body, fault).await;
+    if fault == Some(Fault::LoseReply) {
+        pending::<()>().await;
+    }
+    pause(one_way).await;
+    response
+}
+
+/// Even a sleep of zero would wait for the timer's next tick.
+async fn pause(time: Duration) {
+    if !time.is_zero() {
+        sleep(time).await;
+    }
+}
+
+fn config(endpoint: &str) -> SdkConfig {
+    SdkConfig::builder()
+        .behavior_version(BehaviorVersion::latest())
+        .region(Region::from_static(REGION))
+        .endpoint_url(endpoint)
+        .credentials_provider(SharedCredentialsProvider::new(Credentials::new(
+            "test",
+            "test",
+            None,
+            None,
+            "simulator",
+        )))
+        .sleep_impl(TokioSleep::new())
+        .build()
+}
+
+pub(super) fn in_process(sim: &Sim) -> SdkConfig {
+    let connector = SharedHttpConnector::new(sim.clone());
+    let builder = config(sqs::ENDPOINT).into_builder().time_source(Clock::start());
+    builder.http_client(http_client_fn(move |_, _| connector.clone())).build()
+}
+
+impl TimeSource for Clock {
+    fn now(&self) -> SystemTime {
+        self.time_at(Instant::now())
+    }
+}
+
+impl HttpConnector for Sim {
+    fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
+        let sim = self.clone();
+        HttpConnectorFuture::new(async move {
+            let body = request.body().bytes().unwrap_or_default();
+            let response = answer(&sim, request.headers().get(TARGET_HEADER), body).await;
+            HttpResponse::try_from(response.map(SdkBody::from))
+                .map_err(|error| ConnectorError::other(error.into(), None))
+        })
+    }
+}
+
+/// The simulator on a loopback port, from [`Sim::serve`]. It stops when dropped.
+#[derive(Debug)]
+pub struct Server {
+    address: SocketAddr,
+    task: AbortHandle,
+}
+
+impl Server {
+    pub(super) async fn start(sim: Sim) -> io::Result<Self> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        let address = listener.local_addr()?;
+        let task = tokio::spawn(async move {
+            let mut connections = JoinSet::new();
+            while let Ok((stream, _)) = listener.accept().await {
+                while connections.try_join_next().is_some() {}
+                let _ = stream.set_nodelay(true);
+                let sim = sim.clone();
+                let service = hyper::service::service_fn(move |request| serve(sim.clone(), request));
+                connections.spawn(
+                    hyper::server::conn::http1::Builder::new()
+                        .serve_connection(TokioIo::new(stream), service),
+                );
+            }
+        });
+        Ok(Self { address, task: task.abort_handle() })
+    }
+
+    /// The value for `AWS_ENDPOINT_URL`. Any keys and any region will do.
+    pub fn endpoint_url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    /// A configuration that leads here, for [`Worker::sdk_config`](crate::Worker::sdk_config).
+    pub fn sdk_config(&self) -> SdkConfig {
+        config(&self.endpoint_url())
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+async fn serve(
+    sim: Sim,
+    request: http::Request<Incoming>,
+) -> Result<http::Response<Full<Bytes>>, Infallible> {
+    let (head, body) = request.into_parts();
+    // A body that is cut short or too long is answered as malformed.
+    let body =
+        Limited::new(body, MAX_REQUEST_SIZE).collect().await.map(|body| body.to_bytes()).unwrap_or_default();
+    let target = head.headers.get(TARGET_HEADER).and_then(|target| target.to_str().ok());
+    Ok(answer(&sim, target, &body).await.map(Full::new))
+}

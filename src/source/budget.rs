@@ -1,0 +1,159 @@
+//! The worker's `max_buffer`, shared between its mappings.
+//!
+//! Half is split evenly into floors, so that no mapping can starve another. The other half is lent
+//! to whoever asks, the oldest waiter first.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use parking_lot::Mutex;
+
+pub(crate) struct Budget {
+    floor: usize,
+    lendable: usize,
+    lent: usize,
+    accounts: Vec<Account>,
+    waiters: VecDeque<usize>,
+}
+
+#[derive(Default, Clone)]
+struct Account {
+    used: usize,
+    waker: Option<Waker>,
+    may_retry: bool,
+}
+
+impl Budget {
+    /// One share for each of `mappings`.
+    pub fn split(bytes: usize, mappings: usize) -> impl Iterator<Item = Share> {
+        let floor = bytes / 2 / mappings.max(1);
+        let budget = Arc::new(Mutex::new(Self {
+            floor,
+            lendable: bytes - floor * mappings,
+            lent: 0,
+            accounts: vec![Account::default(); mappings],
+            waiters: VecDeque::new(),
+        }));
+        (0..mappings).map(move |index| Share { budget: Arc::clone(&budget), index })
+    }
+
+    fn wake_oldest_waiter(&mut self) {
+        if let Some(&oldest) = self.waiters.front() {
+            let account = &mut self.accounts[oldest];
+            account.may_retry = true;
+            if let Some(waker) = account.waker.take() {
+                waker.wake();
+            }
+        }
+    }
+
+    fn leave_line(&mut self, index: usize) {
+        if let Some(place) = self.waiters.iter().position(|&waiter| waiter == index) {
+            self.waiters.remove(place);
+            self.wake_oldest_waiter();
+        }
+    }
+}
+
+/// One mapping's access to the budget.
+pub(crate) struct Share {
+    budget: Arc<Mutex<Budget>>,
+    index: usize,
+}
+
+impl Share {
+    /// Records the bytes that the mapping holds or has reserved for reads.
+    pub fn set_used(&self, bytes: usize) {
+        let mut budget = self.budget.lock();
+        let before =
+            std::mem::replace(&mut budget.accounts[self.index].used, bytes).saturating_sub(budget.floor);
+        let after = bytes.saturating_sub(budget.floor);
+        budget.lent = budget.lent + after - before;
+        if after < before {
+            budget.wake_oldest_waiter();
+        }
+    }
+
+    /// How many records of this size fit, up to `wanted`. If none does, the mapping joins the line.
+    ///
+    /// A mapping that holds nothing may always read one, or a large record would stall it for good.
+    pub fn afford(&self, wanted: usize, record_size: usize) -> usize {
+        let mut budget = self.budget.lock();
+        let used = budget.accounts[self.index].used;
+        let is_next = budget.waiters.front().is_none_or(|&oldest| oldest == self.index);
+        let loan = if is_next { budget.lendable.saturating_sub(budget.lent) } else { 0 };
+        let fitting = (budget.floor.saturating_sub(used) + loan) / record_size.max(1);
+        let granted = fitting.max(usize::from(used == 0)).min(wanted);
+        if granted > 0 {
+            budget.leave_line(self.index);
+        } else if !budget.waiters.contains(&self.index) {
+            budget.waiters.push_back(self.index);
+        }
+        granted
+    }
+
+    /// The mapping no longer wants to read.
+    pub fn stop_waiting(&self) {
+        self.budget.lock().leave_line(self.index);
+    }
+
+    /// Ready when a refused read is worth asking for again.
+    pub fn poll_freed(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let account = &mut self.budget.lock().accounts[self.index];
+        if std::mem::take(&mut account.may_retry) {
+            return Poll::Ready(());
+        }
+        account.waker = Some(cx.waker().clone());
+        Poll::Pending
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.stop_waiting();
+        self.set_used(0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shares<const N: usize>(bytes: usize) -> [Share; N] {
+        let mut shares = Budget::split(bytes, N);
+        std::array::from_fn(|_| shares.next().unwrap())
+    }
+
+    #[test]
+    fn a_greedy_mapping_leaves_the_others_their_floor() {
+        let [greedy, modest] = shares(400);
+        assert_eq!(greedy.afford(1000, 10), 30);
+        greedy.set_used(300);
+        assert_eq!(greedy.afford(1000, 10), 0);
+        assert_eq!(modest.afford(1000, 10), 10);
+    }
+
+    #[test]
+    fn freed_bytes_go_to_the_oldest_waiter() {
+        let [holder, first, second] = shares(600);
+        holder.set_used(400);
+        for waiter in [&first, &second] {
+            waiter.set_used(100);
+            assert_eq!(waiter.afford(1, 50), 0);
+        }
+        holder.set_used(350);
+
+        assert!(first.poll_freed(&mut Context::from_waker(Waker::noop())).is_ready());
+        assert_eq!(second.afford(1, 50), 0);
+        assert_eq!(first.afford(1, 50), 1);
+    }
+
+    #[test]
+    fn a_record_larger_than_the_budget_is_read_alone() {
+        let [only] = shares(100);
+        assert_eq!(only.afford(10, 500), 1);
+        only.set_used(500);
+        assert_eq!(only.afford(10, 500), 0);
+    }
+}

@@ -1,0 +1,107 @@
+//! What passes between a source and dispatch.
+//!
+//! A source offers deliveries and revokes those that it lost. Dispatch announces room and settles
+//! each delivery exactly once. Dispatch decides; the source carries it out.
+
+mod budget;
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+pub(crate) use budget::{Budget, Share};
+
+use crate::handler::Message;
+use crate::{Error, Failure};
+
+/// Names one delivery. Tokens rise in the order that deliveries are offered.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Token(pub u64);
+
+pub(crate) struct Delivery {
+    pub token: Token,
+    pub message: Arc<Message>,
+    pub attempt: u32,
+    /// If this delivery is given back, the source will dead-letter it rather than offer it again.
+    pub is_last: bool,
+}
+
+pub(crate) enum Event {
+    Offer(Vec<Delivery>),
+    /// Another worker may have these by now. With an ordered delivery go all those behind it.
+    Revoke(Vec<Token>),
+    /// The dead-letter destination accepted this delivery, so the next of its key may start.
+    DeadLettered(Token),
+    /// The source cannot go on without an operator.
+    Fatal(Error),
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum Settlement {
+    Done,
+    Retry(Duration),
+    Dead { failure: Failure, attempts: u32 },
+    Unstarted,
+}
+
+/// How much more dispatch can take.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Room {
+    /// Records wanted now.
+    pub records: usize,
+    /// Further records that would start within about a second, so that a read may be rounded up.
+    pub spare: usize,
+}
+
+/// What becomes of a record that keeps failing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Exhaustion {
+    DeadLetterAfter(u32),
+    /// It is retried for ever.
+    Never,
+    /// The source counts deliveries, and moves the record by itself.
+    LeftToSource,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Status {
+    /// About how long a read takes when there is a backlog.
+    pub round_trip: Duration,
+    /// Nothing more can be read until memory is given back.
+    pub starved: bool,
+    /// The latest call of some kind failed, and is being retried.
+    pub failing: bool,
+    /// Deliveries whose settlement has not been carried out yet.
+    pub held: usize,
+    /// A read is under way, and may still bring deliveries.
+    pub reading: bool,
+}
+
+/// A source of records. One loop drives it, and none of these methods may block.
+pub(crate) trait Source: Send {
+    /// The next thing that dispatch needs to hear.
+    fn next_event(&mut self, now: Instant) -> Option<Event>;
+
+    fn settle(&mut self, now: Instant, token: Token, settlement: Settlement);
+
+    /// Starts whatever calls are due, reading no more than `room` allows.
+    fn work(&mut self, now: Instant, room: Room);
+
+    /// The worker is about to end: give back whatever cannot be finished at once.
+    fn wind_up(&mut self, now: Instant);
+
+    /// Drives the calls under way. Ready when something has changed.
+    fn poll_progress(&mut self, cx: &mut Context<'_>) -> Poll<()>;
+
+    /// When there will be work to do even if nothing happens.
+    fn wake_at(&self) -> Option<Instant>;
+
+    fn status(&self) -> Status;
+}
+
+/// The earliest of some optional times.
+pub(crate) fn earliest<const N: usize>(times: [Option<Instant>; N]) -> Option<Instant> {
+    times.into_iter().flatten().min()
+}

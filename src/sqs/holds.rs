@@ -1,0 +1,128 @@
+//! The messages that this worker holds, found by token, by id, and by place in their FIFO group.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::letter::Letter;
+use crate::handler::Message;
+use crate::source::Token;
+
+/// What a held message costs beyond its own bytes: its receipt, its id, and the bookkeeping.
+const OVERHEAD: usize = 1024;
+
+/// The memory that holding this message counts for.
+pub(super) fn cost(message: &Message) -> usize {
+    message.size() + OVERHEAD
+}
+
+/// What is to become of a held message.
+pub(super) enum Fate {
+    /// Dispatch has not settled it yet.
+    Undecided,
+    Delete,
+    /// It should be visible again at this time.
+    Show(Instant),
+    /// It is deleted once this letter is accepted.
+    DeadLetter {
+        letter: Box<Letter>,
+        since: Instant,
+    },
+}
+
+pub(super) struct Hold {
+    pub message: Arc<Message>,
+    pub receipt: Arc<str>,
+    pub fate: Fate,
+    /// `None` once the message may be visible to others.
+    pub hidden_until: Option<Instant>,
+    /// SQS hides a message for no longer than this after one receive.
+    pub ceiling: Instant,
+    /// For each kind of call, whether one is waiting or under way for this message.
+    pub busy: [bool; 3],
+    /// Failed entries in a row.
+    pub failures: u32,
+}
+
+#[derive(Default)]
+pub(super) struct Holds {
+    by_token: BTreeMap<Token, Hold>,
+    by_id: HashMap<Arc<str>, Token>,
+    groups: HashMap<Arc<str>, VecDeque<Token>>,
+    tokens_issued: u64,
+    bytes: usize,
+    undecided: usize,
+}
+
+impl Holds {
+    pub fn insert(&mut self, hold: Hold) -> Token {
+        self.tokens_issued += 1;
+        let token = Token(self.tokens_issued);
+        self.by_id.insert(Arc::clone(&hold.message.id), token);
+        if let Some(group) = &hold.message.key {
+            self.groups.entry(Arc::clone(group)).or_default().push_back(token);
+        }
+        self.bytes += cost(&hold.message);
+        self.undecided += 1;
+        self.by_token.insert(token, hold);
+        token
+    }
+
+    pub fn remove(&mut self, token: Token) -> Option<Hold> {
+        let hold = self.by_token.remove(&token)?;
+        self.by_id.remove(&hold.message.id);
+        if let Some((group, members)) =
+            hold.message.key.as_ref().and_then(|group| Some((group, self.groups.get_mut(group)?)))
+        {
+            members.retain(|&member| member != token);
+            if members.is_empty() {
+                self.groups.remove(group);
+            }
+        }
+        self.bytes -= cost(&hold.message);
+        self.undecided -= usize::from(matches!(hold.fate, Fate::Undecided));
+        Some(hold)
+    }
+
+    pub fn decide(&mut self, token: Token, fate: Fate) {
+        if let Some(hold) = self.by_token.get_mut(&token) {
+            self.undecided -= usize::from(matches!(hold.fate, Fate::Undecided));
+            (hold.fate, hold.failures) = (fate, 0);
+        }
+    }
+
+    pub fn get(&self, token: Token) -> Option<&Hold> {
+        self.by_token.get(&token)
+    }
+
+    pub fn get_mut(&mut self, token: Token) -> Option<&mut Hold> {
+        self.by_token.get_mut(&token)
+    }
+
+    pub fn token_of(&self, message_id: &str) -> Option<Token> {
+        self.by_id.get(message_id).copied()
+    }
+
+    /// The held messages of this one's FIFO group, itself included, in order. None on a standard queue.
+    pub fn group_of(&self, message: &Message) -> impl Iterator<Item = Token> {
+        message.key.as_ref().and_then(|group| self.groups.get(group)).into_iter().flatten().copied()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Token, &Hold)> {
+        self.by_token.iter().map(|(&token, hold)| (token, hold))
+    }
+
+    pub fn len(&self) -> usize {
+        self.by_token.len()
+    }
+
+    /// Messages whose fate is decided, but not yet carried out.
+    pub fn decided(&self) -> usize {
+        self.len() - self.undecided
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+}

@@ -1,0 +1,387 @@
+//! Decides what to tell SQS about each held message, and when. It does no I/O.
+//!
+//! Three rules keep it safe:
+//! - A message has one visibility call at a time, worded as it is sent. So an extension can never
+//!   overwrite a retry delay.
+//! - A dead letter is deleted only after its send is confirmed.
+//! - A FIFO group leaves in order. If a later message were deleted first and the worker then died,
+//!   the earlier one would run again after it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tracing::{error, warn};
+
+use super::MAX_ENTRIES;
+use super::api::Received;
+use super::holds::{Fate, Hold, Holds};
+use super::letter::Letter;
+use super::outbox::Outbox;
+use super::polls::Ask;
+use crate::aws::{Class, Fault};
+use crate::observe::Journal;
+use crate::source::{Delivery, Event, Settlement, Token, earliest};
+
+/// How long an entry waits for others to fill its batch.
+const LINGER: Duration = Duration::from_millis(50);
+/// The same, for an entry that holds up its FIFO group.
+const SHORT_LINGER: Duration = Duration::from_millis(5);
+/// Twelve hours, less the time that a call may spend on its way.
+const CEILING: Duration = Duration::from_secs(12 * 60 * 60 - 10);
+/// How long a standard queue's message waits for the dead-letter queue before it goes back to its own.
+const DEAD_LETTER_PATIENCE: Duration = Duration::from_secs(2 * 60);
+/// A batch of dead letters stays under the lowest limit that SQS has had. A larger letter goes alone.
+const MAX_BATCH_BYTES: usize = 256 << 10;
+
+/// A kind of batch call.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Visibility,
+    Delete,
+    DeadLetter,
+}
+
+#[derive(Clone)]
+pub(super) enum Operation {
+    Extend(Duration),
+    Show(Duration),
+    Delete,
+    DeadLetter(Box<Letter>),
+}
+
+pub(super) struct Entry {
+    pub token: Token,
+    pub receipt: Arc<str>,
+    pub operation: Operation,
+    pub sent_at: Instant,
+}
+
+pub(super) struct Ledger {
+    visibility: Duration,
+    /// The receive count at which the queue's redrive policy delivers a message for the last time.
+    last_receive: Option<u32>,
+    dead_letter_label: String,
+    holds: Holds,
+    outboxes: [Outbox; 3],
+    next_sweep: Option<Instant>,
+    events: VecDeque<Event>,
+    journal: Journal,
+}
+
+impl Ledger {
+    pub fn new(
+        visibility: Duration,
+        last_receive: Option<u32>,
+        dead_letter_label: String,
+        journal: Journal,
+    ) -> Self {
+        let (holds, outboxes, events) = Default::default();
+        Self {
+            visibility,
+            last_receive,
+            dead_letter_label,
+            holds,
+            outboxes,
+            next_sweep: None,
+            events,
+            journal,
+        }
+    }
+
+    pub fn holds(&self) -> &Holds {
+        &self.holds
+    }
+
+    pub fn next_event(&mut self) -> Option<Event> {
+        self.events.pop_front()
+    }
+
+    pub fn has_events(&self) -> bool {
+        !self.events.is_empty()
+    }
+
+    pub fn received(&mut self, now: Instant, ask: Ask, messages: Vec<Received>) {
+        // If this process was suspended, the reply has lain unread since about when the poll ended.
+        let hidden_since = now.min(ask.sent_at + ask.wait + Duration::from_secs(1));
+        let (hidden_until, ceiling) = (Some(hidden_since + self.visibility), ask.sent_at + CEILING);
+        if !messages.is_empty() {
+            self.next_sweep = earliest([self.next_sweep, Some(hidden_since + self.visibility / 2)]);
+        }
+        let mut deliveries = Vec::with_capacity(messages.len());
+        for Received { message, receipt, receive_count } in messages {
+            if let Some(token) = self.holds.token_of(&message.id) {
+                let hold = self.holds.get_mut(token).expect("every id has its hold");
+                // A second copy of a message still in hand only renews the hold, and does not run again.
+                if !matches!(hold.fate, Fate::Show(_)) {
+                    (hold.receipt, hold.hidden_until, hold.ceiling) = (receipt, hidden_until, ceiling);
+                    continue;
+                }
+                self.forget(now, token);
+            }
+            let message = Arc::new(message);
+            let hold = Hold {
+                message: Arc::clone(&message),
+                receipt,
+                fate: Fate::Undecided,
+                hidden_until,
+                ceiling,
+                busy: [false; 3],
+                failures: 0,
+            };
+            let is_last = self.last_receive.is_some_and(|last| receive_count >= last);
+            deliveries.push(Delivery {
+                token: self.holds.insert(hold),
+                message,
+                attempt: receive_count,
+                is_last,
+            });
+        }
+        if !deliveries.is_empty() {
+            self.events.push_back(Event::Offer(deliveries));
+        }
+    }
+
+    pub fn settle(&mut self, now: Instant, token: Token, settlement: Settlement) {
+        let Some(hold) = self.holds.get(token) else { return };
+        let fate = match settlement {
+            Settlement::Done => Fate::Delete,
+            Settlement::Retry(delay) => Fate::Show(now + delay),
+            Settlement::Unstarted => Fate::Show(now),
+            Settlement::Dead { failure, attempts } => {
+                let letter = Box::new(Letter::new(Arc::clone(&hold.message), failure.reason(), attempts));
+                Fate::DeadLetter { letter, since: now }
+            }
+        };
+        self.decide(now, token, fate);
+    }
+
+    /// Gives back the messages whose dead letters are still unsent.
+    pub fn wind_up(&mut self, now: Instant) {
+        let unsent = self.holds.iter().filter(|(_, hold)| matches!(hold.fate, Fate::DeadLetter { .. }));
+        for token in unsent.map(|(token, _)| token).collect::<Vec<_>>() {
+            self.decide(now, token, Fate::Show(now));
+        }
+    }
+
+    fn decide(&mut self, now: Instant, token: Token, fate: Fate) {
+        self.holds.decide(token, fate);
+        self.pursue(now, token);
+    }
+
+    /// Queues the call that a message's fate needs.
+    fn pursue(&mut self, now: Instant, token: Token) {
+        let Some(hold) = self.holds.get(token) else { return };
+        let (kind, holds_up_group) = match hold.fate {
+            Fate::Undecided => return,
+            // It is visible already, and an old receipt could upset the worker that has it now.
+            Fate::Show(_) if hold.hidden_until.is_none() => return self.forget(now, token),
+            Fate::Show(_) => (Kind::Visibility, false),
+            Fate::Delete => (Kind::Delete, self.holds.group_of(&hold.message).last() == Some(token)),
+            Fate::DeadLetter { .. } => (Kind::DeadLetter, hold.message.key.is_some()),
+        };
+        self.enqueue(token, kind, now + if holds_up_group { SHORT_LINGER } else { LINGER });
+    }
+
+    fn enqueue(&mut self, token: Token, kind: Kind, send_by: Instant) {
+        if self
+            .holds
+            .get_mut(token)
+            .is_some_and(|hold| !std::mem::replace(&mut hold.busy[kind as usize], true))
+        {
+            self.outboxes[kind as usize].push(token, send_by);
+        }
+    }
+
+    /// Drops a message from the books, which lets the rest of its group leave.
+    fn forget(&mut self, now: Instant, token: Token) {
+        let Some(hold) = self.holds.remove(token) else { return };
+        for next in self.holds.group_of(&hold.message).collect::<Vec<_>>() {
+            self.pursue(now, next);
+        }
+    }
+
+    /// The message may be visible to others. In a FIFO group, they would then take those behind it too.
+    fn lose(&mut self, now: Instant, token: Token, reason: &str) {
+        let Some(hold) = self.holds.get_mut(token) else { return };
+        hold.hidden_until = None;
+        let message = Arc::clone(&hold.message);
+        warn!(
+            mapping = self.journal.mapping(),
+            message_id = &*message.id,
+            reason,
+            "lost hold of a message, which may run again"
+        );
+        let mut revoked: Vec<Token> =
+            self.holds.group_of(&message).filter(|&member| member >= token).collect();
+        revoked.iter().for_each(|&member| drop(self.holds.remove(member)));
+        if revoked.is_empty() {
+            revoked.push(token);
+            self.pursue(now, token);
+        }
+        match self.events.back_mut() {
+            Some(Event::Revoke(earlier)) => earlier.extend(revoked),
+            _ => self.events.push_back(Event::Revoke(revoked)),
+        }
+    }
+
+    pub fn next_sweep(&self) -> Option<Instant> {
+        self.next_sweep
+    }
+
+    /// Extends the messages that are past half their visibility, and gives up on those past all of it.
+    /// Sweeping ten times a timeout, rather than timing each message, is what fills the batches.
+    pub fn sweep(&mut self, now: Instant) {
+        if self.next_sweep.is_none_or(|time| now < time) {
+            return;
+        }
+        let mut next_sweep = now + self.visibility / 10;
+        let (mut lapsed, mut due, mut overdue_letters) = (Vec::new(), Vec::new(), Vec::new());
+        for (token, hold) in self.holds.iter() {
+            match hold.hidden_until {
+                Some(until) if until <= now => lapsed.push(token),
+                Some(until) => next_sweep = next_sweep.min(until.max(now + SHORT_LINGER)),
+                None => {}
+            }
+            due.extend(self.extension(now, hold).map(|_| token));
+            if matches!(hold.fate, Fate::DeadLetter { since, .. } if now - since >= DEAD_LETTER_PATIENCE)
+                && hold.message.key.is_none()
+            {
+                overdue_letters.push(token);
+            }
+        }
+        lapsed.into_iter().for_each(|token| self.lose(now, token, "its visibility timeout ran out"));
+        due.into_iter().for_each(|token| self.enqueue(token, Kind::Visibility, now));
+        // Back in its queue, the redrive policy can still save it. A FIFO message keeps waiting, since
+        // giving it back would spend the receives of those behind it.
+        overdue_letters
+            .into_iter()
+            .for_each(|token| self.decide(now, token, Fate::Show(now + DEAD_LETTER_PATIENCE)));
+        self.next_sweep = (self.holds.len() > 0).then_some(next_sweep);
+    }
+
+    /// The timeout to extend a message by, if it needs that and SQS would allow it.
+    fn extension(&self, now: Instant, hold: &Hold) -> Option<Duration> {
+        let left =
+            hold.hidden_until?.checked_duration_since(now).filter(|&left| left <= self.visibility / 2)?;
+        Some(self.visibility.min(headroom(now, hold))).filter(|&timeout| timeout > left)
+    }
+
+    /// When the next batch of this kind should go.
+    pub fn due_at(&self, now: Instant, kind: Kind) -> Option<Instant> {
+        self.outboxes[kind as usize].due_at(now)
+    }
+
+    /// Takes the next batch, which is empty if none of the waiting entries is still needed.
+    pub fn take_batch(&mut self, now: Instant, kind: Kind) -> Vec<Entry> {
+        let (mut batch, mut bytes) = (Vec::with_capacity(MAX_ENTRIES), 0);
+        while let Some(token) = self.outboxes[kind as usize].peek(now).filter(|_| batch.len() < MAX_ENTRIES) {
+            let operation = self.operation(now, token, kind, &batch);
+            if let Some(Operation::DeadLetter(letter)) = &operation {
+                bytes += letter.size();
+                if bytes > MAX_BATCH_BYTES && !batch.is_empty() {
+                    break;
+                }
+            }
+            self.outboxes[kind as usize].pop();
+            let Some(hold) = self.holds.get_mut(token) else { continue };
+            match operation {
+                Some(operation) => {
+                    batch.push(Entry { token, receipt: Arc::clone(&hold.receipt), operation, sent_at: now })
+                }
+                None => hold.busy[kind as usize] = false,
+            }
+        }
+        batch
+    }
+
+    fn operation(&self, now: Instant, token: Token, kind: Kind, batch: &[Entry]) -> Option<Operation> {
+        let hold = self.holds.get(token)?;
+        let is_leaving = |ahead| {
+            batch.iter().any(|entry| entry.token == ahead && !matches!(entry.operation, Operation::Extend(_)))
+        };
+        let is_its_turn =
+            || self.holds.group_of(&hold.message).take_while(|&ahead| ahead != token).all(is_leaving);
+        match (kind, &hold.fate) {
+            (Kind::Delete, Fate::Delete) if is_its_turn() => Some(Operation::Delete),
+            (Kind::DeadLetter, Fate::DeadLetter { letter, .. }) => {
+                Some(Operation::DeadLetter(letter.clone()))
+            }
+            (Kind::Visibility, Fate::Show(time)) if is_its_turn() => {
+                let delay = Duration::from_secs(time.duration_since(now).as_secs_f64().ceil() as u64);
+                Some(Operation::Show(delay.min(headroom(now, hold))))
+            }
+            (Kind::Visibility, _) => self.extension(now, hold).map(Operation::Extend),
+            _ => None,
+        }
+    }
+
+    /// Takes in the result of one entry. `retry_delay` gives the wait after so many failures in a row.
+    pub fn answered(
+        &mut self,
+        now: Instant,
+        kind: Kind,
+        entry: Entry,
+        result: Result<(), Fault>,
+        retry_delay: impl FnOnce(u32) -> Duration,
+    ) {
+        let token = entry.token;
+        let Some(hold) = self.holds.get_mut(token) else { return };
+        // A call with an old receipt may pass and yet do nothing.
+        let is_outdated = kind != Kind::DeadLetter && !Arc::ptr_eq(&hold.receipt, &entry.receipt);
+        let is_transient = |fault: &Fault| {
+            kind == Kind::DeadLetter || !matches!(fault.class, Class::Lost | Class::BadRequest)
+        };
+        if let Some(fault) = result.as_ref().err().filter(|fault| !is_outdated && is_transient(fault)) {
+            hold.failures += 1;
+            self.outboxes[kind as usize].push_later(token, now + retry_delay(hold.failures));
+            if let (Class::BadRequest, Fate::DeadLetter { letter, .. }) = (fault.class, &mut hold.fate)
+                && !letter.drop_note()
+            {
+                let (message_id, reason) = (&*hold.message.id, fault.to_string());
+                error!(
+                    mapping = self.journal.mapping(),
+                    message_id, reason, "the dead-letter queue refuses this message, so it is kept"
+                );
+            }
+            return;
+        }
+        (hold.busy[kind as usize], hold.failures) = (false, 0);
+        match (entry.operation, result) {
+            _ if is_outdated => self.pursue(now, token),
+            (Operation::Delete | Operation::Show(_), Ok(())) => self.forget(now, token),
+            (Operation::Extend(timeout), Ok(())) => {
+                hold.hidden_until = hold.hidden_until.map(|_| entry.sent_at + timeout);
+                self.pursue(now, token);
+            }
+            (Operation::DeadLetter(letter), _) => {
+                self.journal.dead_lettered(&hold.message.id, letter.attempts, &self.dead_letter_label);
+                self.events.push_back(Event::DeadLettered(token));
+                self.decide(now, token, Fate::Delete);
+            }
+            // The delete overtook the extension, which is no fault.
+            (Operation::Extend(_), Err(_)) if matches!(hold.fate, Fate::Delete) => {}
+            // The message stays hidden for what is left of its time, but nothing will add to that.
+            (Operation::Extend(_), Err(fault)) if fault.class == Class::BadRequest => {
+                hold.ceiling = now;
+                let (message_id, reason) = (&*hold.message.id, fault.to_string());
+                warn!(
+                    mapping = self.journal.mapping(),
+                    message_id, reason, "SQS refuses to hide this message for longer"
+                );
+                self.pursue(now, token);
+            }
+            (Operation::Extend(_), Err(fault)) => self.lose(now, token, &fault.to_string()),
+            (Operation::Delete | Operation::Show(_), Err(fault)) => {
+                self.holds.decide(token, Fate::Show(now));
+                self.lose(now, token, &fault.to_string());
+            }
+        }
+    }
+}
+
+/// The longest that SQS will still hide this message, in whole seconds.
+fn headroom(now: Instant, hold: &Hold) -> Duration {
+    Duration::from_secs(hold.ceiling.duration_since(now).as_secs())
+}

@@ -1,0 +1,228 @@
+//! Carries out what [`Polls`] and [`Ledger`] decide.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use tokio::time::Instant;
+
+use super::api::{Api, BatchResult, Received};
+use super::holds::cost;
+use super::ledger::{Entry, Kind, Ledger};
+use super::polls::{Ask, Polls};
+use crate::Error;
+use crate::aws::{Class, Fault, Pacer};
+use crate::observe::Journal;
+use crate::source::{Event, Room, Settlement, Share, Source, Status, Token, earliest};
+
+const KINDS: [Kind; 3] = [Kind::Visibility, Kind::Delete, Kind::DeadLetter];
+/// Batch calls of one kind that may be under way at once.
+const MAX_CALLS: usize = 64;
+/// Receiving stops while this many settlements wait to be carried out.
+const MAX_DECIDED: usize = 2_000;
+
+enum Reply {
+    Poll(Ask, Result<Vec<Received>, Fault>),
+    Batch(Kind, Vec<Entry>, BatchResult),
+}
+
+/// The batch calls of one kind.
+struct Channel {
+    pacer: Pacer,
+    under_way: usize,
+}
+
+pub(crate) struct QueueSource {
+    api: Arc<Api>,
+    polls: Polls,
+    poll_pacer: Pacer,
+    ledger: Ledger,
+    channels: [Channel; 3],
+    calls: FuturesUnordered<BoxFuture<'static, Reply>>,
+    budget: Share,
+    starved: bool,
+    fatal: Option<Error>,
+    wake_at: Option<Instant>,
+}
+
+impl QueueSource {
+    pub(super) fn new(
+        api: Api,
+        polls: Polls,
+        ledger: Ledger,
+        budget: Share,
+        journal: &Journal,
+        rng: &mut fastrand::Rng,
+    ) -> Self {
+        let queue = &api.queue.label;
+        let dead_letter = api.dead_letter.as_ref().map_or(queue, |target| &target.label);
+        let mut pacer = |permission, label: &String, cap| {
+            Pacer::new(journal.clone(), permission, label.clone(), cap, rng.fork())
+        };
+        // Retries of these two must come round several times before a message reappears.
+        let brisk = (api.visibility / 8).min(Duration::from_secs(5));
+        let channels = [
+            pacer("sqs:ChangeMessageVisibility", queue, brisk),
+            pacer("sqs:DeleteMessage", queue, brisk.max(Duration::from_secs(1))),
+            pacer("sqs:SendMessage", dead_letter, Duration::from_secs(20)),
+        ];
+        Self {
+            poll_pacer: pacer("sqs:ReceiveMessage", queue, Duration::from_secs(20)),
+            channels: channels.map(|pacer| Channel { pacer, under_way: 0 }),
+            api: Arc::new(api),
+            polls,
+            ledger,
+            calls: FuturesUnordered::new(),
+            budget,
+            starved: false,
+            fatal: None,
+            wake_at: None,
+        }
+    }
+
+    /// Sends the batches that are due, and returns when the next will be.
+    fn send_batches(&mut self, now: Instant, kind: Kind) -> Option<Instant> {
+        let channel = &mut self.channels[kind as usize];
+        while channel.under_way < MAX_CALLS {
+            let due_at = Some(self.ledger.due_at(now, kind)?).max(channel.pacer.paused_until());
+            if due_at > Some(now) {
+                return due_at;
+            }
+            let entries = self.ledger.take_batch(now, kind);
+            if entries.is_empty() {
+                continue;
+            }
+            channel.under_way += 1;
+            let api = Arc::clone(&self.api);
+            self.calls.push(Box::pin(async move {
+                let result = match kind {
+                    Kind::Visibility => api.change_visibility(&entries).boxed().await,
+                    Kind::Delete => api.delete(&entries).boxed().await,
+                    Kind::DeadLetter => api.dead_letter(&entries).boxed().await,
+                };
+                Reply::Batch(kind, entries, result)
+            }));
+        }
+        None
+    }
+
+    /// Opens the polls that there is room for, and returns the end of any pause that is in the way.
+    fn open_polls(&mut self, now: Instant, room: Room) -> Option<Instant> {
+        let pause =
+            self.poll_pacer.paused_until().max(self.polls.resting_until()).filter(|&until| now < until);
+        let may_poll = pause.is_none() && self.ledger.holds().decided() < MAX_DECIDED;
+        self.starved = false;
+        loop {
+            self.budget.set_used(self.ledger.holds().bytes() + self.polls.reserved());
+            let Some(wanted) = self.polls.wanted(room).filter(|_| may_poll) else {
+                self.budget.stop_waiting();
+                return pause;
+            };
+            let count = self.budget.afford(wanted, self.polls.message_size());
+            if count == 0 {
+                self.starved = !self.polls.any_open();
+                return None;
+            }
+            let (ask, api) = (self.polls.open(now, count), Arc::clone(&self.api));
+            self.calls.push(Box::pin(async move { Reply::Poll(ask, api.receive(ask).await) }));
+        }
+    }
+
+    fn poll_answered(&mut self, now: Instant, ask: Ask, result: Result<Vec<Received>, Fault>) {
+        match result {
+            Ok(messages) => {
+                self.poll_pacer.succeeded();
+                let largest = messages.iter().map(|received| cost(&received.message)).max().unwrap_or(0);
+                self.polls.answered(now, ask, messages.len(), largest);
+                self.ledger.received(now, ask, messages);
+            }
+            Err(fault) => {
+                self.polls.failed(ask);
+                if self.poll_pacer.is_hopeless(now, &fault) {
+                    self.fatal = Some(Error::Aws(self.poll_pacer.explain(&fault)));
+                } else {
+                    self.poll_pacer.failed(now, &fault);
+                }
+            }
+        }
+    }
+
+    fn batch_answered(&mut self, now: Instant, kind: Kind, entries: Vec<Entry>, result: BatchResult) {
+        let Channel { pacer, under_way } = &mut self.channels[kind as usize];
+        *under_way -= 1;
+        let mut results = result.unwrap_or_else(|fault| vec![Err(fault); entries.len()]);
+        // A fault is the call's own when every entry has it, and it says nothing about any one message.
+        let about_the_call = |result: &Result<(), Fault>| {
+            result.as_ref().is_err_and(|fault| !matches!(fault.class, Class::Lost | Class::BadRequest))
+        };
+        let call_fault = results.iter().all(about_the_call).then(|| results[0].clone().err()).flatten();
+        match &call_fault {
+            None => pacer.succeeded(),
+            // A broken dead-letter queue loses nothing and repeats nothing, so the other messages go on.
+            Some(fault) if kind != Kind::DeadLetter && pacer.is_hopeless(now, fault) => {
+                self.fatal = Some(Error::Aws(pacer.explain(fault)));
+                results.fill(Err(Fault { class: Class::BadRequest, ..fault.clone() }));
+            }
+            Some(fault) => pacer.failed(now, fault),
+        }
+        for (entry, result) in entries.into_iter().zip(results) {
+            // After a failed call the pacer's pause is the delay, and the entries go again together.
+            let retry_delay =
+                |failures| if call_fault.is_some() { Duration::ZERO } else { pacer.entry_delay(failures) };
+            self.ledger.answered(now, kind, entry, result, retry_delay);
+        }
+    }
+}
+
+impl Source for QueueSource {
+    fn next_event(&mut self, now: Instant) -> Option<Event> {
+        self.ledger.sweep(now);
+        self.fatal.take().map(Event::Fatal).or_else(|| self.ledger.next_event())
+    }
+
+    fn settle(&mut self, now: Instant, token: Token, settlement: Settlement) {
+        self.ledger.settle(now, token, settlement);
+    }
+
+    fn work(&mut self, now: Instant, room: Room) {
+        let batches = earliest(KINDS.map(|kind| self.send_batches(now, kind)));
+        self.wake_at = earliest([batches, self.open_polls(now, room), self.ledger.next_sweep()]);
+    }
+
+    fn wind_up(&mut self, now: Instant) {
+        self.ledger.wind_up(now);
+    }
+
+    fn poll_progress(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut progress =
+            if self.ledger.has_events() { Poll::Ready(()) } else { self.budget.poll_freed(cx) };
+        while let Poll::Ready(Some(reply)) = self.calls.poll_next_unpin(cx) {
+            match reply {
+                Reply::Poll(ask, result) => self.poll_answered(Instant::now(), ask, result),
+                Reply::Batch(kind, entries, result) => {
+                    self.batch_answered(Instant::now(), kind, entries, result)
+                }
+            }
+            progress = Poll::Ready(());
+        }
+        progress
+    }
+
+    fn wake_at(&self) -> Option<Instant> {
+        self.wake_at
+    }
+
+    fn status(&self) -> Status {
+        Status {
+            round_trip: self.polls.round_trip(),
+            starved: self.starved,
+            failing: self.poll_pacer.is_failing()
+                || self.channels.iter().any(|channel| channel.pacer.is_failing()),
+            held: self.ledger.holds().len(),
+            reading: self.polls.any_open(),
+        }
+    }
+}

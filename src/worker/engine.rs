@@ -1,0 +1,182 @@
+//! Opens the sources, runs a loop for each mapping, and ends them together.
+
+use aws_config::SdkConfig;
+use futures_util::FutureExt;
+use tokio::runtime;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tracing::info;
+
+use super::Handle;
+use super::handle::Request;
+use super::mapping::{Command, MappingLoop};
+use super::os_signals::OsSignals;
+use super::plan::{Mapping, Plan};
+use super::shutdown::time_to_finish;
+use crate::aws::Aws;
+use crate::dispatch::{Calls, Dispatcher, Policy};
+use crate::observe::{Journal, Vitals};
+use crate::source::Budget;
+use crate::{Error, sqs};
+
+/// Where the engine runs, and what it talks to.
+#[derive(Clone)]
+pub(crate) enum Home {
+    /// A thread of its own, so that a handler that blocks cannot stop the extensions.
+    OwnThread(Option<SdkConfig>),
+    /// The caller's runtime, whose clock may be paused.
+    #[cfg(feature = "sim")]
+    Simulator { config: SdkConfig, seed: u64 },
+}
+
+impl Default for Home {
+    fn default() -> Self {
+        Self::OwnThread(None)
+    }
+}
+
+/// Returns once every source is open.
+pub(super) async fn launch(plan: Plan, hears_signals: bool) -> Result<Handle, Error> {
+    let vitals: Vec<_> = plan.mappings.iter().map(|mapping| Vitals::new(mapping.settings.name())).collect();
+    let (request_sender, requests) = mpsc::unbounded_channel();
+    let (ending_sender, ending) = watch::channel(None);
+    let (opened_sender, opened) = oneshot::channel();
+    let home = plan.home.clone();
+    let engine = Engine {
+        plan,
+        vitals: vitals.clone(),
+        requests,
+        callers_runtime: runtime::Handle::current(),
+        runtime_gone: CancellationToken::new(),
+    };
+    let life =
+        engine.run(hears_signals, opened_sender).map(move |result| drop(ending_sender.send(Some(result))));
+    match home {
+        Home::OwnThread(_) => {
+            let failed = |error| Error::Engine(format!("cannot start its thread: {error}"));
+            let runtime = runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
+            let thread = std::thread::Builder::new().name("pollwright".into());
+            thread.spawn(move || runtime.block_on(life)).map_err(failed)?;
+        }
+        #[cfg(feature = "sim")]
+        Home::Simulator { .. } => drop(tokio::spawn(life)),
+    }
+
+    let handle = Handle { requests: request_sender, ending, vitals };
+    if opened.await.is_err() {
+        handle.wait().await?;
+    }
+    Ok(handle)
+}
+
+struct Engine {
+    plan: Plan,
+    vitals: Vec<Vitals>,
+    requests: mpsc::UnboundedReceiver<Request>,
+    callers_runtime: runtime::Handle,
+    runtime_gone: CancellationToken,
+}
+
+impl Engine {
+    async fn run(mut self, hears_signals: bool, mut opened: oneshot::Sender<()>) -> Result<(), Error> {
+        // Heard here rather than on the caller's runtime, where a handler may block the only thread.
+        let signals = hears_signals.then(OsSignals::listen).transpose();
+        let mut signals =
+            signals.map_err(|error| Error::Engine(format!("cannot listen for signals: {error}")))?;
+        let (error_sender, mut errors) = mpsc::unbounded_channel();
+        let (commands, loops): (Vec<_>, Vec<_>) = tokio::select! {
+            biased;
+            () = OsSignals::next(&mut signals) => return Ok(()),
+            () = opened.closed() => return Ok(()),
+            loops = self.open(&error_sender) => loops?.into_iter().unzip(),
+        };
+        let mut loops: JoinSet<()> = loops.into_iter().map(MappingLoop::run).collect();
+        let _ = opened.send(());
+
+        let command_all = |command| {
+            for mapping in &commands {
+                let _ = mapping.send(command);
+            }
+        };
+        let mut signalled = false;
+        let mut result = loop {
+            tokio::select! {
+                biased;
+                () = OsSignals::next(&mut signals) => {
+                    signalled = true;
+                    break Ok(());
+                }
+                Some(error) = errors.recv() => break Err(error),
+                Some(Err(panic)) = loops.join_next() => break Err(Error::Engine(panic.to_string())),
+                () = self.runtime_gone.cancelled() => break Err(Error::Engine("the handlers' runtime has shut down".into())),
+                request = self.requests.recv() => match request {
+                    Some(Request::Pause(pause)) => command_all(Command::Pause(pause)),
+                    Some(Request::Shutdown) | None => break Ok(()),
+                },
+            }
+        };
+
+        let grace = self.plan.settings.shutdown_grace;
+        let hint = if signalled { "; signal again to stop at once" } else { "" };
+        info!(grace_s = grace.as_secs(), "shutting down: waiting for running calls and open polls{hint}");
+        command_all(Command::Shutdown { grace });
+        loop {
+            tokio::select! {
+                biased;
+                () = OsSignals::next(&mut signals) => if std::mem::replace(&mut signalled, true) {
+                    return Err(Error::Interrupted);
+                },
+                Some(error) = errors.recv() => result = result.and(Err(error)),
+                ended = loops.join_next() => match ended {
+                    Some(ended) => result = result.and(ended.map_err(|panic| Error::Engine(panic.to_string()))),
+                    None => break,
+                },
+            }
+        }
+        info!("stopped");
+        result
+    }
+
+    /// Every source is opened before any is read, so that a mistake in one mapping consumes nothing.
+    async fn open(
+        &self,
+        errors: &mpsc::UnboundedSender<Error>,
+    ) -> Result<Vec<(mpsc::UnboundedSender<Command>, MappingLoop)>, Error> {
+        let Plan { settings: worker, mappings, home } = &self.plan;
+        let (aws, mut rng) = match home {
+            Home::OwnThread(config) => (Aws::load(config.clone()).await, fastrand::Rng::new()),
+            #[cfg(feature = "sim")]
+            Home::Simulator { config, seed } => (Aws::new(config.clone()), fastrand::Rng::with_seed(*seed)),
+        };
+        let mut clients = sqs::Clients::new(aws, rng.fork());
+        let poll_limit = time_to_finish(worker.shutdown_grace);
+        let shares = Budget::split(worker.max_buffer, mappings.len());
+        let mut loops = Vec::new();
+        for ((Mapping { settings, handler }, share), vitals) in mappings.iter().zip(shares).zip(&self.vitals)
+        {
+            let journal = Journal::new(settings.name());
+            let (source, exhaustion) = sqs::open(&mut clients, settings, poll_limit, share, &journal).await?;
+            let policy = Policy::new(settings, &**handler, exhaustion);
+            let (runtime, runtime_gone) = (self.callers_runtime.clone(), self.runtime_gone.clone());
+            let (command_sender, commands) = mpsc::unbounded_channel();
+            let mapping = MappingLoop {
+                source: Box::new(source),
+                dispatcher: Dispatcher::new(policy, journal.clone(), rng.fork()),
+                calls: Calls::new(
+                    settings.name().into(),
+                    handler.clone(),
+                    settings.handler_timeout,
+                    runtime,
+                    runtime_gone,
+                ),
+                commands,
+                errors: errors.clone(),
+                vitals: vitals.clone(),
+                journal,
+            };
+            loops.push((command_sender, mapping));
+        }
+        Ok(loops)
+    }
+}

@@ -1,0 +1,54 @@
+//! Control of a running worker.
+
+use tokio::sync::{mpsc, watch};
+
+use crate::observe::Vitals;
+use crate::{Error, Health};
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Request {
+    Pause(bool),
+    Shutdown,
+}
+
+/// A running worker, from [`Worker::start`](crate::Worker::start).
+///
+/// Clones control the same worker. Dropping the last of them begins a shutdown.
+#[derive(Debug, Clone)]
+#[must_use = "dropping the handle shuts the worker down"]
+pub struct Handle {
+    pub(super) requests: mpsc::UnboundedSender<Request>,
+    pub(super) ending: watch::Receiver<Option<Result<(), Error>>>,
+    pub(super) vitals: Vec<Vitals>,
+}
+
+impl Handle {
+    /// How each mapping is doing.
+    pub fn health(&self) -> Health {
+        Health { mappings: self.vitals.iter().map(Vitals::read).collect() }
+    }
+
+    /// Starts no more polls or calls until [`resume`](Self::resume). Running calls finish. The few
+    /// records that are already here, or that an open poll brings, stay hidden and wait.
+    pub fn pause(&self) {
+        let _ = self.requests.send(Request::Pause(true));
+    }
+
+    /// Undoes [`pause`](Self::pause).
+    pub fn resume(&self) {
+        let _ = self.requests.send(Request::Pause(false));
+    }
+
+    /// Shuts down as for SIGTERM, and waits for the end.
+    pub async fn shutdown(&self) -> Result<(), Error> {
+        let _ = self.requests.send(Request::Shutdown);
+        self.wait().await
+    }
+
+    /// Waits until the worker has stopped, after a shutdown or an error that it cannot outlast.
+    pub async fn wait(&self) -> Result<(), Error> {
+        let mut ending = self.ending.clone();
+        let ending = ending.wait_for(Option::is_some).await.ok().and_then(|ending| ending.clone());
+        ending.unwrap_or_else(|| Err(Error::Engine("it ended without a result".into())))
+    }
+}

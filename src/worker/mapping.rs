@@ -1,0 +1,173 @@
+//! One mapping's loop: it passes messages between the source, the dispatcher and the handler's calls.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until};
+use tracing::warn;
+
+use super::shutdown::{Stage, Timetable};
+use crate::dispatch::{Action, Calls, Dispatcher};
+use crate::observe::{Journal, Vitals};
+use crate::source::{Event, Source, earliest};
+use crate::{Error, MappingState};
+
+/// The loop turns at least this often, to show that it is live and to look for stuck calls.
+const PULSE: Duration = Duration::from_secs(10);
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Command {
+    Pause(bool),
+    Shutdown { grace: Duration },
+}
+
+pub(super) struct MappingLoop {
+    pub source: Box<dyn Source>,
+    pub dispatcher: Dispatcher,
+    pub calls: Calls,
+    pub commands: mpsc::UnboundedReceiver<Command>,
+    /// Where to report an error that should stop the whole worker.
+    pub errors: mpsc::UnboundedSender<Error>,
+    pub vitals: Vitals,
+    pub journal: Journal,
+}
+
+impl MappingLoop {
+    pub async fn run(mut self) {
+        let (mut timetable, mut paused) = (Timetable::default(), false);
+        let mut next_pulse = Instant::now() + PULSE;
+        let mut timer = pin!(sleep_until(next_pulse));
+        let mut command = None;
+        loop {
+            let now = Instant::now();
+            match command.take() {
+                Some(Command::Pause(pause)) => paused = pause,
+                Some(Command::Shutdown { grace }) if !timetable.has_begun() => timetable.begin(now, grace),
+                _ => {}
+            }
+            self.dispatcher.set_paused(paused);
+            if now >= next_pulse {
+                next_pulse = now + PULSE;
+                if self.calls.any_stuck(now) {
+                    let _ = self.errors.send(Error::Stuck { mapping: self.journal.mapping().into() });
+                }
+            }
+            let is_out_of_time = self.follow(&mut timetable, now);
+            self.turn(now);
+
+            let status = self.source.status();
+            let is_drained =
+                timetable.has_begun() && self.dispatcher.is_empty() && status.held == 0 && !status.reading;
+            if is_drained || is_out_of_time {
+                return self.stop(now);
+            }
+            let state = match () {
+                () if timetable.has_begun() => MappingState::Draining,
+                () if paused => MappingState::Paused,
+                () if self.dispatcher.breaker_is_open() => MappingState::BreakerOpen,
+                () if status.failing => MappingState::SourceFailing,
+                () => MappingState::Running,
+            };
+            self.vitals.record(now, state, self.dispatcher.running(), status.held);
+
+            let wake_at =
+                earliest([self.source.wake_at(), self.dispatcher.wake_at(now), timetable.wake_at()]);
+            let wake_at = wake_at.map_or(next_pulse, |time| time.min(next_pulse));
+            // Waking early is harmless, and cheaper than moving the timer on every turn.
+            if timer.is_elapsed() || wake_at < timer.deadline() {
+                timer.as_mut().reset(wake_at);
+            }
+            command = poll_fn(|cx| {
+                let command = match self.commands.poll_recv(cx) {
+                    Poll::Ready(command) => command,
+                    Poll::Pending => None,
+                };
+                let wakers =
+                    [self.source.poll_progress(cx), self.calls.poll_returned(cx), timer.as_mut().poll(cx)];
+                if command.is_some() || wakers.iter().any(Poll::is_ready) {
+                    Poll::Ready(command)
+                } else {
+                    Poll::Pending
+                }
+            })
+            .await;
+        }
+    }
+
+    /// Enters the stages of a shutdown that are due. True after the last.
+    fn follow(&mut self, timetable: &mut Timetable, now: Instant) -> bool {
+        while let Some(stage) = timetable.next_stage(now) {
+            match stage {
+                Stage::Drain => {
+                    self.dispatcher.drain(now);
+                    self.calls.announce_drain();
+                }
+                Stage::Halt => {
+                    let calls = self.dispatcher.running();
+                    if calls > 0 {
+                        warn!(
+                            mapping = self.journal.mapping(),
+                            calls,
+                            "stopping calls that outlast the shutdown grace; their records will run again"
+                        );
+                    }
+                    self.dispatcher.halt();
+                }
+                Stage::WindUp => {
+                    self.source.wind_up(now);
+                    self.dispatcher.wind_up();
+                    self.calls.abandon(now);
+                }
+                Stage::End => return true,
+            }
+        }
+        false
+    }
+
+    /// The source speaks first, so that nothing starts that it has just lost.
+    fn turn(&mut self, now: Instant) {
+        while let Some(event) = self.source.next_event(now) {
+            match event {
+                Event::Offer(deliveries) => self.dispatcher.offered(now, deliveries),
+                Event::Revoke(tokens) => self.dispatcher.revoked(&tokens),
+                Event::DeadLettered(token) => self.dispatcher.dead_lettered(token),
+                Event::Fatal(error) => {
+                    self.dispatcher.drain(now);
+                    let _ = self.errors.send(error);
+                }
+            }
+        }
+        for (id, outcomes) in self.calls.returned() {
+            self.dispatcher.returned(now, id, outcomes);
+        }
+        loop {
+            let before = self.source.status();
+            for action in self.dispatcher.step(now, before.starved) {
+                match action {
+                    Action::Start(id, items) => self.calls.add(id, items),
+                    Action::Stop(id) => self.calls.stop(id),
+                    Action::Settle(token, settlement) => self.source.settle(now, token, settlement),
+                }
+            }
+            self.source.work(now, self.dispatcher.room(now, before.round_trip));
+            // Running out of memory just now closes the batch that holds it.
+            if before.starved || !self.source.status().starved {
+                break self.calls.launch();
+            }
+        }
+    }
+
+    fn stop(self, now: Instant) {
+        let held = self.source.status().held;
+        if held > 0 {
+            warn!(
+                mapping = self.journal.mapping(),
+                held, "stopped with records unsettled; they return after their visibility timeout"
+            );
+        }
+        self.vitals.record(now, MappingState::Stopped, 0, held);
+    }
+}

@@ -1,0 +1,143 @@
+//! Start-up, supervision and shutdown.
+
+mod engine;
+mod entry;
+mod handle;
+mod mapping;
+mod os_signals;
+mod plan;
+mod shutdown;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_config::SdkConfig;
+
+pub(crate) use engine::Home;
+pub use entry::main;
+pub use handle::Handle;
+
+use crate::dispatch::{AnyHandler, any_batch_handler, any_handler};
+use crate::settings::WorkerSettings;
+use crate::{BatchHandler, Body, Error, Handler, Queue};
+use plan::Mapping;
+
+/// A set of mappings, each from a queue to a handler.
+///
+/// Nothing is read or checked until [`run`](Self::run) or [`start`](Self::start).
+#[derive(Default)]
+#[must_use = "a worker does nothing until it is run or started"]
+pub struct Worker {
+    settings: WorkerSettings,
+    mappings: Vec<Mapping>,
+    registered: BTreeMap<String, Arc<dyn AnyHandler>>,
+    registered_twice: Option<String>,
+    settings_file: Option<PathBuf>,
+    home: Home,
+}
+
+impl Worker {
+    /// A worker with no mappings.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Calls `handler` with each record of `source`.
+    pub fn map<T: Body>(mut self, source: Queue, handler: impl Handler<T>) -> Self {
+        self.mappings.push(Mapping { settings: source.0, handler: any_handler(handler) });
+        self
+    }
+
+    /// Calls `handler` with batches of records from `source`.
+    pub fn map_batch<T: Body>(mut self, source: Queue, handler: impl BatchHandler<T>) -> Self {
+        self.mappings.push(Mapping { settings: source.0, handler: any_batch_handler(handler) });
+        self
+    }
+
+    /// Gives `handler` a name, by which the settings file can map it.
+    pub fn register<T: Body>(self, name: &str, handler: impl Handler<T>) -> Self {
+        self.register_any(name, any_handler(handler))
+    }
+
+    /// Gives a batch handler a name, by which the settings file can map it.
+    pub fn register_batch<T: Body>(self, name: &str, handler: impl BatchHandler<T>) -> Self {
+        self.register_any(name, any_batch_handler(handler))
+    }
+
+    fn register_any(mut self, name: &str, handler: Arc<dyn AnyHandler>) -> Self {
+        if self.registered.insert(name.into(), handler).is_some() {
+            self.registered_twice = Some(name.into());
+        }
+        self
+    }
+
+    /// Reads more mappings from a TOML file. Its top-level keys win over those set in code.
+    pub fn settings_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.settings_file = Some(path.into());
+        self
+    }
+
+    /// The time from the start of a shutdown to its end. 25 seconds by default, to fit in ECS's 30.
+    pub fn shutdown_grace(mut self, grace: Duration) -> Self {
+        self.settings.shutdown_grace = grace;
+        self
+    }
+
+    /// The most bytes of records to hold, over all mappings. 128 MiB by default.
+    pub fn max_buffer(mut self, bytes: usize) -> Self {
+        self.settings.max_buffer = bytes;
+        self
+    }
+
+    /// Takes the region, credentials and endpoint from `config` instead of the environment.
+    ///
+    /// Its HTTP client, credential cache, retries and timeouts are not used: the engine has its own.
+    pub fn sdk_config(self, config: &SdkConfig) -> Self {
+        self.at_home(Home::OwnThread(Some(config.clone())))
+    }
+
+    pub(crate) fn at_home(self, home: Home) -> Self {
+        Self { home, ..self }
+    }
+
+    /// Works until SIGTERM or Ctrl-C, then shuts down within the grace. A second signal stops at once.
+    ///
+    /// Handlers run on the caller's runtime.
+    pub async fn run(self) -> Result<(), Error> {
+        engine::launch(self.into_plan()?, true).await?.wait().await
+    }
+
+    /// Finds the queues and starts working, in a program that has other work and handles its own signals.
+    ///
+    /// ```no_run
+    /// # use pollwright::{Failure, Queue, Record, Text, Worker};
+    /// # async fn index(_: Record<Text>) -> Result<(), Failure> { Ok(()) }
+    /// # async fn serve_http() {}
+    /// # async fn example() -> Result<(), pollwright::Error> {
+    /// let worker = Worker::new().map(Queue::new("pages"), index).start().await?;
+    /// tokio::select! {
+    ///     () = serve_http() => worker.shutdown().await,
+    ///     stopped = worker.wait() => stopped,
+    /// }
+    /// # }
+    /// ```
+    pub async fn start(self) -> Result<Handle, Error> {
+        engine::launch(self.into_plan()?, false).await
+    }
+}
+
+impl fmt::Debug for Worker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Worker")
+            .field(
+                "mappings",
+                &self.mappings.iter().map(|mapping| mapping.settings.name()).collect::<Vec<_>>(),
+            )
+            .field("registered", &self.registered.keys())
+            .field("settings_file", &self.settings_file)
+            .finish_non_exhaustive()
+    }
+}

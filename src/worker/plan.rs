@@ -1,0 +1,70 @@
+//! Joins the mappings from code and from the file into one checked plan.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Home, Worker};
+use crate::Error;
+use crate::dispatch::AnyHandler;
+use crate::settings::{self, MappingSettings, WorkerSettings, nearest};
+
+pub(super) struct Mapping {
+    pub settings: MappingSettings,
+    pub handler: Arc<dyn AnyHandler>,
+}
+
+pub(super) struct Plan {
+    pub settings: WorkerSettings,
+    /// Only those that are enabled.
+    pub mappings: Vec<Mapping>,
+    pub home: Home,
+}
+
+impl Worker {
+    pub(super) fn into_plan(self) -> Result<Plan, Error> {
+        let Self { mut settings, mut mappings, registered, registered_twice, settings_file, home } = self;
+        if let Some(name) = registered_twice {
+            return Err(Error::Settings(format!("two handlers are registered as {name:?}; rename one")));
+        }
+        let from_file =
+            settings_file.as_ref().map(|path| settings::read_file(path, &mut settings)).transpose()?;
+        for written in from_file.into_iter().flatten() {
+            let handler = registered.get(&written.handler).ok_or_else(|| {
+                let advice = nearest(&written.handler, registered.keys().map(String::as_str));
+                written.settings.mistake(
+                    "handler",
+                    format!("no handler is registered as {:?}; {advice}", written.handler),
+                )
+            })?;
+            mappings.push(Mapping { settings: written.settings, handler: Arc::clone(handler) });
+        }
+        if mappings.is_empty() {
+            return Err(Error::Settings(match settings_file {
+                Some(path) => format!(
+                    "{} has no mappings; add a [[mapping]] with a `handler` and a `queue`",
+                    path.display()
+                ),
+                None => {
+                    "the worker has no mappings; call `map`, or name a settings file (--config FILE)".into()
+                }
+            }));
+        }
+        settings::check(&settings, mappings.iter().map(|mapping| &mapping.settings))?;
+        mappings.retain(|mapping| mapping.settings.enabled);
+        mappings.iter().for_each(Mapping::warn_of_idle_keys);
+        Ok(Plan { settings, mappings, home })
+    }
+}
+
+impl Mapping {
+    fn warn_of_idle_keys(&self) {
+        let batches = self.settings.batch_size.is_some_and(|size| size > 1)
+            || self.settings.batching_window > Duration::ZERO;
+        if batches && !self.handler.takes_batches() {
+            tracing::warn!(
+                mapping = self.settings.name(),
+                "the handler takes one record a call, so the batch settings have no effect"
+            );
+        }
+    }
+}
