@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
+use super::PerRecord;
 use crate::handler::Message;
 use crate::source::{Delivery, Token};
 
@@ -157,7 +158,7 @@ impl Backlog {
     }
 
     /// Takes the oldest ready records, up to the limits. The first is taken whatever its size.
-    pub fn take_batch(&mut self, limit: Load) -> Vec<Job> {
+    pub fn take_batch(&mut self, limit: Load) -> PerRecord<Job> {
         let split_size = self.ready().next().and_then(|first| first.split_size);
         let most = split_size.unwrap_or(limit.records).min(limit.records);
         let fits = |load: Load, job: &Job| {
@@ -166,7 +167,8 @@ impl Backlog {
                     && load.bytes + job.size <= limit.bytes
                     && job.split_size == split_size)
         };
-        let (mut batch, mut load) = (Vec::with_capacity(most.min(self.startable.records)), Load::default());
+        let (mut batch, mut load) =
+            (PerRecord::with_capacity(most.min(self.startable.records)), Load::default());
         while let Some(token) = self.ready.values().next().filter(|job| fits(load, job)).map(|job| job.token)
         {
             let mut next = Some(self.take(token));

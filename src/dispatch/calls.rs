@@ -1,32 +1,32 @@
 //! Runs handler calls on the caller's runtime, and brings their outcomes back to the engine.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use rustc_hash::FxHashMap;
+use smallvec::smallvec;
 use tokio::runtime;
-use tokio::sync::mpsc;
+use tokio::sync::{SetOnce, mpsc};
 use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, info_span};
 
 use super::invoke::timed_out;
-use super::{AnyHandler, CallId, Item, Outcome};
+use super::{AnyHandler, CallId, Item, Outcome, PerRecord};
 use crate::Signals;
 
 /// A call that has not returned this long after its timeout is taken never to return.
 const STUCK_AFTER: Duration = Duration::from_secs(5 * 60);
 
-type Report = (CallId, Vec<Outcome>);
+type Report = (CallId, PerRecord<Outcome>);
 
 pub(crate) struct Calls {
     shared: Arc<Shared>,
     runtime: runtime::Handle,
     timeout: Duration,
-    draining: CancellationToken,
+    draining: Arc<SetOnce<()>>,
     /// The signals of each call that has not returned, and its number of records.
-    running: BTreeMap<CallId, (Signals, usize)>,
+    running: FxHashMap<CallId, (Signals, usize)>,
     unlaunched: Vec<Call>,
     reports: mpsc::UnboundedReceiver<Report>,
     received: Vec<Report>,
@@ -36,25 +36,25 @@ struct Shared {
     mapping: Arc<str>,
     handler: Arc<dyn AnyHandler>,
     reports: mpsc::UnboundedSender<Report>,
-    runtime_gone: CancellationToken,
+    runtime_gone: Arc<SetOnce<()>>,
 }
 
 impl Calls {
-    /// `runtime_gone` is cancelled if `runtime` shuts down under a call.
+    /// `runtime_gone` is set if `runtime` shuts down under a call.
     pub fn new(
         mapping: Arc<str>,
         handler: Arc<dyn AnyHandler>,
         timeout: Duration,
         runtime: runtime::Handle,
-        runtime_gone: CancellationToken,
+        runtime_gone: Arc<SetOnce<()>>,
     ) -> Self {
         let (sender, reports) = mpsc::unbounded_channel();
         Self {
             shared: Arc::new(Shared { mapping, handler, reports: sender, runtime_gone }),
             runtime,
             timeout,
-            draining: CancellationToken::new(),
-            running: BTreeMap::new(),
+            draining: Arc::default(),
+            running: FxHashMap::default(),
             unlaunched: Vec::new(),
             reports,
             received: Vec::new(),
@@ -62,7 +62,7 @@ impl Calls {
     }
 
     /// Prepares a call, for the next [`launch`](Self::launch).
-    pub fn add(&mut self, id: CallId, items: Vec<Item>) {
+    pub fn add(&mut self, id: CallId, items: PerRecord<Item>) {
         let signals = Signals::new(self.timeout, self.draining.clone());
         self.running.insert(id, (signals.clone(), items.len()));
         self.unlaunched.push(Call { id, items, signals, outcomes: None, shared: Arc::clone(&self.shared) });
@@ -83,7 +83,7 @@ impl Calls {
     }
 
     pub fn announce_drain(&self) {
-        self.draining.cancel();
+        let _ = self.draining.set(());
     }
 
     pub fn stop(&self, id: CallId) {
@@ -104,7 +104,7 @@ impl Calls {
                 Some(_) if *records > 1 => Outcome::FailedTogether(timed_out(signals)),
                 Some(_) => Outcome::Failed(timed_out(signals)),
             };
-            let _ = self.shared.reports.send((id, vec![outcome; *records]));
+            let _ = self.shared.reports.send((id, smallvec![outcome; *records]));
         }
     }
 
@@ -120,16 +120,16 @@ impl Calls {
 
 impl Drop for Calls {
     fn drop(&mut self) {
-        self.draining.cancel();
+        self.announce_drain();
         self.running.values().for_each(|(signals, _)| signals.stop());
     }
 }
 
 struct Call {
     id: CallId,
-    items: Vec<Item>,
+    items: PerRecord<Item>,
     signals: Signals,
-    outcomes: Option<Vec<Outcome>>,
+    outcomes: Option<PerRecord<Outcome>>,
     shared: Arc<Shared>,
 }
 
@@ -151,8 +151,8 @@ impl Call {
 impl Drop for Call {
     fn drop(&mut self) {
         let outcomes = self.outcomes.take().unwrap_or_else(|| {
-            self.shared.runtime_gone.cancel();
-            vec![Outcome::Unfinished; self.items.len()]
+            let _ = self.shared.runtime_gone.set(());
+            smallvec![Outcome::Unfinished; self.items.len()]
         });
         let _ = self.shared.reports.send((self.id, outcomes));
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustc_hash::FxHashMap;
 use tokio::time::Instant;
 
 use super::backlog::{Backlog, Job};
@@ -11,7 +12,7 @@ use super::breaker::Breaker;
 use super::demand::Demand;
 use super::policy::{Circumstances, Verdict};
 use super::rate_limit::RateLimit;
-use super::{CallId, Item, Outcome, Policy};
+use super::{CallId, Item, Outcome, PerRecord, Policy};
 use crate::observe::{Journal, Next};
 use crate::source::{Delivery, Exhaustion, Room, Settlement, Token, earliest};
 use crate::{Failure, FailureKind};
@@ -24,7 +25,7 @@ const MAX_PROBED: usize = 100;
 const SOON: Duration = Duration::from_secs(1);
 
 pub(crate) enum Action {
-    Start(CallId, Vec<Item>),
+    Start(CallId, PerRecord<Item>),
     Stop(CallId),
     Settle(Token, Settlement),
 }
@@ -46,7 +47,7 @@ impl Phase {
 }
 
 struct Call {
-    jobs: Vec<Job>,
+    jobs: PerRecord<Job>,
     started_at: Instant,
 }
 
@@ -54,7 +55,7 @@ pub(crate) struct Dispatcher {
     policy: Policy,
     phase: Phase,
     backlog: Backlog,
-    calls: BTreeMap<CallId, Call>,
+    calls: FxHashMap<CallId, Call>,
     calls_started: u64,
     /// Records in calls that the source no longer holds.
     revoked: HashSet<Token>,
@@ -73,7 +74,7 @@ impl Dispatcher {
         Self {
             phase: Phase::Running,
             backlog: Backlog::default(),
-            calls: BTreeMap::new(),
+            calls: FxHashMap::default(),
             calls_started: 0,
             revoked: HashSet::new(),
             dead_lettering: BTreeMap::new(),
@@ -117,7 +118,7 @@ impl Dispatcher {
         }
     }
 
-    pub fn returned(&mut self, now: Instant, id: CallId, outcomes: Vec<Outcome>) {
+    pub fn returned(&mut self, now: Instant, id: CallId, outcomes: PerRecord<Outcome>) {
         let Some(Call { jobs, started_at }) = self.calls.remove(&id) else { return };
         let size = jobs.len();
         self.demand.returned(now, size, now - started_at);
@@ -134,7 +135,7 @@ impl Dispatcher {
         for (mut job, outcome) in jobs.into_iter().zip(outcomes) {
             let key = job.key().cloned();
             let among = |keys: &HashSet<Arc<str>>| key.as_ref().is_some_and(|key| keys.contains(key));
-            let is_revoked = self.revoked.remove(&job.token);
+            let is_revoked = !self.revoked.is_empty() && self.revoked.remove(&job.token);
             let together = matches!(outcome, Outcome::FailedTogether(_));
             job.not_before = None;
             let is_suspect = matches!(&outcome, Outcome::FailedTogether(failure) if failure.kind() != FailureKind::Unavailable);
@@ -147,7 +148,9 @@ impl Dispatcher {
                     continue;
                 }
                 Outcome::Failed(failure) | Outcome::FailedTogether(failure) if !among(&failed_keys) => {
-                    let counts = !any_done && !(together && std::mem::replace(&mut call_counted, true));
+                    // To the breaker, a call that fails whole is one failure.
+                    let is_repeat = together && std::mem::replace(&mut call_counted, true);
+                    let counts = !any_done && !is_repeat;
                     self.failed(now, &mut job, &failure, together, counts)
                 }
                 _ => None,
@@ -301,7 +304,7 @@ impl Dispatcher {
         Some(closes_at).max(self.rate_limit.next_start())
     }
 
-    fn take_probe(&mut self, now: Instant) -> Vec<Job> {
+    fn take_probe(&mut self, now: Instant) -> PerRecord<Job> {
         let wants_untried = self.breaker.wants_untried();
         self.breaker.probed(now);
         let probe =
@@ -335,7 +338,7 @@ impl Dispatcher {
     /// What to fetch, given that a read takes `round_trip`.
     pub fn room(&self, now: Instant, round_trip: Duration) -> Room {
         let startable = self.backlog.startable().records;
-        let held_back = self.backlog.len() - startable;
+        let (held_back, some_wait) = (self.backlog.len() - startable, self.backlog.len() > 0);
         if self.phase != Phase::Running || held_back >= MAX_HELD_BACK {
             return Room::default();
         }
@@ -343,7 +346,7 @@ impl Dispatcher {
         let capacity = self.policy.concurrency * batch;
         if self.breaker.is_open() {
             let needs_probe = self.backlog.len() < 3 * capacity + MAX_PROBED && !self.has_untried();
-            return Room { records: usize::from(needs_probe), spare: 0 };
+            return Room { records: usize::from(needs_probe), spare: 0, some_wait };
         }
 
         let rate = self.demand.rate(now, capacity);
@@ -356,7 +359,7 @@ impl Dispatcher {
         };
         let wanted = (free + prefetch).min(allowed(SOON / 2 + 2 * round_trip));
         let at_most = (wanted + (rate * SOON.as_secs_f64()) as usize).min(allowed(SOON + 2 * round_trip));
-        Room { records: wanted.saturating_sub(startable), spare: at_most.saturating_sub(wanted) }
+        Room { records: wanted.saturating_sub(startable), spare: at_most.saturating_sub(wanted), some_wait }
     }
 
     fn has_untried(&self) -> bool {

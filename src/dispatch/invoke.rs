@@ -8,15 +8,16 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
+use smallvec::smallvec;
 
-use super::{Item, Outcome};
+use super::{Item, Outcome, PerRecord};
 use crate::{BatchHandler, Body, Failure, Handler, Outcomes, Record, Signals};
 
 /// A handler of either kind, with its body type erased.
 #[async_trait]
 pub(crate) trait AnyHandler: Send + Sync {
     /// Returns an outcome for each item, in order.
-    async fn call(&self, items: &[Item], signals: &Signals) -> Vec<Outcome>;
+    async fn call(&self, items: &[Item], signals: &Signals) -> PerRecord<Outcome>;
     fn takes_batches(&self) -> bool;
     fn default_concurrency(&self) -> Option<usize>;
 }
@@ -33,9 +34,9 @@ struct Single<H, T>(H, PhantomData<fn(T)>);
 
 #[async_trait]
 impl<T: Body, H: Handler<T>> AnyHandler for Single<H, T> {
-    async fn call(&self, items: &[Item], signals: &Signals) -> Vec<Outcome> {
+    async fn call(&self, items: &[Item], signals: &Signals) -> PerRecord<Outcome> {
         let result = supervise(signals, async { self.0.handle(decode(&items[0], signals)?).await }).await;
-        vec![result.map_or(Outcome::Unfinished, outcome_of)]
+        smallvec![result.map_or(Outcome::Unfinished, outcome_of)]
     }
 
     fn takes_batches(&self) -> bool {
@@ -51,8 +52,8 @@ struct Batched<H, T>(H, PhantomData<fn(T)>);
 
 #[async_trait]
 impl<T: Body, H: BatchHandler<T>> AnyHandler for Batched<H, T> {
-    async fn call(&self, items: &[Item], signals: &Signals) -> Vec<Outcome> {
-        let mut outcomes = vec![Outcome::Unfinished; items.len()];
+    async fn call(&self, items: &[Item], signals: &Signals) -> PerRecord<Outcome> {
+        let mut outcomes = smallvec![Outcome::Unfinished; items.len()];
         let (mut records, mut places) = (Vec::with_capacity(items.len()), Vec::with_capacity(items.len()));
         let mut blocked_keys = HashSet::new();
         for (place, item) in items.iter().enumerate() {
@@ -140,7 +141,10 @@ async fn supervise<O>(
     let result = tokio::select! {
         biased;
         result = &mut work => result,
-        () = signals.stopping() => if signals.has_thread() { work.await } else { Ok(Err(timed_out(signals))) },
+        // Boxed on first use, which keeps the future small for a call that ends without waiting.
+        () = async { Box::pin(signals.stopping()).await } => {
+            if signals.has_thread() { work.await } else { Ok(Err(timed_out(signals))) }
+        }
     };
     match result.map_err(Failure::panicked).flatten() {
         Err(_) if signals.was_stopped() => None,

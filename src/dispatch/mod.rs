@@ -21,7 +21,10 @@ pub(crate) use policy::Policy;
 use crate::Failure;
 use crate::handler::Message;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+/// Something for each record of a call. Most calls have one record, and then this allocates nothing.
+pub(crate) type PerRecord<T> = smallvec::SmallVec<[T; 1]>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct CallId(u64);
 
 /// One record of a call, before decoding.

@@ -82,6 +82,7 @@ pub trait BatchHandler<T>: Send + Sync + 'static {
     }
 }
 
+#[diagnostic::do_not_recommend]
 #[async_trait]
 impl<T, F, Fut> Handler<T> for F
 where
@@ -94,6 +95,7 @@ where
     }
 }
 
+#[diagnostic::do_not_recommend]
 #[async_trait]
 impl<T, F, Fut, O> BatchHandler<T> for F
 where

@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use tokio::sync::SetOnce;
 use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
 
 use crate::settings::DEFAULT_HANDLER_TIMEOUT;
 
@@ -18,8 +18,8 @@ struct Call {
     timeout: Duration,
     /// Set when the call really begins, which on a busy runtime is later than when it was handed over.
     deadline: OnceLock<Instant>,
-    draining: CancellationToken,
-    stop: CancellationToken,
+    draining: Arc<SetOnce<()>>,
+    stop: SetOnce<()>,
     threads: AtomicUsize,
 }
 
@@ -31,7 +31,7 @@ impl Signals {
 
     /// Whether the worker is shutting down.
     pub fn is_draining(&self) -> bool {
-        self.0.draining.is_cancelled()
+        self.0.draining.initialized()
     }
 
     /// Whether the call must stop now: it timed out, the shutdown grace is ending, or the worker lost
@@ -44,27 +44,27 @@ impl Signals {
 
     /// Waits until [`is_draining`](Self::is_draining).
     pub async fn draining(&self) {
-        self.0.draining.cancelled().await;
+        self.0.draining.wait().await;
     }
 
     /// Waits until [`must_stop`](Self::must_stop).
     pub async fn stopping(&self) {
-        let _ = tokio::time::timeout_at(self.deadline(), self.0.stop.cancelled()).await;
+        let _ = tokio::time::timeout_at(self.deadline(), self.0.stop.wait()).await;
     }
 
-    pub(crate) fn new(timeout: Duration, draining: CancellationToken) -> Self {
+    pub(crate) fn new(timeout: Duration, draining: Arc<SetOnce<()>>) -> Self {
         let (deadline, stop, threads) = Default::default();
         Self(Arc::new(Call { timeout, deadline, draining, stop, threads }))
     }
 
     pub(super) fn detached() -> Self {
-        Self::new(DEFAULT_HANDLER_TIMEOUT, CancellationToken::new())
+        Self::new(DEFAULT_HANDLER_TIMEOUT, Arc::default())
     }
 
     pub(super) fn raised(is_draining: bool, must_stop: bool) -> Self {
         let signals = Self::detached();
         if is_draining {
-            signals.0.draining.cancel();
+            let _ = signals.0.draining.set(());
         }
         if must_stop {
             signals.stop();
@@ -73,12 +73,12 @@ impl Signals {
     }
 
     pub(crate) fn stop(&self) {
-        self.0.stop.cancel();
+        let _ = self.0.stop.set(());
     }
 
     /// Whether the engine stopped the call, as opposed to its time running out.
     pub(crate) fn was_stopped(&self) -> bool {
-        self.0.stop.is_cancelled()
+        self.0.stop.initialized()
     }
 
     pub(crate) fn timeout(&self) -> Duration {

@@ -26,6 +26,7 @@ pub struct Text(pub String);
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Binary(pub Bytes);
 
+#[diagnostic::do_not_recommend]
 impl<T: DeserializeOwned + Send + 'static> Body for T {
     fn decode(bytes: &Bytes) -> Result<Self, Failure> {
         serde_json::from_slice(bytes).map_err(undecodable)

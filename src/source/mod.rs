@@ -53,6 +53,8 @@ pub(crate) struct Room {
     pub records: usize,
     /// Further records that would start within about a second, so that a read may be rounded up.
     pub spare: usize,
+    /// Some records wait in dispatch, and would be given back if the worker stopped now.
+    pub some_wait: bool,
 }
 
 /// What becomes of a record that keeps failing.
@@ -88,6 +90,9 @@ pub(crate) trait Source: Send {
 
     /// Starts whatever calls are due, reading no more than `room` allows.
     fn work(&mut self, now: Instant, room: Room);
+
+    /// A shutdown has begun, and there will be no more room.
+    fn drain(&mut self);
 
     /// The worker is about to end: give back whatever cannot be finished at once.
     fn wind_up(&mut self, now: Instant);

@@ -41,7 +41,7 @@ pub(super) struct Api {
 
 pub(super) struct Received {
     pub message: Message,
-    pub receipt: Arc<str>,
+    pub receipt: Arc<String>,
     pub receive_count: u32,
 }
 

@@ -1,8 +1,9 @@
 //! The messages that this worker holds, found by token, by id, and by place in their FIFO group.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use tokio::time::Instant;
 
 use super::letter::Letter;
@@ -19,8 +20,8 @@ pub(super) fn cost(message: &Message) -> usize {
 
 /// What is to become of a held message.
 pub(super) enum Fate {
-    /// Dispatch has not settled it yet.
-    Undecided,
+    /// Dispatch has not settled it yet, and may want it dead-lettered.
+    Undecided(Arc<Message>),
     Delete,
     /// It should be visible again at this time.
     Show(Instant),
@@ -32,8 +33,12 @@ pub(super) enum Fate {
 }
 
 pub(super) struct Hold {
-    pub message: Arc<Message>,
-    pub receipt: Arc<str>,
+    pub id: Arc<str>,
+    /// Only on a FIFO queue.
+    pub group: Option<Arc<str>>,
+    cost: usize,
+    /// `Arc<str>` would copy it.
+    pub receipt: Arc<String>,
     pub fate: Fate,
     /// `None` once the message may be visible to others.
     pub hidden_until: Option<Instant>,
@@ -45,10 +50,19 @@ pub(super) struct Hold {
     pub failures: u32,
 }
 
+impl Hold {
+    pub fn new(message: Arc<Message>, receipt: Arc<String>, hidden_until: Instant, ceiling: Instant) -> Self {
+        let (id, group, cost) = (Arc::clone(&message.id), message.key.clone(), cost(&message));
+        let (fate, hidden_until) = (Fate::Undecided(message), Some(hidden_until));
+        Self { id, group, cost, receipt, fate, hidden_until, ceiling, busy: [false; 3], failures: 0 }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Holds {
-    by_token: BTreeMap<Token, Hold>,
-    by_id: HashMap<Arc<str>, Token>,
+    by_token: FxHashMap<Token, Hold>,
+    by_id: FxHashMap<Arc<str>, Token>,
+    /// Senders choose these keys, so this map keeps the hasher that resists chosen collisions.
     groups: HashMap<Arc<str>, VecDeque<Token>>,
     tokens_issued: u64,
     bytes: usize,
@@ -59,11 +73,11 @@ impl Holds {
     pub fn insert(&mut self, hold: Hold) -> Token {
         self.tokens_issued += 1;
         let token = Token(self.tokens_issued);
-        self.by_id.insert(Arc::clone(&hold.message.id), token);
-        if let Some(group) = &hold.message.key {
+        self.by_id.insert(Arc::clone(&hold.id), token);
+        if let Some(group) = &hold.group {
             self.groups.entry(Arc::clone(group)).or_default().push_back(token);
         }
-        self.bytes += cost(&hold.message);
+        self.bytes += hold.cost;
         self.undecided += 1;
         self.by_token.insert(token, hold);
         token
@@ -71,23 +85,23 @@ impl Holds {
 
     pub fn remove(&mut self, token: Token) -> Option<Hold> {
         let hold = self.by_token.remove(&token)?;
-        self.by_id.remove(&hold.message.id);
+        self.by_id.remove(&hold.id);
         if let Some((group, members)) =
-            hold.message.key.as_ref().and_then(|group| Some((group, self.groups.get_mut(group)?)))
+            hold.group.as_ref().and_then(|group| Some((group, self.groups.get_mut(group)?)))
         {
             members.retain(|&member| member != token);
             if members.is_empty() {
                 self.groups.remove(group);
             }
         }
-        self.bytes -= cost(&hold.message);
-        self.undecided -= usize::from(matches!(hold.fate, Fate::Undecided));
+        self.bytes -= hold.cost;
+        self.undecided -= usize::from(matches!(hold.fate, Fate::Undecided(_)));
         Some(hold)
     }
 
     pub fn decide(&mut self, token: Token, fate: Fate) {
         if let Some(hold) = self.by_token.get_mut(&token) {
-            self.undecided -= usize::from(matches!(hold.fate, Fate::Undecided));
+            self.undecided -= usize::from(matches!(hold.fate, Fate::Undecided(_)));
             (hold.fate, hold.failures) = (fate, 0);
         }
     }
@@ -105,12 +119,21 @@ impl Holds {
     }
 
     /// The held messages of this one's FIFO group, itself included, in order. None on a standard queue.
-    pub fn group_of(&self, message: &Message) -> impl Iterator<Item = Token> {
-        message.key.as_ref().and_then(|group| self.groups.get(group)).into_iter().flatten().copied()
+    pub fn group_of(&self, hold: &Hold) -> impl Iterator<Item = Token> {
+        hold.group.as_ref().and_then(|group| self.groups.get(group)).into_iter().flatten().copied()
     }
 
+    /// The same, from this message on.
+    pub fn group_from(&self, token: Token) -> impl Iterator<Item = Token> {
+        let group = self.get(token).into_iter().flat_map(|hold| self.group_of(hold));
+        group.filter(move |&member| member >= token)
+    }
+
+    /// Oldest first.
     pub fn iter(&self) -> impl Iterator<Item = (Token, &Hold)> {
-        self.by_token.iter().map(|(&token, hold)| (token, hold))
+        let mut holds: Vec<_> = self.by_token.iter().map(|(&token, hold)| (token, hold)).collect();
+        holds.sort_unstable_by_key(|&(token, _)| token);
+        holds.into_iter()
     }
 
     pub fn len(&self) -> usize {

@@ -53,7 +53,7 @@ pub(super) enum Operation {
 
 pub(super) struct Entry {
     pub token: Token,
-    pub receipt: Arc<str>,
+    pub receipt: Arc<String>,
     pub operation: Operation,
     pub sent_at: Instant,
 }
@@ -105,7 +105,7 @@ impl Ledger {
     pub fn received(&mut self, now: Instant, ask: Ask, messages: Vec<Received>) {
         // If this process was suspended, the reply has lain unread since about when the poll ended.
         let hidden_since = now.min(ask.sent_at + ask.wait + Duration::from_secs(1));
-        let (hidden_until, ceiling) = (Some(hidden_since + self.visibility), ask.sent_at + CEILING);
+        let (hidden_until, ceiling) = (hidden_since + self.visibility, ask.sent_at + CEILING);
         if !messages.is_empty() {
             self.next_sweep = earliest([self.next_sweep, Some(hidden_since + self.visibility / 2)]);
         }
@@ -115,28 +115,15 @@ impl Ledger {
                 let hold = self.holds.get_mut(token).expect("every id has its hold");
                 // A second copy of a message still in hand only renews the hold, and does not run again.
                 if !matches!(hold.fate, Fate::Show(_)) {
-                    (hold.receipt, hold.hidden_until, hold.ceiling) = (receipt, hidden_until, ceiling);
+                    (hold.receipt, hold.hidden_until, hold.ceiling) = (receipt, Some(hidden_until), ceiling);
                     continue;
                 }
                 self.forget(now, token);
             }
             let message = Arc::new(message);
-            let hold = Hold {
-                message: Arc::clone(&message),
-                receipt,
-                fate: Fate::Undecided,
-                hidden_until,
-                ceiling,
-                busy: [false; 3],
-                failures: 0,
-            };
+            let token = self.holds.insert(Hold::new(Arc::clone(&message), receipt, hidden_until, ceiling));
             let is_last = self.last_receive.is_some_and(|last| receive_count >= last);
-            deliveries.push(Delivery {
-                token: self.holds.insert(hold),
-                message,
-                attempt: receive_count,
-                is_last,
-            });
+            deliveries.push(Delivery { token, message, attempt: receive_count, is_last });
         }
         if !deliveries.is_empty() {
             self.events.push_back(Event::Offer(deliveries));
@@ -144,13 +131,13 @@ impl Ledger {
     }
 
     pub fn settle(&mut self, now: Instant, token: Token, settlement: Settlement) {
-        let Some(hold) = self.holds.get(token) else { return };
+        let Some(Hold { fate: Fate::Undecided(message), .. }) = self.holds.get(token) else { return };
         let fate = match settlement {
             Settlement::Done => Fate::Delete,
             Settlement::Retry(delay) => Fate::Show(now + delay),
             Settlement::Unstarted => Fate::Show(now),
             Settlement::Dead { failure, attempts } => {
-                let letter = Box::new(Letter::new(Arc::clone(&hold.message), failure.reason(), attempts));
+                let letter = Box::new(Letter::new(Arc::clone(message), failure.reason(), attempts));
                 Fate::DeadLetter { letter, since: now }
             }
         };
@@ -174,12 +161,12 @@ impl Ledger {
     fn pursue(&mut self, now: Instant, token: Token) {
         let Some(hold) = self.holds.get(token) else { return };
         let (kind, holds_up_group) = match hold.fate {
-            Fate::Undecided => return,
+            Fate::Undecided(_) => return,
             // It is visible already, and an old receipt could upset the worker that has it now.
             Fate::Show(_) if hold.hidden_until.is_none() => return self.forget(now, token),
             Fate::Show(_) => (Kind::Visibility, false),
-            Fate::Delete => (Kind::Delete, self.holds.group_of(&hold.message).last() == Some(token)),
-            Fate::DeadLetter { .. } => (Kind::DeadLetter, hold.message.key.is_some()),
+            Fate::Delete => (Kind::Delete, self.holds.group_of(hold).last() == Some(token)),
+            Fate::DeadLetter { .. } => (Kind::DeadLetter, hold.group.is_some()),
         };
         self.enqueue(token, kind, now + if holds_up_group { SHORT_LINGER } else { LINGER });
     }
@@ -197,7 +184,7 @@ impl Ledger {
     /// Drops a message from the books, which lets the rest of its group leave.
     fn forget(&mut self, now: Instant, token: Token) {
         let Some(hold) = self.holds.remove(token) else { return };
-        for next in self.holds.group_of(&hold.message).collect::<Vec<_>>() {
+        for next in self.holds.group_of(&hold).collect::<Vec<_>>() {
             self.pursue(now, next);
         }
     }
@@ -206,15 +193,13 @@ impl Ledger {
     fn lose(&mut self, now: Instant, token: Token, reason: &str) {
         let Some(hold) = self.holds.get_mut(token) else { return };
         hold.hidden_until = None;
-        let message = Arc::clone(&hold.message);
         warn!(
             mapping = self.journal.mapping(),
-            message_id = &*message.id,
+            message_id = &*hold.id,
             reason,
             "lost hold of a message, which may run again"
         );
-        let mut revoked: Vec<Token> =
-            self.holds.group_of(&message).filter(|&member| member >= token).collect();
+        let mut revoked: Vec<Token> = self.holds.group_from(token).collect();
         revoked.iter().for_each(|&member| drop(self.holds.remove(member)));
         if revoked.is_empty() {
             revoked.push(token);
@@ -246,7 +231,7 @@ impl Ledger {
             }
             due.extend(self.extension(now, hold).map(|_| token));
             if matches!(hold.fate, Fate::DeadLetter { since, .. } if now - since >= DEAD_LETTER_PATIENCE)
-                && hold.message.key.is_none()
+                && hold.group.is_none()
             {
                 overdue_letters.push(token);
             }
@@ -278,11 +263,18 @@ impl Ledger {
         let (mut batch, mut bytes) = (Vec::with_capacity(MAX_ENTRIES), 0);
         while let Some(token) = self.outboxes[kind as usize].peek(now).filter(|_| batch.len() < MAX_ENTRIES) {
             let operation = self.operation(now, token, kind, &batch);
-            if let Some(Operation::DeadLetter(letter)) = &operation {
-                bytes += letter.size();
-                if bytes > MAX_BATCH_BYTES && !batch.is_empty() {
-                    break;
+            let overflows = match &operation {
+                Some(Operation::DeadLetter(letter)) => {
+                    bytes += letter.size();
+                    bytes > MAX_BATCH_BYTES
                 }
+                // A group goes back in one call. LocalStack, for one, unlocks a group as soon as any of
+                // it is visible, and would deliver later messages past those still hidden.
+                Some(Operation::Show(_)) => batch.len() + self.holds.group_from(token).count() > MAX_ENTRIES,
+                _ => false,
+            };
+            if overflows && !batch.is_empty() {
+                break;
             }
             self.outboxes[kind as usize].pop();
             let Some(hold) = self.holds.get_mut(token) else { continue };
@@ -301,8 +293,7 @@ impl Ledger {
         let is_leaving = |ahead| {
             batch.iter().any(|entry| entry.token == ahead && !matches!(entry.operation, Operation::Extend(_)))
         };
-        let is_its_turn =
-            || self.holds.group_of(&hold.message).take_while(|&ahead| ahead != token).all(is_leaving);
+        let is_its_turn = || self.holds.group_of(hold).take_while(|&ahead| ahead != token).all(is_leaving);
         match (kind, &hold.fate) {
             (Kind::Delete, Fate::Delete) if is_its_turn() => Some(Operation::Delete),
             (Kind::DeadLetter, Fate::DeadLetter { letter, .. }) => {
@@ -339,7 +330,7 @@ impl Ledger {
             if let (Class::BadRequest, Fate::DeadLetter { letter, .. }) = (fault.class, &mut hold.fate)
                 && !letter.drop_note()
             {
-                let (message_id, reason) = (&*hold.message.id, fault.to_string());
+                let (message_id, reason) = (&*hold.id, fault.to_string());
                 error!(
                     mapping = self.journal.mapping(),
                     message_id, reason, "the dead-letter queue refuses this message, so it is kept"
@@ -356,7 +347,7 @@ impl Ledger {
                 self.pursue(now, token);
             }
             (Operation::DeadLetter(letter), _) => {
-                self.journal.dead_lettered(&hold.message.id, letter.attempts, &self.dead_letter_label);
+                self.journal.dead_lettered(&hold.id, letter.attempts, &self.dead_letter_label);
                 self.events.push_back(Event::DeadLettered(token));
                 self.decide(now, token, Fate::Delete);
             }
@@ -365,7 +356,7 @@ impl Ledger {
             // The message stays hidden for what is left of its time, but nothing will add to that.
             (Operation::Extend(_), Err(fault)) if fault.class == Class::BadRequest => {
                 hold.ceiling = now;
-                let (message_id, reason) = (&*hold.message.id, fault.to_string());
+                let (message_id, reason) = (&*hold.id, fault.to_string());
                 warn!(
                     mapping = self.journal.mapping(),
                     message_id, reason, "SQS refuses to hide this message for longer"

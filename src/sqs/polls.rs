@@ -10,6 +10,8 @@ use crate::source::Room;
 const MAX_OPEN: usize = 100;
 /// Polls beyond the first are for a backlog. A short wait ends them soon after it does.
 const EXTRA_POLL_WAIT: Duration = Duration::from_secs(1);
+/// A shutdown releases nothing until its polls end, so they wait less while there is something to release.
+const WAIT_WHILE_HOLDING: Duration = Duration::from_secs(3);
 /// An endpoint that ignores the wait is asked no more often than this.
 const EMPTY_POLL_GAP: Duration = Duration::from_millis(200);
 
@@ -33,6 +35,7 @@ pub(super) struct Polls {
     reserved: usize,
     message_size: usize,
     round_trip: Duration,
+    quickest: Duration,
     resting_until: Option<Instant>,
 }
 
@@ -48,6 +51,7 @@ impl Polls {
             reserved: 0,
             message_size: MAX_MESSAGE_SIZE,
             round_trip: Duration::from_millis(20),
+            quickest: Duration::MAX,
             resting_until: None,
         }
     }
@@ -59,9 +63,13 @@ impl Polls {
         Some((missing + room.spare).min(self.most_per_poll))
     }
 
-    pub fn open(&mut self, now: Instant, count: usize) -> Ask {
+    pub fn open(&mut self, now: Instant, count: usize, room: Room) -> Ask {
         let is_long = !std::mem::replace(&mut self.long_is_open, true);
-        let wait = if is_long { self.long_wait } else { EXTRA_POLL_WAIT };
+        let wait = match (is_long, room.some_wait) {
+            (true, false) => self.long_wait,
+            (true, true) => self.long_wait.min(WAIT_WHILE_HOLDING),
+            (false, _) => EXTRA_POLL_WAIT,
+        };
         let ask = Ask { count, wait, sent_at: now, is_long, reserved: count * self.message_size };
         self.open += 1;
         self.asked += count;
@@ -76,10 +84,11 @@ impl Polls {
         self.close(ask);
         let took = now - ask.sent_at;
         if count >= ask.count {
-            self.target = (self.target.min(was_open) + 1).min(MAX_OPEN);
+            self.target = (self.target + 1).min(MAX_OPEN);
             // A poll may have waited before it filled, so one sample counts for little.
             let sample = took.min(2 * self.round_trip + Duration::from_millis(5));
             self.round_trip = (3 * self.round_trip + sample) / 4;
+            self.quickest = self.quickest.min(took);
         } else {
             self.target = (self.target.min(was_open) - 1).max(1);
         }
@@ -115,8 +124,10 @@ impl Polls {
         self.message_size
     }
 
+    /// When this worker's CPU is the limit, replies queue up and seem slow. Fetching further ahead
+    /// would only lengthen that queue, so the estimate stays near the quickest reply seen.
     pub fn round_trip(&self) -> Duration {
-        self.round_trip
+        self.round_trip.min(self.quickest.saturating_mul(4))
     }
 
     pub fn resting_until(&self) -> Option<Instant> {

@@ -43,6 +43,9 @@ pub(crate) struct QueueSource {
     channels: [Channel; 3],
     calls: FuturesUnordered<BoxFuture<'static, Reply>>,
     budget: Share,
+    /// During a shutdown, the messages to release once no poll is open. A poll of this worker's own
+    /// would take them straight back, and each time round spends one of their receives.
+    to_release: Option<Vec<Token>>,
     starved: bool,
     fatal: Option<Error>,
     wake_at: Option<Instant>,
@@ -77,6 +80,7 @@ impl QueueSource {
             ledger,
             calls: FuturesUnordered::new(),
             budget,
+            to_release: None,
             starved: false,
             fatal: None,
             wake_at: None,
@@ -126,8 +130,14 @@ impl QueueSource {
                 self.starved = !self.polls.any_open();
                 return None;
             }
-            let (ask, api) = (self.polls.open(now, count), Arc::clone(&self.api));
+            let (ask, api) = (self.polls.open(now, count, room), Arc::clone(&self.api));
             self.calls.push(Box::pin(async move { Reply::Poll(ask, api.receive(ask).await) }));
+        }
+    }
+
+    fn release(&mut self, now: Instant) {
+        for token in self.to_release.as_mut().map(std::mem::take).unwrap_or_default() {
+            self.ledger.settle(now, token, Settlement::Unstarted);
         }
     }
 
@@ -184,15 +194,27 @@ impl Source for QueueSource {
     }
 
     fn settle(&mut self, now: Instant, token: Token, settlement: Settlement) {
-        self.ledger.settle(now, token, settlement);
+        match (&mut self.to_release, settlement) {
+            (Some(tokens), Settlement::Unstarted) => tokens.push(token),
+            (_, settlement) => self.ledger.settle(now, token, settlement),
+        }
     }
 
     fn work(&mut self, now: Instant, room: Room) {
+        if !self.polls.any_open() {
+            self.release(now);
+        }
         let batches = earliest(KINDS.map(|kind| self.send_batches(now, kind)));
         self.wake_at = earliest([batches, self.open_polls(now, room), self.ledger.next_sweep()]);
     }
 
+    fn drain(&mut self) {
+        self.to_release = Some(Vec::new());
+    }
+
     fn wind_up(&mut self, now: Instant) {
+        self.release(now);
+        self.to_release = None;
         self.ledger.wind_up(now);
     }
 

@@ -1,11 +1,12 @@
 //! Opens the sources, runs a loop for each mapping, and ends them together.
 
+use std::sync::Arc;
+
 use aws_config::SdkConfig;
 use futures_util::FutureExt;
 use tokio::runtime;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{SetOnce, mpsc, oneshot, watch};
 use tokio::task::JoinSet;
-use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use super::Handle;
@@ -48,7 +49,7 @@ pub(super) async fn launch(plan: Plan, hears_signals: bool) -> Result<Handle, Er
         vitals: vitals.clone(),
         requests,
         callers_runtime: runtime::Handle::current(),
-        runtime_gone: CancellationToken::new(),
+        runtime_gone: Arc::default(),
     };
     let life =
         engine.run(hears_signals, opened_sender).map(move |result| drop(ending_sender.send(Some(result))));
@@ -75,7 +76,7 @@ struct Engine {
     vitals: Vec<Vitals>,
     requests: mpsc::UnboundedReceiver<Request>,
     callers_runtime: runtime::Handle,
-    runtime_gone: CancellationToken,
+    runtime_gone: Arc<SetOnce<()>>,
 }
 
 impl Engine {
@@ -109,7 +110,7 @@ impl Engine {
                 }
                 Some(error) = errors.recv() => break Err(error),
                 Some(Err(panic)) = loops.join_next() => break Err(Error::Engine(panic.to_string())),
-                () = self.runtime_gone.cancelled() => break Err(Error::Engine("the handlers' runtime has shut down".into())),
+                _ = self.runtime_gone.wait() => break Err(Error::Engine("the handlers' runtime has shut down".into())),
                 request = self.requests.recv() => match request {
                     Some(Request::Pause(pause)) => command_all(Command::Pause(pause)),
                     Some(Request::Shutdown) | None => break Ok(()),

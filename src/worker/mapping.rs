@@ -103,6 +103,7 @@ impl MappingLoop {
             match stage {
                 Stage::Drain => {
                     self.dispatcher.drain(now);
+                    self.source.drain();
                     self.calls.announce_drain();
                 }
                 Stage::Halt => {

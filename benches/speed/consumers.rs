@@ -1,0 +1,101 @@
+//! The two consumers, which do the same work on each message.
+
+use std::process::ExitCode;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use aws_sdk_sqs::types::DeleteMessageBatchRequestEntry;
+use futures_util::future::join_all;
+use pollwright::{Queue, Record, Worker};
+use serde::{Deserialize, Serialize};
+
+pub const QUEUE: &str = "bench";
+pub const VARIABLE: &str = "POLLWRIGHT_BENCH_CONSUMER";
+
+#[derive(Serialize, Deserialize, Default)]
+pub struct Job {
+    pub id: String,
+    pub sleep_ms: u64,
+    /// If set, the consumer prints how many microseconds the job took to reach it.
+    pub sent_us: Option<u64>,
+}
+
+pub fn now_us() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).expect("a time after 1970").as_micros() as u64
+}
+
+async fn work(job: Job) {
+    if let Some(sent_us) = job.sent_us {
+        println!("{}", now_us() - sent_us);
+    }
+    if job.sleep_ms > 0 {
+        tokio::time::sleep(Duration::from_millis(job.sleep_ms)).await;
+    }
+    std::hint::black_box(job.id);
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub enum Consumer {
+    Pollwright { concurrency: usize },
+    HandWritten { loops: usize },
+}
+
+impl Consumer {
+    pub fn from_env() -> Option<Self> {
+        serde_json::from_str(&std::env::var(VARIABLE).ok()?).ok()
+    }
+
+    pub fn run(self) -> ExitCode {
+        match self {
+            Self::Pollwright { concurrency } => pollwright::main(async move {
+                let handler = |job: Record<Job>| async {
+                    work(job.body).await;
+                    Ok(())
+                };
+                Ok(Worker::new().map(Queue::new(QUEUE).concurrency(concurrency), handler))
+            }),
+            Self::HandWritten { loops } => {
+                hand_written(loops);
+                ExitCode::FAILURE
+            }
+        }
+    }
+}
+
+/// Receive ten, decode and handle them together, delete ten. It returns only if a call fails.
+#[tokio::main]
+async fn hand_written(loops: usize) {
+    let client =
+        aws_sdk_sqs::Client::new(&aws_config::load_defaults(aws_config::BehaviorVersion::latest()).await);
+    let url = client.get_queue_url().queue_name(QUEUE).send().await.unwrap().queue_url.unwrap();
+    let one_loop = async |client: aws_sdk_sqs::Client, url: String| {
+        loop {
+            let reply = client
+                .receive_message()
+                .queue_url(&url)
+                .max_number_of_messages(10)
+                .wait_time_seconds(20)
+                .send();
+            let Some(messages) = reply.await.unwrap().messages.filter(|messages| !messages.is_empty()) else {
+                continue;
+            };
+            join_all(
+                messages.iter().map(|message| work(serde_json::from_str(message.body().unwrap()).unwrap())),
+            )
+            .await;
+            let entries = messages.into_iter().enumerate().map(|(id, message)| {
+                let entry = DeleteMessageBatchRequestEntry::builder().id(id.to_string());
+                entry.set_receipt_handle(message.receipt_handle).build().unwrap()
+            });
+            client
+                .delete_message_batch()
+                .queue_url(&url)
+                .set_entries(Some(entries.collect()))
+                .send()
+                .await
+                .unwrap();
+        }
+    };
+    let mut loops: tokio::task::JoinSet<()> =
+        (0..loops).map(|_| one_loop(client.clone(), url.clone())).collect();
+    loops.join_next().await;
+}

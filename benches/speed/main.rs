@@ -1,0 +1,38 @@
+//! Pollwright beside the loop that people write by hand: `cargo bench`, or `cargo bench -- drain`.
+//!
+//! This process serves the simulator on loopback, on one core. It starts itself again, on another, as
+//! each consumer in turn, so both have the same profile and allocator. Linux only.
+
+mod consumers;
+mod queues;
+mod trial;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    if let Some(consumer) = consumers::Consumer::from_env() {
+        return consumer.run();
+    }
+    let filter = std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
+    trial::pin_endpoint();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime");
+    runtime.block_on(async {
+        let wanted = |name: &str| name.contains(&filter);
+        if wanted("drain") {
+            queues::drain().await;
+        }
+        if wanted("latency") {
+            queues::latency().await;
+        }
+        if wanted("trickle") {
+            queues::trickle().await;
+        }
+        if wanted("idle") {
+            queues::idle().await;
+        }
+        if wanted("backlog") {
+            queues::backlog().await;
+        }
+    });
+    ExitCode::SUCCESS
+}

@@ -1,0 +1,133 @@
+//! The SQS scenarios.
+
+use std::time::Duration;
+
+use pollwright::sim::{Operation, Sim};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::consumers::{Consumer, Job, QUEUE, now_us};
+use crate::trial::{Trial, cpu_of, heading, quantile, row};
+
+const ROUND_TRIP: Duration = Duration::from_millis(20);
+
+fn pair(concurrency: usize) -> [Consumer; 2] {
+    [Consumer::Pollwright { concurrency }, Consumer::HandWritten { loops: concurrency / 10 }]
+}
+
+/// A JSON body of exactly 1 KiB.
+fn body(job: &Job) -> String {
+    let fields = serde_json::to_string(job).unwrap();
+    let start = format!("{},\"padding\":\"", fields.trim_end_matches('}'));
+    format!("{start}{}\"}}", "x".repeat(1024 - start.len() - 2))
+}
+
+fn billed_calls(sim: &Sim) -> f64 {
+    [Operation::Receive, Operation::Delete, Operation::ChangeVisibility]
+        .map(|kind| sim.calls(kind) as f64)
+        .iter()
+        .sum()
+}
+
+struct Drained {
+    cpu_us: f64,
+    calls: f64,
+    peak_mib: f64,
+    rate: f64,
+    endpoint_load: f64,
+}
+
+async fn drain_once(consumer: Consumer, messages: usize, sleep_ms: u64, round_trip: Duration) -> Drained {
+    let sim = Sim::new();
+    let (queue, server) = (sim.queue(QUEUE).with_redrive(5), sim.serve().await.unwrap());
+    sim.set_latency(round_trip);
+    (0..messages).for_each(|id| drop(queue.send(body(&Job { id: id.to_string(), sleep_ms, sent_us: None }))));
+    let (began, endpoint_cpu) = (Instant::now(), cpu_of(std::process::id()));
+    let trial = Trial::start(consumer, &server);
+    tokio::time::timeout(Duration::from_secs(300), queue.drained())
+        .await
+        .expect("the consumer drains the queue");
+    let (seconds, messages) = (began.elapsed().as_secs_f64(), messages as f64);
+    Drained {
+        cpu_us: trial.cpu().as_secs_f64() * 1e6 / messages,
+        calls: billed_calls(&sim) / messages,
+        peak_mib: trial.peak_mib(),
+        rate: messages / seconds,
+        endpoint_load: (cpu_of(std::process::id()) - endpoint_cpu).as_secs_f64() / seconds,
+    }
+}
+
+/// Runs the two consumers in turn, and prints the median of each figure.
+async fn compare(concurrency: usize, rounds: usize, run: impl AsyncFn(Consumer) -> Drained) {
+    let mut results = [Vec::new(), Vec::new()];
+    for _ in 0..rounds {
+        for (consumer, results) in pair(concurrency).into_iter().zip(&mut results) {
+            results.push(run(consumer).await);
+        }
+    }
+    let median = |figure: fn(&Drained) -> f64| {
+        results.each_ref().map(|runs| quantile(runs.iter().map(figure).collect(), 0.5))
+    };
+    row("CPU a message, µs", median(|run| run.cpu_us));
+    row("calls a message", median(|run| run.calls));
+    row("peak memory, MiB", median(|run| run.peak_mib));
+    row("messages a second", median(|run| run.rate));
+    row("endpoint's share of its core", median(|run| run.endpoint_load));
+}
+
+pub async fn drain() {
+    heading("drain: 200,000 messages; concurrency 160 against 16 loops; median of 9");
+    compare(160, 9, async |consumer| drain_once(consumer, 200_000, 0, Duration::ZERO).await).await;
+}
+
+pub async fn latency() {
+    heading(
+        "latency: 100,000 messages, 20 ms round trip, 100 ms handler; concurrency 1000 against 100 loops",
+    );
+    compare(1000, 1, async |consumer| drain_once(consumer, 100_000, 100, ROUND_TRIP).await).await;
+}
+
+pub async fn backlog() {
+    heading("backlog: 2,000,000 messages; concurrency 160 against 16 loops");
+    compare(160, 1, async |consumer| drain_once(consumer, 2_000_000, 0, Duration::ZERO).await).await;
+}
+
+pub async fn trickle() {
+    const MESSAGES: usize = 4000;
+    heading("trickle: 200 random arrivals a second, 20 ms round trip; concurrency 160 against 16 loops");
+    let (mut calls, mut p99_ms) = ([0.0; 2], [0.0; 2]);
+    for (side, consumer) in pair(160).into_iter().enumerate() {
+        let sim = Sim::new();
+        let (queue, server) = (sim.queue(QUEUE).with_redrive(5), sim.serve().await.unwrap());
+        sim.set_latency(ROUND_TRIP);
+        let mut trial = Trial::start(consumer, &server);
+        sleep(Duration::from_secs(1)).await;
+        let (mut rng, mut next) = (fastrand::Rng::with_seed(1), Instant::now());
+        for id in 0..MESSAGES {
+            next += Duration::from_secs_f64(-(1.0 - rng.f64()).ln() / 200.0);
+            sleep_until(next).await;
+            queue.send(body(&Job { id: id.to_string(), sleep_ms: 0, sent_us: Some(now_us()) }));
+        }
+        tokio::time::timeout(Duration::from_secs(60), queue.drained()).await.expect("the consumer keeps up");
+        (calls[side], p99_ms[side]) =
+            (billed_calls(&sim) / MESSAGES as f64, quantile(trial.printed_numbers(), 0.99) / 1e3);
+    }
+    row("calls a message", calls);
+    row("p99 from arrival to handler, ms", p99_ms);
+}
+
+pub async fn idle() {
+    heading("idle: 3 s after a burst of 5,000; concurrency 160 against 16 loops");
+    let mut open_polls = [0.0; 2];
+    for (consumer, open_polls) in pair(160).into_iter().zip(&mut open_polls) {
+        let sim = Sim::new();
+        let (queue, server) = (sim.queue(QUEUE), sim.serve().await.unwrap());
+        (0..5000).for_each(|_| drop(queue.send(body(&Job::default()))));
+        let _trial = Trial::start(consumer, &server);
+        tokio::time::timeout(Duration::from_secs(60), queue.drained())
+            .await
+            .expect("the consumer drains the queue");
+        sleep(Duration::from_secs(3)).await;
+        *open_polls = queue.open_polls() as f64;
+    }
+    row("open polls", open_polls);
+}

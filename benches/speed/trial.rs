@@ -1,0 +1,86 @@
+//! Runs one consumer as a process on its own core, and reads what it has used.
+
+use std::io::{Read, Seek};
+use std::process::{Child, Command};
+use std::time::Duration;
+
+use pollwright::sim::Server;
+
+use crate::consumers::{Consumer, VARIABLE};
+
+pub fn pin_endpoint() {
+    let pinned = Command::new("taskset").args(["-pc", "0", &std::process::id().to_string()]).output();
+    assert!(pinned.is_ok_and(|output| output.status.success()), "the benchmark needs taskset, and two cores");
+}
+
+pub struct Trial {
+    process: Child,
+    output: std::fs::File,
+}
+
+impl Trial {
+    pub fn start(consumer: Consumer, server: &Server) -> Self {
+        let output = tempfile::tempfile().unwrap();
+        let mut command = Command::new("taskset");
+        command
+            .args(["-c", "1"])
+            .arg(std::env::current_exe().unwrap())
+            .stdout(output.try_clone().unwrap())
+            .envs([
+                (VARIABLE, &*serde_json::to_string(&consumer).unwrap()),
+                ("AWS_ENDPOINT_URL", &server.endpoint_url()),
+                ("AWS_REGION", "us-east-1"),
+                ("AWS_ACCESS_KEY_ID", "test"),
+                ("AWS_SECRET_ACCESS_KEY", "test"),
+                ("AWS_EC2_METADATA_DISABLED", "true"),
+            ]);
+        // The worker logs at its default level, and pays for its spans.
+        command.env_remove("RUST_LOG").stderr(std::process::Stdio::null());
+        Self { process: command.spawn().unwrap(), output }
+    }
+
+    pub fn cpu(&self) -> Duration {
+        cpu_of(self.process.id())
+    }
+
+    pub fn peak_mib(&self) -> f64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
+        let line =
+            status.lines().find_map(|line| line.strip_prefix("VmHWM:")).expect("the consumer is running");
+        line.trim_end_matches("kB").trim().parse::<f64>().unwrap() / 1024.0
+    }
+
+    pub fn printed_numbers(&mut self) -> Vec<f64> {
+        let mut text = String::new();
+        self.output.rewind().and_then(|()| self.output.read_to_string(&mut text)).unwrap();
+        text.lines().map(|line| line.parse().unwrap()).collect()
+    }
+}
+
+impl Drop for Trial {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+/// User and system time, over all threads.
+pub fn cpu_of(process: u32) -> Duration {
+    let threads = std::fs::read_dir(format!("/proc/{process}/task")).unwrap();
+    let times =
+        threads.filter_map(|thread| std::fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
+    Duration::from_nanos(times.filter_map(|fields| fields.split(' ').next()?.parse::<u64>().ok()).sum())
+}
+
+pub fn quantile(mut values: Vec<f64>, share: f64) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[((values.len() - 1) as f64 * share).round() as usize]
+}
+
+pub fn heading(title: &str) {
+    println!("\n{title}\n{:<36}{:>12}{:>14}{:>8}", "", "pollwright", "hand-written", "ratio");
+}
+
+pub fn row(label: &str, [ours, theirs]: [f64; 2]) {
+    println!("{label:<36}{ours:>12.3}{theirs:>14.3}{:>8.2}", ours / theirs);
+}

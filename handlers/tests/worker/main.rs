@@ -1,0 +1,7 @@
+//! The example handlers, and `example-worker` as a real process.
+
+mod drill;
+mod localstack;
+mod process;
+mod receipts;
+mod support;

@@ -1,0 +1,18 @@
+//! The real engine and the real SDK, against the simulator. Most tests run in virtual time.
+
+mod aws_faults;
+mod batches;
+mod breaker;
+mod contract;
+mod dead_letters;
+mod failures;
+mod fifo;
+mod handlers;
+mod logs;
+mod polling;
+mod random_runs;
+mod settings;
+mod shutdown;
+mod signatures;
+mod support;
+mod visibility;

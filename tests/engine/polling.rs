@@ -1,0 +1,125 @@
+//! Polls follow demand, and what is held stays bounded.
+
+use pollwright::sim::Operation;
+use pollwright::{Queue, Worker};
+use tokio::time::Instant;
+
+use crate::support::*;
+
+#[tokio::test(start_paused = true)]
+async fn an_idle_worker_keeps_one_long_poll_open() {
+    let rig = Rig::standard();
+    let _worker = rig.start(rig.mapping().concurrency(500), succeed).await;
+    sleep(secs(590)).await;
+    assert_eq!((rig.queue.open_polls(), rig.sim.calls(Operation::Receive)), (1, 30));
+}
+
+#[tokio::test(start_paused = true)]
+async fn polls_multiply_under_a_backlog_and_fall_back_to_one() {
+    let rig = Rig::standard();
+    rig.sim.set_latency(millis(20));
+    rig.send_many(5000);
+    let started = Instant::now();
+    let _worker = rig.start(rig.mapping().concurrency(200), succeed).await;
+    rig.queue.drained().await;
+    // One poll at a time would take ten seconds.
+    assert!(started.elapsed() < secs(1), "{:?}", started.elapsed());
+    let calls = rig.sim.calls(Operation::Receive) + rig.sim.calls(Operation::Delete);
+    assert!(calls <= 1100, "{calls} calls");
+
+    sleep(secs(2)).await;
+    assert_eq!(rig.queue.open_polls(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_busy_worker_asks_for_ten_even_when_slots_free_one_by_one() {
+    let rig = Rig::standard();
+    rig.sim.set_latency(millis(10));
+    rig.send_many(1000);
+    let _worker = rig
+        .start(rig.mapping(), |call| {
+            succeed_after(millis(50 + 7 * call.body.bytes().last().unwrap() as u64 % 70))
+        })
+        .await;
+    rig.queue.drained().await;
+    assert!(rig.sim.calls(Operation::Receive) < 115, "{} receives", rig.sim.calls(Operation::Receive));
+}
+
+#[tokio::test(start_paused = true)]
+async fn slow_jobs_are_left_in_the_queue_until_a_slot_is_free() {
+    let rig = Rig::standard();
+    rig.send_many(20);
+    let _worker = rig.start(rig.mapping().concurrency(3), |_| succeed_after(secs(60))).await;
+    sleep(secs(30)).await;
+    for visible in [17, 14, 11] {
+        assert_eq!(rig.queue.visible(), visible);
+        sleep(secs(60)).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_slow_message_does_not_idle_the_other_slots() {
+    let rig = Rig::standard();
+    rig.send_many(82);
+    let _worker =
+        rig.start(rig.mapping(), |call| succeed_after(secs(if call.body == "m0" { 100 } else { 10 }))).await;
+    sleep(secs(95)).await;
+    assert_eq!(bodies(rig.queue.messages()), ["m0"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_rate_limit_slows_receiving_as_well_as_handling() {
+    let rig = Rig::standard();
+    rig.send_many(1000);
+    let _worker = rig.start(rig.mapping().concurrency(500).rate_limit(50), succeed).await;
+    for _ in 0..10 {
+        sleep(secs(1)).await;
+        let taken_early = 1000 - rig.queue.visible() - rig.calls.count();
+        assert!(taken_early <= 50, "{taken_early} messages wait here");
+    }
+    let calls = rig.calls.all();
+    assert!((495..=505).contains(&calls.len()), "{} calls", calls.len());
+    assert!(calls.windows(51).all(|run| run[50].at - run[0].at >= millis(995)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rate_below_one_a_second_takes_each_message_just_in_time() {
+    let rig = Rig::standard();
+    rig.send_many(10);
+    let _worker = rig.start(rig.mapping().rate_limit(0.1), succeed).await;
+    sleep(secs(35)).await;
+    assert_eq!((rig.calls.count(), rig.queue.visible()), (4, 6));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_buffer_limit_bounds_what_is_held_and_starves_no_mapping() {
+    let rig = Rig::standard();
+    let (other, other_calls) = (rig.sim.queue("other"), Calls::default());
+    for _ in 0..100 {
+        rig.queue.send("x".repeat(200 << 10));
+    }
+    let worker = Worker::new()
+        .max_buffer(4 << 20)
+        .map(rig.mapping().concurrency(100), rig.calls.handler(|_| succeed_after(secs(60))))
+        .map(Queue::new("other"), other_calls.handler(succeed));
+    let _worker = rig.sim.start(worker).await.unwrap();
+    sleep(secs(10)).await;
+    let held = 100 - rig.queue.visible();
+    assert!((5..=20).contains(&held), "{held} held");
+
+    other.send("small");
+    sleep(secs(1)).await;
+    assert_eq!(other_calls.count(), 1);
+    rig.queue.drained().await;
+    assert_eq!(rig.calls.count(), 100);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_disabled_mapping_leaves_its_queue_alone() {
+    let rig = Rig::standard();
+    rig.send("a");
+    let worker = rig.start(rig.mapping().enabled(false), succeed).await;
+    sleep(secs(60)).await;
+    assert_eq!(rig.sim.calls(Operation::Manage) + rig.sim.calls(Operation::Receive), 0);
+    worker.shutdown().await.unwrap();
+}
