@@ -85,6 +85,11 @@ impl Fault {
         Self { class: Class::Transient, detail: detail.into() }
     }
 
+    /// Leaves out serde's own words, which may quote a record.
+    pub fn unreadable(error: serde_json::Error) -> Self {
+        Self::transient(format!("the reply cannot be read, at column {}", error.column()))
+    }
+
     /// A failed entry in the reply to a batch call.
     pub fn of_entry(code: &str, message: &str, sender_fault: bool) -> Self {
         let otherwise = if sender_fault { Class::BadRequest } else { Class::Transient };

@@ -2,8 +2,10 @@
 
 mod config;
 mod fault;
+mod raw_reply;
 mod retry;
 
 pub(crate) use config::Aws;
 pub(crate) use fault::{Class, Fault, call};
+pub(crate) use raw_reply::{RawReplies, call_raw};
 pub(crate) use retry::{Pacer, START_DEADLINE, retry_at_start};

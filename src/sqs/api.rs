@@ -1,19 +1,19 @@
 //! The SQS calls that a running source makes, each a single attempt with a deadline.
 
 use std::sync::Arc;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use aws_sdk_sqs::Client;
+use aws_sdk_sqs::operation::receive_message::ReceiveMessageOutput;
 use aws_sdk_sqs::types::{
-    self, BatchResultErrorEntry, ChangeMessageVisibilityBatchRequestEntry, DeleteMessageBatchRequestEntry,
+    BatchResultErrorEntry, ChangeMessageVisibilityBatchRequestEntry, DeleteMessageBatchRequestEntry,
     MessageSystemAttributeName as System,
 };
 
 use super::ledger::{Entry, Operation};
 use super::polls::Ask;
+use super::received::{self, Received};
 use crate::aws::{self, Fault};
-use crate::handler::Message;
-use crate::{Attribute, AttributeValue, QueueDetails, SourceDetails};
 
 /// How long past its wait a poll may take before its connection is taken for dead.
 const POLL_SLACK: Duration = Duration::from_secs(5);
@@ -39,12 +39,6 @@ pub(super) struct Api {
     pub dead_letter: Option<Endpoint>,
 }
 
-pub(super) struct Received {
-    pub message: Message,
-    pub receipt: Arc<String>,
-    pub receive_count: u32,
-}
-
 /// A result for each entry, in the order sent, or one fault for the whole call.
 pub(super) type BatchResult = Result<Vec<Result<(), Fault>>, Fault>;
 
@@ -66,46 +60,14 @@ impl Api {
             .visibility_timeout(self.visibility.as_secs() as i32)
             .set_message_system_attribute_names(Some(wanted))
             .message_attribute_names("All");
-        let reply = aws::call(ask.wait + POLL_SLACK, request.send()).await?;
-        let messages = reply.messages.unwrap_or_default().into_iter().map(|message| self.read(message));
-        messages
-            .collect::<Option<_>>()
-            .ok_or_else(|| Fault::transient("a message came without its id or receipt handle"))
-    }
-
-    fn read(&self, raw: types::Message) -> Option<Received> {
-        let mut details =
-            QueueDetails { queue_arn: Arc::clone(&self.arn), receive_count: 1, ..QueueDetails::default() };
-        for (name, value) in raw.attributes.into_iter().flatten() {
-            match name {
-                System::ApproximateReceiveCount => details.receive_count = value.parse().unwrap_or(1),
-                System::SentTimestamp => {
-                    details.sent_at = value.parse().ok().map(|ms| UNIX_EPOCH + Duration::from_millis(ms))
-                }
-                System::MessageGroupId => details.group_id = Some(value.into()),
-                System::MessageDeduplicationId => details.deduplication_id = Some(value),
-                System::SequenceNumber => details.sequence_number = Some(value),
-                System::AwsTraceHeader => details.trace_header = Some(value),
-                _ => {}
-            }
-        }
-        let attributes = raw.message_attributes.into_iter().flatten().map(|(name, raw)| {
-            let value = match raw.binary_value {
-                Some(bytes) => AttributeValue::Binary(bytes.into_inner()),
-                None => AttributeValue::Text(raw.string_value.unwrap_or_default()),
-            };
-            (name, Attribute { data_type: raw.data_type, value })
-        });
-        let receive_count = details.receive_count;
-        let message = Message {
-            id: raw.message_id?.into(),
-            body: raw.body.unwrap_or_default().into(),
-            attributes: attributes.collect(),
-            // On a standard queue a group names a tenant, and implies no order.
-            key: details.group_id.clone().filter(|_| self.queue.is_fifo),
-            source: SourceDetails::Queue(details),
-        };
-        Some(Received { message, receipt: raw.receipt_handle?.into(), receive_count })
+        let reply =
+            aws::call_raw(ask.wait + POLL_SLACK, ReceiveMessageOutput::builder().build(), request.send())
+                .await?;
+        received::parse(
+            reply.bytes().filter(|json| !json.is_empty()).unwrap_or(b"{}"),
+            &self.arn,
+            self.queue.is_fifo,
+        )
     }
 
     pub async fn delete(&self, entries: &[Entry]) -> BatchResult {

@@ -37,8 +37,7 @@ pub(super) struct Hold {
     /// Only on a FIFO queue.
     pub group: Option<Arc<str>>,
     cost: usize,
-    /// `Arc<str>` would copy it.
-    pub receipt: Arc<String>,
+    pub receipt: Arc<str>,
     pub fate: Fate,
     /// `None` once the message may be visible to others.
     pub hidden_until: Option<Instant>,
@@ -51,7 +50,7 @@ pub(super) struct Hold {
 }
 
 impl Hold {
-    pub fn new(message: Arc<Message>, receipt: Arc<String>, hidden_until: Instant, ceiling: Instant) -> Self {
+    pub fn new(message: Arc<Message>, receipt: Arc<str>, hidden_until: Instant, ceiling: Instant) -> Self {
         let (id, group, cost) = (Arc::clone(&message.id), message.key.clone(), cost(&message));
         let (fate, hidden_until) = (Fate::Undecided(message), Some(hidden_until));
         Self { id, group, cost, receipt, fate, hidden_until, ceiling, busy: [false; 3], failures: 0 }

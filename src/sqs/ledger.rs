@@ -15,11 +15,11 @@ use tokio::time::Instant;
 use tracing::{error, warn};
 
 use super::MAX_ENTRIES;
-use super::api::Received;
 use super::holds::{Fate, Hold, Holds};
 use super::letter::Letter;
 use super::outbox::Outbox;
 use super::polls::Ask;
+use super::received::Received;
 use crate::aws::{Class, Fault};
 use crate::observe::Journal;
 use crate::source::{Delivery, Event, Settlement, Token, earliest};
@@ -53,7 +53,7 @@ pub(super) enum Operation {
 
 pub(super) struct Entry {
     pub token: Token,
-    pub receipt: Arc<String>,
+    pub receipt: Arc<str>,
     pub operation: Operation,
     pub sent_at: Instant,
 }

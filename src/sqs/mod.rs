@@ -8,6 +8,7 @@ mod letter;
 mod open;
 mod outbox;
 mod polls;
+mod received;
 mod source;
 
 pub(crate) use address::QueueAddress;

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use aws_config::SdkConfig;
 use aws_sdk_sqs::Client;
 use aws_sdk_sqs::types::QueueAttributeName as Attribute;
+use aws_smithy_json::protocol::aws_json_rpc::AwsJsonRpcProtocol;
 use tracing::{info, warn};
 
 use super::api::{Api, Endpoint};
@@ -12,7 +14,7 @@ use super::ledger::Ledger;
 use super::polls::Polls;
 use super::source::QueueSource;
 use super::{MAX_ENTRIES, QueueAddress};
-use crate::aws::{self, Aws, START_DEADLINE, retry_at_start};
+use crate::aws::{self, Aws, RawReplies, START_DEADLINE, retry_at_start};
 use crate::observe::Journal;
 use crate::settings::MappingSettings;
 use crate::source::{Exhaustion, Share};
@@ -145,6 +147,14 @@ fn warn_of_risks(mapping: &str, settings: &MappingSettings, max_receive_count: O
     }
 }
 
+/// The protocol is named, so that replies stay JSON even if the SDK's default changes.
+fn new_client(config: &SdkConfig) -> Client {
+    let protocol = AwsJsonRpcProtocol::aws_json_1_0().with_default_namespace("com.amazonaws.sqs");
+    Client::from_conf(
+        aws_sdk_sqs::config::Builder::from(config).protocol(protocol).interceptor(RawReplies).build(),
+    )
+}
+
 impl Endpoint {
     /// One queue has several URLs, but they all end in its account and name.
     fn is_same_as(&self, other: &Self) -> bool {
@@ -168,7 +178,7 @@ impl Clients {
             address.account.as_ref().map(|account| format!(" of account {account}")).unwrap_or_default();
         let label = format!("the {role} {}{owner} in {}", address.name, region.unwrap_or_default());
         let client =
-            self.by_region.entry(region.map(str::to_owned)).or_insert_with(|| Client::new(&config)).clone();
+            self.by_region.entry(region.map(str::to_owned)).or_insert_with(|| new_client(&config)).clone();
 
         let is_fifo = address.is_fifo();
         // Nothing else touches a dead-letter queue at start, so its URL is looked up even when given.

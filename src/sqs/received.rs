@@ -1,0 +1,102 @@
+//! The reply to `ReceiveMessage`.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use serde::Deserialize;
+
+use crate::aws::Fault;
+use crate::handler::Message;
+use crate::{Attribute, AttributeValue, QueueDetails, SourceDetails};
+
+pub(super) struct Received {
+    pub message: Message,
+    pub receipt: Arc<str>,
+    pub receive_count: u32,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Reply<'a> {
+    #[serde(borrow)]
+    messages: Option<Vec<WireMessage<'a>>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct WireMessage<'a> {
+    #[serde(borrow)]
+    message_id: Cow<'a, str>,
+    #[serde(borrow)]
+    receipt_handle: Cow<'a, str>,
+    body: String,
+    #[serde(borrow)]
+    attributes: Option<SystemAttributes<'a>>,
+    message_attributes: Option<BTreeMap<String, WireAttribute>>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(rename_all = "PascalCase", default)]
+struct SystemAttributes<'a> {
+    approximate_receive_count: &'a str,
+    sent_timestamp: &'a str,
+    message_group_id: Option<String>,
+    message_deduplication_id: Option<String>,
+    sequence_number: Option<String>,
+    #[serde(rename = "AWSTraceHeader")]
+    trace_header: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct WireAttribute {
+    data_type: String,
+    string_value: Option<String>,
+    binary_value: Option<String>,
+}
+
+pub(super) fn parse(json: &[u8], queue_arn: &Arc<str>, is_fifo: bool) -> Result<Vec<Received>, Fault> {
+    let reply: Reply<'_> = serde_json::from_slice(json).map_err(Fault::unreadable)?;
+    reply.messages.into_iter().flatten().map(|wire| wire.read(queue_arn, is_fifo)).collect()
+}
+
+impl WireMessage<'_> {
+    fn read(self, queue_arn: &Arc<str>, is_fifo: bool) -> Result<Received, Fault> {
+        let system = self.attributes.unwrap_or_default();
+        let receive_count = system.approximate_receive_count.parse().unwrap_or(1);
+        let details = QueueDetails {
+            queue_arn: Arc::clone(queue_arn),
+            sent_at: system
+                .sent_timestamp
+                .parse()
+                .ok()
+                .and_then(|ms| UNIX_EPOCH.checked_add(Duration::from_millis(ms))),
+            receive_count,
+            group_id: system.message_group_id.map(Arc::from),
+            deduplication_id: system.message_deduplication_id,
+            sequence_number: system.sequence_number,
+            trace_header: system.trace_header,
+        };
+        let mut attributes = BTreeMap::new();
+        for (name, wire) in self.message_attributes.into_iter().flatten() {
+            let value = match wire.binary_value.map(aws_smithy_types::base64::decode) {
+                Some(bytes) => {
+                    AttributeValue::Binary(bytes.map_err(|_| Fault::transient("an attribute is not base64"))?)
+                }
+                None => AttributeValue::Text(wire.string_value.unwrap_or_default()),
+            };
+            attributes.insert(name, Attribute { data_type: wire.data_type, value });
+        }
+        let message = Message {
+            id: (*self.message_id).into(),
+            body: self.body.into(),
+            attributes,
+            // On a standard queue a group names a tenant, and implies no order.
+            key: details.group_id.clone().filter(|_| is_fifo),
+            source: SourceDetails::Queue(details),
+        };
+        Ok(Received { message, receipt: (*self.receipt_handle).into(), receive_count })
+    }
+}
