@@ -34,7 +34,16 @@ pub(crate) fn read_file(path: &Path, worker: &mut WorkerSettings) -> Result<Vec<
     let root = DeTable::parse(&text).map_err(|error| {
         let offset = error.span().map_or(0, |span| span.start);
         let line = text.lines().nth(file.line(offset) - 1).unwrap_or_default().trim();
-        let quote = line[..line.floor_char_boundary(80)].replace(char::is_control, "\u{FFFD}");
+        let quote = &line[..line.floor_char_boundary(80)];
+        // Spell out what cannot be seen, such as a no-break space pasted from a web page.
+        let shown = |c: char| {
+            if c.is_control() || (c.is_whitespace() && c != ' ') {
+                c.escape_default().to_string()
+            } else {
+                c.into()
+            }
+        };
+        let quote: String = quote.chars().map(shown).collect();
         file.origin(offset).mistake("", format!("not valid TOML: {}, in `{quote}`", error.message()))
     })?;
 

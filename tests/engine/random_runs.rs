@@ -80,7 +80,11 @@ async fn run(seed: u64) -> Vec<String> {
             Fault::FailEntry,
             Fault::OmitEntry,
         ]);
-        rig.sim.fail(operation.unwrap(), fault.unwrap(), rng.usize(1..4));
+        let (operation, fault) = (operation.unwrap(), fault.unwrap());
+        // The one known gap in FIFO order, which docs/guarantees.md describes.
+        let splits_a_group =
+            is_fifo && operation == Operation::Delete && matches!(fault, Fault::FailEntry | Fault::OmitEntry);
+        rig.sim.fail(operation, if splits_a_group { Fault::ServerError } else { fault }, rng.usize(1..4));
     }
     sleep(millis(rng.u64(..8000))).await;
     first.shutdown().await.unwrap();

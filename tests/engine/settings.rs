@@ -82,6 +82,7 @@ async fn each_mistake_in_a_mapping_names_its_file_line_and_mend() {
         ("batching_window = \"16m\"", "from \"0s\" to \"15m\""),
         ("batch_bytes = \"lots\"", "write one such as \"6MiB\""),
         ("handler_timeout = 30", "write \"30s\""),
+        ("concurrency\u{a0}= 5", "in `concurrency\\u{a0}= 5`"),
         ("handler_timeout = 30s", "not valid TOML"),
         ("handler_timeout = \"-5s\"", "not a duration"),
         ("handler_timeout = \"1d\"", "to \"12h\""),
