@@ -37,6 +37,8 @@ mod dead_letter;
 mod dispatch;
 mod error;
 mod handler;
+#[cfg(feature = "kinesis")]
+mod kinesis;
 mod observe;
 mod payload;
 mod settings;
@@ -51,12 +53,14 @@ pub use async_trait::async_trait;
 /// For implementing [`Body`].
 pub use bytes::Bytes;
 pub use dead_letter::FailureNote;
+#[cfg(feature = "kinesis")]
+pub use dead_letter::StreamLetter;
 pub use error::Error;
 pub use handler::{
     Attribute, AttributeValue, BatchHandler, Blocking, Failure, FailureKind, Handler, Outcomes, QueueDetails,
-    Record, ResultExt, Signals, SourceDetails, WithState, blocking, with_state,
+    Record, ResultExt, Signals, SourceDetails, StreamDetails, WithState, blocking, with_state,
 };
 pub use observe::{Health, MappingHealth, MappingState};
 pub use payload::{Binary, Body, Text};
-pub use settings::{OnExhausted, Queue};
+pub use settings::{Mapping, OnExhausted, Queue, StartingPosition, Stream};
 pub use worker::{Handle, Worker, main};

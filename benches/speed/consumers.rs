@@ -1,14 +1,16 @@
-//! The two consumers, which do the same work on each message.
+//! The consumers. Those that are compared do the same work on each message.
 
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use aws_sdk_kinesis::types::ShardIteratorType;
 use aws_sdk_sqs::types::DeleteMessageBatchRequestEntry;
 use futures_util::future::join_all;
-use pollwright::{Queue, Record, Worker};
+use pollwright::{Queue, Record, StartingPosition, Stream, Worker};
+use pollwright_handlers::drill::{Drill, Orders};
 use serde::{Deserialize, Serialize};
 
-pub const QUEUE: &str = "bench";
+pub const SOURCE: &str = "bench";
 pub const VARIABLE: &str = "POLLWRIGHT_BENCH_CONSUMER";
 
 #[derive(Serialize, Deserialize, Default)]
@@ -17,6 +19,15 @@ pub struct Job {
     pub sleep_ms: u64,
     /// If set, the consumer prints how many microseconds the job took to reach it.
     pub sent_us: Option<u64>,
+}
+
+impl Job {
+    /// A JSON body of exactly 1 KiB.
+    pub fn body(&self) -> String {
+        let fields = serde_json::to_string(self).unwrap();
+        let start = format!("{},\"padding\":\"", fields.trim_end_matches('}'));
+        format!("{start}{}\"}}", "x".repeat(1024 - start.len() - 2))
+    }
 }
 
 pub fn now_us() -> u64 {
@@ -37,6 +48,8 @@ async fn work(job: Job) {
 pub enum Consumer {
     Pollwright { concurrency: usize },
     HandWritten { loops: usize },
+    PollwrightStream,
+    HandWrittenStream,
 }
 
 impl Consumer {
@@ -51,8 +64,17 @@ impl Consumer {
                     work(job.body).await;
                     Ok(())
                 };
-                Ok(Worker::new().map(Queue::new(QUEUE).concurrency(concurrency), handler))
+                Ok(Worker::new().map(Queue::new(SOURCE).concurrency(concurrency), handler))
             }),
+            Self::PollwrightStream => pollwright::main(async {
+                let stream =
+                    Stream::new(SOURCE).consumer(SOURCE).starting_position(StartingPosition::TrimHorizon);
+                Ok(Worker::new().map_batch(stream.batch_size(1000).concurrency(48), Drill::default()))
+            }),
+            Self::HandWrittenStream => {
+                hand_written_stream();
+                ExitCode::FAILURE
+            }
             Self::HandWritten { loops } => {
                 hand_written(loops);
                 ExitCode::FAILURE
@@ -66,7 +88,7 @@ impl Consumer {
 async fn hand_written(loops: usize) {
     let client =
         aws_sdk_sqs::Client::new(&aws_config::load_defaults(aws_config::BehaviorVersion::latest()).await);
-    let url = client.get_queue_url().queue_name(QUEUE).send().await.unwrap().queue_url.unwrap();
+    let url = client.get_queue_url().queue_name(SOURCE).send().await.unwrap().queue_url.unwrap();
     let one_loop = async |client: aws_sdk_sqs::Client, url: String| {
         loop {
             let reply = client
@@ -98,4 +120,35 @@ async fn hand_written(loops: usize) {
     let mut loops: tokio::task::JoinSet<()> =
         (0..loops).map(|_| one_loop(client.clone(), url.clone())).collect();
     loops.join_next().await;
+}
+
+/// A loop for each shard that reads a thousand and decodes them, at the shard's limit. No leases or checkpoints.
+#[tokio::main]
+async fn hand_written_stream() {
+    let client =
+        aws_sdk_kinesis::Client::new(&aws_config::load_defaults(aws_config::BehaviorVersion::latest()).await);
+    let one_loop = async |client: aws_sdk_kinesis::Client, shard: String| {
+        let seek = client
+            .get_shard_iterator()
+            .stream_name(SOURCE)
+            .shard_id(shard)
+            .shard_iterator_type(ShardIteratorType::TrimHorizon);
+        let mut iterator = seek.send().await.unwrap().shard_iterator;
+        loop {
+            let page = client.get_records().set_shard_iterator(iterator).limit(1000).send().await.unwrap();
+            for record in page.records {
+                std::hint::black_box(serde_json::from_slice::<Orders>(record.data.as_ref()).unwrap());
+            }
+            if page.millis_behind_latest == Some(0) {
+                return println!("0");
+            }
+            iterator = page.next_shard_iterator;
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+    };
+    let shards = client.list_shards().stream_name(SOURCE).send().await.unwrap().shards.unwrap();
+    let loops: tokio::task::JoinSet<()> =
+        shards.into_iter().map(|shard| one_loop(client.clone(), shard.shard_id)).collect();
+    loops.join_all().await;
+    std::future::pending().await
 }

@@ -5,6 +5,7 @@
 
 mod consumers;
 mod queues;
+mod streams;
 mod trial;
 
 use std::process::ExitCode;
@@ -16,8 +17,8 @@ fn main() -> ExitCode {
     let filter = std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
     trial::pin_endpoint();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime");
+    let wanted = |name: &str| name.contains(&filter);
     runtime.block_on(async {
-        let wanted = |name: &str| name.contains(&filter);
         if wanted("drain") {
             queues::drain().await;
         }
@@ -33,6 +34,12 @@ fn main() -> ExitCode {
         if wanted("backlog") {
             queues::backlog().await;
         }
+        if wanted("shards") {
+            streams::shards().await;
+        }
     });
+    if wanted("leases") {
+        streams::leases();
+    }
     ExitCode::SUCCESS
 }

@@ -5,20 +5,13 @@ use std::time::Duration;
 use pollwright::sim::{Operation, Sim};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::consumers::{Consumer, Job, QUEUE, now_us};
+use crate::consumers::{Consumer, Job, SOURCE, now_us};
 use crate::trial::{Trial, cpu_of, heading, quantile, row};
 
 const ROUND_TRIP: Duration = Duration::from_millis(20);
 
 fn pair(concurrency: usize) -> [Consumer; 2] {
     [Consumer::Pollwright { concurrency }, Consumer::HandWritten { loops: concurrency / 10 }]
-}
-
-/// A JSON body of exactly 1 KiB.
-fn body(job: &Job) -> String {
-    let fields = serde_json::to_string(job).unwrap();
-    let start = format!("{},\"padding\":\"", fields.trim_end_matches('}'));
-    format!("{start}{}\"}}", "x".repeat(1024 - start.len() - 2))
 }
 
 fn billed_calls(sim: &Sim) -> f64 {
@@ -38,9 +31,9 @@ struct Drained {
 
 async fn drain_once(consumer: Consumer, messages: usize, sleep_ms: u64, round_trip: Duration) -> Drained {
     let sim = Sim::new();
-    let (queue, server) = (sim.queue(QUEUE).with_redrive(5), sim.serve().await.unwrap());
+    let (queue, server) = (sim.queue(SOURCE).with_redrive(5), sim.serve().await.unwrap());
     sim.set_latency(round_trip);
-    (0..messages).for_each(|id| drop(queue.send(body(&Job { id: id.to_string(), sleep_ms, sent_us: None }))));
+    (0..messages).for_each(|id| drop(queue.send(Job { id: id.to_string(), sleep_ms, sent_us: None }.body())));
     let (began, endpoint_cpu) = (Instant::now(), cpu_of(std::process::id()));
     let trial = Trial::start(consumer, &server);
     tokio::time::timeout(Duration::from_secs(300), queue.drained())
@@ -97,15 +90,15 @@ pub async fn trickle() {
     let (mut calls, mut p99_ms) = ([0.0; 2], [0.0; 2]);
     for (side, consumer) in pair(160).into_iter().enumerate() {
         let sim = Sim::new();
-        let (queue, server) = (sim.queue(QUEUE).with_redrive(5), sim.serve().await.unwrap());
+        let (queue, server) = (sim.queue(SOURCE).with_redrive(5), sim.serve().await.unwrap());
         sim.set_latency(ROUND_TRIP);
-        let mut trial = Trial::start(consumer, &server);
+        let trial = Trial::start(consumer, &server);
         sleep(Duration::from_secs(1)).await;
         let (mut rng, mut next) = (fastrand::Rng::with_seed(1), Instant::now());
         for id in 0..MESSAGES {
             next += Duration::from_secs_f64(-(1.0 - rng.f64()).ln() / 200.0);
             sleep_until(next).await;
-            queue.send(body(&Job { id: id.to_string(), sleep_ms: 0, sent_us: Some(now_us()) }));
+            queue.send(Job { id: id.to_string(), sleep_ms: 0, sent_us: Some(now_us()) }.body());
         }
         tokio::time::timeout(Duration::from_secs(60), queue.drained()).await.expect("the consumer keeps up");
         (calls[side], p99_ms[side]) =
@@ -120,8 +113,8 @@ pub async fn idle() {
     let mut open_polls = [0.0; 2];
     for (consumer, open_polls) in pair(160).into_iter().zip(&mut open_polls) {
         let sim = Sim::new();
-        let (queue, server) = (sim.queue(QUEUE), sim.serve().await.unwrap());
-        (0..5000).for_each(|_| drop(queue.send(body(&Job::default()))));
+        let (queue, server) = (sim.queue(SOURCE), sim.serve().await.unwrap());
+        (0..5000).for_each(|_| drop(queue.send(Job::default().body())));
         let _trial = Trial::start(consumer, &server);
         tokio::time::timeout(Duration::from_secs(60), queue.drained())
             .await

@@ -1,6 +1,5 @@
 //! Runs one consumer as a process on its own core, and reads what it has used.
 
-use std::io::{Read, Seek};
 use std::process::{Child, Command};
 use std::time::Duration;
 
@@ -15,17 +14,17 @@ pub fn pin_endpoint() {
 
 pub struct Trial {
     process: Child,
-    output: std::fs::File,
+    output: tempfile::NamedTempFile,
 }
 
 impl Trial {
     pub fn start(consumer: Consumer, server: &Server) -> Self {
-        let output = tempfile::tempfile().unwrap();
+        let output = tempfile::NamedTempFile::new().unwrap();
         let mut command = Command::new("taskset");
         command
             .args(["-c", "1"])
             .arg(std::env::current_exe().unwrap())
-            .stdout(output.try_clone().unwrap())
+            .stdout(output.reopen().unwrap())
             .envs([
                 (VARIABLE, &*serde_json::to_string(&consumer).unwrap()),
                 ("AWS_ENDPOINT_URL", &server.endpoint_url()),
@@ -50,9 +49,8 @@ impl Trial {
         line.trim_end_matches("kB").trim().parse::<f64>().unwrap() / 1024.0
     }
 
-    pub fn printed_numbers(&mut self) -> Vec<f64> {
-        let mut text = String::new();
-        self.output.rewind().and_then(|()| self.output.read_to_string(&mut text)).unwrap();
+    pub fn printed_numbers(&self) -> Vec<f64> {
+        let text = std::fs::read_to_string(self.output.path()).unwrap();
         text.lines().map(|line| line.parse().unwrap()).collect()
     }
 }

@@ -14,7 +14,9 @@ use crate::error::with_causes;
 pub(crate) enum Class {
     Throttled,
     Transient,
-    /// The message is no longer this consumer's.
+    /// The resource exists already, or is in the middle of something.
+    Busy,
+    /// The receipt, iterator or lease is no longer this worker's.
     Lost,
     /// Credentials are missing or refused. Fatal at start; later, a refresh may mend it.
     Credentials,
@@ -30,7 +32,7 @@ pub(crate) enum Class {
 
 impl Class {
     pub fn passes_by_itself(self) -> bool {
-        matches!(self, Self::Throttled | Self::Transient)
+        matches!(self, Self::Throttled | Self::Transient | Self::Busy)
     }
 
     /// SQS has two names for most errors, and emulators send either.
@@ -40,6 +42,14 @@ impl Class {
             "RequestThrottled" | "Throttling" | "OverLimit" | "KmsThrottled" | "KMS.Throttling" => {
                 Self::Throttled
             }
+            "ProvisionedThroughputExceeded"
+            | "LimitExceeded"
+            | "RequestLimitExceeded"
+            | "KMSThrottling"
+            | "SlowDown" => Self::Throttled,
+            "ExpiredIterator" | "ConditionalCheckFailed" => Self::Lost,
+            "ResourceNotFound" | "NoSuchBucket" | "NoSuchKey" | "NotFound" => Self::Missing,
+            "ResourceInUse" => Self::Busy,
             "InternalError" | "InternalFailure" | "ServiceUnavailable" | "RequestTimeout" => Self::Transient,
             // The SDK corrects its clock from such a reply, so the next try passes.
             "RequestExpired" | "RequestTimeTooSkewed" | "RequestInTheFuture" => Self::Transient,
@@ -77,12 +87,23 @@ impl Class {
 pub(crate) struct Fault {
     pub class: Class,
     /// AWS's code and message, or what went wrong on the way there.
-    pub detail: String,
+    detail: String,
+    /// The permission that the call needed, where a caller makes calls of several kinds.
+    permission: Option<&'static str>,
 }
 
 impl Fault {
+    pub fn new(class: Class, detail: impl Into<String>) -> Self {
+        Self { class, detail: detail.into(), permission: None }
+    }
+
     pub fn transient(detail: impl Into<String>) -> Self {
-        Self { class: Class::Transient, detail: detail.into() }
+        Self::new(Class::Transient, detail)
+    }
+
+    #[cfg(feature = "kinesis")]
+    pub fn needing(self, permission: &'static str) -> Self {
+        Self { permission: Some(permission), ..self }
     }
 
     /// Leaves out serde's own words, which may quote a record.
@@ -93,10 +114,7 @@ impl Fault {
     /// A failed entry in the reply to a batch call.
     pub fn of_entry(code: &str, message: &str, sender_fault: bool) -> Self {
         let otherwise = if sender_fault { Class::BadRequest } else { Class::Transient };
-        Self {
-            class: Class::of_code(code, message).unwrap_or(otherwise),
-            detail: format!("{code}: {message}"),
-        }
+        Self::new(Class::of_code(code, message).unwrap_or(otherwise), format!("{code}: {message}"))
     }
 
     fn of_sdk<E>(error: &SdkError<E, HttpResponse>) -> Self
@@ -108,20 +126,17 @@ impl Fault {
             let message = reply.err().message().unwrap_or("no message");
             let code = reply.err().code().map_or_else(|| format!("HTTP {status}"), str::to_owned);
             let class = Class::of_code(&code, message).unwrap_or(Class::of_status(status));
-            return Self { class, detail: format!("{code}: {message}") };
+            return Self::new(class, format!("{code}: {message}"));
         }
         let causes = || std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source());
         match (causes().find_map(|cause| cause.downcast_ref::<CredentialsError>()), error) {
-            (Some(CredentialsError::CredentialsNotLoaded(_)), _) => Self {
-                class: Class::Credentials,
-                detail: "none were found; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY or AWS_PROFILE, \
-                         or give the task a role"
-                    .into(),
-            },
-            (Some(cause), _) => Self { class: Class::Credentials, detail: with_causes(cause) },
-            (None, SdkError::ConstructionFailure(_)) => {
-                Self { class: Class::BadRequest, detail: with_causes(error) }
-            }
+            (Some(CredentialsError::CredentialsNotLoaded(_)), _) => Self::new(
+                Class::Credentials,
+                "none were found; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY or AWS_PROFILE, \
+                         or give the task a role",
+            ),
+            (Some(cause), _) => Self::new(Class::Credentials, with_causes(cause)),
+            (None, SdkError::ConstructionFailure(_)) => Self::new(Class::BadRequest, with_causes(error)),
             (None, _) => Self::transient(with_causes(error)),
         }
     }
@@ -134,6 +149,7 @@ impl Fault {
 
     /// One plain sentence about a failure of `permission`, such as `sqs:ReceiveMessage`, on `resource`.
     pub fn explain(&self, permission: &str, resource: &str) -> String {
+        let permission = self.permission.unwrap_or(permission);
         match self.class {
             Class::Missing => format!("{resource} does not exist, or is not visible to these credentials"),
             Class::Denied => format!("the permission {permission} is missing on {resource} ({self})"),

@@ -48,7 +48,7 @@ where
 }
 
 #[derive(Debug)]
-pub(crate) struct RawReplies;
+pub(super) struct RawReplies;
 
 impl Intercept for RawReplies {
     fn name(&self) -> &'static str {

@@ -75,6 +75,12 @@ impl Pacer {
         }
     }
 
+    /// For a call that has worked already, at start.
+    #[cfg(feature = "kinesis")]
+    pub fn proven(self) -> Self {
+        Self { has_worked: true, ..self }
+    }
+
     pub fn paused_until(&self) -> Option<Instant> {
         self.paused_until
     }

@@ -1,50 +1,13 @@
-//! The note that tells an operator why a message was dead-lettered.
+//! The formats of dead letters, and the destinations that a stream's go to.
 
-use serde::{Deserialize, Serialize};
+#[cfg(feature = "kinesis")]
+mod destination;
+mod note;
+#[cfg(feature = "kinesis")]
+mod stream_letter;
 
-/// Why a message was dead-lettered: the JSON in its `pollwright.failure` attribute.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct FailureNote {
-    /// The version of this format, which is 1.
-    pub version: u32,
-    /// The last failure's reason.
-    pub reason: String,
-    /// The attempt on which the message failed for the last time.
-    pub attempts: u32,
-    /// The ARN of the queue that the message came from.
-    pub origin: String,
-    /// The id that the message had in that queue, and has in the logs.
-    pub message_id: String,
-}
-
-impl FailureNote {
-    /// The name of the message attribute that holds the note.
-    pub const ATTRIBUTE: &str = "pollwright.failure";
-
-    pub(crate) fn new(reason: &str, attempts: u32, origin: &str, message_id: &str) -> Self {
-        // JSON escapes the control characters that SQS refuses, but not these two.
-        let reason = reason.replace(['\u{FFFE}', '\u{FFFF}'], "\u{FFFD}");
-        Self { version: 1, reason, attempts, origin: origin.into(), message_id: message_id.into() }
-    }
-
-    pub(crate) fn to_json(&self) -> String {
-        serde_json::to_string(self).expect("strings and numbers always serialise")
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Dead letters outlive releases, so this text may never change.
-    const VERSION_1: &str = r#"{"version":1,"reason":"no such customer","attempts":3,"origin":"arn:aws:sqs:us-east-1:000000000000:orders","message_id":"m-1"}"#;
-
-    #[test]
-    fn version_1_is_written_and_read_as_documented() {
-        let note =
-            FailureNote::new("no such customer", 3, "arn:aws:sqs:us-east-1:000000000000:orders", "m-1");
-        assert_eq!(note.to_json(), VERSION_1);
-        assert_eq!(serde_json::from_str::<FailureNote>(VERSION_1).unwrap(), note);
-    }
-}
+#[cfg(feature = "kinesis")]
+pub(crate) use destination::DeadLetters;
+pub use note::FailureNote;
+#[cfg(feature = "kinesis")]
+pub use stream_letter::StreamLetter;

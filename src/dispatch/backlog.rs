@@ -1,13 +1,14 @@
-//! The records that wait for a call, and the rule that a key has one call at a time.
+//! The records of one partition that wait for a call, and the rule that a key has one call at a time.
 
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use tokio::time::Instant;
 
 use super::PerRecord;
 use crate::handler::Message;
-use crate::source::{Delivery, Token};
+use crate::source::{Delivery, Partition, Token};
 
 /// A delivery, and its history in this worker.
 pub(super) struct Job {
@@ -15,6 +16,8 @@ pub(super) struct Job {
     pub message: Arc<Message>,
     pub attempt: u32,
     pub is_last: bool,
+    pub partition: Partition,
+    pub expires_at: Option<Instant>,
     pub size: usize,
     pub arrived_at: Instant,
     pub failed_at: Option<Instant>,
@@ -26,13 +29,18 @@ pub(super) struct Job {
 }
 
 impl Job {
-    pub fn new(now: Instant, Delivery { token, message, attempt, is_last }: Delivery) -> Self {
+    pub fn new(
+        now: Instant,
+        Delivery { token, message, attempt, is_last, partition, expires_at }: Delivery,
+    ) -> Self {
         let size = message.size();
         Self {
             token,
             message,
             attempt,
             is_last,
+            partition,
+            expires_at,
             size,
             arrived_at: now,
             failed_at: None,
@@ -83,6 +91,8 @@ impl Lane {
 
 #[derive(Default)]
 pub(super) struct Backlog {
+    /// Calls under way with records from here.
+    pub calls: usize,
     /// Records that may start, oldest first.
     ready: BTreeMap<Token, Job>,
     /// Records that wait out a backoff.
@@ -96,6 +106,10 @@ pub(super) struct Backlog {
 impl Backlog {
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    pub fn is_unused(&self) -> bool {
+        self.len == 0 && self.calls == 0 && self.lanes.is_empty()
     }
 
     pub fn startable(&self) -> Load {
@@ -157,7 +171,7 @@ impl Backlog {
         Some(job)
     }
 
-    /// Takes the oldest ready records, up to the limits. The first is taken whatever its size.
+    /// Takes the oldest records that may start, in order, up to the limits. The first is taken whatever its size.
     pub fn take_batch(&mut self, limit: Load) -> PerRecord<Job> {
         let split_size = self.ready().next().and_then(|first| first.split_size);
         let most = split_size.unwrap_or(limit.records).min(limit.records);
@@ -169,16 +183,29 @@ impl Backlog {
         };
         let (mut batch, mut load) =
             (PerRecord::with_capacity(most.min(self.startable.records)), Load::default());
-        while let Some(token) = self.ready.values().next().filter(|job| fits(load, job)).map(|job| job.token)
-        {
-            let mut next = Some(self.take(token));
-            while let Some(job) = next {
-                load.add(&job);
-                next = if job.is_blamed { None } else { self.take_behind(&job, |behind| fits(load, behind)) };
-                batch.push(job);
-            }
+        // For each key in the batch, the record next in line, and the place of the one ahead of it.
+        let mut followers = BinaryHeap::new();
+        loop {
+            let head = self.ready().next().filter(|job| fits(load, job)).map(|job| job.token);
+            let job = match (head, followers.peek()) {
+                (_, Some(&Reverse((next, ahead)))) if head.is_none_or(|head| next < head) => {
+                    followers.pop();
+                    let Some(job) = self.take_behind(&batch[ahead], |job| fits(load, job)) else { continue };
+                    job
+                }
+                (Some(head), _) => self.take(head),
+                (None, _) => return batch,
+            };
+            load.add(&job);
+            let lane = job
+                .key()
+                .filter(|_| load.records < most && !job.is_blamed)
+                .and_then(|key| self.lanes.get(key));
+            followers.extend(
+                lane.and_then(|lane| lane.behind.front()).map(|next| Reverse((next.token, batch.len()))),
+            );
+            batch.push(job);
         }
-        batch
     }
 
     /// Returns a taken record to the front of its key. Of several, put the last back first.

@@ -8,6 +8,7 @@ mod calls;
 mod demand;
 mod dispatcher;
 mod invoke;
+mod partitions;
 mod policy;
 mod rate_limit;
 

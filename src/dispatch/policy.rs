@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::AnyHandler;
 use super::backlog::{Job, Load};
 use crate::settings::{Backoff, MappingSettings};
-use crate::source::Exhaustion;
+use crate::source::{Exhaustion, Terms};
 use crate::{Failure, FailureKind};
 
 /// No source can hold a record back for longer.
@@ -16,7 +16,8 @@ pub(crate) struct Policy {
     pub(super) batch: Load,
     pub(super) batching_window: Duration,
     pub(super) backoff: Backoff,
-    pub(super) exhaustion: Exhaustion,
+    pub(super) terms: Terms,
+    pub(super) takes_batches: bool,
     pub(super) rate_limit: Option<f64>,
     pub(super) breaker: bool,
 }
@@ -46,8 +47,8 @@ pub(super) enum Verdict {
 }
 
 impl Policy {
-    pub fn new(settings: &MappingSettings, handler: &dyn AnyHandler, exhaustion: Exhaustion) -> Self {
-        let batch_size = if handler.takes_batches() { settings.batch_size.unwrap_or(10) } else { 1 };
+    pub fn new(settings: &MappingSettings, handler: &dyn AnyHandler, terms: Terms) -> Self {
+        let batch_size = if handler.takes_batches() { settings.batch_size() } else { 1 };
         // A batch starts all its records at once, so it may not hold more than a second's allowance.
         let per_second = settings.rate_limit.map_or(usize::MAX, |rate| (rate as usize).max(1));
         Self {
@@ -55,7 +56,8 @@ impl Policy {
             batch: Load { records: batch_size.min(per_second), bytes: settings.batch_bytes },
             batching_window: settings.batching_window,
             backoff: settings.backoff,
-            exhaustion,
+            terms,
+            takes_batches: handler.takes_batches(),
             rate_limit: settings.rate_limit,
             breaker: settings.breaker,
         }
@@ -70,7 +72,8 @@ impl Policy {
     ) -> Verdict {
         let kind = failure.kind();
         let rejected = kind == FailureKind::Reject;
-        let left_to_source = self.exhaustion == Exhaustion::LeftToSource;
+        let left_to_source = self.terms.exhaustion == Exhaustion::LeftToSource;
+        let is_in_line = job.key().is_some() || self.terms.is_log;
         let named_delay = match kind {
             FailureKind::RetryAfter(delay) => Some(delay.min(LONGEST_DELAY)),
             _ => None,
@@ -83,7 +86,7 @@ impl Policy {
             return Verdict::Rest { delay, spends_attempt: false };
         }
 
-        let is_final = match self.exhaustion {
+        let is_final = match self.terms.exhaustion {
             Exhaustion::DeadLetterAfter(most) => {
                 rejected || job.attempt >= most || (job.is_last && case.draining)
             }
@@ -91,15 +94,15 @@ impl Policy {
             Exhaustion::Never => rejected,
         };
         // Only a failure of its own may end a record, or make its key wait out a backoff.
-        if case.together && (is_final || (job.key().is_some() && named_delay.is_none())) {
+        if case.together && (is_final || (is_in_line && named_delay.is_none())) {
             return Verdict::Split(named_delay.unwrap_or_default());
         }
-        match self.exhaustion {
+        match self.terms.exhaustion {
             Exhaustion::DeadLetterAfter(_) if is_final => Verdict::DeadLetter,
             // The quickest way to the source's dead-letter queue is to use up the deliveries.
             Exhaustion::LeftToSource if is_final => Verdict::GiveBack(delay.min(Duration::from_secs(1))),
             // Giving these back would spend the attempts of those behind, or end a record early.
-            _ if !left_to_source && (job.key().is_some() || job.is_last) => {
+            _ if !left_to_source && (is_in_line || job.is_last) => {
                 Verdict::Rest { delay, spends_attempt: true }
             }
             _ => Verdict::GiveBack(delay),

@@ -82,6 +82,8 @@ impl From<Vec<u8>> for Attribute {
 pub enum SourceDetails {
     /// An SQS queue.
     Queue(QueueDetails),
+    /// A Kinesis stream.
+    Stream(StreamDetails),
 }
 
 /// What SQS says about a message.
@@ -102,4 +104,20 @@ pub struct QueueDetails {
     pub sequence_number: Option<String>,
     /// The sender's X-Ray header.
     pub trace_header: Option<String>,
+}
+
+/// What Kinesis says about a record.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct StreamDetails {
+    /// The stream's ARN.
+    pub stream_arn: Arc<str>,
+    /// The shard, such as `shardId-000000000000`.
+    pub shard_id: Arc<str>,
+    /// The record's position in its shard: a decimal number, too long for any integer type.
+    pub sequence_number: Arc<str>,
+    /// Its place, from 0, if it came inside a KPL aggregate.
+    pub sub_sequence: Option<u32>,
+    /// When Kinesis took it in, by AWS's clock.
+    pub arrived_at: SystemTime,
 }

@@ -15,7 +15,7 @@ use async_trait::async_trait;
 pub use blocking::{Blocking, blocking};
 pub use failure::{Failure, FailureKind, ResultExt};
 pub(crate) use message::Message;
-pub use message::{Attribute, AttributeValue, QueueDetails, SourceDetails};
+pub use message::{Attribute, AttributeValue, QueueDetails, SourceDetails, StreamDetails};
 pub use outcomes::Outcomes;
 pub use record::Record;
 pub use signals::Signals;

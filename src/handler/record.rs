@@ -26,7 +26,8 @@ impl<T> Record<T> {
         Self { body, message, attempt, signals }
     }
 
-    /// The message id, which is the same on every attempt.
+    /// The same on every attempt: a queue's message id, or for a stream `SHARD:SEQUENCE`, followed by
+    /// `:SUB_SEQUENCE` inside a KPL aggregate.
     pub fn id(&self) -> &str {
         &self.message.id
     }
@@ -46,7 +47,8 @@ impl<T> Record<T> {
         &self.message.attributes
     }
 
-    /// The key within which order holds: the group on a FIFO queue, and `None` on a standard queue.
+    /// The key within which order holds: a FIFO queue's group, or a stream's partition key. `None` on a
+    /// standard queue, and for a stream record that has no key.
     pub fn ordering_key(&self) -> Option<&str> {
         self.message.key.as_deref()
     }

@@ -6,6 +6,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use crate::source::Status;
+
 /// A mapping's loop turns every few seconds, even when idle. This much silence means that it is wedged.
 const SILENCE_LIMIT: Duration = Duration::from_secs(60);
 
@@ -44,6 +46,8 @@ pub struct MappingHealth {
     pub calls: usize,
     /// Records received and not yet settled with their source.
     pub held: usize,
+    /// How often a stream's records were found to have expired before they were read.
+    pub data_losses: u64,
 }
 
 /// What a mapping is doing.
@@ -76,13 +80,15 @@ impl Vitals {
             is_live: true,
             calls: 0,
             held: 0,
+            data_losses: 0,
         };
         Self(Arc::new(Mutex::new((health, Instant::now()))))
     }
 
-    pub fn record(&self, now: Instant, state: MappingState, calls: usize, held: usize) {
+    pub fn record(&self, now: Instant, state: MappingState, calls: usize, source: Status) {
         let (health, turned_at) = &mut *self.0.lock();
-        (health.state, health.calls, health.held, *turned_at) = (state, calls, held, now);
+        (health.state, health.calls, health.held, *turned_at) = (state, calls, source.held, now);
+        health.data_losses = source.data_losses;
     }
 
     pub fn read(&self) -> MappingHealth {

@@ -54,6 +54,15 @@ impl Journal {
         warn!(mapping = self.mapping(), message_id, attempt, destination, "dead-lettered");
     }
 
+    #[cfg(feature = "kinesis")]
+    pub fn data_lost(&self, shard: &str) {
+        error!(
+            mapping = self.mapping(),
+            shard,
+            "data loss: records passed the stream's retention unread; going on from the oldest that is left"
+        );
+    }
+
     pub fn breaker(&self, is_open: bool) {
         if is_open {
             error!(

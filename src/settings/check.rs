@@ -1,14 +1,18 @@
 //! Every check on the settings that needs no call to AWS.
 
 use std::ops::RangeInclusive;
+use std::str::FromStr;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use jiff::SignedDuration;
 
-use super::{MappingSettings, OnExhausted, WorkerSettings};
+use super::address::{Destination, QueueAddress, StreamAddress, is_plain_name};
+use super::{
+    MappingSettings, OnExhausted, QueueSettings, SourceSettings, StartingPosition, StreamSettings,
+    WorkerSettings,
+};
 use crate::Error;
-use crate::sqs::QueueAddress;
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 const SECOND: Duration = Duration::from_secs(1);
@@ -25,8 +29,10 @@ pub(crate) fn check<'a>(
     let mut names = std::collections::BTreeSet::new();
     for mapping in mappings {
         check_ranges(mapping)
-            .and_then(|()| check_queues(mapping))
-            .and_then(|()| check_redrive(mapping))
+            .and_then(|()| match &mapping.source {
+                SourceSettings::Queue(queue) => check_queue(mapping, queue),
+                SourceSettings::Stream(stream) => check_stream(mapping, stream),
+            })
             .map_err(|(key, message)| mapping.mistake(key, message))?;
         if mapping.enabled && !names.insert(mapping.name()) {
             return Err(
@@ -54,10 +60,6 @@ fn check_ranges(mapping: &MappingSettings) -> Checked {
     within("backoff.max", backoff.max, backoff.initial..=TWELVE_HOURS, show_duration)?;
     within("max_attempts", mapping.max_attempts, 1..=10_000, show_number)?;
     within("rate_limit", mapping.rate_limit, 0.001..=1_000_000.0, show_number)?;
-    within("visibility_timeout", mapping.visibility_timeout, SECOND..=TWELVE_HOURS, show_duration)?;
-    if mapping.visibility_timeout.is_some_and(|timeout| timeout.subsec_nanos() != 0) {
-        return Err(("visibility_timeout", "`visibility_timeout` must be a whole number of seconds".into()));
-    }
     if mapping
         .name
         .as_ref()
@@ -68,28 +70,82 @@ fn check_ranges(mapping: &MappingSettings) -> Checked {
     Ok(())
 }
 
-fn check_queues(mapping: &MappingSettings) -> Checked {
-    for (key, queue) in [("queue", Some(&mapping.queue)), ("dead_letter", mapping.dead_letter.as_ref())] {
-        if let Some(Err(problem)) = queue.map(|queue| queue.parse::<QueueAddress>()) {
-            return Err((key, format!("`{key}`: {problem}")));
-        }
+fn check_queue(mapping: &MappingSettings, queue: &QueueSettings) -> Checked {
+    parses::<QueueAddress>("queue", Some(&mapping.address))?;
+    parses::<QueueAddress>("dead_letter", mapping.dead_letter.as_ref())?;
+    within("visibility_timeout", queue.visibility_timeout, SECOND..=TWELVE_HOURS, show_duration)?;
+    if queue.visibility_timeout.is_some_and(|timeout| timeout.subsec_nanos() != 0) {
+        return Err(("visibility_timeout", "`visibility_timeout` must be a whole number of seconds".into()));
     }
-    Ok(())
-}
-
-fn check_redrive(mapping: &MappingSettings) -> Checked {
     let ours = [
         ("dead_letter", mapping.dead_letter.is_some()),
         ("max_attempts", mapping.max_attempts.is_some()),
         ("on_exhausted", mapping.on_exhausted == OnExhausted::Hold),
     ];
-    match ours.into_iter().find(|(_, is_set)| *is_set && mapping.native_redrive) {
+    match ours.into_iter().find(|(_, is_set)| *is_set && queue.native_redrive) {
         Some((key, _)) => Err((
             key,
             format!("`native_redrive` leaves `{key}` to the queue's redrive policy; remove one of the two"),
         )),
         None => Ok(()),
     }
+}
+
+fn check_stream(mapping: &MappingSettings, stream: &StreamSettings) -> Checked {
+    parses::<StreamAddress>("stream", Some(&mapping.address))?;
+    parses::<Destination>("dead_letter", mapping.dead_letter.as_ref())?;
+    within("parallelism", stream.parallelism, 1..=100, show_number)?;
+    within("max_record_age", stream.max_record_age, SECOND..=365 * 2 * TWELVE_HOURS, show_duration)?;
+    let kcl_table = match &stream.starting_position {
+        Some(StartingPosition::Kcl(table)) => Some(table),
+        _ => None,
+    };
+    for (key, name, lengths) in [
+        ("consumer", stream.consumer.as_ref(), 1..=128),
+        ("lease_table", Some(&stream.lease_table), 3..=255),
+        ("starting_position", kcl_table, 3..=255),
+    ] {
+        if let Some(name) = name.filter(|name| !is_plain_name(name) || !lengths.contains(&name.len())) {
+            let (least, most) = lengths.into_inner();
+            return Err((
+                key,
+                format!("`{key}` names {name:?}; use {least} to {most} letters, digits, `-`, `_` and `.`"),
+            ));
+        }
+    }
+
+    let (drops_old, has_destination) = (stream.max_record_age.is_some(), mapping.dead_letter.is_some());
+    let (key, message) = match () {
+        () if stream.consumer.is_none() => {
+            ("consumer", "a stream needs a `consumer`; add one, with this application's name")
+        }
+        () if stream.starting_position.is_none() => (
+            "starting_position",
+            "a stream needs a `starting_position`; add \"trim_horizon\", \"latest\" or a timestamp",
+        ),
+        () if kcl_table == Some(&stream.lease_table) => {
+            ("lease_table", "the KCL's table is only read; name another `lease_table`")
+        }
+        () if mapping.max_attempts.is_some() && !has_destination => {
+            ("max_attempts", "`max_attempts` needs somewhere to dead-letter; set `dead_letter`")
+        }
+        () if drops_old && !has_destination => {
+            ("max_record_age", "`max_record_age` needs somewhere to dead-letter; set `dead_letter`")
+        }
+        () if drops_old && mapping.on_exhausted == OnExhausted::Hold => (
+            "max_record_age",
+            "`on_exhausted = \"hold\"` lets no record leave its place, however old; remove one of the two",
+        ),
+        () => return Ok(()),
+    };
+    Err((key, message.into()))
+}
+
+fn parses<T: FromStr<Err = String>>(key: &'static str, text: Option<&String>) -> Checked {
+    text.map(|text| text.parse::<T>())
+        .transpose()
+        .map(drop)
+        .map_err(|problem| (key, format!("`{key}`: {problem}")))
 }
 
 fn within<T: PartialOrd + Copy>(

@@ -8,7 +8,9 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::value::Value;
-use super::{Backoff, MappingSettings, Origin, WorkerSettings, nearest};
+use super::{
+    Backoff, MappingSettings, Origin, QueueSettings, SourceSettings, StreamSettings, WorkerSettings, nearest,
+};
 use crate::Error;
 
 const MAX_FILE_SIZE: u64 = 1 << 20;
@@ -51,8 +53,8 @@ pub(crate) fn read_file(path: &Path, worker: &mut WorkerSettings) -> Result<Vec<
     top.set("shutdown_grace", &mut worker.shutdown_grace)?;
     top.set_bytes("max_buffer", &mut worker.max_buffer)?;
     let mappings = top.take("mapping");
-    let mapping_keys = file.mapping_keys();
-    worker.origin = top.finish(&mapping_keys, "belongs under a [[mapping]] line; move it there")?;
+    let mapping_keys = [file.keys_of(false), file.keys_of(true)].concat();
+    worker.origin = top.finish(&[(&mapping_keys, "belongs under a [[mapping]] line; move it there")])?;
 
     match mappings.map(Spanned::get_ref) {
         None => Ok(Vec::new()),
@@ -84,27 +86,40 @@ impl File {
         let not_a_table =
             || self.origin(offset).mistake("", "a mapping is a table; start it with a [[mapping]] line");
         let mut table = self.table(value.get_ref().as_table().ok_or_else(not_a_table)?, offset);
-        let mut mapping = table.read_mapping()?;
-        let top_keys = ["shutdown_grace", "max_buffer"];
-        let origin = table.finish(&top_keys, "is a top-level key; move it above the first [[mapping]]")?;
-        for (key, example) in
-            [("handler", "the name of a registered handler"), ("queue", "a name, URL or ARN")]
-        {
-            if !origin.key_lines.contains_key(key) {
-                return Err(
-                    origin.mistake(key, format!("this mapping has no `{key}`; add one, with {example}"))
-                );
-            }
+        let is_stream = table.entries.contains_key("stream");
+        let has_source = is_stream || table.entries.contains_key("queue");
+        let mut mapping = table.read_mapping(is_stream)?;
+        let other_kind = match (has_source, is_stream) {
+            (true, true) => "is for queues, and this mapping reads a stream; remove it",
+            (true, false) => "is for streams, and this mapping reads a queue; remove it",
+            (false, _) => "is for streams; add a `stream`, or remove it",
+        };
+        // So that a misspelt `stream` gets its suggestion.
+        table.known.extend((!has_source).then_some("stream"));
+        let origin = table.finish(&[
+            (&["shutdown_grace", "max_buffer"], "is a top-level key; move it above the first [[mapping]]"),
+            (&self.keys_of(!is_stream), other_kind),
+        ])?;
+        if !origin.key_lines.contains_key("handler") {
+            return Err(origin.mistake(
+                "",
+                "this mapping has no `handler`; add one, with the name of a registered handler",
+            ));
+        }
+        if !has_source {
+            return Err(
+                origin.mistake("", "this mapping has no `queue` or `stream`; add one, with a name or ARN")
+            );
         }
         mapping.settings.origin = origin;
         Ok(mapping)
     }
 
-    /// The keys that a mapping takes, found by reading an empty one.
-    fn mapping_keys(&self) -> Vec<&'static str> {
+    /// The keys that a kind of mapping takes, found by reading an empty one.
+    fn keys_of(&self, is_stream: bool) -> Vec<&'static str> {
         let nothing = DeTable::new();
         let mut table = self.table(&nothing, 0);
-        let _ = table.read_mapping();
+        let _ = table.read_mapping(is_stream);
         table.known
     }
 }
@@ -118,10 +133,12 @@ struct Table<'a> {
 }
 
 impl<'a> Table<'a> {
-    fn read_mapping(&mut self) -> Result<FileMapping, Error> {
-        let (mut handler, mut settings) = (String::new(), MappingSettings::new(String::new()));
+    fn read_mapping(&mut self, is_stream: bool) -> Result<FileMapping, Error> {
+        let (mut handler, mut address) = (String::new(), String::new());
         self.set("handler", &mut handler)?;
-        self.set("queue", &mut settings.queue)?;
+        self.set(if is_stream { "stream" } else { "queue" }, &mut address)?;
+        let source = if is_stream { self.read_stream()? } else { self.read_queue()? };
+        let mut settings = MappingSettings::new(address, source);
         self.set("name", &mut settings.name)?;
         self.set("enabled", &mut settings.enabled)?;
         self.set("concurrency", &mut settings.concurrency)?;
@@ -135,9 +152,25 @@ impl<'a> Table<'a> {
         self.set("on_exhausted", &mut settings.on_exhausted)?;
         self.set("rate_limit", &mut settings.rate_limit)?;
         self.set("breaker", &mut settings.breaker)?;
-        self.set("visibility_timeout", &mut settings.visibility_timeout)?;
-        self.set("native_redrive", &mut settings.native_redrive)?;
         Ok(FileMapping { settings, handler })
+    }
+
+    fn read_queue(&mut self) -> Result<SourceSettings, Error> {
+        let mut queue = QueueSettings::default();
+        self.set("visibility_timeout", &mut queue.visibility_timeout)?;
+        self.set("native_redrive", &mut queue.native_redrive)?;
+        Ok(SourceSettings::Queue(queue))
+    }
+
+    fn read_stream(&mut self) -> Result<SourceSettings, Error> {
+        let mut stream = StreamSettings::default();
+        self.set("consumer", &mut stream.consumer)?;
+        self.set("starting_position", &mut stream.starting_position)?;
+        self.set("lease_table", &mut stream.lease_table)?;
+        self.set("parallelism", &mut stream.parallelism)?;
+        self.set("fan_out", &mut stream.fan_out)?;
+        self.set("max_record_age", &mut stream.max_record_age)?;
+        Ok(SourceSettings::Stream(stream))
     }
 
     fn take(&mut self, key: &'static str) -> Option<&'a Spanned<DeValue<'a>>> {
@@ -174,17 +207,17 @@ impl<'a> Table<'a> {
         // A lone `initial` or `max` takes the other's default along, rather than clash with it.
         backoff.initial = initial.unwrap_or(backoff.initial.min(max.unwrap_or(backoff.max)));
         backoff.max = max.unwrap_or(backoff.max.max(backoff.initial));
-        let lines = table.finish(&[], "")?.key_lines;
+        let lines = table.finish(&[])?.key_lines;
         self.origin.key_lines.extend(lines.into_iter().map(|(key, line)| (format!("backoff.{key}"), line)));
         Ok(())
     }
 
-    /// Refuses the first key that was never asked for. `misplaced` keys are known in another table.
-    fn finish(self, misplaced: &[&str], advice: &str) -> Result<Origin, Error> {
+    /// Refuses the first key that was never asked for. `misplaced` has keys known elsewhere, with advice.
+    fn finish(self, misplaced: &[(&[&str], &str)]) -> Result<Origin, Error> {
         let unknown = self.entries.keys().filter(|key| !self.known.contains(&key.get_ref().as_ref()));
         let Some(key) = unknown.min_by_key(|key| key.span().start) else { return Ok(self.origin) };
         let (line, key) = (self.file.line(key.span().start), key.get_ref().as_ref());
-        let message = if misplaced.contains(&key) {
+        let message = if let Some((_, advice)) = misplaced.iter().find(|(keys, _)| keys.contains(&key)) {
             format!("`{key}` {advice}")
         } else {
             format!("unknown key `{}`; {}", key.escape_debug(), nearest(key, self.known))

@@ -1,19 +1,21 @@
 //! A worker's settings. Code and the settings file fill the same types, and `check` judges both.
 
+pub(crate) mod address;
+mod builders;
 mod check;
 mod environment;
 mod file;
 mod mistake;
-mod queue;
 mod value;
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
+pub use builders::{Mapping, Queue, Stream};
 pub(crate) use check::check;
 pub(crate) use file::read_file;
 pub(crate) use mistake::{Origin, nearest};
-pub use queue::Queue;
 
+pub(crate) const DEFAULT_MAX_ATTEMPTS: u32 = 5;
 pub(crate) const DEFAULT_HANDLER_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Debug, Clone)]
@@ -34,7 +36,9 @@ impl Default for WorkerSettings {
 pub(crate) struct MappingSettings {
     pub name: Option<String>,
     pub enabled: bool,
-    pub queue: String,
+    /// The source's name, URL or ARN.
+    pub address: String,
+    pub source: SourceSettings,
     pub concurrency: Option<usize>,
     pub batch_size: Option<usize>,
     pub batching_window: Duration,
@@ -46,37 +50,82 @@ pub(crate) struct MappingSettings {
     pub on_exhausted: OnExhausted,
     pub rate_limit: Option<f64>,
     pub breaker: bool,
-    pub visibility_timeout: Option<Duration>,
-    pub native_redrive: bool,
     pub origin: Origin,
 }
 
+#[derive(Debug, Clone)]
+pub(crate) enum SourceSettings {
+    Queue(QueueSettings),
+    Stream(StreamSettings),
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct QueueSettings {
+    pub visibility_timeout: Option<Duration>,
+    pub native_redrive: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct StreamSettings {
+    pub consumer: Option<String>,
+    pub starting_position: Option<StartingPosition>,
+    pub lease_table: String,
+    pub parallelism: u32,
+    pub fan_out: bool,
+    pub max_record_age: Option<Duration>,
+}
+
+impl Default for StreamSettings {
+    fn default() -> Self {
+        let lease_table = "pollwright-leases".into();
+        Self {
+            consumer: None,
+            starting_position: None,
+            lease_table,
+            parallelism: 1,
+            fan_out: false,
+            max_record_age: None,
+        }
+    }
+}
+
 impl MappingSettings {
-    pub fn new(queue: String) -> Self {
+    pub fn new(address: String, source: SourceSettings) -> Self {
+        // A failure holds up its key, so a stream tries again sooner.
+        let (initial, max) = match source {
+            SourceSettings::Queue(_) => (10, 15 * 60),
+            SourceSettings::Stream(_) => (1, 60),
+        };
         Self {
             name: None,
             enabled: true,
-            queue,
+            address,
+            source,
             concurrency: None,
             batch_size: None,
             batching_window: Duration::ZERO,
             batch_bytes: 6 << 20,
             handler_timeout: DEFAULT_HANDLER_TIMEOUT,
-            backoff: Backoff { initial: Duration::from_secs(10), max: Duration::from_secs(15 * 60) },
+            backoff: Backoff { initial: Duration::from_secs(initial), max: Duration::from_secs(max) },
             dead_letter: None,
             max_attempts: None,
             on_exhausted: OnExhausted::DeadLetter,
             rate_limit: None,
             breaker: true,
-            visibility_timeout: None,
-            native_redrive: false,
             origin: Origin::default(),
         }
     }
 
+    pub fn batch_size(&self) -> usize {
+        self.batch_size.unwrap_or(match self.source {
+            SourceSettings::Queue(_) => 10,
+            SourceSettings::Stream(_) => 100,
+        })
+    }
+
     /// The label in logs: the given name, or else the last part of the source's name, URL or ARN.
     pub fn name(&self) -> &str {
-        let source = self.queue.trim_end_matches('/');
+        let source = self.address.trim_end_matches('/');
         self.name.as_deref().unwrap_or_else(|| source.rsplit(['/', ':']).next().unwrap_or(source))
     }
 }
@@ -87,12 +136,26 @@ pub(crate) struct Backoff {
     pub max: Duration,
 }
 
-/// What becomes of a FIFO message that is rejected, or has used its last attempt.
+/// What becomes of a FIFO message or a stream record that is rejected, or has used its last attempt.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub enum OnExhausted {
-    /// It goes to the dead-letter queue, and its group moves on.
+    /// It goes to the dead-letter destination, and its key moves on.
     #[default]
     DeadLetter,
-    /// It is retried for ever, and its group waits.
+    /// It is retried for ever, and its key waits.
     Hold,
+}
+
+/// Where a stream's consumer begins. It counts once, and is then stored with the leases.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StartingPosition {
+    /// At the oldest record.
+    TrimHorizon,
+    /// At the moment when the consumer first starts.
+    Latest,
+    /// At the first record that arrived at or after this time.
+    At(SystemTime),
+    /// At the checkpoints that a stopped KCL application left in this DynamoDB table.
+    Kcl(String),
 }

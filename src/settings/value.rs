@@ -5,18 +5,23 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use jiff::{Span, SpanRelativeTo};
+use jiff::{Span, SpanRelativeTo, Timestamp};
 use toml::de::DeValue;
 
 use super::environment::expand;
-use super::{OnExhausted, nearest};
+use super::{OnExhausted, StartingPosition, nearest};
 
 /// A type that a setting can have. An error says what is wrong and how to write it, without the key.
 pub(super) trait Value: Sized {
     fn parse(text: &str) -> Result<Self, String>;
 
     fn read(value: &DeValue<'_>) -> Result<Self, String> {
+        Self::read_single(value)
+    }
+
+    fn read_single(value: &DeValue<'_>) -> Result<Self, String> {
         match value {
+            DeValue::Datetime(time) => Self::parse(&time.to_string()),
             DeValue::String(text) if text.contains(char::REPLACEMENT_CHARACTER) => {
                 Err("has a character that is not UTF-8; save the file as UTF-8".into())
             }
@@ -101,7 +106,34 @@ impl Value for OnExhausted {
     }
 }
 
+impl Value for StartingPosition {
+    fn parse(text: &str) -> Result<Self, String> {
+        match (text.to_lowercase().as_str(), text.parse::<Timestamp>()) {
+            ("trim_horizon", _) => Ok(Self::TrimHorizon),
+            ("latest", _) => Ok(Self::Latest),
+            (_, Ok(time)) => Ok(Self::At(time.into())),
+            _ => Err(format!(
+                "cannot be {text:?}; write \"trim_horizon\", \"latest\", a time with its offset such as \
+                 \"2026-01-31T12:00:00Z\", or {{ kcl = \"table\" }}"
+            )),
+        }
+    }
+
+    fn read(value: &DeValue<'_>) -> Result<Self, String> {
+        let Some(table) = value.as_table() else { return Self::read_single(value) };
+        let name = table
+            .get("kcl")
+            .filter(|_| table.len() == 1)
+            .ok_or("as a table takes one key: { kcl = \"table\" }")?;
+        String::read(name.get_ref()).map(Self::Kcl)
+    }
+}
+
 impl<T: Value> Value for Option<T> {
+    fn read(value: &DeValue<'_>) -> Result<Self, String> {
+        T::read(value).map(Some)
+    }
+
     fn parse(text: &str) -> Result<Self, String> {
         T::parse(text).map(Some)
     }

@@ -15,7 +15,21 @@ pub enum Operation {
     Delete,
     /// `ChangeMessageVisibility`.
     ChangeVisibility,
-    /// Calls about a queue itself, such as `GetQueueUrl` and `GetQueueAttributes`.
+    /// `PutRecords`.
+    PutRecords,
+    /// `GetShardIterator`.
+    GetIterator,
+    /// `GetRecords` and `SubscribeToShard`.
+    ReadShard,
+    /// DynamoDB's reads.
+    ReadTable,
+    /// DynamoDB's writes.
+    WriteTable,
+    /// `PutObject`.
+    PutObject,
+    /// `GetObject`.
+    GetObject,
+    /// Any other, such as `GetQueueUrl`, `ListShards` and `CreateTable`.
     Manage,
 }
 
@@ -41,6 +55,12 @@ pub enum Fault {
     RefuseEntry,
     /// The first entry of its batch has no effect, and the reply does not mention it.
     OmitEntry,
+    /// A poll of a shard returns no records, though there are some.
+    EmptyPage,
+    /// A poll of a shard finds its iterator expired.
+    ExpireIterator,
+    /// A subscription begins, and then sends nothing.
+    FallSilent,
 }
 
 #[derive(Default)]

@@ -1,6 +1,6 @@
-//! An SQS inside your process, for testing handlers through the real engine.
+//! SQS and Kinesis inside your process, for testing handlers through the real engine.
 //!
-//! The simulator speaks SQS's wire protocol to the real SDK. On a paused tokio clock, hours of
+//! The simulator speaks AWS's wire protocols to the real SDK. On a paused tokio clock, hours of
 //! timeouts and backoff pass in milliseconds:
 //!
 //! ```
@@ -29,12 +29,20 @@
 //!
 //! Leave the clock running for handlers that do real I/O. This is a test tool, and not a broker.
 
+mod dynamodb;
 mod faults;
+mod kinesis;
 mod queue;
+mod reply;
+mod router;
+mod s3;
 mod sqs;
+mod stream;
 mod transport;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use aws_config::SdkConfig;
@@ -43,6 +51,8 @@ use tokio::time::Instant;
 
 pub use faults::{Fault, Operation};
 pub use queue::{NewMessage, SimQueue, StoredMessage};
+pub use s3::SimBucket;
+pub use stream::SimStream;
 pub use transport::Server;
 
 use crate::worker::Home;
@@ -50,13 +60,22 @@ use crate::{Error, Handle, Worker};
 
 const REGION: &str = "us-east-1";
 const ACCOUNT: &str = "000000000000";
+/// A paused clock gets this far in moments, so a test that can never finish fails instead of hanging.
+const DRAIN_LIMIT: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// A simulated AWS account. Clones share it.
 #[derive(Clone)]
-pub struct Sim(Arc<Mutex<World>>);
+pub struct Sim {
+    world: Arc<Mutex<World>>,
+    is_cut_off: Arc<AtomicBool>,
+}
 
 struct World {
+    clock: Clock,
     queues: sqs::Queues,
+    streams: BTreeMap<String, kinesis::Stream>,
+    tables: dynamodb::Tables,
+    buckets: s3::Buckets,
     faults: faults::Faults,
     latency: Duration,
     rng: fastrand::Rng,
@@ -77,31 +96,57 @@ impl Clock {
 }
 
 impl Sim {
-    /// An account with no queues.
+    /// An empty account.
     pub fn new() -> Self {
         Self::with_seed(0)
     }
 
     /// The same, with another seed for the jitter of the workers that it starts.
     pub fn with_seed(seed: u64) -> Self {
-        let (queues, rng) = (sqs::Queues::new(Clock::start()), fastrand::Rng::with_seed(seed));
-        Self(Arc::new(Mutex::new(World {
-            queues,
-            faults: faults::Faults::default(),
-            latency: Duration::ZERO,
-            rng,
-        })))
+        let (clock, rng) = (Clock::start(), fastrand::Rng::with_seed(seed));
+        let (streams, tables, buckets, faults, latency) = Default::default();
+        let world =
+            World { clock, queues: sqs::Queues::new(clock), streams, tables, buckets, faults, latency, rng };
+        Self { world: Arc::new(Mutex::new(world)), is_cut_off: Arc::default() }
+    }
+
+    /// The same account over a connection of its own, which can be [cut](Self::cut_off) alone.
+    #[must_use]
+    pub fn connection(&self) -> Self {
+        Self { world: Arc::clone(&self.world), is_cut_off: Arc::default() }
+    }
+
+    /// While this connection is cut, none of its calls is answered. To AWS and to other workers, that
+    /// is the same as a crash.
+    pub fn cut_off(&self, is_cut_off: bool) {
+        self.is_cut_off.store(is_cut_off, Relaxed);
+    }
+
+    /// The stream of this name, created with so many shards if need be.
+    pub fn stream(&self, name: &str, shards: usize) -> SimStream {
+        let world = &mut *self.world.lock();
+        world
+            .streams
+            .entry(name.into())
+            .or_insert_with(|| kinesis::Stream::new(shards, world.clock.time_at(Instant::now())));
+        SimStream { sim: self.clone(), name: name.into() }
+    }
+
+    /// The bucket of this name, created if need be.
+    pub fn bucket(&self, name: &str) -> SimBucket {
+        self.world.lock().buckets.entry(name.into()).or_default();
+        SimBucket { sim: self.clone(), name: name.into() }
     }
 
     /// The queue of this name, created if need be. A name that ends in `.fifo` makes a FIFO queue.
     pub fn queue(&self, name: &str) -> SimQueue {
-        self.0.lock().queues.create(name);
+        self.world.lock().queues.create(name);
         SimQueue::new(self.clone(), name)
     }
 
     /// Starts a worker against this simulator, with its engine on the current runtime.
     pub async fn start(&self, worker: Worker) -> Result<Handle, Error> {
-        let seed = self.0.lock().rng.u64(..);
+        let seed = self.world.lock().rng.u64(..);
         worker.at_home(Home::Simulator { config: self.sdk_config(), seed }).start().await
     }
 
@@ -120,22 +165,22 @@ impl Sim {
 
     /// Delays every call by this round trip: half on the way there, and half on the way back.
     pub fn set_latency(&self, round_trip: Duration) {
-        self.0.lock().latency = round_trip;
+        self.world.lock().latency = round_trip;
     }
 
     /// Makes the next `times` calls of this kind go wrong, after any faults already waiting for it.
     pub fn fail(&self, operation: Operation, fault: Fault, times: usize) {
-        self.0.lock().faults.add(operation, fault, times);
+        self.world.lock().faults.add(operation, fault, times);
     }
 
     /// Removes every waiting fault.
     pub fn heal(&self) {
-        self.0.lock().faults.clear();
+        self.world.lock().faults.clear();
     }
 
     /// How many calls of this kind have arrived, failed ones included.
     pub fn calls(&self, operation: Operation) -> usize {
-        self.0.lock().faults.calls(operation)
+        self.world.lock().faults.calls(operation)
     }
 }
 

@@ -6,11 +6,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Sim, sqs};
+use super::{DRAIN_LIMIT, Sim, sqs};
 use crate::{Attribute, FailureNote};
-
-/// A paused clock gets this far in moments, so a test that can never finish fails instead of hanging.
-const DRAIN_LIMIT: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// A simulated queue, from [`Sim::queue`]. Its methods act at once, and count as no call.
 ///
@@ -93,7 +90,7 @@ impl SimQueue {
     }
 
     fn with<T>(&self, action: impl FnOnce(&mut sqs::Queue) -> T) -> T {
-        let mut world = self.sim.0.lock();
+        let mut world = self.sim.world.lock();
         action(
             world
                 .queues
@@ -190,7 +187,7 @@ impl SimQueue {
 
     /// Deletes the queue.
     pub fn delete(&self) {
-        self.sim.0.lock().queues.delete(&self.name);
+        self.sim.world.lock().queues.delete(&self.name);
     }
 
     /// Waits until the queue is empty. Panics after a day on tokio's clock.

@@ -1,10 +1,9 @@
 //! The two ways into the simulator: the SDK's HTTP client hook, and a loopback server.
 
 use std::convert::Infallible;
-use std::future::pending;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_credential_types::Credentials;
@@ -18,45 +17,20 @@ use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
 use aws_smithy_runtime_api::client::result::ConnectorError;
 use aws_smithy_types::body::SdkBody;
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::body::Incoming;
+use http_body_util::combinators::BoxBody;
+use http_body_util::{BodyExt, Full, Limited, StreamBody};
+use hyper::body::{Frame, Incoming};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
 use tokio::task::{AbortHandle, JoinSet};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
-use super::{Clock, Fault, REGION, Sim, sqs};
+use super::reply::Body;
+use super::router::{Call, answer};
+use super::{Clock, REGION, Sim, sqs};
 
 const TARGET_HEADER: &str = "x-amz-target";
-const MAX_REQUEST_SIZE: usize = 16 << 20;
-
-/// Answers one call, after its latency and with any fault that waits for it.
-async fn answer(sim: &Sim, target: Option<&str>, body: &[u8]) -> http::Response<Bytes> {
-    let action = target.and_then(|target| target.strip_prefix("AmazonSQS.")).unwrap_or_default();
-    let (fault, one_way) = {
-        let mut world = sim.0.lock();
-        (world.faults.arrive(sqs::operation(action)), world.latency / 2)
-    };
-    pause(one_way).await;
-    match fault {
-        Some(Fault::Hang) => pending().await,
-        Some(Fault::Delay(delay)) => pause(delay).await,
-        _ => {}
-    }
-    let response = sqs::answer(sim, action, body, fault).await;
-    if fault == Some(Fault::LoseReply) {
-        pending::<()>().await;
-    }
-    pause(one_way).await;
-    response
-}
-
-/// Even a sleep of zero would wait for the timer's next tick.
-async fn pause(time: Duration) {
-    if !time.is_zero() {
-        sleep(time).await;
-    }
-}
+const MAX_REQUEST_SIZE: usize = 256 << 20;
 
 fn config(endpoint: &str) -> SdkConfig {
     SdkConfig::builder()
@@ -76,7 +50,7 @@ fn config(endpoint: &str) -> SdkConfig {
 
 pub(super) fn in_process(sim: &Sim) -> SdkConfig {
     let connector = SharedHttpConnector::new(sim.clone());
-    let builder = config(sqs::ENDPOINT).into_builder().time_source(Clock::start());
+    let builder = config(sqs::ENDPOINT).into_builder().time_source(sim.world.lock().clock);
     builder.http_client(http_client_fn(move |_, _| connector.clone())).build()
 }
 
@@ -91,8 +65,13 @@ impl HttpConnector for Sim {
         let sim = self.clone();
         HttpConnectorFuture::new(async move {
             let body = request.body().bytes().unwrap_or_default();
-            let response = answer(&sim, request.headers().get(TARGET_HEADER), body).await;
-            HttpResponse::try_from(response.map(SdkBody::from))
+            let (uri, target) = (
+                request.uri().parse::<http::Uri>().unwrap_or_default(),
+                request.headers().get(TARGET_HEADER),
+            );
+            let response =
+                answer(&sim, Call { method: request.method(), path: uri.path(), target, body }).await;
+            HttpResponse::try_from(response.map(|body| SdkBody::from_body_1_x(body.into_http())))
                 .map_err(|error| ConnectorError::other(error.into(), None))
         })
     }
@@ -145,11 +124,27 @@ impl Drop for Server {
 async fn serve(
     sim: Sim,
     request: http::Request<Incoming>,
-) -> Result<http::Response<Full<Bytes>>, Infallible> {
+) -> Result<http::Response<BoxBody<Bytes, Infallible>>, Infallible> {
     let (head, body) = request.into_parts();
     // A body that is cut short or too long is answered as malformed.
     let body =
         Limited::new(body, MAX_REQUEST_SIZE).collect().await.map(|body| body.to_bytes()).unwrap_or_default();
     let target = head.headers.get(TARGET_HEADER).and_then(|target| target.to_str().ok());
-    Ok(answer(&sim, target, &body).await.map(Full::new))
+    Ok(answer(&sim, Call { method: head.method.as_str(), path: head.uri.path(), target, body: &body })
+        .await
+        .map(Body::into_http))
+}
+
+impl Body {
+    fn into_http(self) -> BoxBody<Bytes, Infallible> {
+        match self {
+            Self::Whole(bytes) => Full::new(bytes).boxed(),
+            Self::Events(mut events) => {
+                let frames = futures_util::stream::poll_fn(move |cx| {
+                    events.poll_recv(cx).map(|event| event.map(|bytes| Ok(Frame::data(bytes))))
+                });
+                StreamBody::new(frames).boxed()
+            }
+        }
+    }
 }

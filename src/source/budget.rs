@@ -93,6 +93,13 @@ impl Share {
         granted
     }
 
+    /// The most that this mapping could hold, if the others borrowed nothing.
+    #[cfg(feature = "kinesis")]
+    pub fn ceiling(&self) -> usize {
+        let budget = self.budget.lock();
+        budget.floor + budget.lendable
+    }
+
     /// The mapping no longer wants to read.
     pub fn stop_waiting(&self) {
         self.budget.lock().leave_line(self.index);

@@ -20,18 +20,28 @@ use crate::{Error, Failure};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Token(pub u64);
 
+/// A batch never mixes partitions.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Partition(pub u64);
+
 pub(crate) struct Delivery {
     pub token: Token,
     pub message: Arc<Message>,
     pub attempt: u32,
     /// If this delivery is given back, the source will dead-letter it rather than offer it again.
     pub is_last: bool,
+    pub partition: Partition,
+    /// From this time on, the record is dead-lettered instead of run.
+    pub expires_at: Option<Instant>,
 }
 
 pub(crate) enum Event {
     Offer(Vec<Delivery>),
     /// Another worker may have these by now. With an ordered delivery go all those behind it.
     Revoke(Vec<Token>),
+    /// The source is handing these on: start none, but let running calls finish.
+    #[cfg_attr(not(feature = "kinesis"), expect(dead_code))]
+    Recall(Vec<Token>),
     /// The dead-letter destination accepted this delivery, so the next of its key may start.
     DeadLettered(Token),
     /// The source cannot go on without an operator.
@@ -46,6 +56,20 @@ pub(crate) enum Settlement {
     Unstarted,
 }
 
+/// How a source asks what to read.
+pub(crate) trait Appetite {
+    /// For a source that takes records away from other workers, and so must not take too many.
+    fn room(&self, now: Instant, round_trip: Duration) -> Room;
+
+    /// For a log: whether this partition is short of records that can start.
+    #[cfg_attr(not(feature = "kinesis"), expect(dead_code))]
+    fn wants(&self, partition: Partition) -> bool;
+
+    /// For a log: whether this partition has a batch that waits only to fill.
+    #[cfg_attr(not(feature = "kinesis"), expect(dead_code))]
+    fn is_filling(&self, partition: Partition) -> bool;
+}
+
 /// How much more dispatch can take.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Room {
@@ -55,6 +79,15 @@ pub(crate) struct Room {
     pub spare: usize,
     /// Some records wait in dispatch, and would be given back if the worker stopped now.
     pub some_wait: bool,
+}
+
+/// What dispatch must know about a source.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Terms {
+    pub exhaustion: Exhaustion,
+    /// A log cannot take one record back, so every retry is made in place. And each of its
+    /// partitions has one batch at a time.
+    pub is_log: bool,
 }
 
 /// What becomes of a record that keeps failing.
@@ -69,16 +102,16 @@ pub(crate) enum Exhaustion {
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Status {
-    /// About how long a read takes when there is a backlog.
-    pub round_trip: Duration,
     /// Nothing more can be read until memory is given back.
     pub starved: bool,
     /// The latest call of some kind failed, and is being retried.
     pub failing: bool,
     /// Deliveries whose settlement has not been carried out yet.
     pub held: usize,
-    /// A read is under way, and may still bring deliveries.
-    pub reading: bool,
+    /// Something is under way that a shutdown must wait for, such as a read that may bring deliveries.
+    pub busy: bool,
+    /// How often records were found to have expired unread.
+    pub data_losses: u64,
 }
 
 /// A source of records. One loop drives it, and none of these methods may block.
@@ -88,8 +121,8 @@ pub(crate) trait Source: Send {
 
     fn settle(&mut self, now: Instant, token: Token, settlement: Settlement);
 
-    /// Starts whatever calls are due, reading no more than `room` allows.
-    fn work(&mut self, now: Instant, room: Room);
+    /// Starts whatever calls are due, reading no more than dispatch has an appetite for.
+    fn work(&mut self, now: Instant, appetite: &dyn Appetite);
 
     /// A shutdown has begun, and there will be no more room.
     fn drain(&mut self);

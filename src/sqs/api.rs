@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use aws_sdk_sqs::Client;
 use aws_sdk_sqs::operation::receive_message::ReceiveMessageOutput;
 use aws_sdk_sqs::types::{
     BatchResultErrorEntry, ChangeMessageVisibilityBatchRequestEntry, DeleteMessageBatchRequestEntry,
@@ -13,7 +12,7 @@ use aws_sdk_sqs::types::{
 use super::ledger::{Entry, Operation};
 use super::polls::Ask;
 use super::received::{self, Received};
-use crate::aws::{self, Fault};
+use crate::aws::{self, Fault, QueueEndpoint};
 
 /// How long past its wait a poll may take before its connection is taken for dead.
 const POLL_SLACK: Duration = Duration::from_secs(5);
@@ -22,21 +21,11 @@ const CALL_DEADLINE: Duration = Duration::from_secs(5);
 const SEND_DEADLINE: Duration = Duration::from_secs(15);
 const ENTRY_IDS: [&str; super::MAX_ENTRIES] = ["0", "1", "2", "3", "4", "5", "6", "7", "8", "9"];
 
-/// A queue, and the client for its region.
-#[derive(Debug, Clone)]
-pub(super) struct Endpoint {
-    pub client: Client,
-    pub url: String,
-    pub is_fifo: bool,
-    /// The queue as messages for people name it.
-    pub label: String,
-}
-
 pub(super) struct Api {
-    pub queue: Endpoint,
+    pub queue: QueueEndpoint,
     pub arn: Arc<str>,
     pub visibility: Duration,
-    pub dead_letter: Option<Endpoint>,
+    pub dead_letter: Option<QueueEndpoint>,
 }
 
 /// A result for each entry, in the order sent, or one fault for the whole call.

@@ -22,7 +22,7 @@ use super::polls::Ask;
 use super::received::Received;
 use crate::aws::{Class, Fault};
 use crate::observe::Journal;
-use crate::source::{Delivery, Event, Settlement, Token, earliest};
+use crate::source::{Delivery, Event, Partition, Settlement, Token, earliest};
 
 /// How long an entry waits for others to fill its batch.
 const LINGER: Duration = Duration::from_millis(50);
@@ -123,7 +123,14 @@ impl Ledger {
             let message = Arc::new(message);
             let token = self.holds.insert(Hold::new(Arc::clone(&message), receipt, hidden_until, ceiling));
             let is_last = self.last_receive.is_some_and(|last| receive_count >= last);
-            deliveries.push(Delivery { token, message, attempt: receive_count, is_last });
+            deliveries.push(Delivery {
+                token,
+                message,
+                attempt: receive_count,
+                is_last,
+                partition: Partition::default(),
+                expires_at: None,
+            });
         }
         if !deliveries.is_empty() {
             self.events.push_back(Event::Offer(deliveries));

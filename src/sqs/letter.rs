@@ -10,7 +10,7 @@ use aws_sdk_sqs::types::{
 
 use super::MAX_MESSAGE_SIZE;
 use crate::handler::Message;
-use crate::{Attribute, AttributeValue, FailureNote, SourceDetails};
+use crate::{Attribute, AttributeValue, FailureNote, QueueDetails, SourceDetails};
 
 const MAX_ATTRIBUTES: usize = 10;
 
@@ -23,8 +23,7 @@ pub(super) struct Letter {
 
 impl Letter {
     pub fn new(message: Arc<Message>, reason: &str, attempts: u32) -> Self {
-        let SourceDetails::Queue(details) = &message.source;
-        let note = FailureNote::new(reason, attempts, &details.queue_arn, &message.id).to_json();
+        let note = FailureNote::new(reason, attempts, &details(&message).queue_arn, &message.id).to_json();
         let mut letter = Self { message, attempts, note: Some(note.as_str().into()) };
         if letter.attributes().count() > MAX_ATTRIBUTES || letter.size() > MAX_MESSAGE_SIZE {
             letter.note = None;
@@ -50,7 +49,7 @@ impl Letter {
     }
 
     pub fn to_request(&self, entry_id: &str, to_fifo: bool) -> SendMessageBatchRequestEntry {
-        let SourceDetails::Queue(details) = &self.message.source;
+        let details = details(&self.message);
         let id = &*self.message.id;
         let mut request = SendMessageBatchRequestEntry::builder()
             .id(entry_id)
@@ -73,4 +72,9 @@ impl Letter {
         }
         request.build().expect("the id and body are set")
     }
+}
+
+fn details(message: &Message) -> &QueueDetails {
+    let SourceDetails::Queue(details) = &message.source else { unreachable!("a queue delivered it") };
+    details
 }

@@ -1,6 +1,5 @@
 //! The SQS source: polling, holding messages hidden, and settling them.
 
-mod address;
 mod api;
 mod holds;
 mod ledger;
@@ -11,8 +10,7 @@ mod polls;
 mod received;
 mod source;
 
-pub(crate) use address::QueueAddress;
-pub(crate) use open::{Clients, open};
+pub(crate) use open::open;
 
 /// The most entries in a batch call, and the most messages in a receive.
 const MAX_ENTRIES: usize = 10;

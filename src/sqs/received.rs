@@ -81,7 +81,7 @@ impl WireMessage<'_> {
         };
         let mut attributes = BTreeMap::new();
         for (name, wire) in self.message_attributes.into_iter().flatten() {
-            let value = match wire.binary_value.map(aws_smithy_types::base64::decode) {
+            let value = match wire.binary_value.map(|text| base64_simd::STANDARD.decode_to_vec(text)) {
                 Some(bytes) => {
                     AttributeValue::Binary(bytes.map_err(|_| Fault::transient("an attribute is not base64"))?)
                 }

@@ -17,7 +17,7 @@ use super::received::Received;
 use crate::Error;
 use crate::aws::{Class, Fault, Pacer};
 use crate::observe::Journal;
-use crate::source::{Event, Room, Settlement, Share, Source, Status, Token, earliest};
+use crate::source::{Appetite, Event, Room, Settlement, Share, Source, Status, Token, earliest};
 
 const KINDS: [Kind; 3] = [Kind::Visibility, Kind::Delete, Kind::DeadLetter];
 /// Batch calls of one kind that may be under way at once.
@@ -175,7 +175,7 @@ impl QueueSource {
             // A broken dead-letter queue loses nothing and repeats nothing, so the other messages go on.
             Some(fault) if kind != Kind::DeadLetter && pacer.is_hopeless(now, fault) => {
                 self.fatal = Some(Error::Aws(pacer.explain(fault)));
-                results.fill(Err(Fault { class: Class::BadRequest, ..fault.clone() }));
+                results.fill(Err(Fault::new(Class::BadRequest, fault.to_string())));
             }
             Some(fault) => pacer.failed(now, fault),
         }
@@ -201,7 +201,8 @@ impl Source for QueueSource {
         }
     }
 
-    fn work(&mut self, now: Instant, room: Room) {
+    fn work(&mut self, now: Instant, appetite: &dyn Appetite) {
+        let room = appetite.room(now, self.polls.round_trip());
         if !self.polls.any_open() {
             self.release(now);
         }
@@ -240,12 +241,12 @@ impl Source for QueueSource {
 
     fn status(&self) -> Status {
         Status {
-            round_trip: self.polls.round_trip(),
             starved: self.starved,
             failing: self.poll_pacer.is_failing()
                 || self.channels.iter().any(|channel| channel.pacer.is_failing()),
             held: self.ledger.holds().len(),
-            reading: self.polls.any_open(),
+            busy: self.polls.any_open(),
+            data_losses: 0,
         }
     }
 }

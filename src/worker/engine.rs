@@ -13,11 +13,12 @@ use super::Handle;
 use super::handle::Request;
 use super::mapping::{Command, MappingLoop};
 use super::os_signals::OsSignals;
-use super::plan::{Mapping, Plan};
+use super::plan::{Binding, Plan};
 use super::shutdown::time_to_finish;
-use crate::aws::Aws;
+use crate::aws::{Aws, Clients};
 use crate::dispatch::{Calls, Dispatcher, Policy};
 use crate::observe::{Journal, Vitals};
+use crate::settings::SourceSettings;
 use crate::source::Budget;
 use crate::{Error, sqs};
 
@@ -150,19 +151,40 @@ impl Engine {
             #[cfg(feature = "sim")]
             Home::Simulator { config, seed } => (Aws::new(config.clone()), fastrand::Rng::with_seed(*seed)),
         };
-        let mut clients = sqs::Clients::new(aws, rng.fork());
+        let mut clients = Clients::new(aws, rng.fork());
         let poll_limit = time_to_finish(worker.shutdown_grace);
         let shares = Budget::split(worker.max_buffer, mappings.len());
         let mut loops = Vec::new();
-        for ((Mapping { settings, handler }, share), vitals) in mappings.iter().zip(shares).zip(&self.vitals)
+        for ((Binding { settings, handler }, share), vitals) in mappings.iter().zip(shares).zip(&self.vitals)
         {
             let journal = Journal::new(settings.name());
-            let (source, exhaustion) = sqs::open(&mut clients, settings, poll_limit, share, &journal).await?;
-            let policy = Policy::new(settings, &**handler, exhaustion);
+            let (source, terms) = match &settings.source {
+                SourceSettings::Queue(queue) => {
+                    sqs::open(&mut clients, settings, queue, poll_limit, share, &journal).await?
+                }
+                #[cfg(feature = "kinesis")]
+                SourceSettings::Stream(stream) => {
+                    crate::kinesis::open(
+                        &mut clients,
+                        settings,
+                        stream,
+                        handler.takes_batches(),
+                        share,
+                        &journal,
+                    )
+                    .await?
+                }
+                #[cfg(not(feature = "kinesis"))]
+                SourceSettings::Stream(_) => {
+                    return Err(settings
+                        .mistake("stream", "this worker was built without pollwright's `kinesis` feature"));
+                }
+            };
+            let policy = Policy::new(settings, &**handler, terms);
             let (runtime, runtime_gone) = (self.callers_runtime.clone(), self.runtime_gone.clone());
             let (command_sender, commands) = mpsc::unbounded_channel();
             let mapping = MappingLoop {
-                source: Box::new(source),
+                source,
                 dispatcher: Dispatcher::new(policy, journal.clone(), rng.fork()),
                 calls: Calls::new(
                     settings.name().into(),

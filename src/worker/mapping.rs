@@ -60,7 +60,7 @@ impl MappingLoop {
 
             let status = self.source.status();
             let is_drained =
-                timetable.has_begun() && self.dispatcher.is_empty() && status.held == 0 && !status.reading;
+                timetable.has_begun() && self.dispatcher.is_empty() && status.held == 0 && !status.busy;
             if is_drained || is_out_of_time {
                 return self.stop(now);
             }
@@ -71,7 +71,7 @@ impl MappingLoop {
                 () if status.failing => MappingState::SourceFailing,
                 () => MappingState::Running,
             };
-            self.vitals.record(now, state, self.dispatcher.running(), status.held);
+            self.vitals.record(now, state, self.dispatcher.running(), status);
 
             let wake_at =
                 earliest([self.source.wake_at(), self.dispatcher.wake_at(now), timetable.wake_at()]);
@@ -134,6 +134,7 @@ impl MappingLoop {
             match event {
                 Event::Offer(deliveries) => self.dispatcher.offered(now, deliveries),
                 Event::Revoke(tokens) => self.dispatcher.revoked(&tokens),
+                Event::Recall(tokens) => self.dispatcher.recalled(&tokens),
                 Event::DeadLettered(token) => self.dispatcher.dead_lettered(token),
                 Event::Fatal(error) => {
                     self.dispatcher.drain(now);
@@ -153,7 +154,7 @@ impl MappingLoop {
                     Action::Settle(token, settlement) => self.source.settle(now, token, settlement),
                 }
             }
-            self.source.work(now, self.dispatcher.room(now, before.round_trip));
+            self.source.work(now, &self.dispatcher);
             // Running out of memory just now closes the batch that holds it.
             if before.starved || !self.source.status().starved {
                 break self.calls.launch();
@@ -162,13 +163,14 @@ impl MappingLoop {
     }
 
     fn stop(self, now: Instant) {
-        let held = self.source.status().held;
+        let status = self.source.status();
+        let held = status.held;
         if held > 0 {
             warn!(
                 mapping = self.journal.mapping(),
-                held, "stopped with records unsettled; they return after their visibility timeout"
+                held, "stopped with records unsettled; they will be delivered again"
             );
         }
-        self.vitals.record(now, MappingState::Stopped, 0, held);
+        self.vitals.record(now, MappingState::Stopped, 0, status);
     }
 }

@@ -22,17 +22,17 @@ pub use handle::Handle;
 
 use crate::dispatch::{AnyHandler, any_batch_handler, any_handler};
 use crate::settings::WorkerSettings;
-use crate::{BatchHandler, Body, Error, Handler, Queue};
-use plan::Mapping;
+use crate::{BatchHandler, Body, Error, Handler, Mapping};
+use plan::Binding;
 
-/// A set of mappings, each from a queue to a handler.
+/// A set of mappings, each from a queue or a stream to a handler.
 ///
 /// Nothing is read or checked until [`run`](Self::run) or [`start`](Self::start).
 #[derive(Default)]
 #[must_use = "a worker does nothing until it is run or started"]
 pub struct Worker {
     settings: WorkerSettings,
-    mappings: Vec<Mapping>,
+    mappings: Vec<Binding>,
     registered: BTreeMap<String, Arc<dyn AnyHandler>>,
     registered_twice: Option<String>,
     settings_file: Option<PathBuf>,
@@ -45,15 +45,15 @@ impl Worker {
         Self::default()
     }
 
-    /// Calls `handler` with each record of `source`.
-    pub fn map<T: Body>(mut self, source: Queue, handler: impl Handler<T>) -> Self {
-        self.mappings.push(Mapping { settings: source.0, handler: any_handler(handler) });
+    /// Calls `handler` with each record of `source`, a [`Queue`](crate::Queue) or a [`Stream`](crate::Stream).
+    pub fn map<T: Body>(mut self, source: impl Into<Mapping>, handler: impl Handler<T>) -> Self {
+        self.mappings.push(Binding { settings: source.into().0, handler: any_handler(handler) });
         self
     }
 
     /// Calls `handler` with batches of records from `source`.
-    pub fn map_batch<T: Body>(mut self, source: Queue, handler: impl BatchHandler<T>) -> Self {
-        self.mappings.push(Mapping { settings: source.0, handler: any_batch_handler(handler) });
+    pub fn map_batch<T: Body>(mut self, source: impl Into<Mapping>, handler: impl BatchHandler<T>) -> Self {
+        self.mappings.push(Binding { settings: source.into().0, handler: any_batch_handler(handler) });
         self
     }
 
@@ -110,7 +110,7 @@ impl Worker {
         engine::launch(self.into_plan()?, true).await?.wait().await
     }
 
-    /// Finds the queues and starts working, in a program that has other work and handles its own signals.
+    /// Finds the sources and starts working, in a program that has other work and handles its own signals.
     ///
     /// ```no_run
     /// # use pollwright::{Failure, Queue, Record, Text, Worker};

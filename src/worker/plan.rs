@@ -6,9 +6,10 @@ use std::time::Duration;
 use super::{Home, Worker};
 use crate::Error;
 use crate::dispatch::AnyHandler;
-use crate::settings::{self, MappingSettings, WorkerSettings, nearest};
+use crate::settings::{self, MappingSettings, SourceSettings, WorkerSettings, nearest};
 
-pub(super) struct Mapping {
+/// A mapping, with its handler.
+pub(super) struct Binding {
     pub settings: MappingSettings,
     pub handler: Arc<dyn AnyHandler>,
 }
@@ -16,7 +17,7 @@ pub(super) struct Mapping {
 pub(super) struct Plan {
     pub settings: WorkerSettings,
     /// Only those that are enabled.
-    pub mappings: Vec<Mapping>,
+    pub mappings: Vec<Binding>,
     pub home: Home,
 }
 
@@ -36,12 +37,12 @@ impl Worker {
                     format!("no handler is registered as {:?}; {advice}", written.handler),
                 )
             })?;
-            mappings.push(Mapping { settings: written.settings, handler: Arc::clone(handler) });
+            mappings.push(Binding { settings: written.settings, handler: Arc::clone(handler) });
         }
         if mappings.is_empty() {
             return Err(Error::Settings(match settings_file {
                 Some(path) => format!(
-                    "{} has no mappings; add a [[mapping]] with a `handler` and a `queue`",
+                    "{} has no mappings; add a [[mapping]] with a `handler` and a `queue` or `stream`",
                     path.display()
                 ),
                 None => {
@@ -51,15 +52,16 @@ impl Worker {
         }
         settings::check(&settings, mappings.iter().map(|mapping| &mapping.settings))?;
         mappings.retain(|mapping| mapping.settings.enabled);
-        mappings.iter().for_each(Mapping::warn_of_idle_keys);
+        mappings.iter().for_each(Binding::warn_of_idle_keys);
         Ok(Plan { settings, mappings, home })
     }
 }
 
-impl Mapping {
+impl Binding {
     fn warn_of_idle_keys(&self) {
         let batches = self.settings.batch_size.is_some_and(|size| size > 1)
-            || self.settings.batching_window > Duration::ZERO;
+            || self.settings.batching_window > Duration::ZERO
+            || matches!(&self.settings.source, SourceSettings::Stream(stream) if stream.parallelism > 1);
         if batches && !self.handler.takes_batches() {
             tracing::warn!(
                 mapping = self.settings.name(),

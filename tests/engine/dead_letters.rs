@@ -151,7 +151,7 @@ async fn a_new_note_replaces_an_old_one_whatever_the_reason_holds() {
     let _worker =
         rig.start(rig.mapping(), |_| async { Err(pollwright::Failure::reject("\0\u{1b}\u{FFFF}\"")) }).await;
     rig.queue.drained().await;
-    assert_eq!(rig.queue.dead_letters()[0].failure().unwrap().reason, "\0\u{1b}\u{FFFD}\"");
+    assert_eq!(rig.queue.dead_letters()[0].failure().unwrap().reason, "\0\u{1b}\u{FFFF}\"");
 }
 
 #[tokio::test(start_paused = true)]

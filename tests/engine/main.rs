@@ -14,5 +14,7 @@ mod random_runs;
 mod settings;
 mod shutdown;
 mod signatures;
+#[cfg(feature = "kinesis")]
+mod streams;
 mod support;
 mod visibility;

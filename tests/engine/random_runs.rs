@@ -111,8 +111,7 @@ async fn run(seed: u64) -> Vec<String> {
 
 #[test]
 fn nothing_is_lost_and_order_holds_whatever_goes_wrong() {
-    let seeds = std::env::var("RANDOM_RUNS").map_or(120, |count| count.parse().unwrap());
-    (0..seeds).for_each(|seed| drop(in_virtual_time(run(seed))));
+    (0..random_runs(120)).for_each(|seed| drop(in_virtual_time(run(seed))));
 }
 
 #[test]

@@ -117,7 +117,10 @@ async fn each_mistake_in_the_files_shape_is_named() {
             "worker.toml:2: mapping \"jobs\": no handler is registered as \"shop\"; did you mean `ship`?",
         ),
         (HEAD.replace("queue", "queu"), "worker.toml:3: unknown key `queu`; did you mean `queue`?"),
-        (format!("\n{}", HEAD.replace("queue", "name")), "worker.toml:2: this mapping has no `queue`"),
+        (
+            format!("\n{}", HEAD.replace("queue", "name")),
+            "worker.toml:2: this mapping has no `queue` or `stream`",
+        ),
         (HEAD.replace("[[mapping]]", "[mapping]"), "worker.toml:1: write [[mapping]]"),
         (
             HEAD.replace("mapping", "mappings"),
@@ -140,6 +143,47 @@ async fn each_mistake_in_the_files_shape_is_named() {
         let message = start(&Rig::standard(), file).await.unwrap_err();
         assert!(message.starts_with(start_of_message), "{message}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_mapping_takes_each_starting_position_and_names_its_mistakes() {
+    let rig = Rig::standard();
+    rig.sim.stream("events", 1);
+    let file =
+        |lines: &str| format!("[[mapping]]\nhandler = 'ship'\nstream = 'events'\nconsumer = 'app'\n{lines}");
+    for position in ["'trim_horizon'", "'LATEST'", "'2020-01-31T12:00:00+01:00'", "2020-01-31T12:00:00Z"] {
+        drop(start(&rig, file(&format!("starting_position = {position}"))).await.unwrap());
+    }
+    for (lines, line, advice) in [
+        ("", 1, "needs a `starting_position`"),
+        ("starting_position = 'oldest'", 5, "write \"trim_horizon\""),
+        ("starting_position = 2020-01-31T12:00:00", 5, "a time with its offset"),
+        ("starting_position = { table = 'x' }", 5, "{ kcl = \"table\" }"),
+        ("visibility_timeout = '5s'", 5, "is for queues, and this mapping reads a stream"),
+        ("queue = 'jobs'", 5, "is for queues"),
+        ("starting_position = 'latest'\nmax_record_age = '1h'", 6, "needs somewhere to dead-letter"),
+        ("starting_position = 'latest'\nmax_attempts = 3", 6, "needs somewhere to dead-letter"),
+        ("starting_position = 'latest'\ndead_letter = 's3://'", 6, "write s3://BUCKET/PREFIX"),
+        ("starting_position = 'latest'\nparallelism = 0", 6, "from 1 to 100"),
+    ] {
+        let message = start(&rig, file(lines)).await.unwrap_err();
+        assert!(
+            message.starts_with(&format!("worker.toml:{line}: ")) && message.contains(advice),
+            "{lines} gave: {message}"
+        );
+    }
+    assert!(
+        start(&rig, format!("{HEAD}fan_out = true"))
+            .await
+            .unwrap_err()
+            .contains("is for streams, and this mapping reads a queue")
+    );
+    assert!(
+        start(&rig, file("").replace("stream", "strem"))
+            .await
+            .unwrap_err()
+            .contains("did you mean `stream`?")
+    );
 }
 
 #[tokio::test(start_paused = true)]

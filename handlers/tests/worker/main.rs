@@ -1,7 +1,8 @@
 //! The example handlers, and `example-worker` as a real process.
 
 mod drill;
-mod localstack;
 mod process;
+mod queues;
 mod receipts;
+mod streams;
 mod support;

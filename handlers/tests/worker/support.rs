@@ -3,12 +3,46 @@
 use std::process::Stdio;
 use std::time::Duration;
 
+use aws_config::{BehaviorVersion, Region, SdkConfig};
+use aws_sdk_sqs::config::{Credentials, SharedCredentialsProvider};
 use serde::Deserialize;
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
 /// Long enough for a busy machine. No test passes by running it out.
 const PATIENCE: Duration = Duration::from_secs(90);
+
+pub fn localstack() -> String {
+    std::env::var("LOCALSTACK_ENDPOINT").expect("tests/run sets LOCALSTACK_ENDPOINT")
+}
+
+pub fn config(endpoint: &str) -> SdkConfig {
+    config_in(endpoint, "us-east-1", "test")
+}
+
+/// LocalStack takes a key of twelve digits for the number of an account.
+pub fn config_in(endpoint: &str, region: &'static str, key: &str) -> SdkConfig {
+    let credentials = SharedCredentialsProvider::new(Credentials::new(key, "test", None, None, "tests"));
+    let config = SdkConfig::builder().behavior_version(BehaviorVersion::latest()).endpoint_url(endpoint);
+    config.region(Region::new(region)).credentials_provider(credentials).build()
+}
+
+pub fn unique(name: &str) -> String {
+    format!("{name}-{}", fastrand::u64(..))
+}
+
+/// Runs one of the scripts beside these tests, which use AWS's own Python libraries.
+pub async fn peer(script: &str, arguments: &[&str]) -> Vec<u8> {
+    let mut python = Command::new(std::env::var("PEERS_PYTHON").expect("tests/run sets PEERS_PYTHON"));
+    let output = python
+        .arg(format!("{}/tests/worker/{script}", env!("CARGO_MANIFEST_DIR")))
+        .args(arguments)
+        .output()
+        .await
+        .unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    output.stdout
+}
 
 /// A line of the drill log.
 #[derive(Debug, Clone, Deserialize)]

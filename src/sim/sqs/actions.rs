@@ -3,75 +3,49 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use bytes::Bytes;
-use serde::Serialize;
 use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
 use super::queue::{LONGEST_HIDDEN, Queue, Redrive, size};
-use super::refusal::{Refusal, respond};
 use super::wire::{BatchReply, ReceiveReply, Request, Success, WireMessage};
 use super::{Queues, arn, url};
+use crate::sim::reply::{self, Refusal, Response};
 use crate::sim::{Fault, Operation, Sim};
 
-type Reply = Result<Vec<u8>, Refusal>;
-
-pub(in crate::sim) fn operation(action: &str) -> Operation {
-    match action.trim_end_matches("Batch") {
-        "SendMessage" => Operation::Send,
-        "ReceiveMessage" => Operation::Receive,
-        "DeleteMessage" => Operation::Delete,
-        "ChangeMessageVisibility" => Operation::ChangeVisibility,
-        _ => Operation::Manage,
-    }
-}
+type Reply = Result<Response, Refusal>;
 
 pub(in crate::sim) async fn answer(
     sim: &Sim,
     action: &str,
+    operation: Operation,
     body: &[u8],
     fault: Option<Fault>,
-) -> http::Response<Bytes> {
-    match perform(sim, action, body, fault).await {
-        Ok(json) => respond(http::Response::builder(), json),
-        Err(refusal) => refusal.into_response(),
-    }
-}
-
-async fn perform(sim: &Sim, action: &str, body: &[u8], fault: Option<Fault>) -> Reply {
-    match fault {
-        Some(Fault::Throttle) => return Err(Refusal::new(400, "RequestThrottled", "Too many requests.")),
-        Some(Fault::ServerError) => return Err(Refusal::internal()),
-        Some(Fault::Deny) => return Err(Refusal::new(403, "AccessDenied", "No policy allows this.")),
-        _ => {}
-    }
-    let request: Request =
-        serde_json::from_slice(body).map_err(|error| Refusal::invalid(error.to_string()))?;
-    let (operation, now) = (operation(action), Instant::now());
+) -> Reply {
+    let (request, now): (Request, _) = (reply::parse(body)?, Instant::now());
     if operation == Operation::Receive {
         return receive(sim, &request).await;
     }
-    let queues = &mut sim.0.lock().queues;
+    let queues = &mut sim.world.lock().queues;
     if operation == Operation::Manage {
         return manage(queues, action, &request);
     }
     let queue = queues.get(request.queue(), now)?;
     if !action.ends_with("Batch") {
-        return to_json(&perform_entry(queue, operation, &request)?);
+        return reply::json(&perform_entry(queue, operation, &request)?);
     }
     check_batch(&request.entries)?;
-    let mut reply = BatchReply::default();
+    let mut results = BatchReply::default();
     for (place, entry) in request.entries.iter().enumerate() {
         match fault.filter(|_| place == 0) {
-            Some(Fault::FailEntry) => reply.add(&entry.id, Err(Refusal::internal())),
+            Some(Fault::FailEntry) => results.add(&entry.id, Err(Refusal::internal())),
             Some(Fault::RefuseEntry) => {
-                reply.add(&entry.id, Err(Refusal::bad_receipt(&entry.receipt_handle, "A simulated fault")))
+                results.add(&entry.id, Err(Refusal::bad_receipt(&entry.receipt_handle, "A simulated fault")))
             }
             Some(Fault::OmitEntry) => {}
-            _ => reply.add(&entry.id, perform_entry(queue, operation, entry)),
+            _ => results.add(&entry.id, perform_entry(queue, operation, entry)),
         }
     }
-    to_json(&reply)
+    reply::json(&results)
 }
 
 fn perform_entry<'a>(
@@ -117,11 +91,11 @@ async fn receive(sim: &Sim, request: &Request) -> Reply {
         return Err(Refusal::invalid("The count, wait or visibility timeout is out of range."));
     }
     let give_up_at = Instant::now() + seconds(request.wait_time_seconds);
-    let changed = sim.0.lock().queues.get(request.queue(), Instant::now())?.changed();
+    let changed = sim.world.lock().queues.get(request.queue(), Instant::now())?.changed();
     loop {
         let notified = changed.notified();
         let next_lapse = {
-            let (queues, now) = (&mut sim.0.lock().queues, Instant::now());
+            let (queues, now) = (&mut sim.world.lock().queues, Instant::now());
             let queue = queues.get(request.queue(), now)?;
             let (received, redriven) =
                 queue.receive(now, count, visibility.unwrap_or(queue.settings.visibility));
@@ -135,7 +109,7 @@ async fn receive(sim: &Sim, request: &Request) -> Reply {
                 let messages = received
                     .into_iter()
                     .map(|sequence| WireMessage::new(queue, sequence, request, queues.clock));
-                return to_json(&ReceiveReply { messages: messages.collect() });
+                return reply::json(&ReceiveReply { messages: messages.collect() });
             }
             queue.next_lapse()
         };
@@ -151,7 +125,7 @@ fn manage(queues: &mut Queues, action: &str, request: &Request) -> Reply {
     let queue = queues.get(name, Instant::now())?;
     match action {
         "CreateQueue" | "SetQueueAttributes" => set_attributes(queue, &request.attributes)?,
-        "GetQueueAttributes" => return to_json(&json!({ "Attributes": attributes(queue, name) })),
+        "GetQueueAttributes" => return reply::json(&json!({ "Attributes": attributes(queue, name) })),
         "DeleteQueue" => queues.delete(name),
         "GetQueueUrl" => {}
         _ => {
@@ -162,7 +136,7 @@ fn manage(queues: &mut Queues, action: &str, request: &Request) -> Reply {
             ));
         }
     }
-    to_json(&json!({ "QueueUrl": url(name) }))
+    reply::json(&json!({ "QueueUrl": url(name) }))
 }
 
 fn set_attributes(queue: &mut Queue, attributes: &BTreeMap<String, String>) -> Result<(), Refusal> {
@@ -205,8 +179,4 @@ fn attributes(queue: &Queue, name: &str) -> BTreeMap<&'static str, String> {
 
 fn seconds(count: u32) -> Duration {
     Duration::from_secs(count.into())
-}
-
-fn to_json(reply: &impl Serialize) -> Reply {
-    serde_json::to_vec(reply).map_err(|_| Refusal::internal())
 }

@@ -2,17 +2,16 @@
 
 mod actions;
 mod queue;
-mod refusal;
 mod wire;
 
 use std::collections::BTreeMap;
 
 use tokio::time::Instant;
 
-pub(super) use actions::{answer, operation};
+pub(super) use actions::answer;
 pub(super) use queue::{Queue, Redrive};
-use refusal::Refusal;
 
+use super::reply::Refusal;
 use super::{ACCOUNT, Clock, REGION};
 
 /// In-process calls never reach a socket. Any that strayed would stay on this machine.

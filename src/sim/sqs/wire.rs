@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, UNIX_EPOCH};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
+use base64_simd::STANDARD as BASE64;
 use serde::{Deserialize, Serialize};
 
 use super::queue::{Queue, Sent};
-use super::refusal::Refusal;
+use crate::sim::reply::Refusal;
 use crate::sim::{Clock, NewMessage};
 use crate::{Attribute, AttributeValue};
 
@@ -72,7 +72,7 @@ struct WireAttribute {
 impl From<&WireAttribute> for Attribute {
     fn from(wire: &WireAttribute) -> Self {
         let value = match &wire.binary_value {
-            Some(encoded) => AttributeValue::Binary(BASE64_STANDARD.decode(encoded).unwrap_or_default()),
+            Some(encoded) => AttributeValue::Binary(BASE64.decode_to_vec(encoded).unwrap_or_default()),
             None => AttributeValue::Text(wire.string_value.clone().unwrap_or_default()),
         };
         Self { data_type: wire.data_type.clone(), value }
@@ -82,7 +82,7 @@ impl From<&WireAttribute> for Attribute {
 impl From<&Attribute> for WireAttribute {
     fn from(attribute: &Attribute) -> Self {
         let string_value = attribute.as_str().map(str::to_owned);
-        let binary_value = string_value.is_none().then(|| BASE64_STANDARD.encode(attribute.as_bytes()));
+        let binary_value = string_value.is_none().then(|| BASE64.encode_to_string(attribute.as_bytes()));
         Self { data_type: attribute.data_type.clone(), string_value, binary_value }
     }
 }

@@ -1,37 +1,17 @@
-//! One suite for the simulator and LocalStack, which keeps the simulator honest.
+//! SQS.
 
 use std::collections::HashMap;
 
 use aws_sdk_sqs::Client;
-use aws_sdk_sqs::config::{BehaviorVersion, Credentials, Region};
 use aws_sdk_sqs::error::ProvideErrorMetadata;
 use aws_sdk_sqs::primitives::Blob;
 use aws_sdk_sqs::types::{
     DeleteMessageBatchRequestEntry, Message, MessageAttributeValue, MessageSystemAttributeName as System,
     QueueAttributeName,
 };
-use pollwright::sim::Sim;
 use tokio::time::Instant;
 
 use crate::support::{millis, sleep};
-
-macro_rules! contract {
-    ($($case:ident),* $(,)?) => {
-        mod simulator {
-            $(#[tokio::test(start_paused = true)]
-            async fn $case() {
-                super::$case(super::Client::new(&super::Sim::new().sdk_config())).await;
-            })*
-        }
-        mod localstack {
-            $(#[tokio::test]
-            #[ignore = "needs LocalStack: run tests/run"]
-            async fn $case() {
-                super::$case(super::localstack_client()).await;
-            })*
-        }
-    };
-}
 
 contract![
     a_message_arrives_whole_with_the_attributes_asked_for,
@@ -48,14 +28,6 @@ contract![
     a_message_over_the_queues_size_is_refused,
     a_missing_queue_has_its_own_error,
 ];
-
-fn localstack_client() -> Client {
-    let endpoint = std::env::var("LOCALSTACK_ENDPOINT").expect("tests/run sets LOCALSTACK_ENDPOINT");
-    let config =
-        aws_sdk_sqs::Config::builder().behavior_version(BehaviorVersion::latest()).endpoint_url(endpoint);
-    let credentials = Credentials::new("test", "test", None, None, "tests");
-    Client::from_conf(config.region(Region::new("us-east-1")).credentials_provider(credentials).build())
-}
 
 struct Queue {
     client: Client,

@@ -1,26 +1,13 @@
-//! Whole workers against LocalStack.
+//! Whole workers on queues in LocalStack.
 
 use std::collections::{BTreeSet, HashMap};
 
 use aws_sdk_sqs::Client;
-use aws_sdk_sqs::config::{BehaviorVersion, Credentials, Region};
 use aws_sdk_sqs::types::{Message, MessageSystemAttributeName, QueueAttributeName as Attribute};
 use pollwright::FailureNote;
 use serde_json::{Value, json};
 
-use crate::support::{Process, Site};
-
-fn endpoint() -> String {
-    std::env::var("LOCALSTACK_ENDPOINT").expect("tests/run sets LOCALSTACK_ENDPOINT")
-}
-
-/// LocalStack takes a key of twelve digits for the number of an account.
-fn client(region: &'static str, key: &str) -> Client {
-    let config =
-        aws_sdk_sqs::Config::builder().behavior_version(BehaviorVersion::latest()).endpoint_url(endpoint());
-    let credentials = Credentials::new(key, "test", None, None, "tests");
-    Client::from_conf(config.region(Region::new(region)).credentials_provider(credentials).build())
-}
+use crate::support::{Process, Site, config, config_in, localstack};
 
 /// A queue with a short visibility timeout, and its redrive target.
 struct Queue {
@@ -31,7 +18,7 @@ struct Queue {
 
 impl Queue {
     async fn create(suffix: &str) -> Self {
-        Self::create_with(client("us-east-1", "test"), suffix).await
+        Self::create_with(Client::new(&config(&localstack())), suffix).await
     }
 
     async fn create_with(client: Client, suffix: &str) -> Self {
@@ -52,7 +39,7 @@ impl Queue {
         let mapping = format!(
             "handler = '{handler}'\nqueue = '{name}'\nbackoff = {{ initial = '1s', max = '1s' }}\n{more}"
         );
-        Site::new(&endpoint(), &format!("shutdown_grace = '6s'\n[[mapping]]\n{mapping}"))
+        Site::new(&localstack(), &format!("shutdown_grace = '6s'\n[[mapping]]\n{mapping}"))
     }
 
     /// The first letter of the id is the group.
@@ -226,12 +213,13 @@ async fn a_deploy_strands_and_repeats_nothing_and_a_crash_loses_nothing() {
 #[tokio::test]
 #[ignore = "needs LocalStack: run tests/run"]
 async fn a_queue_in_another_account_and_region_works_by_url_or_arn() {
-    let queue = Queue::create_with(client("eu-west-1", "111122223333"), "").await;
+    let queue =
+        Queue::create_with(Client::new(&config_in(&localstack(), "eu-west-1", "111122223333")), "").await;
     for address in [queue.url.clone(), attribute(&queue.client, &queue.url, Attribute::QueueArn).await] {
         queue.send(json!({ "id": "fine" })).await;
         queue.send(json!({ "id": "invalid", "reject": true })).await;
         let site = Site::new(
-            &endpoint(),
+            &localstack(),
             &format!("shutdown_grace = '5s'\n[[mapping]]\nhandler = 'drill'\nqueue = '{address}'"),
         );
         let worker = Process(site.command().env_remove("AWS_REGION").spawn().unwrap());

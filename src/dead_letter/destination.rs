@@ -1,0 +1,119 @@
+//! Sends a stream's dead letters to a queue or a bucket.
+
+use std::time::Duration;
+
+use aws_sdk_sqs::types::MessageAttributeValue;
+use md5::{Digest, Md5};
+
+use super::{FailureNote, StreamLetter};
+use crate::Error;
+use crate::aws::{self, Class, Clients, Fault, QueueEndpoint};
+use crate::settings::MappingSettings;
+use crate::settings::address::Destination;
+
+const MAX_MESSAGE_SIZE: usize = 1 << 20;
+/// A letter may run to megabytes.
+const DEADLINE: Duration = Duration::from_secs(20);
+
+pub(crate) enum DeadLetters {
+    Queue(QueueEndpoint),
+    #[cfg(feature = "s3")]
+    Bucket {
+        client: aws_sdk_s3::Client,
+        name: String,
+        prefix: String,
+    },
+}
+
+impl DeadLetters {
+    /// Finds the mapping's destination, if it has one.
+    pub async fn open(
+        clients: &mut Clients,
+        settings: &MappingSettings,
+        source_region: &str,
+    ) -> Result<Option<Self>, Error> {
+        let Some(destination) = &settings.dead_letter else { return Ok(None) };
+        Ok(Some(match destination.parse().map_err(Error::Settings)? {
+            Destination::Queue(address) => {
+                Self::Queue(clients.dead_letter_queue(&address, source_region).await?)
+            }
+            #[cfg(feature = "s3")]
+            Destination::Bucket { name, prefix } => {
+                let client = clients.s3(source_region)?;
+                let request = client.head_bucket().bucket(&name);
+                let found = aws::retry_at_start(&mut clients.rng, || {
+                    aws::call(aws::START_DEADLINE, request.clone().send())
+                });
+                // Writing does not need the permission to look, so a refusal proves nothing.
+                if let Some(fault) = found.await.err().filter(|fault| fault.class != Class::Denied) {
+                    return Err(Error::Aws(
+                        fault.explain("s3:ListBucket", &format!("the dead-letter bucket {name}")),
+                    ));
+                }
+                Self::Bucket { client, name, prefix }
+            }
+            #[cfg(not(feature = "s3"))]
+            Destination::Bucket { .. } => {
+                return Err(settings
+                    .mistake("dead_letter", "this worker was built without pollwright's `s3` feature"));
+            }
+        }))
+    }
+
+    /// The permission that sending needs, and the destination as messages for people name it.
+    pub fn describe(&self) -> (&'static str, String) {
+        match self {
+            Self::Queue(queue) => ("sqs:SendMessage", queue.label.clone()),
+            #[cfg(feature = "s3")]
+            Self::Bucket { name, .. } => ("s3:PutObject", format!("the dead-letter bucket {name}")),
+        }
+    }
+
+    /// Sending a letter twice leaves one copy, except in a standard queue.
+    pub async fn send(&self, letter: &StreamLetter) -> Result<(), Fault> {
+        match self {
+            Self::Queue(queue) => send_to_queue(queue, letter).await,
+            #[cfg(feature = "s3")]
+            Self::Bucket { client, name, prefix } => {
+                let stream = letter.origin.rsplit('/').next().unwrap_or_default();
+                let key = format!("{prefix}{}/{stream}/{}.json", letter.consumer, letter.id('_'));
+                let request = client.put_object().bucket(name).key(key).content_type("application/json");
+                aws::call(DEADLINE, request.body(letter.to_json().into_bytes().into()).send()).await.map(drop)
+            }
+        }
+    }
+}
+
+async fn send_to_queue(queue: &QueueEndpoint, letter: &StreamLetter) -> Result<(), Fault> {
+    let (body, note) = (letter.to_json(), letter.note().to_json());
+    if body.len() > MAX_MESSAGE_SIZE {
+        let advice = "a queue takes 1 MiB; send dead letters to S3 instead";
+        return Err(Fault::new(
+            Class::BadRequest,
+            format!("the dead letter has {} bytes, and {advice}", body.len()),
+        ));
+    }
+    let mut request = queue.client.send_message().queue_url(&queue.url);
+    if body.len() + note.len() + FailureNote::ATTRIBUTE.len() + "String".len() <= MAX_MESSAGE_SIZE {
+        let note = MessageAttributeValue::builder().data_type("String").string_value(note).build();
+        request = request.message_attributes(FailureNote::ATTRIBUTE, note.expect("the data type is set"));
+    }
+    if queue.is_fifo {
+        // A partition key may be longer than a group id, and have characters that one may not.
+        let key = letter.partition_key.as_ref().unwrap_or(&letter.shard_id);
+        let is_valid = (1..=128).contains(&key.len()) && key.chars().all(|c| c.is_ascii_graphic());
+        request = request
+            .message_group_id(if is_valid { key.clone() } else { hash(key) })
+            .message_deduplication_id(hash(&format!(
+                "{} {} {}",
+                letter.consumer,
+                letter.origin,
+                letter.id(' ')
+            )));
+    }
+    aws::call(DEADLINE, request.message_body(body).send()).await.map(drop)
+}
+
+fn hash(text: &str) -> String {
+    format!("{:032x}", u128::from_be_bytes(Md5::digest(text).into()))
+}

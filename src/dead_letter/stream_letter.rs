@@ -1,0 +1,119 @@
+//! A stream's dead letter, which carries the record itself and so outlives the stream's retention.
+
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::FailureNote;
+use crate::handler::Message;
+use crate::{Bytes, SourceDetails};
+
+const VERSION: u32 = 1;
+
+/// A dead letter from a stream: the JSON body of a message, or of an object in S3.
+///
+/// Take `Record<StreamLetter>` in a handler to consume a queue of them.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct StreamLetter {
+    /// The version of this format, which is 1. A newer one is refused.
+    #[serde(deserialize_with = "known_version")]
+    pub version: u32,
+    /// The last failure's reason.
+    pub reason: String,
+    /// How many attempts the record had. It may be 0 for one that was too old.
+    pub attempts: u32,
+    /// The stream's ARN.
+    pub origin: String,
+    /// The consumer that gave up on it.
+    pub consumer: String,
+    /// The record's shard.
+    pub shard_id: String,
+    /// Its position in the shard.
+    pub sequence_number: String,
+    /// Its place in its KPL aggregate, if it was in one.
+    pub sub_sequence: Option<u32>,
+    /// Its partition key, if it had one.
+    pub partition_key: Option<String>,
+    /// When Kinesis took it in, in RFC 3339.
+    pub arrived_at: String,
+    /// Its data, which is base64 in the JSON.
+    #[serde(serialize_with = "to_base64", deserialize_with = "from_base64")]
+    pub data: Bytes,
+}
+
+impl StreamLetter {
+    pub(crate) fn new(message: &Message, consumer: &str, reason: &str, attempts: u32) -> Self {
+        let SourceDetails::Stream(details) = &message.source else { unreachable!("a stream delivered it") };
+        Self {
+            version: VERSION,
+            reason: reason.into(),
+            attempts,
+            origin: details.stream_arn.to_string(),
+            consumer: consumer.into(),
+            shard_id: details.shard_id.to_string(),
+            sequence_number: details.sequence_number.to_string(),
+            sub_sequence: details.sub_sequence,
+            partition_key: message.key.as_deref().map(str::to_owned),
+            arrived_at: jiff::Timestamp::try_from(details.arrived_at).unwrap_or_default().to_string(),
+            data: message.body.clone(),
+        }
+    }
+
+    /// The record's id, with `separator` between its parts.
+    pub(super) fn id(&self, separator: char) -> String {
+        let sub_sequence = self.sub_sequence.map(|place| format!("{separator}{place}")).unwrap_or_default();
+        format!("{}{separator}{}{sub_sequence}", self.shard_id, self.sequence_number)
+    }
+
+    pub(super) fn note(&self) -> FailureNote {
+        FailureNote::new(&self.reason, self.attempts, &self.origin, &self.id(':'))
+    }
+
+    pub(super) fn to_json(&self) -> String {
+        super::note::to_sendable_json(self)
+    }
+}
+
+fn known_version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
+    match u32::deserialize(deserializer)? {
+        version @ ..=VERSION => Ok(version),
+        newer => Err(D::Error::custom(format!(
+            "the dead letter has format {newer}, from a newer Pollwright; upgrade to read it"
+        ))),
+    }
+}
+
+fn to_base64<S: Serializer>(data: &Bytes, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&base64_simd::STANDARD.encode_to_string(data))
+}
+
+fn from_base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Bytes, D::Error> {
+    base64_simd::STANDARD
+        .decode_to_vec(String::deserialize(deserializer)?)
+        .map(Bytes::from)
+        .map_err(D::Error::custom)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Dead letters outlive releases, so this text may never change.
+    const VERSION_1: &str = r#"{"version":1,"reason":"no such user","attempts":5,"origin":"arn:aws:kinesis:us-east-1:000000000000:stream/clicks","consumer":"analytics","shard_id":"shardId-000000000003","sequence_number":"4960","sub_sequence":2,"partition_key":"user-7","arrived_at":"2026-01-31T12:00:00.25Z","data":"AP9oaQ=="}"#;
+
+    #[test]
+    fn version_1_is_read_and_written_as_documented() {
+        let letter: StreamLetter = serde_json::from_str(VERSION_1).unwrap();
+        assert_eq!(
+            (&letter.data[..], letter.id(':')),
+            (&b"\0\xffhi"[..], "shardId-000000000003:4960:2".into())
+        );
+        assert_eq!(letter.to_json(), VERSION_1);
+    }
+
+    #[test]
+    fn a_newer_version_is_refused_plainly() {
+        let error = serde_json::from_str::<StreamLetter>(r#"{"version":2,"reason":{}}"#).unwrap_err();
+        assert!(error.to_string().contains("format 2, from a newer Pollwright"), "{error}");
+    }
+}

@@ -1,0 +1,176 @@
+//! Decides which records start, and how each is settled. It takes the time and events, and returns actions.
+
+mod appetite;
+mod returns;
+mod starts;
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use tokio::time::Instant;
+
+use super::backlog::Job;
+use super::breaker::Breaker;
+use super::demand::Demand;
+use super::partitions::Partitions;
+use super::rate_limit::RateLimit;
+use super::{CallId, Item, PerRecord, Policy};
+use crate::observe::Journal;
+use crate::source::{Delivery, Partition, Settlement, Token};
+
+pub(crate) enum Action {
+    Start(CallId, PerRecord<Item>),
+    Stop(CallId),
+    Settle(Token, Settlement),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Running,
+    Paused,
+    /// Since then, only a record on its last delivery may start, and only once.
+    Draining(Instant),
+    /// Nothing may start.
+    Halted,
+}
+
+impl Phase {
+    fn is_ending(self) -> bool {
+        matches!(self, Self::Draining(_) | Self::Halted)
+    }
+}
+
+struct Call {
+    jobs: PerRecord<Job>,
+    started_at: Instant,
+}
+
+pub(crate) struct Dispatcher {
+    policy: Policy,
+    phase: Phase,
+    partitions: Partitions,
+    calls: FxHashMap<CallId, Call>,
+    calls_started: u64,
+    /// Records in calls that the source has revoked or recalled.
+    revoked: HashSet<Token>,
+    /// The keys that wait for a dead letter to be accepted.
+    dead_lettering: BTreeMap<Token, (Partition, Arc<str>)>,
+    breaker: Breaker,
+    rate_limit: RateLimit,
+    demand: Demand,
+    rng: fastrand::Rng,
+    journal: Journal,
+    actions: Vec<Action>,
+}
+
+impl Dispatcher {
+    pub fn new(policy: Policy, journal: Journal, rng: fastrand::Rng) -> Self {
+        Self {
+            phase: Phase::Running,
+            partitions: Partitions::default(),
+            calls: FxHashMap::default(),
+            calls_started: 0,
+            revoked: HashSet::new(),
+            dead_lettering: BTreeMap::new(),
+            breaker: Breaker::new(policy.breaker, policy.backoff.initial),
+            rate_limit: RateLimit::new(policy.rate_limit),
+            demand: Demand::default(),
+            actions: Vec::new(),
+            policy,
+            rng,
+            journal,
+        }
+    }
+
+    pub fn offered(&mut self, now: Instant, deliveries: Vec<Delivery>) {
+        for delivery in deliveries {
+            let job = Job::new(now, delivery);
+            self.demand.offered(job.size);
+            self.partitions.of(job.partition).push(job);
+        }
+    }
+
+    /// A running call with a revoked record may finish, unless the record is ordered: then it could
+    /// land after the records that another worker handles behind it.
+    pub fn revoked(&mut self, tokens: &[Token]) {
+        self.recalled(tokens);
+        let revoked: HashSet<&Token> = tokens.iter().collect();
+        let is_lost = |job: &Job| job.key().is_some() && revoked.contains(&job.token);
+        let calls = self.calls.iter().filter(|(_, call)| call.jobs.iter().any(is_lost));
+        self.actions.extend(calls.map(|(&id, _)| Action::Stop(id)));
+    }
+
+    /// None of these records will start, or run again.
+    pub fn recalled(&mut self, tokens: &[Token]) {
+        let recalled: HashSet<Token> = tokens.iter().copied().collect();
+        for backlog in self.partitions.iter_mut() {
+            let removed = backlog.remove(&recalled).into_iter();
+            self.actions.extend(removed.map(|token| Action::Settle(token, Settlement::Unstarted)));
+        }
+        let running = self.calls.values().flat_map(|call| &call.jobs).map(|job| job.token);
+        self.revoked.extend(running.filter(|token| recalled.contains(token)));
+        tokens.iter().for_each(|&token| self.dead_lettered(token));
+    }
+
+    pub fn dead_lettered(&mut self, token: Token) {
+        if let Some((partition, key)) = self.dead_lettering.remove(&token) {
+            self.partitions.of(partition).finish(&key);
+        }
+    }
+
+    fn settle(&mut self, job: &Job, settlement: Settlement) {
+        match (job.key(), &settlement) {
+            (Some(key), Settlement::Dead { .. }) => {
+                self.dead_lettering.insert(job.token, (job.partition, Arc::clone(key)));
+                self.actions.push(Action::Settle(job.token, settlement));
+            }
+            _ => self.settle_and_move_on(job, settlement),
+        }
+    }
+
+    fn settle_and_move_on(&mut self, job: &Job, settlement: Settlement) {
+        self.actions.push(Action::Settle(job.token, settlement));
+        if let Some(key) = job.key() {
+            self.partitions.of(job.partition).finish(key);
+        }
+    }
+
+    pub fn set_paused(&mut self, paused: bool) {
+        if !self.phase.is_ending() {
+            self.phase = if paused { Phase::Paused } else { Phase::Running };
+        }
+    }
+
+    /// From now on, records are given back instead of started.
+    pub fn drain(&mut self, now: Instant) {
+        if !self.phase.is_ending() {
+            self.phase = Phase::Draining(now);
+        }
+    }
+
+    /// Stops the calls that are still running.
+    pub fn halt(&mut self) {
+        self.phase = Phase::Halted;
+        self.actions.extend(self.calls.keys().copied().map(Action::Stop));
+    }
+
+    /// Stops waiting for dead letters, so that the records behind them are given back too.
+    pub fn wind_up(&mut self) {
+        for (partition, key) in std::mem::take(&mut self.dead_lettering).into_values() {
+            self.partitions.of(partition).finish(&key);
+        }
+    }
+
+    pub fn running(&self) -> usize {
+        self.calls.len()
+    }
+
+    pub fn breaker_is_open(&self) -> bool {
+        self.breaker.is_open()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.calls.is_empty() && self.partitions.len() == 0
+    }
+}

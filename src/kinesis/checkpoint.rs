@@ -1,0 +1,101 @@
+//! How far a shard has been handled, in the form that is stored.
+//!
+//! Each key is handled in order, so what is unfinished of a key is all its records from some point
+//! on. A checkpoint is therefore one position, and the few keys that lag behind it. A stuck key takes
+//! one entry however many of its records wait, where a list of finished ranges would grow with each.
+
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use md5::{Digest, Md5};
+use serde::{Deserialize, Serialize};
+
+/// A place in a shard. It is stored as `SEQUENCE`, or as `SEQUENCE/SUB_SEQUENCE` inside an aggregate.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub(super) struct Position {
+    pub sequence: Arc<str>,
+    /// `None` is the whole Kinesis record, and so comes after each of its parts.
+    pub part: Option<u32>,
+}
+
+impl Ord for Position {
+    // Sequence numbers outgrow every integer type, but have no leading zeros.
+    fn cmp(&self, other: &Self) -> Ordering {
+        let rank = |position: &Self| (position.part.is_none(), position.part);
+        (self.sequence.len(), &self.sequence, rank(self)).cmp(&(
+            other.sequence.len(),
+            &other.sequence,
+            rank(other),
+        ))
+    }
+}
+
+impl PartialOrd for Position {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl From<Position> for String {
+    fn from(Position { sequence, part }: Position) -> Self {
+        part.map_or_else(|| sequence.to_string(), |part| format!("{sequence}/{part}"))
+    }
+}
+
+impl TryFrom<String> for Position {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let (sequence, part) =
+            text.split_once('/').map_or((&*text, None), |(sequence, part)| (sequence, Some(part.parse())));
+        let is_number = !sequence.is_empty() && sequence.bytes().all(|byte| byte.is_ascii_digit());
+        let part = part
+            .transpose()
+            .ok()
+            .filter(|_| is_number)
+            .ok_or_else(|| format!("{text:?} is not a position"))?;
+        Ok(Self { sequence: sequence.into(), part })
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Checkpoint {
+    /// Everything up to here is finished, except in the keys that are behind. `None` is the start.
+    pub through: Option<Position>,
+    /// By [`key_hash`], the keys that are finished only up to an earlier position.
+    pub behind: BTreeMap<String, Option<Position>>,
+    /// No unfinished record arrived before this time. It shows when some have expired.
+    pub as_of_ms: Option<u64>,
+}
+
+impl Checkpoint {
+    /// The low-water mark, after which reading resumes.
+    pub fn resume_after(&self) -> Option<&Position> {
+        self.behind.values().chain([&self.through]).min()?.as_ref()
+    }
+
+    pub fn covers(&self, key: Option<&str>, position: &Position) -> bool {
+        let is_by = |mark: &Option<Position>| Some(position) <= mark.as_ref();
+        is_by(&self.through) && self.behind.get(&key_hash(key, position)).is_none_or(is_by)
+    }
+
+    /// Keeps at most this many keys, by giving up what was finished above the rest. That can repeat
+    /// records, but never skip one.
+    pub fn shrink_to(&mut self, keys: usize) {
+        let mut marks: Vec<_> = self.behind.values().collect();
+        marks.sort_unstable();
+        if let Some(&first_dropped) = marks.get(keys) {
+            self.through = first_dropped.clone();
+            self.behind.retain(|_, mark| *mark < self.through);
+        }
+    }
+}
+
+/// Keys are users' data and may be long, so a hash is stored. A collision could only repeat records.
+/// A record with no key counts as a key of its own.
+pub(super) fn key_hash(key: Option<&str>, position: &Position) -> String {
+    let digest = key.map_or_else(|| Md5::digest(String::from(position.clone())), Md5::digest);
+    format!("{:016x}", u128::from_be_bytes(digest.into()) >> 64)
+}

@@ -1,0 +1,212 @@
+//! Pages of one shard's records, by polling or by enhanced fan-out.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use aws_sdk_kinesis::error::ProvideErrorMetadata;
+use aws_sdk_kinesis::operation::get_records::GetRecordsOutput;
+use aws_sdk_kinesis::primitives::DateTime;
+use aws_sdk_kinesis::primitives::event_stream::EventReceiver;
+use aws_sdk_kinesis::types::error::SubscribeToShardEventStreamError;
+use aws_sdk_kinesis::types::{
+    ShardIteratorType, StartingPosition, SubscribeToShardEvent, SubscribeToShardEventStream,
+};
+use bytes::Bytes;
+use serde::Deserialize;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::api::{Api, DEADLINE, Start};
+use crate::aws::{self, Class, Fault};
+use crate::error::with_causes;
+
+/// A page may be 10 MiB.
+const READ_DEADLINE: Duration = Duration::from_secs(15);
+/// A subscription sends an event every five seconds, even with no records.
+const IDLE_LIMIT: Duration = Duration::from_secs(20);
+/// Kinesis refuses a new subscription this soon after the last.
+const RESUBSCRIBE_GAP: Duration = Duration::from_millis(5100);
+
+/// A Kinesis record, which may be an aggregate.
+pub(super) struct Raw {
+    pub sequence: Arc<str>,
+    pub key: Option<Arc<str>>,
+    pub data: Bytes,
+    pub arrived_at: SystemTime,
+}
+
+pub(super) struct Page {
+    /// None at all means neither that the shard has ended, nor that reading has caught up.
+    pub records: Vec<Raw>,
+    pub behind: Duration,
+    pub is_last: bool,
+}
+
+/// The place in a shard that Kinesis keeps for a reader. A new one has none, and starts where it is told.
+#[derive(Default)]
+pub(super) struct Feed {
+    iterator: Option<String>,
+    events: Option<Box<EventReceiver<SubscribeToShardEventStream, SubscribeToShardEventStreamError>>>,
+    continuation: Option<Arc<str>>,
+    subscribed_at: Option<Instant>,
+}
+
+impl Feed {
+    /// `from` is used whenever the place has to be found again, as when an iterator expires.
+    pub async fn read(&mut self, api: &Api, shard: &str, from: Start, limit: usize) -> Result<Page, Fault> {
+        match &api.consumer_arn {
+            None => self.poll(api, shard, from, limit).await,
+            Some(consumer) => self
+                .listen(api, consumer, shard, from)
+                .await
+                .map_err(|fault| fault.needing("kinesis:SubscribeToShard")),
+        }
+    }
+
+    async fn poll(&mut self, api: &Api, shard: &str, from: Start, limit: usize) -> Result<Page, Fault> {
+        if self.iterator.is_none() {
+            let (kind, sequence, time) = from.into_fields();
+            let request = api
+                .client
+                .get_shard_iterator()
+                .stream_arn(&*api.arn)
+                .shard_id(shard)
+                .shard_iterator_type(kind);
+            let reply = aws::call(
+                DEADLINE,
+                request.set_starting_sequence_number(sequence).set_timestamp(time).send(),
+            )
+            .await;
+            self.iterator = reply.map_err(|fault| fault.needing("kinesis:GetShardIterator"))?.shard_iterator;
+        }
+        let request =
+            api.client.get_records().stream_arn(&*api.arn).set_shard_iterator(self.iterator.clone());
+        let empty =
+            GetRecordsOutput::builder().set_records(Some(Vec::new())).build().expect("the records are set");
+        let reply = aws::call_raw(READ_DEADLINE, empty, request.limit(limit as i32).send()).await;
+        let reply =
+            reply.inspect_err(|fault| drop(self.iterator.take_if(|_| !fault.class.passes_by_itself())))?;
+        let wire: WirePage<'_> =
+            serde_json::from_slice(reply.bytes().unwrap_or_default()).map_err(Fault::unreadable)?;
+        let records = wire.records.into_iter().map(WireRecord::read).collect::<Result<_, _>>()?;
+        self.iterator = wire.next_shard_iterator;
+        Ok(Page {
+            records,
+            behind: Duration::from_millis(wire.millis_behind_latest.unwrap_or(0)),
+            is_last: self.iterator.is_none(),
+        })
+    }
+
+    async fn listen(&mut self, api: &Api, consumer: &str, shard: &str, from: Start) -> Result<Page, Fault> {
+        loop {
+            let mut events = match self.events.take() {
+                Some(events) => events,
+                None => {
+                    if let Some(last) = self.subscribed_at {
+                        sleep_until(last + RESUBSCRIBE_GAP).await;
+                    }
+                    // At, and not after: if it names a record that was read, that one is dropped later.
+                    let (kind, sequence, time) =
+                        self.continuation.clone().map_or(from.clone(), Start::At).into_fields();
+                    let position = StartingPosition::builder()
+                        .r#type(kind)
+                        .set_sequence_number(sequence)
+                        .set_timestamp(time);
+                    let request = api.client.subscribe_to_shard().consumer_arn(consumer).shard_id(shard);
+                    let request = request.starting_position(position.build().expect("the type is set"));
+                    let reply = aws::call(IDLE_LIMIT, request.send()).await;
+                    self.continuation
+                        .take_if(|_| reply.as_ref().is_err_and(|fault| fault.class == Class::BadRequest));
+                    let events = Box::new(reply?.event_stream);
+                    self.subscribed_at = Some(Instant::now());
+                    events
+                }
+            };
+            let event = timeout(IDLE_LIMIT, events.recv())
+                .await
+                .map_err(|_| Fault::transient("the subscription fell silent"))?;
+            let event = event.map_err(|error| {
+                match error.as_service_error().and_then(|error| error.code().zip(Some(error.message()))) {
+                    Some((code, message)) => Fault::of_entry(code, message.unwrap_or_default(), false),
+                    None => Fault::transient(with_causes(&error)),
+                }
+            })?;
+            // No event means that the subscription's five minutes are over.
+            self.events = event.is_some().then_some(events);
+            if let Some(SubscribeToShardEventStream::SubscribeToShardEvent(event)) = event {
+                return Ok(self.page_of(event));
+            }
+        }
+    }
+
+    fn page_of(&mut self, event: SubscribeToShardEvent) -> Page {
+        let is_last = event.continuation_sequence_number.is_empty() || !event.child_shards().is_empty();
+        // LocalStack says 0 until it has sent a record.
+        self.continuation =
+            Some(event.continuation_sequence_number.into()).filter(|number: &Arc<str>| &**number != "0");
+        let records = event.records.into_iter().map(|record| Raw {
+            sequence: record.sequence_number.into(),
+            key: record.partition_key.filter(|key| !key.is_empty()).map(Arc::from),
+            data: record.data.into_inner().into(),
+            arrived_at: arrival(record.approximate_arrival_timestamp.map(|time| time.as_secs_f64())),
+        });
+        Page {
+            records: records.collect(),
+            behind: Duration::from_millis(event.millis_behind_latest.unsigned_abs()),
+            is_last,
+        }
+    }
+}
+
+impl Start {
+    fn into_fields(self) -> (ShardIteratorType, Option<String>, Option<DateTime>) {
+        match self {
+            Self::Oldest => (ShardIteratorType::TrimHorizon, None, None),
+            Self::Time(time) => (ShardIteratorType::AtTimestamp, None, Some(time.into())),
+            Self::At(sequence) => (ShardIteratorType::AtSequenceNumber, Some(sequence.to_string()), None),
+            Self::After(sequence) => {
+                (ShardIteratorType::AfterSequenceNumber, Some(sequence.to_string()), None)
+            }
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct WirePage<'a> {
+    #[serde(borrow)]
+    records: Vec<WireRecord<'a>>,
+    next_shard_iterator: Option<String>,
+    millis_behind_latest: Option<u64>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct WireRecord<'a> {
+    sequence_number: &'a str,
+    #[serde(borrow)]
+    data: Cow<'a, str>,
+    partition_key: Option<String>,
+    approximate_arrival_timestamp: Option<f64>,
+}
+
+impl WireRecord<'_> {
+    fn read(self) -> Result<Raw, Fault> {
+        let data = base64_simd::STANDARD
+            .decode_to_vec(&*self.data)
+            .map_err(|_| Fault::transient("a record is not base64"))?;
+        Ok(Raw {
+            sequence: self.sequence_number.into(),
+            key: self.partition_key.filter(|key| !key.is_empty()).map(Arc::from),
+            data: data.into(),
+            arrived_at: arrival(self.approximate_arrival_timestamp),
+        })
+    }
+}
+
+/// A record with no time counts as new, so that it is never taken for too old.
+fn arrival(seconds: Option<f64>) -> SystemTime {
+    let time = seconds
+        .and_then(|seconds| UNIX_EPOCH.checked_add(Duration::from_millis((seconds * 1000.0).round() as u64)));
+    time.unwrap_or_else(SystemTime::now)
+}

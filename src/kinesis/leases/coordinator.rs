@@ -1,0 +1,247 @@
+//! Beats, watches the fleet and the shards, takes leases, and tells the source what to read.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use tokio::sync::{Notify, mpsc};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::deal::deal;
+use super::fleet::{Fingerprint, Fleet};
+use super::lineage::Lineage;
+use super::rows::Heartbeat;
+use super::{Condition, Lease, Seat, TICK, Table};
+use crate::Error;
+use crate::aws::{Fault, Pacer};
+use crate::kinesis::api::{Api, Listing};
+use crate::observe::Journal;
+
+/// The leases and the shards are read this often, even if nothing seems to have changed.
+const REFRESH: Duration = Duration::from_secs(60);
+/// News that comes in a burst is acted on together.
+const SHORTEST_TICK: Duration = Duration::from_millis(200);
+const TAKES_AT_ONCE: usize = 32;
+
+pub(in crate::kinesis) enum Order {
+    /// This lease was taken: read its shard.
+    Open(Lease),
+    /// Hand on all but this many shards.
+    Keep(usize),
+    /// This shard has passed the stream's retention. It may be this worker's, or nobody's.
+    Expired(Arc<str>),
+    Retention(Duration),
+    Failing(bool),
+    Fatal(Error),
+}
+
+pub(in crate::kinesis) struct Coordinator {
+    api: Arc<Api>,
+    table: Arc<Table>,
+    seat: Arc<Seat>,
+    orders: mpsc::UnboundedSender<Order>,
+    fleet: Fleet,
+    leases: BTreeMap<Arc<str>, Lease>,
+    /// The fleet, and this worker's own count of changes, when the leases were read.
+    leases_as_of: Option<(Fingerprint, u64)>,
+    listing: Listing,
+    wants_listing: bool,
+    refresh_at: Instant,
+    beat_pacer: Option<Pacer>,
+    table_pacer: Pacer,
+    stream_pacer: Pacer,
+}
+
+impl Coordinator {
+    pub fn new(
+        api: Arc<Api>,
+        table: Arc<Table>,
+        seat: Arc<Seat>,
+        listing: Listing,
+        journal: &Journal,
+        rng: &mut fastrand::Rng,
+    ) -> (Self, mpsc::UnboundedReceiver<Order>) {
+        let mut pacer =
+            |permission, label, cap| Pacer::new(journal.clone(), permission, label, cap, rng.fork()).proven();
+        let (orders, receiver) = mpsc::unbounded_channel();
+        let coordinator = Self {
+            beat_pacer: Some(pacer("dynamodb:PutItem", table.label(), TICK)),
+            table_pacer: pacer("dynamodb:Query", table.label(), TICK),
+            stream_pacer: pacer("kinesis:ListShards", api.label.clone(), 10 * TICK),
+            api,
+            table,
+            seat,
+            orders,
+            fleet: Fleet::default(),
+            leases: BTreeMap::new(),
+            leases_as_of: None,
+            listing,
+            wants_listing: false,
+            refresh_at: Instant::now() + REFRESH,
+        };
+        (coordinator, receiver)
+    }
+
+    /// Ends once the worker has stopped accepting shards, and has given up all that it had.
+    pub async fn run(mut self) {
+        let (table, seat, orders) = (Arc::clone(&self.table), Arc::clone(&self.seat), self.orders.clone());
+        let mut pacer = self.beat_pacer.take().expect("a coordinator runs once");
+        let may_take_more = AtomicBool::new(true);
+        let beating = async {
+            while may_take_more.load(Relaxed) || !seat.held().is_empty() {
+                let sent_at = Instant::now();
+                match table.write(&seat.next_beat(sent_at), Condition::Always).await {
+                    Ok(_) => {
+                        seat.beat_landed(sent_at, Instant::now());
+                        pacer.succeeded();
+                        next_tick(&seat.beat_now).await;
+                    }
+                    Err(fault) => sleep_until(note_fault(&mut pacer, &fault, &orders)).await,
+                }
+            }
+        };
+        let looking = async {
+            while seat.heartbeat().accepting {
+                match self.look().await {
+                    Ok(()) => self.table_pacer.succeeded(),
+                    Err(fault) => sleep_until(note_fault(&mut self.table_pacer, &fault, &orders)).await,
+                }
+                let _ = orders
+                    .send(Order::Failing(self.table_pacer.is_failing() || self.stream_pacer.is_failing()));
+                next_tick(&seat.look_now).await;
+            }
+            may_take_more.store(false, Relaxed);
+            seat.beat_now.notify_one();
+        };
+        tokio::join!(biased; beating, looking);
+        // If this fails, the row expires, and another worker deletes it.
+        let _ = table.delete::<Heartbeat>(&seat.heartbeat().worker).await;
+    }
+
+    async fn look(&mut self) -> Result<(), Fault> {
+        let (asked_at, own_changes) = (Instant::now(), self.seat.heartbeat().changes);
+        let heartbeats = self.table.read().await?;
+        self.fleet.observe(asked_at, Instant::now(), heartbeats);
+        let is_refresh = asked_at >= self.refresh_at;
+        if is_refresh || self.leases_as_of != Some((self.fleet.fingerprint(), own_changes)) {
+            self.read_leases(own_changes).await?;
+        }
+
+        self.wants_listing |=
+            self.seat.take_wants_listing() || is_refresh || self.lineage().listing_is_stale();
+        if self.wants_listing && self.stream_pacer.paused_until().is_none_or(|until| until <= asked_at) {
+            // The shards that are known can be dealt meanwhile.
+            match self.list_shards(is_refresh || self.stream_pacer.is_failing()).await {
+                Ok(()) => self.stream_pacer.succeeded(),
+                Err(fault) => drop(note_fault(&mut self.stream_pacer, &fault, &self.orders)),
+            }
+        }
+        if is_refresh {
+            self.refresh_at = asked_at + REFRESH;
+        }
+        match self.seat.tenure(Instant::now()) {
+            Some((me, _)) if self.seat.heartbeat().accepting => self.play(&me).await,
+            _ => Ok(()),
+        }
+    }
+
+    async fn read_leases(&mut self, own_changes: u64) -> Result<(), Fault> {
+        let leases: Vec<Lease> = self.table.read().await?;
+        let before = std::mem::replace(
+            &mut self.leases,
+            leases.into_iter().map(|lease| (Arc::clone(&lease.shard), lease)).collect(),
+        );
+        // A row is deleted when its shard expires. An old listing would make that shard look new.
+        self.wants_listing |= before.keys().any(|shard| !self.leases.contains_key(shard));
+        let owners = self.leases.values().filter_map(|lease| lease.owner.as_ref()).collect();
+        self.fleet.note_owners(Instant::now(), &owners);
+        self.leases_as_of = Some((self.fleet.fingerprint(), own_changes));
+        Ok(())
+    }
+
+    async fn list_shards(&mut self, check_stream: bool) -> Result<(), Fault> {
+        let listing = self.api.list_shards().await?;
+        if check_stream {
+            let _ = self.orders.send(Order::Retention(self.api.check_stream().await?));
+        }
+        (self.listing, self.wants_listing) = (listing, false);
+        for shard in self.seat.held().into_iter().filter(|shard| self.lineage().has_expired(shard)) {
+            let _ = self.orders.send(Order::Expired(shard));
+        }
+        Ok(())
+    }
+
+    fn lineage(&self) -> Lineage<'_> {
+        Lineage { listing: &self.listing, leases: &self.leases, fleet: &self.fleet }
+    }
+
+    async fn play(&mut self, me: &Arc<str>) -> Result<(), Fault> {
+        let workers: BTreeSet<&str> = self.fleet.accepting().chain([me]).map(|worker| &**worker).collect();
+        let (shards, held) = (self.lineage().readable(), self.seat.held());
+        let hand = deal(me, &workers, &shards);
+        // A take whose reply was lost leaves a row that names this worker, which is not reading it.
+        let strays = shards.iter().filter(|(_, owner)| *owner == Some(me)).map(|&(shard, _)| shard);
+        let wanted = strays.chain(hand.take).filter(|shard| !held.contains(*shard));
+        let takes: Vec<_> = wanted.map(|shard| self.take(shard, me)).collect();
+        let results: Vec<_> = stream::iter(takes).buffered(TAKES_AT_ONCE).collect().await;
+        let _ = self.orders.send(Order::Keep(hand.quota));
+
+        let tidied = if workers.first() == Some(&&**me) { self.tidy().await } else { Ok(false) };
+        if !results.is_empty() || !matches!(tidied, Ok(false)) {
+            self.leases_as_of = None;
+        }
+        results.into_iter().chain([tidied.map(drop)]).collect()
+    }
+
+    /// The write holds only if the row is as it was read, so its checkpoint is the latest.
+    async fn take(&self, shard: &str, me: &Arc<str>) -> Result<(), Fault> {
+        let seen = self.leases.get(shard);
+        let condition = seen.map_or(Condition::Absent, |lease| Condition::Revision(lease.revision));
+        let mut lease = seen.cloned().unwrap_or_else(|| Lease { shard: shard.into(), ..Lease::default() });
+        (lease.owner, lease.revision) = (Some(Arc::clone(me)), lease.revision + 1);
+        if self.table.write(&lease, condition).await? {
+            self.seat.took(&lease.shard);
+            let _ = self.orders.send(Order::Open(lease));
+        }
+        Ok(())
+    }
+
+    /// Deletes one row of a dead worker or an expired shard, if there is one.
+    async fn tidy(&self) -> Result<bool, Fault> {
+        let lineage = self.lineage();
+        let owns_nothing =
+            |worker: &&Arc<str>| self.leases.values().all(|lease| lease.owner.as_ref() != Some(worker));
+        if let Some(ghost) = self.fleet.ghosts().find(owns_nothing) {
+            return self.table.delete::<Heartbeat>(ghost).await.map(|()| true);
+        }
+        let Some(lease) = self
+            .leases
+            .values()
+            .find(|lease| lineage.has_expired(&lease.shard) && lineage.is_over(&lease.shard))
+        else {
+            return Ok(false);
+        };
+        self.table.delete::<Lease>(&lease.shard).await?;
+        if !lease.finished {
+            let _ = self.orders.send(Order::Expired(Arc::clone(&lease.shard)));
+        }
+        Ok(true)
+    }
+}
+
+async fn next_tick(news: &Notify) {
+    sleep(SHORTEST_TICK).await;
+    let _ = timeout(TICK - SHORTEST_TICK, news.notified()).await;
+}
+
+/// Reports a fault, and returns when to try again.
+fn note_fault(pacer: &mut Pacer, fault: &Fault, orders: &mpsc::UnboundedSender<Order>) -> Instant {
+    let now = Instant::now();
+    if pacer.is_hopeless(now, fault) {
+        let _ = orders.send(Order::Fatal(Error::Aws(pacer.explain(fault))));
+    }
+    pacer.failed(now, fault);
+    pacer.paused_until().unwrap_or(now)
+}

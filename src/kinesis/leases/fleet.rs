@@ -1,0 +1,91 @@
+//! Decides which workers are alive, from their heartbeats and this worker's own clock.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::LEASE_PERIOD;
+use super::rows::Heartbeat;
+
+/// A worker that has been silent this long keeps its shards for now, but is dealt no more.
+const DOUBT_AFTER: Duration = Duration::from_secs(5);
+
+struct Sighting {
+    /// `None` for an owner that has no row.
+    heartbeat: Option<Heartbeat>,
+    changed_at: Instant,
+}
+
+#[derive(Default)]
+pub(super) struct Fleet {
+    workers: BTreeMap<Arc<str>, Sighting>,
+    asked_at: Option<Instant>,
+}
+
+/// For each worker, its count of changes and whether it has expired.
+pub(super) type Fingerprint = Vec<(Arc<str>, Option<u64>, bool)>;
+
+impl Fleet {
+    /// A beat is dated by the reply, and silence by the request. So a worker expires here only after
+    /// it has stopped by its own clock, however slow either call was.
+    pub fn observe(&mut self, asked_at: Instant, now: Instant, heartbeats: Vec<Heartbeat>) {
+        // After an outage, every worker gets a whole period to store its checkpoints before it is robbed.
+        let was_blind = self.asked_at.replace(asked_at).is_some_and(|last| asked_at - last >= LEASE_PERIOD);
+        let mut rows: BTreeMap<_, _> =
+            heartbeats.into_iter().map(|row| (Arc::clone(&row.worker), row)).collect();
+        for (worker, sighting) in &mut self.workers {
+            let heartbeat = rows.remove(worker);
+            if was_blind || (heartbeat.is_some() && heartbeat != sighting.heartbeat) {
+                sighting.changed_at = now;
+            }
+            sighting.heartbeat = heartbeat;
+        }
+        self.workers.extend(
+            rows.into_iter()
+                .map(|(worker, row)| (worker, Sighting { heartbeat: Some(row), changed_at: now })),
+        );
+    }
+
+    /// An owner with no row may have joined since the rows were read, so it too gets a whole period.
+    pub fn note_owners(&mut self, now: Instant, owners: &BTreeSet<&Arc<str>>) {
+        self.workers.retain(|worker, sighting| sighting.heartbeat.is_some() || owners.contains(worker));
+        for &owner in owners {
+            self.workers.entry(Arc::clone(owner)).or_insert(Sighting { heartbeat: None, changed_at: now });
+        }
+    }
+
+    fn silence(&self, sighting: &Sighting) -> Duration {
+        self.asked_at.map_or(Duration::ZERO, |asked_at| asked_at - sighting.changed_at)
+    }
+
+    pub fn is_expired(&self, worker: &str) -> bool {
+        self.workers.get(worker).is_some_and(|sighting| self.silence(sighting) >= LEASE_PERIOD)
+    }
+
+    /// The workers to deal shards to.
+    pub fn accepting(&self) -> impl Iterator<Item = &Arc<str>> {
+        let accepts = |sighting: &Sighting| sighting.heartbeat.as_ref().is_some_and(|row| row.accepting);
+        self.workers
+            .iter()
+            .filter(move |(_, sighting)| accepts(sighting) && self.silence(sighting) < DOUBT_AFTER)
+            .map(|(worker, _)| worker)
+    }
+
+    /// The expired workers that still have a row.
+    pub fn ghosts(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.workers
+            .iter()
+            .filter(|(worker, sighting)| sighting.heartbeat.is_some() && self.is_expired(worker))
+            .map(|(worker, _)| worker)
+    }
+
+    /// While this stays the same, no lease has changed hands.
+    pub fn fingerprint(&self) -> Fingerprint {
+        let print = |(worker, sighting): (&Arc<str>, &Sighting)| {
+            (Arc::clone(worker), sighting.heartbeat.as_ref().map(|row| row.changes), self.is_expired(worker))
+        };
+        self.workers.iter().map(print).collect()
+    }
+}

@@ -1,0 +1,27 @@
+//! Sharing a stream's shards between workers, through conditional writes to DynamoDB.
+//!
+//! A worker renews all its leases at once, by a heartbeat in a row of its own. Every worker reads the
+//! same rows and deals the shards by the same rule, so there is no leader: each takes what is dealt to
+//! it, and gives up what it has too much of.
+
+mod coordinator;
+mod deal;
+mod fleet;
+mod kcl;
+mod lineage;
+mod rows;
+mod seat;
+mod table;
+
+use std::time::Duration;
+
+pub(super) use coordinator::{Coordinator, Order};
+pub(super) use kcl::import_kcl;
+pub(super) use rows::Lease;
+pub(super) use seat::Seat;
+pub(super) use table::{Condition, Table};
+
+/// A worker's leases last this long after its last heartbeat was sent.
+const LEASE_PERIOD: Duration = Duration::from_secs(10);
+/// How often a worker beats, and looks at the others.
+const TICK: Duration = Duration::from_secs(2);

@@ -1,0 +1,189 @@
+//! The rows of the lease table. They are stored data: `docs/formats.md` describes them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use aws_sdk_dynamodb::types::AttributeValue::{self, Bool, N, S};
+
+use crate::aws::{Class, Fault};
+use crate::kinesis::api::Start;
+use crate::kinesis::checkpoint::Checkpoint;
+
+const VERSION: u64 = 1;
+
+pub(super) type Item = HashMap<String, AttributeValue>;
+
+pub(in crate::kinesis) trait Row: Sized {
+    /// The start of the sort key of every row of this kind.
+    const PREFIX: &str;
+
+    fn id(&self) -> &str;
+    fn fields(&self) -> Vec<(&'static str, AttributeValue)>;
+    fn from_fields(id: &str, item: &Item) -> Option<Self>;
+
+    fn to_item(&self, scope: &str) -> Item {
+        let key = [("scope", S(scope.into())), ("id", S(format!("{}{}", Self::PREFIX, self.id())))];
+        key.into_iter()
+            .chain([("version", N(VERSION.to_string()))])
+            .chain(self.fields())
+            .map(|(name, value)| (name.into(), value))
+            .collect()
+    }
+
+    fn from_item(item: &Item) -> Result<Self, Fault> {
+        let id = text(item, "id").unwrap_or_default();
+        let problem = match number(item, "version") {
+            Some(VERSION) => match id.strip_prefix(Self::PREFIX).and_then(|id| Self::from_fields(id, item)) {
+                Some(row) => return Ok(row),
+                None => "is damaged".into(),
+            },
+            Some(newer) => format!("has format {newer}, from a newer Pollwright; upgrade this worker"),
+            None => "has no format version".into(),
+        };
+        Err(Fault::new(Class::Misconfigured, format!("the row {id:?} {problem}")))
+    }
+}
+
+pub(super) fn text<'a>(item: &'a Item, name: &str) -> Option<&'a str> {
+    item.get(name)?.as_s().ok().map(String::as_str)
+}
+
+pub(super) fn number(item: &Item, name: &str) -> Option<u64> {
+    item.get(name)?.as_n().ok()?.parse().ok()
+}
+
+fn switch(item: &Item, name: &str) -> Option<bool> {
+    item.get(name)?.as_bool().ok().copied()
+}
+
+/// One shard's owner and checkpoint.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(in crate::kinesis) struct Lease {
+    pub shard: Arc<str>,
+    pub owner: Option<Arc<str>>,
+    /// Rises with every write, so that a late one cannot undo a later one.
+    pub revision: u64,
+    pub checkpoint: Checkpoint,
+    /// The shard is closed, and all its records are handled.
+    pub finished: bool,
+}
+
+impl Row for Lease {
+    const PREFIX: &str = "lease#";
+
+    fn id(&self) -> &str {
+        &self.shard
+    }
+
+    fn fields(&self) -> Vec<(&'static str, AttributeValue)> {
+        let checkpoint = serde_json::to_string(&self.checkpoint).expect("a checkpoint serialises");
+        let always = [
+            ("revision", N(self.revision.to_string())),
+            ("checkpoint", S(checkpoint)),
+            ("finished", Bool(self.finished)),
+        ];
+        always.into_iter().chain(self.owner.as_ref().map(|owner| ("owner", S(owner.to_string())))).collect()
+    }
+
+    fn from_fields(id: &str, item: &Item) -> Option<Self> {
+        Some(Self {
+            shard: id.into(),
+            owner: text(item, "owner").map(Arc::from),
+            revision: number(item, "revision")?,
+            checkpoint: serde_json::from_str(text(item, "checkpoint")?).ok()?,
+            finished: switch(item, "finished")?,
+        })
+    }
+}
+
+/// A worker's heartbeat.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Heartbeat {
+    pub worker: Arc<str>,
+    pub beat: u64,
+    /// Rises when the worker takes or gives up a lease, so that others read the leases only then.
+    pub changes: u64,
+    /// False once it is shutting down.
+    pub accepting: bool,
+}
+
+impl Row for Heartbeat {
+    const PREFIX: &str = "worker#";
+
+    fn id(&self) -> &str {
+        &self.worker
+    }
+
+    fn fields(&self) -> Vec<(&'static str, AttributeValue)> {
+        vec![
+            ("beat", N(self.beat.to_string())),
+            ("changes", N(self.changes.to_string())),
+            ("accepting", Bool(self.accepting)),
+        ]
+    }
+
+    fn from_fields(id: &str, item: &Item) -> Option<Self> {
+        Some(Self {
+            worker: id.into(),
+            beat: number(item, "beat")?,
+            changes: number(item, "changes")?,
+            accepting: switch(item, "accepting")?,
+        })
+    }
+}
+
+/// Where a shard with no checkpoint starts: at a time, or else at its oldest record.
+impl Row for Start {
+    const PREFIX: &str = "start";
+
+    fn id(&self) -> &str {
+        ""
+    }
+
+    fn fields(&self) -> Vec<(&'static str, AttributeValue)> {
+        let Self::Time(time) = self else { return Vec::new() };
+        vec![("at_ms", N(time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis().to_string()))]
+    }
+
+    fn from_fields(_: &str, item: &Item) -> Option<Self> {
+        if !item.contains_key("at_ms") {
+            return Some(Self::Oldest);
+        }
+        UNIX_EPOCH.checked_add(Duration::from_millis(number(item, "at_ms")?)).map(Self::Time)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kinesis::checkpoint::Position;
+
+    /// Rows outlive releases, so this one may never change.
+    fn version_1() -> Item {
+        let checkpoint =
+            r#"{"through":"4977","behind":{"0cc175b9c0f1b6a8":"4960/2"},"as_of_ms":1769860800000}"#;
+        let fields = [
+            ("scope", S("analytics arn 1769000000".into())),
+            ("id", S("lease#shardId-000000000003".into())),
+            ("version", N("1".into())),
+            ("owner", S("5f2c".into())),
+            ("revision", N("41".into())),
+            ("checkpoint", S(checkpoint.into())),
+            ("finished", Bool(false)),
+        ];
+        fields.map(|(name, value)| (name.into(), value)).into()
+    }
+
+    #[test]
+    fn version_1_is_read_and_written_as_documented() {
+        let lease = Lease::from_item(&version_1()).unwrap();
+        let covers = |key, position: &str| {
+            lease.checkpoint.covers(Some(key), &Position::try_from(position.to_owned()).unwrap())
+        };
+        assert!(
+            covers("a", "4960/2") && !covers("a", "4960/3") && covers("b", "4977") && !covers("b", "10000")
+        );
+        assert_eq!(lease.to_item("analytics arn 1769000000"), version_1());
+    }
+}

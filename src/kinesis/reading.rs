@@ -1,0 +1,134 @@
+//! Turns a shard's page into deliveries.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use rustc_hash::FxBuildHasher;
+use tokio::time::Instant;
+
+use super::checkpoint::Position;
+use super::feed::Raw;
+use super::shard::Shard;
+use super::{AwsClock, aggregate};
+use crate::handler::Message;
+use crate::source::{Delivery, Partition, Token};
+use crate::{SourceDetails, StreamDetails};
+
+/// What a record costs beyond its data: its id, key and position, and the bookkeeping.
+const OVERHEAD: usize = 768;
+
+pub(super) fn cost(data: &[u8]) -> usize {
+    data.len() + OVERHEAD
+}
+
+/// Names one tenure of a shard, so that nothing left over from an earlier one is mistaken for it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Slot(pub u64);
+
+pub(super) struct Intake {
+    pub stream_arn: Arc<str>,
+    /// A shard is cut into this many partitions, by key.
+    pub parallelism: u32,
+    pub max_record_age: Option<Duration>,
+    pub clock: AwsClock,
+    pub tokens_issued: u64,
+}
+
+impl Intake {
+    pub fn partitions(&self, slot: Slot) -> impl Iterator<Item = Partition> + use<> {
+        let count = u64::from(self.parallelism);
+        (slot.0 * count..(slot.0 + 1) * count).map(Partition)
+    }
+
+    /// Takes in the records that fit in `room` bytes, and always one. The flag is false if some were left.
+    pub fn admit(
+        &mut self,
+        now: Instant,
+        slot: Slot,
+        shard: &mut Shard,
+        records: Vec<Raw>,
+        room: usize,
+    ) -> (Vec<Delivery>, bool) {
+        let (mut deliveries, limit) = (Vec::with_capacity(records.len()), shard.bytes.saturating_add(room));
+        for raw in records {
+            let mut admit = |key, data: Bytes, part, is_last_part| {
+                let has_room = deliveries.is_empty() || shard.bytes + cost(&data) <= limit;
+                if has_room {
+                    deliveries.extend(self.deliver(
+                        now,
+                        slot,
+                        shard,
+                        &raw,
+                        (key, data),
+                        (part, is_last_part),
+                    ));
+                }
+                has_room
+            };
+            let admitted = match aggregate::open(&raw.data) {
+                None => admit(raw.key.clone(), raw.data.clone(), None, true),
+                Some(parts) => {
+                    let last = parts.len() as u32 - 1;
+                    (0..)
+                        .zip(parts)
+                        .all(|(part, (key, data))| admit(Some(key), data, Some(part), part == last))
+                }
+            };
+            if !admitted {
+                return (deliveries, false);
+            }
+        }
+        (deliveries, true)
+    }
+
+    fn deliver(
+        &mut self,
+        now: Instant,
+        slot: Slot,
+        shard: &mut Shard,
+        raw: &Raw,
+        (key, body): (Option<Arc<str>>, Bytes),
+        (part, is_last_part): (Option<u32>, bool),
+    ) -> Option<Delivery> {
+        // A KCL checkpoint names a record's last part by its number, and a plain record as part 0.
+        let by_number = Position { sequence: Arc::clone(&raw.sequence), part: Some(part.unwrap_or(0)) };
+        if shard.progress.last_read() == Some(&by_number) {
+            return None;
+        }
+        let position = Position { part: part.filter(|_| !is_last_part), ..by_number };
+        self.tokens_issued += 1;
+        let token = Token(self.tokens_issued);
+        if !shard.progress.read(token, key.as_ref(), position, raw.arrived_at) {
+            return None;
+        }
+        shard.in_hand += 1;
+        shard.bytes += cost(&body);
+
+        let count = u64::from(self.parallelism);
+        let lane = key.as_ref().map_or(token.0, |key| FxBuildHasher.hash_one(key)) % count;
+        let age = || self.clock.at(now).duration_since(raw.arrived_at).unwrap_or_default();
+        let expires_at = self.max_record_age.map(|most| now + most.saturating_sub(age()));
+        let id = match part {
+            Some(part) => format!("{}:{}:{part}", shard.id, raw.sequence),
+            None => [&*shard.id, &*raw.sequence].join(":"),
+        };
+        let source = SourceDetails::Stream(StreamDetails {
+            stream_arn: Arc::clone(&self.stream_arn),
+            shard_id: Arc::clone(&shard.id),
+            sequence_number: Arc::clone(&raw.sequence),
+            sub_sequence: part,
+            arrived_at: raw.arrived_at,
+        });
+        let message = Arc::new(Message { id: id.into(), body, attributes: Default::default(), key, source });
+        Some(Delivery {
+            token,
+            message,
+            attempt: 1,
+            is_last: false,
+            partition: Partition(slot.0 * count + lane),
+            expires_at,
+        })
+    }
+}

@@ -1,0 +1,249 @@
+//! Reads the shards that this worker has the leases of, and settles their records.
+
+mod reads;
+mod tenures;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use rustc_hash::FxHashMap;
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+
+use super::api::{Api, Listing, Start};
+use super::feed::{Feed, Page};
+use super::leases::{Coordinator, Order, Seat, Table};
+use super::letters::Letters;
+use super::reading::{Intake, Slot, cost};
+use super::shard::{LAG_LIMIT, Phase, Shard};
+use crate::aws::{Fault, Pacer};
+use crate::handler::Message;
+use crate::observe::Journal;
+use crate::source::{Appetite, Event, Settlement, Share, Source, Status, Token, earliest};
+
+/// The size to expect of a record, until one has been seen.
+const FIRST_GUESS: usize = 8 << 10;
+
+enum Reply {
+    Read(Slot, Feed, Result<Page, Fault>),
+    /// A write of a lease, and whether it gave the lease up.
+    Write(Slot, bool, Result<bool, Fault>),
+    Aborted,
+    /// The coordinator has left the fleet.
+    Left,
+}
+
+/// What `open` found out, and made.
+pub(super) struct Parts {
+    pub api: Api,
+    pub table: Table,
+    pub listing: Listing,
+    /// Where a shard with no checkpoint starts.
+    pub origin: Start,
+    pub intake: Intake,
+    pub letters: Option<Letters>,
+}
+
+pub(super) struct StreamSource {
+    api: Arc<Api>,
+    table: Arc<Table>,
+    seat: Arc<Seat>,
+    orders: mpsc::UnboundedReceiver<Order>,
+    origin: Start,
+    retention: Duration,
+    intake: Intake,
+    letters: Option<Letters>,
+    shards: BTreeMap<Slot, Shard>,
+    slots_issued: u64,
+    in_hand: FxHashMap<Token, (Slot, Arc<Message>)>,
+    calls: FuturesUnordered<BoxFuture<'static, Reply>>,
+    events: VecDeque<Event>,
+    budget: Share,
+    record_size: usize,
+    read_pacer: Pacer,
+    write_pacer: Pacer,
+    is_draining: bool,
+    has_left: bool,
+    coordinator_fails: bool,
+    starved: bool,
+    data_losses: u64,
+    next_report: Instant,
+    wake_at: Option<Instant>,
+    journal: Journal,
+    rng: fastrand::Rng,
+}
+
+impl StreamSource {
+    pub fn new(parts: Parts, budget: Share, journal: Journal, mut rng: fastrand::Rng) -> Self {
+        let Parts { api, table, listing, origin, intake, letters } = parts;
+        let (api, table, seat) = (Arc::new(api), Arc::new(table), Arc::new(Seat::new(rng.fork())));
+        let (coordinator, orders) = Coordinator::new(
+            Arc::clone(&api),
+            Arc::clone(&table),
+            Arc::clone(&seat),
+            listing,
+            &journal,
+            &mut rng,
+        );
+        let mut pacer = |permission, label, cap| {
+            Pacer::new(journal.clone(), permission, label, Duration::from_secs(cap), rng.fork())
+        };
+        Self {
+            read_pacer: pacer("kinesis:GetRecords", api.label.clone(), 20),
+            write_pacer: pacer("dynamodb:PutItem", table.label(), 2).proven(),
+            retention: api.retention,
+            api,
+            table,
+            seat,
+            orders,
+            origin,
+            intake,
+            letters,
+            shards: BTreeMap::new(),
+            slots_issued: 0,
+            in_hand: FxHashMap::default(),
+            calls: [coordinator.run().map(|()| Reply::Left).boxed()].into_iter().collect(),
+            events: VecDeque::new(),
+            budget,
+            record_size: FIRST_GUESS,
+            is_draining: false,
+            has_left: false,
+            coordinator_fails: false,
+            starved: false,
+            data_losses: 0,
+            next_report: Instant::now() + LAG_LIMIT,
+            wake_at: None,
+            journal,
+            rng,
+        }
+    }
+
+    /// Lets go of a record. One that is not finished stays in the checkpoint, for the next owner.
+    fn let_go(&mut self, token: Token, is_finished: bool) {
+        let Some((slot, message)) = self.in_hand.remove(&token) else { return };
+        let shard = self.shards.get_mut(&slot).expect("a shard outlasts its records");
+        shard.in_hand -= 1;
+        shard.bytes -= cost(&message.body);
+        if is_finished {
+            shard.progress.finish(token);
+            shard.note_news();
+        } else {
+            // Nothing behind it may pass it, so its shard has to start again from the checkpoint.
+            self.hand_on(slot);
+        }
+    }
+
+    fn send_letters(&mut self, now: Instant) -> Option<Instant> {
+        let letters = self.letters.as_mut()?;
+        let is_leaving = |token| {
+            self.in_hand.get(&token).is_none_or(|(slot, _)| self.shards[slot].phase == Phase::Leaving)
+        };
+        let any_leaving = self.shards.values().any(|shard| shard.phase == Phase::Leaving);
+        let abandoned = if any_leaving { letters.abandon(is_leaving) } else { Vec::new() };
+        let due_at = letters.work(now);
+        for token in abandoned {
+            // A recall also frees the key, which would otherwise wait for this letter for ever.
+            self.events.push_back(Event::Recall(vec![token]));
+            self.let_go(token, false);
+        }
+        due_at
+    }
+
+    fn note_loss(&mut self, shard: &str) {
+        self.data_losses += 1;
+        self.journal.data_lost(shard);
+    }
+}
+
+impl Source for StreamSource {
+    fn next_event(&mut self, now: Instant) -> Option<Event> {
+        self.revoke_lapsed(now);
+        self.events.pop_front()
+    }
+
+    fn settle(&mut self, now: Instant, token: Token, settlement: Settlement) {
+        match (settlement, &mut self.letters, self.in_hand.get(&token)) {
+            (Settlement::Dead { failure, attempts }, Some(letters), Some((_, message))) => {
+                letters.push(now, token, message, &failure, attempts)
+            }
+            (settlement, ..) => self.let_go(token, matches!(settlement, Settlement::Done)),
+        }
+    }
+
+    fn work(&mut self, now: Instant, appetite: &dyn Appetite) {
+        if now >= self.next_report {
+            self.next_report = now + LAG_LIMIT;
+            let time = self.intake.clock.at(now);
+            self.shards.values_mut().for_each(|shard| shard.report(self.journal.mapping(), time));
+        }
+        let lapse = self.seat.tenure(now).map(|(_, until)| until);
+        let due = [self.send_letters(now), self.write_leases(now), self.start_reads(now, appetite), lapse];
+        self.wake_at = earliest(due);
+    }
+
+    fn drain(&mut self) {
+        self.is_draining = true;
+        self.seat.stop_accepting();
+        self.shards.keys().copied().collect::<Vec<_>>().into_iter().for_each(|slot| self.hand_on(slot));
+    }
+
+    fn wind_up(&mut self, _: Instant) {
+        // The last checkpoints cannot wait for a call that is stuck, or a letter that hangs.
+        self.in_hand
+            .keys()
+            .copied()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|token| self.let_go(token, false));
+    }
+
+    fn poll_progress(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut progressed = !self.events.is_empty() || self.budget.poll_freed(cx).is_ready();
+        while let Poll::Ready(Some(reply)) = self.calls.poll_next_unpin(cx) {
+            match reply {
+                Reply::Read(slot, feed, result) => self.read_answered(Instant::now(), slot, feed, result),
+                Reply::Write(slot, gave_up, result) => {
+                    self.write_answered(Instant::now(), slot, gave_up, result)
+                }
+                Reply::Aborted => {}
+                Reply::Left => self.has_left = true,
+            }
+            progressed = true;
+        }
+        while let Poll::Ready(Some(order)) = self.orders.poll_recv(cx) {
+            self.obey(Instant::now(), order);
+            progressed = true;
+        }
+        while let Some(Poll::Ready(accepted)) = self.letters.as_mut().map(|letters| letters.poll_sent(cx)) {
+            if let Some(token) = accepted {
+                self.let_go(token, true);
+                self.events.push_back(Event::DeadLettered(token));
+            }
+            progressed = true;
+        }
+        if progressed { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    fn wake_at(&self) -> Option<Instant> {
+        self.wake_at
+    }
+
+    fn status(&self) -> Status {
+        let letters_fail = self.letters.as_ref().is_some_and(Letters::is_failing);
+        Status {
+            starved: self.starved,
+            failing: self.coordinator_fails
+                || self.read_pacer.is_failing()
+                || self.write_pacer.is_failing()
+                || letters_fail,
+            held: self.in_hand.len(),
+            busy: !self.has_left,
+            data_losses: self.data_losses,
+        }
+    }
+}

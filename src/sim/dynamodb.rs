@@ -1,0 +1,139 @@
+//! The simulated DynamoDB: string keys, whole items, and the conditions that the engine writes.
+
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+use std::ops::Bound;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::reply::{self, Refusal, Response};
+
+/// Far below DynamoDB's megabyte, so that tests meet paging.
+const ITEMS_PER_PAGE: usize = 1000;
+const MAX_ITEM_SIZE: usize = 400 << 10;
+
+pub(super) type Item = BTreeMap<String, Value>;
+pub(super) type Tables = BTreeMap<String, Table>;
+
+pub(super) struct Table {
+    description: Value,
+    key_names: Vec<String>,
+    pub items: BTreeMap<Vec<String>, Item>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(rename_all = "PascalCase", default)]
+struct Request {
+    table_name: String,
+    key_schema: Vec<Value>,
+    attribute_definitions: Value,
+    #[serde(alias = "Key")]
+    item: Item,
+    exclusive_start_key: Option<Item>,
+    #[serde(alias = "KeyConditionExpression")]
+    condition_expression: Option<String>,
+    expression_attribute_names: BTreeMap<String, String>,
+    expression_attribute_values: Item,
+}
+
+pub(super) fn answer(tables: &mut Tables, action: &str, body: &[u8]) -> Result<Response, Refusal> {
+    let request: Request = reply::parse(body)?;
+    if action == "CreateTable" {
+        return create(tables, request);
+    }
+    let table = tables.get_mut(&request.table_name).ok_or_else(|| Refusal::not_found("such table"))?;
+    match action {
+        "DescribeTable" => reply::json(&json!({ "Table": table.description })),
+        "GetItem" => reply::json(&json!({ "Item": table.items.get(&table.key_of(&request.item)?) })),
+        "PutItem" | "DeleteItem" if body.len() > MAX_ITEM_SIZE => Err(invalid("The item is too large.")),
+        "PutItem" | "DeleteItem" => {
+            let key = table.key_of(&request.item)?;
+            if !request.holds_for(table.items.get(&key).unwrap_or(&Item::new()))? {
+                return Err(Refusal::new(
+                    400,
+                    "ConditionalCheckFailedException",
+                    "The condition does not hold.",
+                ));
+            }
+            if action == "PutItem" {
+                table.items.insert(key, request.item)
+            } else {
+                table.items.remove(&key)
+            };
+            reply::json(&json!({}))
+        }
+        "Query" | "Scan" => {
+            let after = request.exclusive_start_key.as_ref().map(|item| table.key_of(item)).transpose()?;
+            let mut page = Vec::new();
+            for (_, item) in
+                table.items.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded))
+            {
+                page.extend(request.holds_for(item)?.then_some(item));
+                if page.len() == ITEMS_PER_PAGE {
+                    let last: Item =
+                        table.key_names.iter().map(|name| (name.clone(), item[name].clone())).collect();
+                    return reply::json(&json!({ "Items": page, "LastEvaluatedKey": last }));
+                }
+            }
+            reply::json(&json!({ "Items": page }))
+        }
+        _ => Err(Refusal::unknown(action)),
+    }
+}
+
+fn create(tables: &mut Tables, request: Request) -> Result<Response, Refusal> {
+    if tables.contains_key(&request.table_name) {
+        return Err(Refusal::new(400, "ResourceInUseException", "The table exists."));
+    }
+    let key_names = request
+        .key_schema
+        .iter()
+        .filter_map(|key| key["AttributeName"].as_str().map(str::to_owned))
+        .collect();
+    let description = json!({ "TableStatus": "ACTIVE", "KeySchema": request.key_schema, "AttributeDefinitions": request.attribute_definitions });
+    tables.insert(request.table_name, Table { description, key_names, items: BTreeMap::new() });
+    reply::json(&json!({}))
+}
+
+fn invalid(message: &str) -> Refusal {
+    Refusal::new(400, "ValidationException", message)
+}
+
+impl Table {
+    fn key_of(&self, item: &Item) -> Result<Vec<String>, Refusal> {
+        let parts = self.key_names.iter().map(|name| item.get(name)?["S"].as_str().map(str::to_owned));
+        parts.collect::<Option<_>>().ok_or_else(|| invalid("The key does not fit the table."))
+    }
+}
+
+impl Request {
+    /// Understands tests joined by `AND` and `OR`, with no brackets around them.
+    fn holds_for(&self, item: &Item) -> Result<bool, Refusal> {
+        let Some(expression) = &self.condition_expression else { return Ok(true) };
+        let all_hold =
+            |tests: &str| tests.split(" AND ").try_fold(true, |all, test| Some(all & self.test(test, item)?));
+        let any_holds = expression.split(" OR ").try_fold(false, |any, tests| Some(any | all_hold(tests)?));
+        any_holds.ok_or_else(|| invalid("The simulator cannot read this expression."))
+    }
+
+    fn test(&self, test: &str, item: &Item) -> Option<bool> {
+        let field =
+            |name: &str| item.get(self.expression_attribute_names.get(name).map_or(name, String::as_str));
+        let value = |name: &str| self.expression_attribute_values.get(name);
+        let number = |value: &Value| value["N"].as_str()?.parse::<f64>().ok();
+        Some(match test.split([' ', '(', ')', ',']).filter(|word| !word.is_empty()).collect::<Vec<_>>()[..] {
+            ["attribute_not_exists", name] => field(name).is_none(),
+            ["begins_with", name, prefix] => {
+                field(name).and_then(|field| field["S"].as_str())?.starts_with(value(prefix)?["S"].as_str()?)
+            }
+            [name, "=", other] => field(name) == Some(value(other)?),
+            [name, "<", other] => {
+                let other = number(value(other)?)?;
+                field(name).and_then(number).and_then(|field| field.partial_cmp(&other))
+                    == Some(Ordering::Less)
+            }
+            _ => return None,
+        })
+    }
+}

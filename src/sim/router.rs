@@ -1,0 +1,79 @@
+//! Takes a call to its service, after its latency and with any fault that waits for it.
+
+use std::future::pending;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::reply::{Refusal, Response};
+use super::{Fault, Operation, Sim, dynamodb, kinesis, s3, sqs};
+
+pub(super) struct Call<'a> {
+    pub method: &'a str,
+    pub path: &'a str,
+    /// `SERVICE.ACTION`, for every service but S3.
+    pub target: Option<&'a str>,
+    pub body: &'a [u8],
+}
+
+pub(super) async fn answer(sim: &Sim, call: Call<'_>) -> Response {
+    let (service, action) =
+        call.target.and_then(|target| target.split_once('.')).unwrap_or(("S3", call.method));
+    let (fault, one_way) = {
+        let mut world = sim.world.lock();
+        let fault = if sim.is_cut_off.load(Relaxed) {
+            Some(Fault::Hang)
+        } else {
+            world.faults.arrive(operation(action))
+        };
+        (fault, world.latency / 2)
+    };
+    pause(one_way).await;
+    match fault {
+        Some(Fault::Hang) => pending().await,
+        Some(Fault::Delay(delay)) => pause(delay).await,
+        _ => {}
+    }
+    let result = match (fault, service) {
+        (Some(Fault::Throttle), _) => Err(Refusal::new(400, "ThrottlingException", "Too many requests.")),
+        (Some(Fault::ServerError), _) => Err(Refusal::internal()),
+        (Some(Fault::Deny), _) => Err(Refusal::new(403, "AccessDenied", "No policy allows this.")),
+        (_, "AmazonSQS") => sqs::answer(sim, action, operation(action), call.body, fault).await,
+        (_, "Kinesis_20131202") => kinesis::answer(sim, action, call.body, fault),
+        (_, "DynamoDB_20120810") => dynamodb::answer(&mut sim.world.lock().tables, action, call.body),
+        (_, "S3") => {
+            s3::answer(&mut sim.world.lock().buckets, action, call.path, Bytes::copy_from_slice(call.body))
+        }
+        _ => Err(Refusal::unknown(action)),
+    };
+    if fault == Some(Fault::LoseReply) || sim.is_cut_off.load(Relaxed) {
+        pending::<()>().await;
+    }
+    pause(one_way).await;
+    result.unwrap_or_else(if service == "S3" { Refusal::into_xml } else { Refusal::into_json })
+}
+
+fn operation(action: &str) -> Operation {
+    match action.trim_end_matches("Batch") {
+        "SendMessage" => Operation::Send,
+        "ReceiveMessage" => Operation::Receive,
+        "DeleteMessage" => Operation::Delete,
+        "ChangeMessageVisibility" => Operation::ChangeVisibility,
+        "PutRecord" | "PutRecords" => Operation::PutRecords,
+        "GetShardIterator" => Operation::GetIterator,
+        "GetRecords" | "SubscribeToShard" => Operation::ReadShard,
+        "Query" | "Scan" | "GetItem" => Operation::ReadTable,
+        "PutItem" | "DeleteItem" => Operation::WriteTable,
+        "PUT" => Operation::PutObject,
+        "GET" => Operation::GetObject,
+        _ => Operation::Manage,
+    }
+}
+
+/// Even a sleep of zero would wait for the timer's next tick.
+async fn pause(time: Duration) {
+    if !time.is_zero() {
+        tokio::time::sleep(time).await;
+    }
+}

@@ -1,0 +1,62 @@
+//! The simulated S3: whole objects, addressed by path.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+
+use super::Sim;
+use super::reply::{Refusal, Response, respond};
+
+pub(super) type Buckets = BTreeMap<String, BTreeMap<String, Bytes>>;
+
+pub(super) fn answer(
+    buckets: &mut Buckets,
+    method: &str,
+    path: &str,
+    body: Bytes,
+) -> Result<Response, Refusal> {
+    let path = percent_encoding::percent_decode_str(path.trim_start_matches('/')).decode_utf8_lossy();
+    let (bucket, key) = path.split_once('/').unwrap_or((&path, ""));
+    if (method, key) == ("PUT", "") {
+        buckets.entry(bucket.into()).or_default();
+    }
+    let objects = buckets
+        .get_mut(bucket)
+        .ok_or_else(|| Refusal::new(404, "NoSuchBucket", "There is no such bucket."))?;
+    let content = match (method, key) {
+        ("PUT" | "HEAD", "") => None,
+        ("PUT", _) => objects.insert(key.into(), body).and(None),
+        ("DELETE", _) => objects.remove(key).and(None),
+        ("GET", _) => Some(
+            objects.get(key).ok_or_else(|| Refusal::new(404, "NoSuchKey", "There is no such key."))?.clone(),
+        ),
+        _ => return Err(Refusal::unknown(method)),
+    };
+    let content = content.unwrap_or_default();
+    Ok(respond(http::Response::builder().header("content-length", content.len()), content))
+}
+
+/// A simulated bucket, from [`Sim::bucket`].
+#[derive(Debug, Clone)]
+pub struct SimBucket {
+    pub(super) sim: Sim,
+    pub(super) name: String,
+}
+
+impl SimBucket {
+    /// Stores an object.
+    pub fn put(&self, key: &str, content: impl Into<Bytes>) {
+        self.sim
+            .world
+            .lock()
+            .buckets
+            .entry(self.name.clone())
+            .or_default()
+            .insert(key.into(), content.into());
+    }
+
+    /// Every object, by key.
+    pub fn objects(&self) -> BTreeMap<String, Bytes> {
+        self.sim.world.lock().buckets.get(&self.name).cloned().unwrap_or_default()
+    }
+}
