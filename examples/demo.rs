@@ -1,9 +1,9 @@
-//! Four orders go through a real worker, against the simulator: `cargo run --example demo`.
+//! Four orders and a stream of scans go through a real worker, against the simulator: `cargo run --example demo`.
 
 use std::time::Duration;
 
 use pollwright::sim::{Operation, Sim};
-use pollwright::{Failure, Queue, Record, Worker};
+use pollwright::{Failure, Queue, Record, StartingPosition, Stream, Text, Worker};
 use serde::{Deserialize, Serialize};
 use tracing::info;
 
@@ -29,6 +29,11 @@ async fn ship(order: Record<Order>) -> Result<(), Failure> {
     Ok(())
 }
 
+async fn track(scan: Record<Text>) -> Result<(), Failure> {
+    info!("the {} is {}", scan.ordering_key().unwrap_or("parcel"), scan.body.0);
+    Ok(())
+}
+
 #[tokio::main]
 async fn main() -> Result<(), pollwright::Error> {
     let colours = std::io::IsTerminal::is_terminal(&std::io::stdout());
@@ -36,7 +41,16 @@ async fn main() -> Result<(), pollwright::Error> {
     let sim = Sim::new();
     let orders = sim.queue("orders").with_visibility_timeout(Duration::from_secs(2)).with_redrive(5);
     let queue = Queue::new("orders").backoff(Duration::from_secs(1), Duration::from_secs(10));
-    let worker = sim.start(Worker::new().map(queue, ship).shutdown_grace(Duration::from_secs(4))).await?;
+    let scans = sim.stream("scans", 1);
+    let stream = Stream::new("scans").consumer("tracking").starting_position(StartingPosition::Latest);
+    let worker = sim
+        .start(
+            Worker::new()
+                .map(queue, ship)
+                .map(stream.dead_letter("orders-dlq"), track)
+                .shutdown_grace(Duration::from_secs(4)),
+        )
+        .await?;
 
     for (scene, item, quantity) in [
         ("A success: the message is deleted.", "book", 1),
@@ -54,5 +68,15 @@ async fn main() -> Result<(), pollwright::Error> {
         let reason = letter.failure().map(|note| note.reason).unwrap_or_default();
         println!("      in orders-dlq: {} because {reason:?}\n", letter.body);
     }
+    println!("A stream: each parcel's scans stay in order, while the shard splits under them.");
+    for place in ["collected", "at the depot", "delivered"] {
+        for parcel in ["book", "piano"] {
+            scans.put(parcel, place);
+        }
+        if place == "collected" {
+            scans.split(0);
+        }
+    }
+    scans.drained("tracking").await;
     worker.shutdown().await
 }

@@ -1,5 +1,5 @@
-//! Lambda's event source mapping, as a library. Pollwright polls SQS, hands each message to your
-//! function, keeps it hidden while that runs, and then deletes, retries or dead-letters it.
+//! Lambda's event source mapping, as a library. Pollwright polls SQS or reads Kinesis, hands each
+//! record to your function, and then deletes or checkpoints, retries or dead-letters it.
 //!
 //! ```no_run
 //! use pollwright::{Failure, Queue, Record, Worker};
@@ -24,7 +24,7 @@
 //! | Write a handler | [`Handler`], [`BatchHandler`], [`with_state`], [`blocking`] |
 //! | Read a message | [`Record`], [`Body`] |
 //! | Retry, reject, or report an outage | [`Failure`], [`Outcomes`] |
-//! | Tune a mapping | [`Queue`] |
+//! | Tune a mapping | [`Queue`], [`Stream`] |
 //! | Run as a program, or inside one | [`main`], [`Worker::run`], [`Worker::start`] |
 //! | Test without AWS | the `sim` module, behind the feature of that name |
 //!
@@ -64,3 +64,11 @@ pub use observe::{Health, MappingHealth, MappingState};
 pub use payload::{Binary, Body, Text};
 pub use settings::{Mapping, OnExhausted, Queue, StartingPosition, Stream};
 pub use worker::{Handle, Worker, main};
+
+/// Compiles and runs the examples in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/handlers.md")]
+#[doc = include_str!("../docs/streams.md")]
+#[doc = include_str!("../docs/testing.md")]
+struct Manual;

@@ -57,17 +57,19 @@ async fn values_come_from_the_environment_or_their_default() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_documented_example_has_every_key_and_starts() {
+async fn the_docs_have_every_key_and_their_example_starts() {
     let page = include_str!("../../docs/settings.md");
     let example = page.split("```toml\n").nth(1).and_then(|rest| rest.split("```").next()).unwrap();
     let rig = Rig::bare("orders");
-    let _ = (rig.sim.queue("orders-failed"), rig.sim.queue("clicks.fifo").with_redrive(5));
+    let _ = (rig.sim.queue("orders-failed"), rig.sim.stream("clicks", 1));
     assert_eq!(start(&rig, example).await.unwrap().health().mappings.len(), 2);
 
-    let message = start(&rig, format!("{HEAD}zzz = 1")).await.unwrap_err();
-    let keys: Vec<&str> =
-        message.split("expected one of").nth(1).unwrap().split('`').skip(1).step_by(2).collect();
-    assert!(keys.len() > 10 && keys.iter().all(|key| page.contains(&format!("| `{key}`"))), "{keys:?}");
+    for head in [HEAD, &HEAD.replace("queue", "stream")] {
+        let message = start(&rig, format!("{head}zzz = 1")).await.unwrap_err();
+        let keys: Vec<&str> =
+            message.split("expected one of").nth(1).unwrap().split('`').skip(1).step_by(2).collect();
+        assert!(keys.len() > 10 && keys.iter().all(|key| page.contains(&format!(" `{key}` "))), "{keys:?}");
+    }
 }
 
 #[tokio::test(start_paused = true)]

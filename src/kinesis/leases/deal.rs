@@ -17,10 +17,9 @@ pub(super) struct Hand<'a> {
 /// that as few shards as possible move.
 pub(super) fn deal<'a>(me: &str, workers: &BTreeSet<&str>, shards: &[(&'a str, Option<&str>)]) -> Hand<'a> {
     let mut counts: BTreeMap<&str, usize> = workers.iter().map(|&worker| (worker, 0)).collect();
-    shards
-        .iter()
-        .filter_map(|(_, owner)| *owner)
-        .for_each(|owner| drop(counts.entry(owner).and_modify(|count| *count += 1)));
+    for owner in shards.iter().filter_map(|(_, owner)| *owner) {
+        counts.entry(owner).and_modify(|count| *count += 1);
+    }
     let free: Vec<&str> =
         shards.iter().filter(|(_, owner)| owner.is_none()).map(|&(shard, _)| shard).collect();
     let total = free.len() + counts.values().sum::<usize>();
