@@ -24,6 +24,8 @@
 //! | Write a handler | [`Handler`], [`BatchHandler`], [`with_state`], [`blocking`] |
 //! | Read a message | [`Record`], [`Body`] |
 //! | Retry, reject, or report an outage | [`Failure`], [`Outcomes`] |
+//! | Read what AWS sends | [`S3Notification`], [`EventBridge`], [`LogEvents`] |
+//! | Pass work on | [`Sender`] |
 //! | Tune a mapping | [`Queue`], [`Stream`] |
 //! | Run as a program, or inside one | [`main`], [`Worker::run`], [`Worker::start`] |
 //! | Test without AWS | the `sim` module, behind the feature of that name |
@@ -37,10 +39,14 @@ mod dead_letter;
 mod dispatch;
 mod error;
 mod handler;
+#[cfg(feature = "dynamodb")]
+mod idempotency;
 #[cfg(feature = "kinesis")]
 mod kinesis;
+mod lambda;
 mod observe;
 mod payload;
+mod sender;
 mod settings;
 #[cfg(feature = "sim")]
 pub mod sim;
@@ -60,8 +66,11 @@ pub use handler::{
     Attribute, AttributeValue, BatchHandler, Blocking, Failure, FailureKind, Handler, Outcomes, QueueDetails,
     Record, ResultExt, Signals, SourceDetails, StreamDetails, WithState, blocking, with_state,
 };
+#[cfg(feature = "dynamodb")]
+pub use idempotency::{Idempotency, Idempotent};
 pub use observe::{Health, MappingHealth, MappingState};
-pub use payload::{Binary, Body, Text};
+pub use payload::{Binary, Body, EventBridge, Filter, FilterError, LogEvents, S3Notification, Text};
+pub use sender::{Outgoing, SendError, Sender};
 pub use settings::{Mapping, OnExhausted, Queue, StartingPosition, Stream};
 pub use worker::{Handle, Worker, main};
 
@@ -69,6 +78,7 @@ pub use worker::{Handle, Worker, main};
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/handlers.md")]
+#[doc = include_str!("../docs/payloads.md")]
 #[doc = include_str!("../docs/streams.md")]
 #[doc = include_str!("../docs/testing.md")]
 struct Manual;

@@ -12,6 +12,14 @@ use serde::{Deserialize, Serialize};
 
 pub const SOURCE: &str = "bench";
 pub const VARIABLE: &str = "POLLWRIGHT_BENCH_CONSUMER";
+/// Only the last matches, so all five are tried on every message.
+const FILTERS: [&str; 5] = [
+    r#"{"body": {"id": [{"prefix": "test-"}]}}"#,
+    r#"{"body": {"sleep_ms": [{"numeric": [">", 1000]}]}}"#,
+    r#"{"body": {"customer": {"tier": ["gold", "silver"]}}}"#,
+    r#"{"body": {"$or": [{"id": [{"wildcard": "*-eu-*"}]}, {"urgent": [true]}]}}"#,
+    r#"{"body": {"id": [{"anything-but": "none"}], "sleep_ms": [0]}}"#,
+];
 
 #[derive(Serialize, Deserialize, Default)]
 pub struct Job {
@@ -46,7 +54,7 @@ async fn work(job: Job) {
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub enum Consumer {
-    Pollwright { concurrency: usize },
+    Pollwright { concurrency: usize, filters: usize, metrics: bool },
     HandWritten { loops: usize },
     PollwrightStream,
     HandWrittenStream,
@@ -59,12 +67,20 @@ impl Consumer {
 
     pub fn run(self) -> ExitCode {
         match self {
-            Self::Pollwright { concurrency } => pollwright::main(async move {
+            Self::Pollwright { concurrency, filters, metrics } => pollwright::main(async move {
                 let handler = |job: Record<Job>| async {
                     work(job.body).await;
                     Ok(())
                 };
-                Ok(Worker::new().map(Queue::new(SOURCE).concurrency(concurrency), handler))
+                let queue = FILTERS[..filters]
+                    .iter()
+                    .fold(Queue::new(SOURCE), |queue, pattern| queue.filter(*pattern));
+                let worker = Worker::new().map(queue.concurrency(concurrency), handler);
+                Ok(if metrics {
+                    worker.listen(([127, 0, 0, 1], 0).into()).emf_namespace("Bench")
+                } else {
+                    worker
+                })
             }),
             Self::PollwrightStream => pollwright::main(async {
                 let stream =

@@ -22,6 +22,9 @@ fn main() -> ExitCode {
         if wanted("drain") {
             queues::drain().await;
         }
+        if wanted("options") {
+            queues::options().await;
+        }
         if wanted("latency") {
             queues::latency().await;
         }

@@ -11,7 +11,10 @@ use crate::trial::{Trial, cpu_of, heading, quantile, row};
 const ROUND_TRIP: Duration = Duration::from_millis(20);
 
 fn pair(concurrency: usize) -> [Consumer; 2] {
-    [Consumer::Pollwright { concurrency }, Consumer::HandWritten { loops: concurrency / 10 }]
+    [
+        Consumer::Pollwright { concurrency, filters: 0, metrics: false },
+        Consumer::HandWritten { loops: concurrency / 10 },
+    ]
 }
 
 fn billed_calls(sim: &Sim) -> f64 {
@@ -70,6 +73,30 @@ async fn compare(concurrency: usize, rounds: usize, run: impl AsyncFn(Consumer) 
 pub async fn drain() {
     heading("drain: 200,000 messages; concurrency 160 against 16 loops; median of 9");
     compare(160, 9, async |consumer| drain_once(consumer, 200_000, 0, Duration::ZERO).await).await;
+}
+
+/// What filters and metrics add to the drain. Each round's ratio is taken by itself, which cancels drift.
+pub async fn options() {
+    println!("\noptions: CPU a message over that of the plain drain; 100,000 messages; median of 9");
+    let mut ratios = [Vec::new(), Vec::new()];
+    for _ in 0..9 {
+        let cpu = async |filters, metrics| {
+            drain_once(
+                Consumer::Pollwright { concurrency: 160, filters, metrics },
+                100_000,
+                0,
+                Duration::ZERO,
+            )
+            .await
+            .cpu_us
+        };
+        let (filtered, plain, measured) = (cpu(5, false).await, cpu(0, false).await, cpu(0, true).await);
+        ratios[0].push(filtered / plain);
+        ratios[1].push(measured / plain);
+    }
+    for (label, ratios) in ["five filters", "Prometheus and EMF"].into_iter().zip(ratios) {
+        println!("{label:<36}{:>12.2}", quantile(ratios, 0.5));
+    }
 }
 
 pub async fn latency() {

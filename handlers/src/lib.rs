@@ -2,5 +2,6 @@
 
 #![warn(missing_docs)]
 
+pub mod archive;
 pub mod drill;
 pub mod receipts;

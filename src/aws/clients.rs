@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use aws_smithy_json::protocol::aws_json_rpc::AwsJsonRpcProtocol;
 
 use super::raw_reply::RawReplies;
-use super::{Aws, START_DEADLINE, call, retry_at_start};
+use super::{Aws, START_DEADLINE, call, retry_briefly};
 use crate::Error;
 use crate::settings::address::QueueAddress;
 
@@ -93,7 +93,7 @@ impl Clients {
             .get_queue_url()
             .queue_name(&address.name)
             .set_queue_owner_aws_account_id(account.map(str::to_owned));
-        let reply = retry_at_start(&mut self.rng, || call(START_DEADLINE, request.clone().send())).await;
+        let reply = retry_briefly(&mut self.rng, || call(START_DEADLINE, request.clone().send())).await;
         let url =
             reply.map_err(|fault| Error::Aws(fault.explain("sqs:GetQueueUrl", &queue.label)))?.queue_url;
         let url = url
@@ -123,10 +123,12 @@ impl Clients {
     pub fn dynamodb(&self, region: &str) -> Result<aws_sdk_dynamodb::Client, Error> {
         Ok(aws_sdk_dynamodb::Client::new(&self.aws.in_region(Some(region), "the lease table")?))
     }
+}
 
-    #[cfg(feature = "s3")]
-    pub fn s3(&self, fallback_region: &str) -> Result<aws_sdk_s3::Client, Error> {
-        let config = self.aws.in_region(self.aws.default_region().or(Some(fallback_region)), "the bucket")?;
+#[cfg(feature = "s3")]
+impl Clients {
+    pub fn s3(&self, fallback_region: Option<&str>) -> Result<aws_sdk_s3::Client, Error> {
+        let config = self.aws.in_region(self.aws.default_region().or(fallback_region), "the bucket")?;
         // An emulator has no host name for each bucket.
         let builder =
             aws_sdk_s3::config::Builder::from(&config).force_path_style(config.endpoint_url().is_some());

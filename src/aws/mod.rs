@@ -5,9 +5,13 @@ mod config;
 mod fault;
 mod raw_reply;
 mod retry;
+#[cfg(feature = "dynamodb")]
+mod table;
 
 pub(crate) use clients::{Clients, QueueEndpoint};
 pub(crate) use config::Aws;
 pub(crate) use fault::{Class, Fault, call};
 pub(crate) use raw_reply::call_raw;
-pub(crate) use retry::{Pacer, START_DEADLINE, retry_at_start};
+pub(crate) use retry::{PATIENCE, Pacer, START_DEADLINE, retry_briefly, retry_delay};
+#[cfg(feature = "dynamodb")]
+pub(crate) use table::prepare_table;

@@ -11,33 +11,33 @@ use crate::observe::Journal;
 
 /// The deadline of each call at start, which includes the first search for credentials.
 pub(crate) const START_DEADLINE: Duration = Duration::from_secs(10);
-/// How long the start waits for AWS to answer.
-const START_PATIENCE: Duration = Duration::from_secs(30);
+/// How long a call that someone is waiting for is retried.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
 /// How long a call that used to work may be refused before the worker stops.
 const REFUSAL_PATIENCE: Duration = Duration::from_secs(60);
 
 /// The wait after this many failures in a row: from 50 ms, doubling, and never above `cap`.
-fn retry_delay(failures: u32, cap: Duration, rng: &mut fastrand::Rng) -> Duration {
+pub(crate) fn retry_delay(failures: u32, cap: Duration, rng: &mut fastrand::Rng) -> Duration {
     // Jitter adds up to the delay again.
     let delays = ExponentialBuilder::new().with_min_delay(Duration::from_millis(50)).with_max_delay(cap / 2);
     let mut delays = delays.without_max_times().with_jitter().with_jitter_seed(rng.u64(..)).build();
     delays.nth(failures.saturating_sub(1).min(20) as usize).unwrap_or(cap)
 }
 
-/// Repeats a call that the start depends on, while its faults may pass.
-pub(crate) async fn retry_at_start<T, F>(
+/// Repeats a call that someone is waiting for, such as the start, while its faults may pass.
+pub(crate) async fn retry_briefly<T, F>(
     rng: &mut fastrand::Rng,
     attempt: impl FnMut() -> F,
 ) -> Result<T, Fault>
 where
     F: Future<Output = Result<T, Fault>>,
 {
-    let give_up_at = Instant::now() + START_PATIENCE;
+    let give_up_at = Instant::now() + PATIENCE;
     let delays: Vec<_> = (2..20).map(|failures| retry_delay(failures, Duration::from_secs(5), rng)).collect();
     attempt
         .retry(delays.into_iter())
         .when(|fault| fault.class.passes_by_itself() && Instant::now() < give_up_at)
-        .notify(|fault, _| warn!(reason = fault.to_string(), "AWS is not answering yet; will retry"))
+        .notify(|fault, _| warn!(reason = fault.to_string(), "a call to AWS failed; will retry"))
         .await
 }
 

@@ -10,8 +10,8 @@ use crate::Error;
 use crate::aws::{self, Class, Clients, Fault, QueueEndpoint};
 use crate::settings::MappingSettings;
 use crate::settings::address::Destination;
+use crate::sqs::MAX_MESSAGE_SIZE;
 
-const MAX_MESSAGE_SIZE: usize = 1 << 20;
 /// A letter may run to megabytes.
 const DEADLINE: Duration = Duration::from_secs(20);
 
@@ -39,9 +39,9 @@ impl DeadLetters {
             }
             #[cfg(feature = "s3")]
             Destination::Bucket { name, prefix } => {
-                let client = clients.s3(source_region)?;
+                let client = clients.s3(Some(source_region))?;
                 let request = client.head_bucket().bucket(&name);
-                let found = aws::retry_at_start(&mut clients.rng, || {
+                let found = aws::retry_briefly(&mut clients.rng, || {
                     aws::call(aws::START_DEADLINE, request.clone().send())
                 });
                 // Writing does not need the permission to look, so a refusal proves nothing.
@@ -76,7 +76,7 @@ impl DeadLetters {
             #[cfg(feature = "s3")]
             Self::Bucket { client, name, prefix } => {
                 let stream = letter.origin.rsplit('/').next().unwrap_or_default();
-                let key = format!("{prefix}{}/{stream}/{}.json", letter.consumer, letter.id('_'));
+                let key = format!("{prefix}{}/{stream}/{}", letter.consumer, letter.file_name());
                 let request = client.put_object().bucket(name).key(key).content_type("application/json");
                 aws::call(DEADLINE, request.body(letter.to_json().into_bytes().into()).send()).await.map(drop)
             }
@@ -108,7 +108,7 @@ async fn send_to_queue(queue: &QueueEndpoint, letter: &StreamLetter) -> Result<(
                 "{} {} {}",
                 letter.consumer,
                 letter.origin,
-                letter.id(' ')
+                letter.id()
             )));
     }
     aws::call(DEADLINE, request.message_body(body).send()).await.map(drop)

@@ -59,14 +59,21 @@ impl StreamLetter {
         }
     }
 
-    /// The record's id, with `separator` between its parts.
-    pub(super) fn id(&self, separator: char) -> String {
-        let sub_sequence = self.sub_sequence.map(|place| format!("{separator}{place}")).unwrap_or_default();
-        format!("{}{separator}{}{sub_sequence}", self.shard_id, self.sequence_number)
+    /// The record's id.
+    pub(crate) fn id(&self) -> String {
+        let sub_sequence = self.sub_sequence.map(|place| format!(":{place}")).unwrap_or_default();
+        format!("{}:{}{sub_sequence}", self.shard_id, self.sequence_number)
     }
 
-    pub(super) fn note(&self) -> FailureNote {
-        FailureNote::new(&self.reason, self.attempts, &self.origin, &self.id(':'))
+    /// Its name in a bucket. Names sort in the order of their records.
+    #[cfg(feature = "s3")]
+    pub(super) fn file_name(&self) -> String {
+        let sub_sequence = self.sub_sequence.map(|place| format!("_{place:06}")).unwrap_or_default();
+        format!("{}_{}{sub_sequence}.json", self.shard_id, self.sequence_number)
+    }
+
+    pub(crate) fn note(&self) -> FailureNote {
+        FailureNote::new(&self.reason, self.attempts, &self.origin, &self.id())
     }
 
     pub(super) fn to_json(&self) -> String {
@@ -104,10 +111,7 @@ mod tests {
     #[test]
     fn version_1_is_read_and_written_as_documented() {
         let letter: StreamLetter = serde_json::from_str(VERSION_1).unwrap();
-        assert_eq!(
-            (&letter.data[..], letter.id(':')),
-            (&b"\0\xffhi"[..], "shardId-000000000003:4960:2".into())
-        );
+        assert_eq!((&letter.data[..], letter.id()), (&b"\0\xffhi"[..], "shardId-000000000003:4960:2".into()));
         assert_eq!(letter.to_json(), VERSION_1);
     }
 

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::PerRecord;
 use crate::handler::Message;
+use crate::payload::Payload;
 use crate::source::{Delivery, Partition, Token};
 
 /// A delivery, and its history in this worker.
@@ -33,7 +34,10 @@ impl Job {
         now: Instant,
         Delivery { token, message, attempt, is_last, partition, expires_at }: Delivery,
     ) -> Self {
-        let size = message.size();
+        let size = match &message.payload {
+            Payload::Stored(pointer) => pointer.size.min(u32::MAX as usize),
+            _ => message.size(),
+        };
         Self {
             token,
             message,

@@ -14,6 +14,7 @@ use tracing::{Instrument, info_span};
 use super::invoke::timed_out;
 use super::{AnyHandler, CallId, Item, Outcome, PerRecord};
 use crate::Signals;
+use crate::payload::Payloads;
 
 /// A call that has not returned this long after its timeout is taken never to return.
 const STUCK_AFTER: Duration = Duration::from_secs(5 * 60);
@@ -37,6 +38,8 @@ struct Shared {
     handler: Arc<dyn AnyHandler>,
     reports: mpsc::UnboundedSender<Report>,
     runtime_gone: Arc<SetOnce<()>>,
+    #[cfg(feature = "s3")]
+    store: Option<Arc<crate::payload::Store>>,
 }
 
 impl Calls {
@@ -47,10 +50,18 @@ impl Calls {
         timeout: Duration,
         runtime: runtime::Handle,
         runtime_gone: Arc<SetOnce<()>>,
+        #[cfg_attr(not(feature = "s3"), expect(unused_variables))] payloads: &Payloads,
     ) -> Self {
         let (sender, reports) = mpsc::unbounded_channel();
         Self {
-            shared: Arc::new(Shared { mapping, handler, reports: sender, runtime_gone }),
+            shared: Arc::new(Shared {
+                mapping,
+                handler,
+                reports: sender,
+                runtime_gone,
+                #[cfg(feature = "s3")]
+                store: payloads.store.clone(),
+            }),
             runtime,
             timeout,
             draining: Arc::default(),
@@ -142,6 +153,15 @@ impl Call {
                 let (message_id, attempt) = (&*all[0].message.id, all[0].attempt);
                 info_span!("batch", mapping, message_id, attempt, records = all.len())
             }
+        };
+        #[cfg(feature = "s3")]
+        let _memory = match &self.shared.store {
+            Some(store) => tokio::select! {
+                biased;
+                () = self.signals.stopped() => None,
+                memory = Box::pin(store.fetch(&mut self.items)).instrument(span.clone()) => memory,
+            },
+            None => None,
         };
         self.outcomes = Some(self.shared.handler.call(&self.items, &self.signals).instrument(span).await);
     }

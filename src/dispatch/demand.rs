@@ -12,6 +12,8 @@ pub(super) struct Demand {
     /// Finished records, each fading with its age.
     recent: f64,
     counted_at: Option<Instant>,
+    /// The same, for records that the filters took before dispatch saw them.
+    filtered: f64,
     call_seconds: Option<f64>,
     record_bytes: f64,
 }
@@ -22,8 +24,7 @@ impl Demand {
     }
 
     pub fn returned(&mut self, now: Instant, records: usize, took: Duration) {
-        self.recent = self.recent_at(now) + records as f64;
-        self.counted_at = Some(now);
+        self.count(now, records, 0);
         let took = took.as_secs_f64();
         self.call_seconds = Some(self.call_seconds.map_or(took, |mean| mean + (took - mean) / 8.0));
     }
@@ -37,10 +38,18 @@ impl Demand {
     /// slow calls that end together as a high rate; the call time alone would not notice a stall.
     pub fn rate(&self, now: Instant, capacity: usize) -> f64 {
         let most = self.call_seconds.map_or(0.0, |seconds| capacity as f64 / seconds);
-        most.min(self.recent_at(now) / MEMORY)
+        let fade = self.fade(now) / MEMORY;
+        most.min(self.recent * fade) + self.filtered * fade
     }
 
-    fn recent_at(&self, now: Instant) -> f64 {
-        self.counted_at.map_or(0.0, |then| self.recent * (-(now - then).as_secs_f64() / MEMORY).exp())
+    pub fn count(&mut self, now: Instant, finished: usize, filtered: usize) {
+        let fade = self.fade(now);
+        (self.recent, self.filtered) =
+            (self.recent * fade + finished as f64, self.filtered * fade + filtered as f64);
+        self.counted_at = Some(now);
+    }
+
+    fn fade(&self, now: Instant) -> f64 {
+        self.counted_at.map_or(0.0, |then| (-(now - then).as_secs_f64() / MEMORY).exp())
     }
 }

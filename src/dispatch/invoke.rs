@@ -11,6 +11,7 @@ use futures_util::FutureExt;
 use smallvec::smallvec;
 
 use super::{Item, Outcome, PerRecord};
+use crate::payload::Payload;
 use crate::{BatchHandler, Body, Failure, Handler, Outcomes, Record, Signals};
 
 /// A handler of either kind, with its body type erased.
@@ -35,8 +36,11 @@ struct Single<H, T>(H, PhantomData<fn(T)>);
 #[async_trait]
 impl<T: Body, H: Handler<T>> AnyHandler for Single<H, T> {
     async fn call(&self, items: &[Item], signals: &Signals) -> PerRecord<Outcome> {
-        let result = supervise(signals, async { self.0.handle(decode(&items[0], signals)?).await }).await;
-        smallvec![result.map_or(Outcome::Unfinished, outcome_of)]
+        smallvec![match decode(&items[0], signals) {
+            Ok(record) =>
+                supervise(signals, self.0.handle(record)).await.map_or(Outcome::Unfinished, outcome_of),
+            Err(outcome) => outcome,
+        }]
     }
 
     fn takes_batches(&self) -> bool {
@@ -66,9 +70,9 @@ impl<T: Body, H: BatchHandler<T>> AnyHandler for Batched<H, T> {
                     records.push(record);
                     places.push(place);
                 }
-                Err(failure) => {
-                    outcomes[place] = Outcome::Failed(failure);
-                    blocked_keys.extend(key);
+                Err(outcome) => {
+                    blocked_keys.extend(key.filter(|_| !matches!(outcome, Outcome::Skipped)));
+                    outcomes[place] = outcome;
                 }
             }
         }
@@ -77,13 +81,7 @@ impl<T: Body, H: BatchHandler<T>> AnyHandler for Batched<H, T> {
         }
 
         let id = |place: usize| &*items[place].message.id;
-        let work = async {
-            let reported = self.0.handle_batch(records).await?;
-            if reported.names_other_than(places.iter().copied().map(id)) {
-                return Err(Failure::retry("the handler gave an outcome for an id that is not in its batch"));
-            }
-            Ok(reported)
-        };
+        let work = async { self.0.handle_batch(records).await?.checked(places.iter().copied().map(id)) };
         let Some(result) = supervise(signals, work).await else { return outcomes };
         for &place in &places {
             outcomes[place] = match &result {
@@ -117,14 +115,20 @@ fn outcome_of(result: Result<(), Failure>) -> Outcome {
     result.map_or_else(Outcome::Failed, |()| Outcome::Done)
 }
 
-fn decode<T: Body>(item: &Item, signals: &Signals) -> Result<Record<T>, Failure> {
+/// The record for the handler, or else the outcome that it has without one.
+fn decode<T: Body>(item: &Item, signals: &Signals) -> Result<Record<T>, Outcome> {
+    match &item.message.payload {
+        Payload::Ready => {}
+        Payload::Unwanted => return Err(Outcome::Skipped),
+        Payload::Failed(failure) => return Err(Outcome::Failed(Failure::clone(failure))),
+        // The call was stopped before it could fetch.
+        Payload::Stored(_) => return Err(Outcome::Unfinished),
+    }
     let body = std::panic::catch_unwind(AssertUnwindSafe(|| T::decode(&item.message.body)));
-    Ok(Record::delivered(
-        body.map_err(Failure::panicked)??,
-        Arc::clone(&item.message),
-        item.attempt,
-        signals.clone(),
-    ))
+    match body.map_err(Failure::panicked).flatten().map_err(Outcome::Failed)? {
+        body if body.is_probe() => Err(Outcome::Skipped),
+        body => Ok(Record::delivered(body, Arc::clone(&item.message), item.attempt, signals.clone())),
+    }
 }
 
 /// Runs `work` until it ends or must stop. `None` means that the engine stopped it, through no fault

@@ -38,9 +38,11 @@ pub(crate) struct Item {
 #[derive(Debug, Clone)]
 pub(crate) enum Outcome {
     Done,
+    /// It is a probe, or it was fetched and matches no filter. The handler never saw it.
+    Skipped,
     Failed(Failure),
     /// The call failed as a whole, and any of its records may be the cause.
     FailedTogether(Failure),
-    /// The record was skipped, or the engine stopped the call.
+    /// The record had to wait behind another, or the engine stopped the call.
     Unfinished,
 }

@@ -82,7 +82,7 @@ impl Policy {
             return Verdict::Rest { delay: self.backoff_after(1, rng), spends_attempt: false };
         }
         let delay = named_delay.unwrap_or_else(|| self.backoff_after(job.attempt, rng));
-        if case.excused && !rejected {
+        if failure.is_postponement || (case.excused && !rejected) {
             return Verdict::Rest { delay, spends_attempt: false };
         }
 

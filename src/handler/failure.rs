@@ -35,6 +35,8 @@ pub struct Failure {
     reason: Arc<str>,
     /// Stands in for the reason in logs, when the reason may quote the body.
     discreet_reason: Option<Arc<str>>,
+    /// Nothing went wrong: the record only has to wait its turn, and that costs it nothing.
+    pub(crate) is_postponement: bool,
 }
 
 /// What a [`Failure`] asks for.
@@ -83,7 +85,17 @@ impl Failure {
 
     fn new(kind: FailureKind, error: AnyError) -> Self {
         let reason = with_causes(&*error);
-        Self { kind, reason: reason[..reason.floor_char_boundary(MAX_REASON)].into(), discreet_reason: None }
+        Self {
+            kind,
+            reason: reason[..reason.floor_char_boundary(MAX_REASON)].into(),
+            discreet_reason: None,
+            is_postponement: false,
+        }
+    }
+
+    #[cfg(feature = "dynamodb")]
+    pub(crate) fn postponed(delay: Duration, reason: &str) -> Self {
+        Self { is_postponement: true, ..Self::retry_after(delay, reason) }
     }
 
     pub(crate) fn panicked(payload: Box<dyn Any + Send>) -> Self {

@@ -6,6 +6,8 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 
+use crate::payload::Payload;
+
 /// The undecoded message, shared by the source (for a dead letter) and by each attempt's record.
 #[derive(Clone)]
 pub(crate) struct Message {
@@ -15,6 +17,7 @@ pub(crate) struct Message {
     /// Messages with the same key are handled one after another.
     pub key: Option<Arc<str>>,
     pub source: SourceDetails,
+    pub payload: Payload,
 }
 
 impl Message {
@@ -94,6 +97,10 @@ pub struct QueueDetails {
     pub queue_arn: Arc<str>,
     /// When the message was sent, by AWS's clock.
     pub sent_at: Option<SystemTime>,
+    /// When it was first received.
+    pub first_received_at: Option<SystemTime>,
+    /// The sender's IAM user or role id.
+    pub sender_id: Option<String>,
     /// How often SQS has delivered the message, this time included.
     pub receive_count: u32,
     /// The FIFO group, or on a standard queue the tenant of a fair queue.

@@ -64,12 +64,13 @@ impl Outcomes {
         self.by_id.get(id).cloned().or(self.rest_succeeded.then_some(Ok(())))
     }
 
-    /// Whether there is an outcome for an id other than these.
-    pub(crate) fn names_other_than<'a>(&self, ids: impl Iterator<Item = &'a str>) -> bool {
-        !self.by_id.is_empty() && {
-            let ids: HashSet<&str> = ids.collect();
-            self.by_id.keys().any(|id| !ids.contains(id.as_str()))
+    /// Fails if there is an outcome for an id other than these.
+    pub(crate) fn checked<'a>(self, ids: impl Iterator<Item = &'a str>) -> Result<Self, Failure> {
+        let ids: HashSet<&str> = if self.by_id.is_empty() { HashSet::new() } else { ids.collect() };
+        if self.by_id.keys().any(|id| !ids.contains(id.as_str())) {
+            return Err(Failure::retry("the handler gave an outcome for an id that is not in its batch"));
         }
+        Ok(self)
     }
 }
 

@@ -94,6 +94,7 @@ impl<T> Record<T> {
             body: bytes::Bytes::new(),
             attributes: BTreeMap::new(),
             key: None,
+            payload: Default::default(),
             source: SourceDetails::Queue(QueueDetails { receive_count: 1, ..QueueDetails::default() }),
         };
         Self::delivered(body, Arc::new(message), 1, Signals::detached())

@@ -81,6 +81,12 @@ impl Signals {
         self.0.stop.initialized()
     }
 
+    /// Waits for that, without starting the call's clock.
+    #[cfg(feature = "s3")]
+    pub(crate) async fn stopped(&self) {
+        self.0.stop.wait().await;
+    }
+
     pub(crate) fn timeout(&self) -> Duration {
         self.0.timeout
     }

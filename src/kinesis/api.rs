@@ -12,9 +12,9 @@ use crate::aws::{self, Class, Fault};
 pub(super) const DEADLINE: Duration = Duration::from_secs(5);
 
 /// Each shard that still has records or can take them, and its parents.
-pub(super) type Listing = BTreeMap<Arc<str>, Vec<Arc<str>>>;
+pub(crate) type Listing = BTreeMap<Arc<str>, Vec<Arc<str>>>;
 
-pub(super) struct Api {
+pub(crate) struct Api {
     pub client: Client,
     pub arn: Arc<str>,
     /// Tells this stream from an earlier or later one of the same name.

@@ -17,7 +17,7 @@ use std::time::SystemTime;
 
 use tokio::time::Instant;
 
-pub(crate) use open::open;
+pub(crate) use open::{find, open};
 
 /// AWS's time of day, which stamps the records. It was read once, and moves with tokio's clock.
 #[derive(Debug, Clone, Copy)]

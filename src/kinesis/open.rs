@@ -17,7 +17,7 @@ use super::leases::{Condition, Lease, Table, import_kcl};
 use super::letters::Letters;
 use super::reading::Intake;
 use super::source::{Parts, StreamSource};
-use crate::aws::{self, Class, Clients, Fault, START_DEADLINE, retry_at_start};
+use crate::aws::{self, Class, Clients, Fault, START_DEADLINE, retry_briefly};
 use crate::dead_letter::DeadLetters;
 use crate::observe::Journal;
 use crate::settings::address::StreamAddress;
@@ -38,7 +38,7 @@ pub(crate) async fn open(
     let (consumer, mapping) = (own.consumer.clone().unwrap_or_default(), journal.mapping());
     let (mut api, clock, region) =
         describe(clients, &settings.address.parse().map_err(Error::Settings)?).await?;
-    let listing = retry_at_start(&mut clients.rng, || api.list_shards()).await;
+    let listing = retry_briefly(&mut clients.rng, || api.list_shards()).await;
     let listing = listing.map_err(|fault| Error::Aws(fault.explain("kinesis:ListShards", &api.label)))?;
     let destination = match settings.on_exhausted {
         OnExhausted::DeadLetter => DeadLetters::open(clients, settings, &region).await?,
@@ -47,7 +47,7 @@ pub(crate) async fn open(
 
     let scope = format!("{consumer} {} {}", api.arn, api.created_at);
     let table = Table { client: clients.dynamodb(&region)?, name: own.lease_table.clone(), scope };
-    table.prepare(&mut clients.rng).await?;
+    aws::prepare_table(&table.client, &table.name, &table.label(), &mut clients.rng).await?;
     let origin = origin(settings, own, clock, &api, &listing, &table, &mut clients.rng).await?;
     if own.fan_out {
         api.consumer_arn = Some(register(&api, &consumer, &mut clients.rng).await?);
@@ -89,6 +89,10 @@ pub(crate) async fn open(
     Ok((Box::new(source), Terms { exhaustion, is_log: true }))
 }
 
+pub(crate) async fn find(clients: &mut Clients, stream: &str) -> Result<Api, Error> {
+    Ok(describe(clients, &stream.parse().map_err(Error::Settings)?).await?.0)
+}
+
 async fn describe(clients: &mut Clients, address: &StreamAddress) -> Result<(Api, AwsClock, String), Error> {
     let (arn, region) = address.arn.clone().unzip();
     let (client, region) = clients.kinesis(region.as_deref(), &format!("the stream {}", address.name))?;
@@ -106,7 +110,7 @@ async fn describe(clients: &mut Clients, address: &StreamAddress) -> Result<(Api
             .zip(reader.0.get().copied())
             .ok_or_else(|| Fault::transient("the reply was empty"))
     };
-    let found = retry_at_start(&mut clients.rng, attempt).await;
+    let found = retry_briefly(&mut clients.rng, attempt).await;
     let (summary, clock) =
         found.map_err(|fault| Error::Aws(fault.explain("kinesis:DescribeStreamSummary", &label)))?;
     Ok((Api::new(client, &summary, label), clock, region))
@@ -156,9 +160,9 @@ async fn origin(
     rng: &mut fastrand::Rng,
 ) -> Result<Start, Error> {
     let failed = |fault: Fault| Error::Aws(fault.explain("dynamodb:Query", &table.label()));
-    retry_at_start(rng, || table.read::<Lease>()).await.map_err(failed)?;
-    retry_at_start(rng, || table.delete::<Lease>("none")).await.map_err(failed)?;
-    let stored = retry_at_start(rng, || table.read::<Start>()).await.map_err(failed)?.pop();
+    retry_briefly(rng, || table.read::<Lease>()).await.map_err(failed)?;
+    retry_briefly(rng, || table.delete::<Lease>("none")).await.map_err(failed)?;
+    let stored = retry_briefly(rng, || table.read::<Start>()).await.map_err(failed)?.pop();
     let wanted = match (stored, &own.starting_position) {
         (Some(stored), _) => stored,
         (None, Some(StartingPosition::Latest)) => Start::Time(clock.0),
@@ -174,8 +178,8 @@ async fn origin(
         }
         (None, Some(StartingPosition::TrimHorizon) | None) => Start::Oldest,
     };
-    retry_at_start(rng, || table.write(&wanted, Condition::Absent)).await.map_err(failed)?;
-    Ok(retry_at_start(rng, || table.read::<Start>()).await.map_err(failed)?.pop().unwrap_or(wanted))
+    retry_briefly(rng, || table.write(&wanted, Condition::Absent)).await.map_err(failed)?;
+    Ok(retry_briefly(rng, || table.read::<Start>()).await.map_err(failed)?.pop().unwrap_or(wanted))
 }
 
 /// Registers the fan-out consumer if need be, and returns its ARN once it is active.
@@ -184,7 +188,7 @@ async fn register(api: &Api, name: &str, rng: &mut fastrand::Rng) -> Result<Stri
     let (give_up_at, mut last_refusal) = (Instant::now() + REGISTRATION_PATIENCE, None);
     while Instant::now() < give_up_at {
         let describe = api.client.describe_stream_consumer().stream_arn(&*api.arn).consumer_name(name);
-        match retry_at_start(rng, || aws::call(START_DEADLINE, describe.clone().send()))
+        match retry_briefly(rng, || aws::call(START_DEADLINE, describe.clone().send()))
             .await
             .map(|reply| reply.consumer_description)
         {

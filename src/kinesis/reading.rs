@@ -121,7 +121,14 @@ impl Intake {
             sub_sequence: part,
             arrived_at: raw.arrived_at,
         });
-        let message = Arc::new(Message { id: id.into(), body, attributes: Default::default(), key, source });
+        let message = Arc::new(Message {
+            id: id.into(),
+            body,
+            attributes: Default::default(),
+            key,
+            source,
+            payload: Default::default(),
+        });
         Some(Delivery {
             token,
             message,

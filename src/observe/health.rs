@@ -6,6 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::Journal;
 use crate::source::Status;
 
 /// A mapping's loop turns every few seconds, even when idle. This much silence means that it is wedged.
@@ -46,6 +47,8 @@ pub struct MappingHealth {
     pub calls: usize,
     /// Records received and not yet settled with their source.
     pub held: usize,
+    /// Records settled without the handler: those that matched no filter, and senders' probes.
+    pub filtered: u64,
     /// How often a stream's records were found to have expired before they were read.
     pub data_losses: u64,
 }
@@ -70,7 +73,7 @@ pub enum MappingState {
 
 /// Where a mapping's loop leaves word of itself.
 #[derive(Debug, Clone)]
-pub(crate) struct Vitals(Arc<Mutex<(MappingHealth, Instant)>>);
+pub(crate) struct Vitals(Arc<Mutex<(MappingHealth, Instant)>>, Journal);
 
 impl Vitals {
     pub fn new(name: &str) -> Self {
@@ -81,8 +84,13 @@ impl Vitals {
             calls: 0,
             held: 0,
             data_losses: 0,
+            filtered: 0,
         };
-        Self(Arc::new(Mutex::new((health, Instant::now()))))
+        Self(Arc::new(Mutex::new((health, Instant::now()))), Journal::new(name))
+    }
+
+    pub fn journal(&self) -> &Journal {
+        &self.1
     }
 
     pub fn record(&self, now: Instant, state: MappingState, calls: usize, source: Status) {
@@ -94,6 +102,6 @@ impl Vitals {
     pub fn read(&self) -> MappingHealth {
         let (health, turned_at) = &*self.0.lock();
         let is_live = health.state != MappingState::Stopped && turned_at.elapsed() < SILENCE_LIMIT;
-        MappingHealth { is_live, ..health.clone() }
+        MappingHealth { is_live, filtered: self.1.filtered_so_far(), ..health.clone() }
     }
 }

@@ -1,6 +1,7 @@
 //! What happens to a mapping's records, worded for the log. Bodies and receipts never come here.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use tracing::{debug, error, info, warn};
@@ -20,15 +21,24 @@ pub(crate) enum Next {
 #[derive(Debug, Clone)]
 pub(crate) struct Journal {
     mapping: Arc<str>,
+    filtered: Arc<AtomicU64>,
 }
 
 impl Journal {
     pub fn new(mapping: &str) -> Self {
-        Self { mapping: mapping.into() }
+        Self { mapping: mapping.into(), filtered: Arc::default() }
     }
 
     pub fn mapping(&self) -> &str {
         &self.mapping
+    }
+
+    pub fn filtered(&self, records: usize) {
+        self.filtered.fetch_add(records as u64, Relaxed);
+    }
+
+    pub fn filtered_so_far(&self) -> u64 {
+        self.filtered.load(Relaxed)
     }
 
     pub fn handled(&self, message_id: &str, attempt: u32) {
@@ -36,6 +46,9 @@ impl Journal {
     }
 
     pub fn failed(&self, message_id: &str, attempt: u32, failure: &Failure, next: Next) {
+        if failure.is_postponement {
+            return debug!(mapping = self.mapping(), message_id, reason = failure.reason(), "postponed");
+        }
         let (delay, what) = match next {
             Next::Retry(delay) => (Some(delay), "will retry"),
             Next::FreeRetry(delay) => (Some(delay), "will retry, with no attempt spent"),

@@ -1,57 +1,44 @@
-//! From a message's bytes to the value that a handler wants.
+//! From a message's bytes to the value that a handler wants: envelopes, large payloads, filters, decoding.
+//!
+//! [`Payloads`] does on arrival what needs no I/O, so that batches fill with records worth handling. A
+//! stored payload is fetched by the call that needs it, which gives it the call's place in line, its
+//! hold on the message and its retries. The source keeps the original throughout, for a dead letter.
 
-use bytes::Bytes;
-use serde::de::DeserializeOwned;
+mod body;
+mod events;
+mod filter;
+mod pointer;
+mod sns;
+mod stage;
+#[cfg(feature = "s3")]
+mod store;
 
-use crate::{Failure, ResultExt};
+pub use body::{Binary, Body, Text};
+pub use events::{EventBridge, LogEvents, S3Notification};
+pub(crate) use filter::Filters;
+pub use filter::{Filter, FilterError};
+pub(crate) use pointer::Pointer;
+pub(crate) use stage::{FetchMemory, Payloads};
+#[cfg(feature = "s3")]
+pub(crate) use store::Store;
 
-/// A type that a record's body can be decoded as.
-///
-/// Every serde type is one, read from JSON. So are [`Text`] and [`Binary`]. Implement it on a newtype
-/// for any other format.
-#[diagnostic::on_unimplemented(
-    message = "a record's body cannot be decoded as `{Self}`",
-    note = "derive `serde::Deserialize` for a JSON body, or take `Record<Text>` or `Record<Binary>`"
-)]
-pub trait Body: Sized + Send + 'static {
-    /// Decodes a body. Return [`Failure::reject`] for bytes that can never decode.
-    fn decode(bytes: &Bytes) -> Result<Self, Failure>;
+use crate::Failure;
+
+/// What stands between a message and its handler.
+#[derive(Debug, Clone, Default)]
+pub(crate) enum Payload {
+    /// Nothing: the body is here.
+    #[default]
+    Ready,
+    Stored(Box<Pointer>),
+    Failed(Box<Failure>),
+    /// It was fetched, and matches no filter.
+    #[cfg_attr(not(feature = "s3"), expect(dead_code))]
+    Unwanted,
 }
 
-/// A body as plain text. (`Record<String>` would expect a JSON string, in quotes.)
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Text(pub String);
-
-/// A body as it arrived, undecoded.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Binary(pub Bytes);
-
-#[diagnostic::do_not_recommend]
-impl<T: DeserializeOwned + Send + 'static> Body for T {
-    fn decode(bytes: &Bytes) -> Result<Self, Failure> {
-        serde_json::from_slice(bytes).map_err(undecodable)
+impl From<Failure> for Payload {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(Box::new(failure))
     }
-}
-
-impl Body for Text {
-    fn decode(bytes: &Bytes) -> Result<Self, Failure> {
-        Ok(Self(std::str::from_utf8(bytes).or_reject()?.to_owned()))
-    }
-}
-
-impl Body for Binary {
-    fn decode(bytes: &Bytes) -> Result<Self, Failure> {
-        Ok(Self(bytes.clone()))
-    }
-}
-
-fn undecodable(error: serde_json::Error) -> Failure {
-    let failure = Failure::reject(format!("the body does not decode: {error}"));
-    // serde quotes the value that it could not use. The dead letter may say so, but a log may not.
-    if error.is_data() && !error.to_string().starts_with("missing field") {
-        let (line, column) = (error.line(), error.column());
-        return failure
-            .logged_as(format!("the body does not decode: unexpected value at line {line} column {column}"));
-    }
-    failure
 }

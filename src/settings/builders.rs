@@ -89,6 +89,24 @@ macro_rules! shared_settings {
             self.mapping.breaker = on;
             self
         }
+
+        /// Adds a filter in Lambda's pattern language. Records that match none are discarded.
+        pub fn filter(mut self, pattern: impl Into<String>) -> Self {
+            self.mapping.filters.push(pattern.into());
+            self
+        }
+
+        /// Whether to open SNS envelopes. On by default.
+        pub fn unwrap(mut self, on: bool) -> Self {
+            self.mapping.unwrap = on;
+            self
+        }
+
+        /// The one bucket that large-payload pointers may name. Needs the `s3` feature.
+        pub fn payload_bucket(mut self, bucket: impl Into<String>) -> Self {
+            self.mapping.payload_bucket = Some(bucket.into());
+            self
+        }
     };
 }
 
@@ -125,6 +143,13 @@ impl Queue {
     /// It need not cover the handler's time, since a live worker extends it.
     pub fn visibility_timeout(mut self, timeout: Duration) -> Self {
         self.source.visibility_timeout = Some(timeout);
+        self
+    }
+
+    /// Deletes a large payload once its message is handled and deleted. Off by default, since another
+    /// subscriber may need it.
+    pub fn delete_payloads(mut self, on: bool) -> Self {
+        self.source.delete_payloads = on;
         self
     }
 

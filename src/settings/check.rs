@@ -13,6 +13,7 @@ use super::{
     WorkerSettings,
 };
 use crate::Error;
+use crate::payload::Filters;
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 const SECOND: Duration = Duration::from_secs(1);
@@ -28,7 +29,7 @@ pub(crate) fn check<'a>(
     check_worker(worker).map_err(|(key, message)| worker.origin.mistake(key, message))?;
     let mut names = std::collections::BTreeSet::new();
     for mapping in mappings {
-        check_ranges(mapping)
+        check_shared(mapping)
             .and_then(|()| match &mapping.source {
                 SourceSettings::Queue(queue) => check_queue(mapping, queue),
                 SourceSettings::Stream(stream) => check_stream(mapping, stream),
@@ -49,7 +50,7 @@ fn check_worker(worker: &WorkerSettings) -> Checked {
     within("max_buffer", worker.max_buffer as u64, 1 << 20..=1 << 40, show_bytes)
 }
 
-fn check_ranges(mapping: &MappingSettings) -> Checked {
+fn check_shared(mapping: &MappingSettings) -> Checked {
     let backoff = mapping.backoff;
     within("concurrency", mapping.concurrency, 1..=100_000, show_number)?;
     within("batch_size", mapping.batch_size, 1..=10_000, show_number)?;
@@ -59,6 +60,13 @@ fn check_ranges(mapping: &MappingSettings) -> Checked {
     within("backoff.initial", backoff.initial, MILLISECOND..=TWELVE_HOURS, show_duration)?;
     within("backoff.max", backoff.max, backoff.initial..=TWELVE_HOURS, show_duration)?;
     within("max_attempts", mapping.max_attempts, 1..=10_000, show_number)?;
+    Filters::compile(mapping).map_err(|problem| ("filters", problem))?;
+    if let Some(bucket) = mapping.payload_bucket.as_ref().filter(|bucket| !is_plain_name(bucket)) {
+        return Err((
+            "payload_bucket",
+            format!("`payload_bucket` is {bucket:?}; write only the bucket's name"),
+        ));
+    }
     within("rate_limit", mapping.rate_limit, 0.001..=1_000_000.0, show_number)?;
     if mapping
         .name
@@ -76,6 +84,9 @@ fn check_queue(mapping: &MappingSettings, queue: &QueueSettings) -> Checked {
     within("visibility_timeout", queue.visibility_timeout, SECOND..=TWELVE_HOURS, show_duration)?;
     if queue.visibility_timeout.is_some_and(|timeout| timeout.subsec_nanos() != 0) {
         return Err(("visibility_timeout", "`visibility_timeout` must be a whole number of seconds".into()));
+    }
+    if queue.delete_payloads && mapping.payload_bucket.is_none() {
+        return Err(("delete_payloads", "`delete_payloads` needs a `payload_bucket`".into()));
     }
     let ours = [
         ("dead_letter", mapping.dead_letter.is_some()),

@@ -152,6 +152,9 @@ impl<'a> Table<'a> {
         self.set("on_exhausted", &mut settings.on_exhausted)?;
         self.set("rate_limit", &mut settings.rate_limit)?;
         self.set("breaker", &mut settings.breaker)?;
+        self.set("filters", &mut settings.filters)?;
+        self.set("unwrap", &mut settings.unwrap)?;
+        self.set("payload_bucket", &mut settings.payload_bucket)?;
         Ok(FileMapping { settings, handler })
     }
 
@@ -159,6 +162,7 @@ impl<'a> Table<'a> {
         let mut queue = QueueSettings::default();
         self.set("visibility_timeout", &mut queue.visibility_timeout)?;
         self.set("native_redrive", &mut queue.native_redrive)?;
+        self.set("delete_payloads", &mut queue.delete_payloads)?;
         Ok(SourceSettings::Queue(queue))
     }
 

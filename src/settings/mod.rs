@@ -50,6 +50,9 @@ pub(crate) struct MappingSettings {
     pub on_exhausted: OnExhausted,
     pub rate_limit: Option<f64>,
     pub breaker: bool,
+    pub filters: Vec<String>,
+    pub unwrap: bool,
+    pub payload_bucket: Option<String>,
     pub origin: Origin,
 }
 
@@ -63,6 +66,7 @@ pub(crate) enum SourceSettings {
 pub(crate) struct QueueSettings {
     pub visibility_timeout: Option<Duration>,
     pub native_redrive: bool,
+    pub delete_payloads: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -112,6 +116,9 @@ impl MappingSettings {
             on_exhausted: OnExhausted::DeadLetter,
             rate_limit: None,
             breaker: true,
+            filters: Vec::new(),
+            unwrap: true,
+            payload_bucket: None,
             origin: Origin::default(),
         }
     }

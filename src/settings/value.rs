@@ -129,6 +129,19 @@ impl Value for StartingPosition {
     }
 }
 
+impl Value for Vec<String> {
+    fn parse(_: &str) -> Result<Self, String> {
+        Err("takes a list of strings; write ['one', 'two']".into())
+    }
+
+    fn read(value: &DeValue<'_>) -> Result<Self, String> {
+        match value.as_array().filter(|items| items.iter().all(|item| item.get_ref().is_str())) {
+            Some(items) => items.iter().map(|item| String::read(item.get_ref())).collect(),
+            None => Self::parse(""),
+        }
+    }
+}
+
 impl<T: Value> Value for Option<T> {
     fn read(value: &DeValue<'_>) -> Result<Self, String> {
         T::read(value).map(Some)

@@ -45,6 +45,7 @@ pub(super) fn answer(tables: &mut Tables, action: &str, body: &[u8]) -> Result<R
     let table = tables.get_mut(&request.table_name).ok_or_else(|| Refusal::not_found("such table"))?;
     match action {
         "DescribeTable" => reply::json(&json!({ "Table": table.description })),
+        "UpdateTimeToLive" => reply::json(&json!({})),
         "GetItem" => reply::json(&json!({ "Item": table.items.get(&table.key_of(&request.item)?) })),
         "PutItem" | "DeleteItem" if body.len() > MAX_ITEM_SIZE => Err(invalid("The item is too large.")),
         "PutItem" | "DeleteItem" => {

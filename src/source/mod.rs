@@ -44,6 +44,8 @@ pub(crate) enum Event {
     Recall(Vec<Token>),
     /// The dead-letter destination accepted this delivery, so the next of its key may start.
     DeadLettered(Token),
+    /// This message will not be delivered again. Reported only if the mapping deletes payloads.
+    Deleted(Token),
     /// The source cannot go on without an operator.
     Fatal(Error),
 }

@@ -20,7 +20,7 @@ use super::letter::Letter;
 use super::outbox::Outbox;
 use super::polls::Ask;
 use super::received::Received;
-use crate::aws::{Class, Fault};
+use crate::aws::{Class, Fault, QueueEndpoint};
 use crate::observe::Journal;
 use crate::source::{Delivery, Event, Partition, Settlement, Token, earliest};
 
@@ -62,7 +62,9 @@ pub(super) struct Ledger {
     visibility: Duration,
     /// The receive count at which the queue's redrive policy delivers a message for the last time.
     last_receive: Option<u32>,
-    dead_letter_label: String,
+    dead_letter: Option<QueueEndpoint>,
+    /// Whether anyone waits to hear of each confirmed delete.
+    pub reports_deletes: bool,
     holds: Holds,
     outboxes: [Outbox; 3],
     next_sweep: Option<Instant>,
@@ -74,14 +76,15 @@ impl Ledger {
     pub fn new(
         visibility: Duration,
         last_receive: Option<u32>,
-        dead_letter_label: String,
+        dead_letter: Option<QueueEndpoint>,
         journal: Journal,
     ) -> Self {
         let (holds, outboxes, events) = Default::default();
         Self {
             visibility,
             last_receive,
-            dead_letter_label,
+            dead_letter,
+            reports_deletes: false,
             holds,
             outboxes,
             next_sweep: None,
@@ -144,7 +147,8 @@ impl Ledger {
             Settlement::Retry(delay) => Fate::Show(now + delay),
             Settlement::Unstarted => Fate::Show(now),
             Settlement::Dead { failure, attempts } => {
-                let letter = Box::new(Letter::new(Arc::clone(message), failure.reason(), attempts));
+                let to_fifo = self.dead_letter.as_ref().is_some_and(|queue| queue.is_fifo);
+                let letter = Box::new(Letter::new(message, failure.reason(), attempts, to_fifo));
                 Fate::DeadLetter { letter, since: now }
             }
         };
@@ -272,7 +276,7 @@ impl Ledger {
             let operation = self.operation(now, token, kind, &batch);
             let overflows = match &operation {
                 Some(Operation::DeadLetter(letter)) => {
-                    bytes += letter.size();
+                    bytes += letter.content.size();
                     bytes > MAX_BATCH_BYTES
                 }
                 // A group goes back in one call. LocalStack, for one, unlocks a group as soon as any of
@@ -348,13 +352,21 @@ impl Ledger {
         (hold.busy[kind as usize], hold.failures) = (false, 0);
         match (entry.operation, result) {
             _ if is_outdated => self.pursue(now, token),
-            (Operation::Delete | Operation::Show(_), Ok(())) => self.forget(now, token),
+            (Operation::Show(_), Ok(())) => self.forget(now, token),
+            (Operation::Delete, Ok(())) => {
+                self.events.extend(self.reports_deletes.then_some(Event::Deleted(token)));
+                self.forget(now, token);
+            }
             (Operation::Extend(timeout), Ok(())) => {
                 hold.hidden_until = hold.hidden_until.map(|_| entry.sent_at + timeout);
                 self.pursue(now, token);
             }
             (Operation::DeadLetter(letter), _) => {
-                self.journal.dead_lettered(&hold.id, letter.attempts, &self.dead_letter_label);
+                self.journal.dead_lettered(
+                    &hold.id,
+                    letter.attempts,
+                    self.dead_letter.as_ref().map_or("", |queue| &queue.url),
+                );
                 self.events.push_back(Event::DeadLettered(token));
                 self.decide(now, token, Fate::Delete);
             }

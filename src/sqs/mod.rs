@@ -8,11 +8,13 @@ mod open;
 mod outbox;
 mod polls;
 mod received;
+mod send;
 mod source;
 
 pub(crate) use open::open;
+pub(crate) use send::send_batch;
 
 /// The most entries in a batch call, and the most messages in a receive.
-const MAX_ENTRIES: usize = 10;
+pub(crate) const MAX_ENTRIES: usize = 10;
 /// The most bytes in a message, attributes included.
-const MAX_MESSAGE_SIZE: usize = 1 << 20;
+pub(crate) const MAX_MESSAGE_SIZE: usize = 1 << 20;

@@ -10,7 +10,7 @@ use super::api::Api;
 use super::ledger::Ledger;
 use super::polls::Polls;
 use super::source::QueueSource;
-use crate::aws::{self, Clients, QueueEndpoint, START_DEADLINE, retry_at_start};
+use crate::aws::{self, Clients, QueueEndpoint, START_DEADLINE, retry_briefly};
 use crate::observe::Journal;
 use crate::settings::{DEFAULT_MAX_ATTEMPTS, MappingSettings, QueueSettings};
 use crate::source::{Exhaustion, Share, Source, Terms};
@@ -77,8 +77,8 @@ pub(crate) async fn open(
     // With native redrive a failure gives its whole group back, which must not spend others' receives.
     let most_per_poll = if queue.is_fifo && own.native_redrive { 1 } else { MAX_ENTRIES };
     let polls = Polls::new(most_per_poll, Duration::from_secs(poll_limit.as_secs().max(1)).min(LONGEST_WAIT));
-    let ledger =
-        Ledger::new(visibility, last_receive, dead_letter_label.unwrap_or_default(), journal.clone());
+    let mut ledger = Ledger::new(visibility, last_receive, dead_letter.clone(), journal.clone());
+    ledger.reports_deletes = own.delete_payloads;
     let api = Api { queue, arn: arn.into(), visibility, dead_letter };
     let source = QueueSource::new(api, polls, ledger, budget, journal, &mut clients.rng);
     Ok((Box::new(source), Terms { exhaustion, is_log: false }))
@@ -141,7 +141,7 @@ fn warn_of_risks(mapping: &str, settings: &MappingSettings, max_receive_count: O
 
 async fn describe(clients: &mut Clients, queue: &QueueEndpoint) -> Result<Description, Error> {
     let request = queue.client.get_queue_attributes().queue_url(&queue.url).attribute_names(Attribute::All);
-    let reply = retry_at_start(&mut clients.rng, || aws::call(START_DEADLINE, request.clone().send())).await;
+    let reply = retry_briefly(&mut clients.rng, || aws::call(START_DEADLINE, request.clone().send())).await;
     let attributes =
         reply.map_err(|fault| Error::Aws(fault.explain("sqs:GetQueueAttributes", &queue.label)))?.attributes;
     let attribute = |name| {

@@ -42,6 +42,8 @@ struct WireMessage<'a> {
 struct SystemAttributes<'a> {
     approximate_receive_count: &'a str,
     sent_timestamp: &'a str,
+    approximate_first_receive_timestamp: &'a str,
+    sender_id: Option<String>,
     message_group_id: Option<String>,
     message_deduplication_id: Option<String>,
     sequence_number: Option<String>,
@@ -66,13 +68,12 @@ impl WireMessage<'_> {
     fn read(self, queue_arn: &Arc<str>, is_fifo: bool) -> Result<Received, Fault> {
         let system = self.attributes.unwrap_or_default();
         let receive_count = system.approximate_receive_count.parse().unwrap_or(1);
+        let time = |ms: &str| UNIX_EPOCH.checked_add(Duration::from_millis(ms.parse().ok()?));
         let details = QueueDetails {
             queue_arn: Arc::clone(queue_arn),
-            sent_at: system
-                .sent_timestamp
-                .parse()
-                .ok()
-                .and_then(|ms| UNIX_EPOCH.checked_add(Duration::from_millis(ms))),
+            sent_at: time(system.sent_timestamp),
+            first_received_at: time(system.approximate_first_receive_timestamp),
+            sender_id: system.sender_id,
             receive_count,
             group_id: system.message_group_id.map(Arc::from),
             deduplication_id: system.message_deduplication_id,
@@ -93,6 +94,7 @@ impl WireMessage<'_> {
             id: (*self.message_id).into(),
             body: self.body.into(),
             attributes,
+            payload: Default::default(),
             // On a standard queue a group names a tenant, and implies no order.
             key: details.group_id.clone().filter(|_| is_fifo),
             source: SourceDetails::Queue(details),

@@ -9,11 +9,12 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::time::Instant;
 
-use super::api::{Api, BatchResult};
+use super::api::Api;
 use super::holds::cost;
 use super::ledger::{Entry, Kind, Ledger};
 use super::polls::{Ask, Polls};
 use super::received::Received;
+use super::send::BatchResult;
 use crate::Error;
 use crate::aws::{Class, Fault, Pacer};
 use crate::observe::Journal;

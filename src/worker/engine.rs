@@ -17,7 +17,8 @@ use super::plan::{Binding, Plan};
 use super::shutdown::time_to_finish;
 use crate::aws::{Aws, Clients};
 use crate::dispatch::{Calls, Dispatcher, Policy};
-use crate::observe::{Journal, Vitals};
+use crate::observe::Vitals;
+use crate::payload::{FetchMemory, Payloads};
 use crate::settings::SourceSettings;
 use crate::source::Budget;
 use crate::{Error, sqs};
@@ -153,11 +154,13 @@ impl Engine {
         };
         let mut clients = Clients::new(aws, rng.fork());
         let poll_limit = time_to_finish(worker.shutdown_grace);
-        let shares = Budget::split(worker.max_buffer, mappings.len());
+        let (fetch_memory, buffer) =
+            FetchMemory::split(worker.max_buffer, mappings.iter().map(|mapping| &mapping.settings));
+        let shares = Budget::split(buffer, mappings.len());
         let mut loops = Vec::new();
         for ((Binding { settings, handler }, share), vitals) in mappings.iter().zip(shares).zip(&self.vitals)
         {
-            let journal = Journal::new(settings.name());
+            let journal = vitals.journal().clone();
             let (source, terms) = match &settings.source {
                 SourceSettings::Queue(queue) => {
                     sqs::open(&mut clients, settings, queue, poll_limit, share, &journal).await?
@@ -180,6 +183,7 @@ impl Engine {
                         .mistake("stream", "this worker was built without pollwright's `kinesis` feature"));
                 }
             };
+            let payloads = Payloads::new(settings, &mut clients, &fetch_memory)?;
             let policy = Policy::new(settings, &**handler, terms);
             let (runtime, runtime_gone) = (self.callers_runtime.clone(), self.runtime_gone.clone());
             let (command_sender, commands) = mpsc::unbounded_channel();
@@ -192,7 +196,9 @@ impl Engine {
                     settings.handler_timeout,
                     runtime,
                     runtime_gone,
+                    &payloads,
                 ),
+                payloads,
                 commands,
                 errors: errors.clone(),
                 vitals: vitals.clone(),

@@ -12,7 +12,8 @@ use tracing::warn;
 use super::shutdown::{Stage, Timetable};
 use crate::dispatch::{Action, Calls, Dispatcher};
 use crate::observe::{Journal, Vitals};
-use crate::source::{Event, Source, earliest};
+use crate::payload::Payloads;
+use crate::source::{Event, Settlement, Source, earliest};
 use crate::{Error, MappingState};
 
 /// The loop turns at least this often, to show that it is live and to look for stuck calls.
@@ -26,6 +27,7 @@ pub(super) enum Command {
 
 pub(super) struct MappingLoop {
     pub source: Box<dyn Source>,
+    pub payloads: Payloads,
     pub dispatcher: Dispatcher,
     pub calls: Calls,
     pub commands: mpsc::UnboundedReceiver<Command>,
@@ -51,6 +53,7 @@ impl MappingLoop {
             self.dispatcher.set_paused(paused);
             if now >= next_pulse {
                 next_pulse = now + PULSE;
+                self.payloads.warn_of_unmatched_filters();
                 if self.calls.any_stuck(now) {
                     let _ = self.errors.send(Error::Stuck { mapping: self.journal.mapping().into() });
                 }
@@ -59,8 +62,11 @@ impl MappingLoop {
             self.turn(now);
 
             let status = self.source.status();
-            let is_drained =
-                timetable.has_begun() && self.dispatcher.is_empty() && status.held == 0 && !status.busy;
+            let is_drained = timetable.has_begun()
+                && self.dispatcher.is_empty()
+                && status.held == 0
+                && !status.busy
+                && !self.payloads.is_busy();
             if is_drained || is_out_of_time {
                 return self.stop(now);
             }
@@ -85,8 +91,12 @@ impl MappingLoop {
                     Poll::Ready(command) => command,
                     Poll::Pending => None,
                 };
-                let wakers =
-                    [self.source.poll_progress(cx), self.calls.poll_returned(cx), timer.as_mut().poll(cx)];
+                let wakers = [
+                    self.source.poll_progress(cx),
+                    self.payloads.poll_progress(cx),
+                    self.calls.poll_returned(cx),
+                    timer.as_mut().poll(cx),
+                ];
                 if command.is_some() || wakers.iter().any(Poll::is_ready) {
                     Poll::Ready(command)
                 } else {
@@ -132,8 +142,17 @@ impl MappingLoop {
     fn turn(&mut self, now: Instant) {
         while let Some(event) = self.source.next_event(now) {
             match event {
-                Event::Offer(deliveries) => self.dispatcher.offered(now, deliveries),
-                Event::Revoke(tokens) => self.dispatcher.revoked(&tokens),
+                Event::Offer(mut deliveries) => {
+                    let unwanted = self.payloads.sift(&mut deliveries);
+                    self.dispatcher.filtered(now, unwanted.len());
+                    unwanted.into_iter().for_each(|token| self.source.settle(now, token, Settlement::Done));
+                    self.dispatcher.offered(now, deliveries);
+                }
+                Event::Deleted(token) => self.payloads.message_deleted(token),
+                Event::Revoke(tokens) => {
+                    tokens.iter().for_each(|&token| self.payloads.keep(token));
+                    self.dispatcher.revoked(&tokens);
+                }
                 Event::Recall(tokens) => self.dispatcher.recalled(&tokens),
                 Event::DeadLettered(token) => self.dispatcher.dead_lettered(token),
                 Event::Fatal(error) => {
@@ -151,7 +170,10 @@ impl MappingLoop {
                 match action {
                     Action::Start(id, items) => self.calls.add(id, items),
                     Action::Stop(id) => self.calls.stop(id),
-                    Action::Settle(token, settlement) => self.source.settle(now, token, settlement),
+                    Action::Settle(token, settlement) => {
+                        self.payloads.settled(token, &settlement);
+                        self.source.settle(now, token, settlement);
+                    }
                 }
             }
             self.source.work(now, &self.dispatcher);
@@ -165,6 +187,7 @@ impl MappingLoop {
     fn stop(self, now: Instant) {
         let status = self.source.status();
         let held = status.held;
+        self.payloads.warn_of_unmatched_filters();
         if held > 0 {
             warn!(
                 mapping = self.journal.mapping(),

@@ -9,6 +9,7 @@ mod failures;
 mod fifo;
 mod handlers;
 mod logs;
+mod payloads;
 mod polling;
 mod random_runs;
 mod settings;

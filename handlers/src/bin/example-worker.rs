@@ -4,6 +4,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use pollwright::Worker;
+use pollwright_handlers::archive::Archive;
 use pollwright_handlers::drill::Drill;
 use pollwright_handlers::receipts::Receipts;
 
@@ -11,9 +12,13 @@ fn main() -> ExitCode {
     pollwright::main(async {
         let drill = Arc::new(Drill::from_env()?);
         let folder = std::env::var_os("RECEIPTS_FOLDER").unwrap_or_else(|| "receipts".into()).into();
-        Ok(Worker::new()
+        let worker = Worker::new()
             .register("drill", Arc::clone(&drill))
             .register_batch("drill_batch", drill)
-            .register("receipts", Receipts { folder }))
+            .register("receipts", Receipts { folder });
+        // With no place to write, a mapping to `archive` is refused at start as unknown.
+        let Ok(place) = std::env::var("ARCHIVE_BUCKET") else { return Ok(worker) };
+        let config = aws_config::load_defaults(aws_config::BehaviorVersion::latest()).await;
+        Ok(worker.register_batch("archive", Archive::new(&config, &place)))
     })
 }

@@ -10,14 +10,14 @@ use serde_json::{Value, json};
 use crate::support::{Process, Site, config, config_in, localstack};
 
 /// A queue with a short visibility timeout, and its redrive target.
-struct Queue {
+pub struct Queue {
     client: Client,
-    url: String,
-    dead_url: String,
+    pub url: String,
+    pub dead_url: String,
 }
 
 impl Queue {
-    async fn create(suffix: &str) -> Self {
+    pub async fn create(suffix: &str) -> Self {
         Self::create_with(Client::new(&config(&localstack())), suffix).await
     }
 
@@ -34,7 +34,7 @@ impl Queue {
         Self { url: create(attributes.into()).await, dead_url, client }
     }
 
-    fn site(&self, handler: &str, more: &str) -> Site {
+    pub fn site(&self, handler: &str, more: &str) -> Site {
         let name = self.url.rsplit('/').next().unwrap();
         let mapping = format!(
             "handler = '{handler}'\nqueue = '{name}'\nbackoff = {{ initial = '1s', max = '1s' }}\n{more}"
@@ -43,7 +43,7 @@ impl Queue {
     }
 
     /// The first letter of the id is the group.
-    async fn send(&self, body: Value) {
+    pub async fn send(&self, body: Value) {
         let id = body["id"].as_str().unwrap_or("x");
         let request = self
             .client
@@ -58,6 +58,10 @@ impl Queue {
             .unwrap();
     }
 
+    pub async fn arn(&self) -> String {
+        attribute(&self.client, &self.url, Attribute::QueueArn).await
+    }
+
     async fn count(&self, which: Attribute) -> usize {
         attribute(&self.client, &self.url, which).await.parse().unwrap()
     }
@@ -67,7 +71,7 @@ impl Queue {
     }
 
     /// LocalStack counts a message nowhere for a moment as it is received, so one look is not enough.
-    async fn is_empty(&self) -> bool {
+    pub async fn is_empty(&self) -> bool {
         self.looks_empty().await && self.looks_empty().await && self.looks_empty().await
     }
 
@@ -79,7 +83,7 @@ impl Queue {
             .all(|name| attributes[name] == "0")
     }
 
-    async fn dead_letters(&self) -> Vec<Message> {
+    pub async fn dead_letters(&self) -> Vec<Message> {
         let request = self.client.receive_message().queue_url(&self.dead_url).max_number_of_messages(10);
         let request = request
             .message_attribute_names("All")
@@ -215,7 +219,7 @@ async fn a_deploy_strands_and_repeats_nothing_and_a_crash_loses_nothing() {
 async fn a_queue_in_another_account_and_region_works_by_url_or_arn() {
     let queue =
         Queue::create_with(Client::new(&config_in(&localstack(), "eu-west-1", "111122223333")), "").await;
-    for address in [queue.url.clone(), attribute(&queue.client, &queue.url, Attribute::QueueArn).await] {
+    for address in [queue.url.clone(), queue.arn().await] {
         queue.send(json!({ "id": "fine" })).await;
         queue.send(json!({ "id": "invalid", "reject": true })).await;
         let site = Site::new(

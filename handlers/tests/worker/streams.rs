@@ -165,8 +165,7 @@ async fn latest_skips_what_came_before_and_nothing_after_even_across_a_restart()
 #[tokio::test]
 #[ignore = "needs LocalStack: run tests/run"]
 async fn an_aggregate_from_awss_library_is_opened_and_its_poison_goes_to_s3() {
-    let (s3, bucket) = (aws_sdk_s3::Client::new(&config(&localstack())), unique("dead"));
-    s3.create_bucket().bucket(&bucket).send().await.unwrap();
+    let (s3, bucket) = (aws_sdk_s3::Client::new(&config(&localstack())), crate::support::bucket().await);
     let settings = format!(
         "handler = 'drill_batch'\nstarting_position = 'trim_horizon'\nmax_attempts = 1\ndead_letter = 's3://{bucket}/x'"
     );

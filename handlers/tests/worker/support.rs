@@ -31,9 +31,16 @@ pub fn unique(name: &str) -> String {
     format!("{name}-{}", fastrand::u64(..))
 }
 
+pub async fn bucket() -> String {
+    let name = unique("bucket");
+    aws_sdk_s3::Client::new(&config(&localstack())).create_bucket().bucket(&name).send().await.unwrap();
+    name
+}
+
 /// Runs one of the scripts beside these tests, which use AWS's own Python libraries.
 pub async fn peer(script: &str, arguments: &[&str]) -> Vec<u8> {
     let mut python = Command::new(std::env::var("PEERS_PYTHON").expect("tests/run sets PEERS_PYTHON"));
+    python.env("AWS_EC2_METADATA_DISABLED", "true").env("AWS_ENDPOINT_URL", localstack());
     let output = python
         .arg(format!("{}/tests/worker/{script}", env!("CARGO_MANIFEST_DIR")))
         .args(arguments)

@@ -91,6 +91,11 @@ impl Dispatcher {
         }
     }
 
+    pub fn filtered(&mut self, now: Instant, records: usize) {
+        self.demand.count(now, 0, records);
+        self.journal.filtered(records);
+    }
+
     /// A running call with a revoked record may finish, unless the record is ordered: then it could
     /// land after the records that another worker handles behind it.
     pub fn revoked(&mut self, tokens: &[Token]) {

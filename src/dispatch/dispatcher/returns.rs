@@ -38,6 +38,11 @@ impl Dispatcher {
             let is_suspect = matches!(&outcome, Outcome::FailedTogether(failure) if failure.kind() != FailureKind::Unavailable);
             job.split_size = is_suspect.then_some(size.div_ceil(2));
             let settlement = match outcome {
+                Outcome::Skipped if !is_held_up => {
+                    self.journal.filtered(1);
+                    self.settle(&job, Settlement::Done);
+                    continue;
+                }
                 // A success behind a record that will run again must run again too, to end up after it.
                 Outcome::Done if !is_held_up => {
                     self.journal.handled(&job.message.id, job.attempt);
@@ -79,7 +84,7 @@ impl Dispatcher {
     ) -> Option<Settlement> {
         match failure.kind() {
             FailureKind::Unavailable => self.breaker.trip(now),
-            FailureKind::Retry | FailureKind::RetryAfter(_) if counts => {
+            FailureKind::Retry | FailureKind::RetryAfter(_) if counts && !failure.is_postponement => {
                 self.breaker.failed(now, &job.message.id)
             }
             _ => {}

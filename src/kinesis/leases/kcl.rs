@@ -9,7 +9,7 @@ use tracing::{info, warn};
 use super::rows::{Item, number, text};
 use super::{Condition, Lease, Table};
 use crate::Error;
-use crate::aws::{self, START_DEADLINE, retry_at_start};
+use crate::aws::{self, START_DEADLINE, retry_briefly};
 use crate::kinesis::api::{Api, Listing};
 use crate::kinesis::checkpoint::{Checkpoint, Position};
 
@@ -73,7 +73,7 @@ pub(in crate::kinesis) async fn import_kcl(
         }
     }
     for lease in leases.values() {
-        let written = retry_at_start(rng, || table.write(lease, Condition::Absent)).await;
+        let written = retry_briefly(rng, || table.write(lease, Condition::Absent)).await;
         written.map_err(|fault| Error::Aws(fault.explain("dynamodb:PutItem", &table.label())))?;
     }
     Ok(())
@@ -90,7 +90,7 @@ async fn scan(
     loop {
         let request =
             table.client.scan().table_name(kcl_table).consistent_read(true).set_exclusive_start_key(after);
-        let page = retry_at_start(rng, || aws::call(START_DEADLINE, request.clone().send())).await;
+        let page = retry_briefly(rng, || aws::call(START_DEADLINE, request.clone().send())).await;
         let page = page.map_err(|fault| {
             Error::Aws(fault.explain("dynamodb:Scan", &format!("the KCL table {kcl_table}")))
         })?;

@@ -118,6 +118,8 @@ impl<'a> WireMessage<'a> {
         let system = [
             ("ApproximateReceiveCount", Some(message.receive_count.to_string())),
             ("SentTimestamp", Some(sent_ms.to_string())),
+            ("ApproximateFirstReceiveTimestamp", Some(sent_ms.to_string())),
+            ("SenderId", Some(crate::sim::ACCOUNT.into())),
             ("MessageGroupId", content.group.clone()),
             ("MessageDeduplicationId", content.deduplication_id.clone()),
             ("SequenceNumber", queue.is_fifo().then(|| sequence.to_string())),

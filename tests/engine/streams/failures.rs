@@ -60,7 +60,8 @@ async fn a_stuck_shard_leaves_the_others_their_memory() {
 #[tokio::test(start_paused = true)]
 async fn a_stuck_shard_drops_its_read_ahead_when_more_shards_come() {
     let (rig, data) = (Rig::new(4), |key: &str| format!("{key}{}", "x".repeat(20 << 10)));
-    let stuck = (0..200).map(|_| rig.stream.put("stuck", data("stuck"))).last().unwrap();
+    let stuck = rig.stream.put("stuck", data("stuck"));
+    (0..200).for_each(|_| _ = rig.stream.put("stuck", data("stuck")));
     let start = async || {
         let handler = rig.calls.handler(|call| fail_if(call.body.starts_with("stuck")));
         rig.sim.start(Worker::new().max_buffer(1 << 20).map(rig.mapping(), handler)).await.unwrap()

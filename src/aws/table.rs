@@ -1,0 +1,78 @@
+//! The shape of DynamoDB table that leases and idempotency rows are kept in.
+
+use std::time::Duration;
+
+use aws_sdk_dynamodb::Client;
+use aws_sdk_dynamodb::types::{
+    AttributeDefinition, BillingMode, KeySchemaElement, KeyType, ScalarAttributeType, TableDescription,
+    TableStatus,
+};
+use tokio::time::{Instant, sleep};
+
+use super::{Class, Fault, START_DEADLINE, call, retry_briefly};
+use crate::Error;
+
+const CREATION_PATIENCE: Duration = Duration::from_secs(120);
+const KEY: [(&str, KeyType); 2] = [("scope", KeyType::Hash), ("id", KeyType::Range)];
+
+/// Creates the table if it is missing, and waits until it can be used. True if this call created it.
+pub(crate) async fn prepare_table(
+    client: &Client,
+    name: &str,
+    label: &str,
+    rng: &mut fastrand::Rng,
+) -> Result<bool, Error> {
+    let failed = |permission, fault: Fault| Error::Aws(fault.explain(permission, label));
+    let (give_up_at, mut is_new) = (Instant::now() + CREATION_PATIENCE, false);
+    while Instant::now() < give_up_at {
+        let describe = || call(START_DEADLINE, client.describe_table().table_name(name).send());
+        match retry_briefly(rng, describe).await.map(|reply| reply.table) {
+            Ok(Some(table)) if table.table_status != Some(TableStatus::Creating) => {
+                return check_shape(&table, label).map(|()| is_new);
+            }
+            Ok(_) => {}
+            Err(fault) if fault.class == Class::Missing => match create(client, name).await {
+                // Another worker may be creating it too.
+                Err(fault) if !fault.class.passes_by_itself() => {
+                    return Err(failed("dynamodb:CreateTable", fault));
+                }
+                result => is_new |= result.is_ok(),
+            },
+            Err(fault) => return Err(failed("dynamodb:DescribeTable", fault)),
+        }
+        sleep(Duration::from_millis(500)).await;
+    }
+    Err(Error::Aws(format!("{label} is still not ready after two minutes")))
+}
+
+async fn create(client: &Client, table: &str) -> Result<(), Fault> {
+    let mut create = client.create_table().table_name(table).billing_mode(BillingMode::PayPerRequest);
+    for (name, role) in KEY {
+        let definition = AttributeDefinition::builder()
+            .attribute_name(name)
+            .attribute_type(ScalarAttributeType::S)
+            .build();
+        let element = KeySchemaElement::builder().attribute_name(name).key_type(role).build();
+        create = create
+            .attribute_definitions(definition.expect("all fields are set"))
+            .key_schema(element.expect("all fields are set"));
+    }
+    call(START_DEADLINE, create.send()).await.map(drop)
+}
+
+fn check_shape(table: &TableDescription, label: &str) -> Result<(), Error> {
+    let has = |(name, role): &(&str, KeyType)| {
+        table.key_schema().iter().any(|key| key.attribute_name == *name && key.key_type == *role)
+            && table
+                .attribute_definitions()
+                .iter()
+                .any(|it| it.attribute_name == *name && it.attribute_type == ScalarAttributeType::S)
+    };
+    if KEY.iter().all(has) {
+        return Ok(());
+    }
+    let found: Vec<&str> = table.key_schema().iter().map(|key| &*key.attribute_name).collect();
+    Err(Error::Aws(format!(
+        "{label} has another shape: its key is {found:?}, and must be the strings `scope` and `id`; name another table"
+    )))
+}

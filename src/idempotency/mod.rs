@@ -1,0 +1,147 @@
+//! A wrapper that lets a handler finish each piece of work once.
+
+mod claims;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use aws_config::SdkConfig;
+use futures_util::{StreamExt, stream};
+
+use crate::{BatchHandler, Error, Failure, Handler, Outcomes, Record};
+use claims::{Claim, Claims};
+
+const CALLS_AT_ONCE: usize = 25;
+
+/// Remembers finished work in DynamoDB, so that a duplicate is skipped.
+///
+/// A duplicate that is in progress elsewhere waits, and spends no attempt. The claim of a worker that
+/// crashed expires at its call's deadline, so keep `handler_timeout` near what the work needs.
+///
+/// One window remains: if a worker dies after the handler's effect and before recording it, the work
+/// runs again.
+///
+/// ```no_run
+/// use pollwright::{Failure, Idempotency, Queue, Record, Worker};
+///
+/// #[derive(serde::Deserialize)]
+/// struct Payment { reference: String }
+///
+/// async fn charge(payment: Record<Payment>) -> Result<(), Failure> { Ok(()) }
+///
+/// # async fn example(config: aws_config::SdkConfig) -> Result<(), pollwright::Error> {
+/// let once = Idempotency::open(&config, "idempotency", "charges").await?;
+/// let handler = once.by_key(|payment: &Payment| payment.reference.clone(), charge);
+/// Worker::new().map(Queue::new("payments"), handler).run().await
+/// # }
+/// ```
+#[derive(Debug, Clone)]
+pub struct Idempotency(Claims);
+
+impl Idempotency {
+    /// Uses `table`, which is created if missing. Work is the same only within one `scope`, so give
+    /// each handler its own.
+    pub async fn open(config: &SdkConfig, table: &str, scope: &str) -> Result<Self, Error> {
+        Claims::open(config, table, scope).await.map(Self)
+    }
+
+    /// How long finished work is remembered. A day by default.
+    #[must_use]
+    pub fn remember_for(mut self, memory: Duration) -> Self {
+        self.0.memory = memory;
+        self
+    }
+
+    /// Skips a second delivery of the same message or stream record.
+    pub fn by_id<T, H>(&self, handler: H) -> Idempotent<T, H> {
+        Idempotent {
+            claims: Arc::new(self.0.clone()),
+            key: Box::new(|record| record.id().to_owned()),
+            handler,
+        }
+    }
+
+    /// Skips a record whose body has the same key as an earlier one, which also catches a repeated send.
+    pub fn by_key<T, H>(
+        &self,
+        key: impl Fn(&T) -> String + Send + Sync + 'static,
+        handler: H,
+    ) -> Idempotent<T, H> {
+        Idempotent {
+            claims: Arc::new(self.0.clone()),
+            key: Box::new(move |record| key(&record.body)),
+            handler,
+        }
+    }
+}
+
+type KeyOf<T> = Box<dyn Fn(&Record<T>) -> String + Send + Sync>;
+
+/// A [`Handler`] or [`BatchHandler`] behind an [`Idempotency`].
+pub struct Idempotent<T, H> {
+    claims: Arc<Claims>,
+    key: KeyOf<T>,
+    handler: H,
+}
+
+#[async_trait]
+impl<T: Send + 'static, H: Handler<T>> Handler<T> for Idempotent<T, H> {
+    async fn handle(&self, record: Record<T>) -> Result<(), Failure> {
+        let Some(claim) = self.claims.take((self.key)(&record), record.signals()).await? else {
+            return Ok(());
+        };
+        let result = self.handler.handle(record).await;
+        claim.end(result.is_ok()).await;
+        result
+    }
+
+    fn default_concurrency(&self) -> Option<usize> {
+        self.handler.default_concurrency()
+    }
+}
+
+#[async_trait]
+impl<T: Send + 'static, H: BatchHandler<T>> BatchHandler<T> for Idempotent<T, H> {
+    async fn handle_batch(&self, records: Vec<Record<T>>) -> Result<Outcomes, Failure> {
+        let mut keys = HashSet::new();
+        let mut take = |record: &Record<T>| {
+            let (key, signals) = ((self.key)(record), record.signals());
+            let is_first = keys.insert(key.clone());
+            // Were both to race for the claim, the later might win and then wait for the earlier for ever.
+            async move { if is_first { self.claims.take(key, signals).await } else { Err(claims::in_progress()) } }
+        };
+        let takes: Vec<_> = records.iter().map(&mut take).collect();
+        let taken: Vec<_> = stream::iter(takes).buffered(CALLS_AT_ONCE).collect().await;
+
+        let (mut outcomes, mut fresh, mut claims) =
+            (Outcomes::new(), Vec::new(), Vec::<(String, Claim)>::new());
+        for (record, taken) in records.into_iter().zip(taken) {
+            match taken {
+                Ok(Some(claim)) => {
+                    claims.push((record.id().to_owned(), claim));
+                    fresh.extend((!outcomes.is_blocked(&record)).then_some(record));
+                }
+                finished_or_not => outcomes.set(&record, finished_or_not.map(drop)),
+            }
+        }
+        let ids: Vec<String> = fresh.iter().map(|record| record.id().to_owned()).collect();
+        let result =
+            if fresh.is_empty() { Ok(Outcomes::new()) } else { self.handler.handle_batch(fresh).await };
+        let result = result.and_then(|reported| reported.checked(ids.iter().map(String::as_str)));
+        for (id, outcome) in ids.iter().filter_map(|id| Some((id, result.as_ref().ok()?.get(id)?))) {
+            outcomes.set_by_id(id, outcome);
+        }
+        let ends: Vec<_> = claims
+            .into_iter()
+            .map(|(id, claim)| claim.end(matches!(outcomes.get(&id), Some(Ok(())))))
+            .collect();
+        stream::iter(ends).buffer_unordered(CALLS_AT_ONCE).collect::<()>().await;
+        result.map(|_| outcomes)
+    }
+
+    fn default_concurrency(&self) -> Option<usize> {
+        self.handler.default_concurrency()
+    }
+}

@@ -1,0 +1,3 @@
+//! What Lambda's users rely on.
+
+pub(crate) mod event;

@@ -1,0 +1,62 @@
+//! Decoding a body.
+
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+
+use crate::{Failure, ResultExt};
+
+/// A type that a record's body can be decoded as.
+///
+/// Every serde type is one, read from JSON. So are [`Text`] and [`Binary`]. Implement it on a newtype
+/// for any other format.
+#[diagnostic::on_unimplemented(
+    message = "a record's body cannot be decoded as `{Self}`",
+    note = "derive `serde::Deserialize` for a JSON body, or take `Record<Text>` or `Record<Binary>`"
+)]
+pub trait Body: Sized + Send + 'static {
+    /// Decodes a body. Return [`Failure::reject`] for bytes that can never decode.
+    fn decode(bytes: &Bytes) -> Result<Self, Failure>;
+
+    /// Whether this is only the sender checking that it can deliver. Such a record is settled unhandled.
+    fn is_probe(&self) -> bool {
+        false
+    }
+}
+
+/// A body as plain text. (`Record<String>` would expect a JSON string, in quotes.)
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Text(pub String);
+
+/// A body as it arrived, undecoded.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Binary(pub Bytes);
+
+#[diagnostic::do_not_recommend]
+impl<T: DeserializeOwned + Send + 'static> Body for T {
+    fn decode(bytes: &Bytes) -> Result<Self, Failure> {
+        serde_json::from_slice(bytes).map_err(undecodable)
+    }
+}
+
+impl Body for Text {
+    fn decode(bytes: &Bytes) -> Result<Self, Failure> {
+        Ok(Self(std::str::from_utf8(bytes).or_reject()?.to_owned()))
+    }
+}
+
+impl Body for Binary {
+    fn decode(bytes: &Bytes) -> Result<Self, Failure> {
+        Ok(Self(bytes.clone()))
+    }
+}
+
+fn undecodable(error: serde_json::Error) -> Failure {
+    let failure = Failure::reject(format!("the body does not decode: {error}"));
+    // serde quotes the value that it could not use. The dead letter may say so, but a log may not.
+    if error.is_data() && !error.to_string().starts_with("missing field") {
+        let (line, column) = (error.line(), error.column());
+        return failure
+            .logged_as(format!("the body does not decode: unexpected value at line {line} column {column}"));
+    }
+    failure
+}

@@ -1,0 +1,172 @@
+//! What is done to each delivery on its way from the source to dispatch.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+
+use super::{Filters, Payload, Pointer, sns};
+use crate::aws::Clients;
+use crate::handler::Message;
+use crate::settings::{MappingSettings, SourceSettings};
+use crate::source::{Delivery, Settlement, Token};
+use crate::{Error, Failure};
+
+/// The memory for fetched payloads, which a worker's mappings share.
+pub(crate) struct FetchMemory {
+    #[cfg(feature = "s3")]
+    pool: (Arc<tokio::sync::Semaphore>, usize),
+    #[cfg(feature = "s3")]
+    max_size: usize,
+}
+
+impl FetchMemory {
+    /// If any mapping fetches, half of `max_buffer` is set aside for that. Also returns what is left.
+    pub fn split<'a>(
+        max_buffer: usize,
+        mut mappings: impl Iterator<Item = &'a MappingSettings>,
+    ) -> (Self, usize) {
+        let bytes = if mappings.any(|mapping| mapping.payload_bucket.is_some()) { max_buffer / 2 } else { 0 };
+        let memory = Self {
+            #[cfg(feature = "s3")]
+            pool: super::Store::memory(bytes),
+            #[cfg(feature = "s3")]
+            max_size: max_buffer,
+        };
+        (memory, max_buffer - bytes)
+    }
+}
+
+pub(crate) struct Payloads {
+    mapping: Arc<str>,
+    unwraps: bool,
+    bucket: Option<String>,
+    filters: Arc<Filters>,
+    #[cfg(feature = "s3")]
+    pub store: Option<Arc<super::Store>>,
+    /// If the mapping deletes payloads, those whose messages may yet be handled and deleted.
+    to_delete: Option<BTreeMap<Token, Pointer>>,
+    deletions: FuturesUnordered<BoxFuture<'static, ()>>,
+}
+
+impl Payloads {
+    #[cfg_attr(not(feature = "s3"), expect(unused_variables))]
+    pub fn new(
+        settings: &MappingSettings,
+        clients: &mut Clients,
+        memory: &FetchMemory,
+    ) -> Result<Self, Error> {
+        let filters =
+            Arc::new(Filters::compile(settings).map_err(|problem| settings.mistake("filters", problem))?);
+        #[cfg(not(feature = "s3"))]
+        if settings.payload_bucket.is_some() {
+            return Err(
+                settings.mistake("payload_bucket", "this worker was built without pollwright's `s3` feature")
+            );
+        }
+        let deletes = matches!(&settings.source, SourceSettings::Queue(queue) if queue.delete_payloads);
+        Ok(Self {
+            mapping: settings.name().into(),
+            unwraps: settings.unwrap,
+            bucket: settings.payload_bucket.clone(),
+            #[cfg(feature = "s3")]
+            store: match settings.payload_bucket {
+                Some(_) => Some(Arc::new(super::Store {
+                    fetcher: clients.s3(None)?,
+                    deleter: clients.s3(None)?,
+                    filters: Arc::clone(&filters),
+                    memory: memory.pool.clone(),
+                    max_size: memory.max_size,
+                    rng: clients.rng.fork(),
+                })),
+                None => None,
+            },
+            filters,
+            to_delete: deletes.then(BTreeMap::new),
+            deletions: FuturesUnordered::new(),
+        })
+    }
+
+    /// Opens each delivery, and takes out those that match no filter.
+    pub fn sift(&mut self, deliveries: &mut Vec<Delivery>) -> Vec<Token> {
+        let unwanted = deliveries
+            .extract_if(.., |delivery| !self.admit(&mut delivery.message))
+            .map(|delivery| delivery.token)
+            .collect();
+        for delivery in deliveries {
+            if let (Some(to_delete), Payload::Stored(pointer)) =
+                (&mut self.to_delete, &delivery.message.payload)
+            {
+                to_delete.insert(delivery.token, Pointer::clone(pointer));
+            }
+        }
+        unwanted
+    }
+
+    /// A dead letter or a retry still needs its payload.
+    pub fn settled(&mut self, token: Token, settlement: &Settlement) {
+        if !matches!(settlement, Settlement::Done) {
+            self.keep(token);
+        }
+    }
+
+    pub fn keep(&mut self, token: Token) {
+        self.to_delete.as_mut().and_then(|to_delete| to_delete.remove(&token));
+    }
+
+    /// Only now may the payload go: until its message was deleted, that could have come again.
+    #[cfg_attr(not(feature = "s3"), expect(unused_variables))]
+    pub fn message_deleted(&mut self, token: Token) {
+        let Some(pointer) = self.to_delete.as_mut().and_then(|to_delete| to_delete.remove(&token)) else {
+            return;
+        };
+        #[cfg(feature = "s3")]
+        if let Some((store, mapping)) = self.store.clone().map(|store| (store, Arc::clone(&self.mapping))) {
+            self.deletions.push(Box::pin(async move { store.delete(&mapping, &pointer).await }));
+        }
+    }
+
+    pub fn poll_progress(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if self.deletions.is_empty() { Poll::Pending } else { self.deletions.poll_next_unpin(cx).map(drop) }
+    }
+
+    pub fn is_busy(&self) -> bool {
+        !self.deletions.is_empty()
+    }
+
+    pub fn warn_of_unmatched_filters(&self) {
+        self.filters.warn_of_unmatched(&self.mapping);
+    }
+
+    /// A message that cannot be opened goes on as a failure, so that it keeps its place in line.
+    fn admit(&self, message: &mut Arc<Message>) -> bool {
+        self.open(message).unwrap_or_else(|failure| {
+            Arc::make_mut(message).payload = failure.into();
+            true
+        })
+    }
+
+    fn open(&self, message: &mut Arc<Message>) -> Result<bool, Failure> {
+        if let Some(unwrapped) = self.unwraps.then(|| sns::unwrap(message)).flatten() {
+            *message = Arc::new(unwrapped?);
+        }
+        // A mapping that wants neither envelopes opened nor payloads fetched gets the body as it is.
+        let follows_pointers = self.unwraps || self.bucket.is_some();
+        let Some(pointer) = follows_pointers.then(|| Pointer::read(message)).flatten().transpose()? else {
+            return self.filters.admit(message);
+        };
+        if self.bucket.as_ref() != Some(&pointer.bucket) {
+            return Err(Failure::reject(format!(
+                "the payload is in the bucket {:?}, which is not this mapping's `payload_bucket`",
+                pointer.bucket
+            )));
+        }
+        let message = Arc::make_mut(message);
+        message.attributes.retain(|name, _| !Pointer::is_marker(name));
+        message.payload = Payload::Stored(Box::new(pointer));
+        Ok(true)
+    }
+}

@@ -1,0 +1,112 @@
+//! Sending to queues and streams.
+
+mod outgoing;
+mod rounds;
+mod target;
+
+use std::sync::Arc;
+
+use aws_config::SdkConfig;
+use serde::Serialize;
+
+pub use outgoing::Outgoing;
+
+use crate::Error;
+use crate::aws::{Aws, Clients};
+use target::Target;
+
+/// Sends to one queue or stream, in batches, with retries. Cheap to clone.
+///
+/// ```no_run
+/// use pollwright::{Outgoing, Sender};
+///
+/// # async fn example(config: aws_config::SdkConfig) -> Result<(), Box<dyn std::error::Error>> {
+/// let invoices = Sender::queue(&config, "invoices.fifo").await?;
+/// invoices.send(Outgoing::json(&[17, 250])?.key("customer-9")).await?;
+/// # Ok(()) }
+/// ```
+#[derive(Debug, Clone)]
+pub struct Sender {
+    target: Arc<Target>,
+    #[cfg(feature = "s3")]
+    offload: Option<(aws_sdk_s3::Client, String)>,
+    #[cfg(feature = "s3")]
+    aws: Aws,
+}
+
+/// Some messages were not sent. All the others were.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{} not sent; the first, at index {}, because {}", unsent.len(), unsent[0].0, unsent[0].1)]
+#[non_exhaustive]
+pub struct SendError {
+    /// The index of each, in order, and the reason. One that timed out may have arrived all the same.
+    pub unsent: Vec<(usize, String)>,
+}
+
+impl Sender {
+    /// Finds a queue by name, URL or ARN.
+    pub async fn queue(config: &SdkConfig, queue: &str) -> Result<Self, Error> {
+        let aws = Aws::new(config.clone());
+        let queue = Clients::new(aws.clone(), fastrand::Rng::new())
+            .queue(&queue.parse().map_err(Error::Settings)?)
+            .await?;
+        Ok(Self::new(Target::Queue(queue), aws))
+    }
+
+    /// Finds a stream by name or ARN.
+    #[cfg(feature = "kinesis")]
+    pub async fn stream(config: &SdkConfig, stream: &str) -> Result<Self, Error> {
+        let aws = Aws::new(config.clone());
+        let api = crate::kinesis::find(&mut Clients::new(aws.clone(), fastrand::Rng::new()), stream).await?;
+        Ok(Self::new(Target::Stream { client: api.client, arn: api.arn, label: api.label }, aws))
+    }
+
+    fn new(target: Target, #[cfg_attr(not(feature = "s3"), expect(unused_variables))] aws: Aws) -> Self {
+        Self {
+            target: Arc::new(target),
+            #[cfg(feature = "s3")]
+            offload: None,
+            #[cfg(feature = "s3")]
+            aws,
+        }
+    }
+
+    /// Puts messages over 256 KiB in this bucket, and sends a pointer as AWS's extended clients do.
+    #[cfg(feature = "s3")]
+    pub fn offload_to(self, bucket: &str) -> Result<Self, Error> {
+        let client = Clients::new(self.aws.clone(), fastrand::Rng::new()).s3(None)?;
+        Ok(Self { offload: Some((client, bucket.into())), ..self })
+    }
+
+    /// Sends one message.
+    pub async fn send(&self, message: Outgoing) -> Result<(), SendError> {
+        self.send_all([message]).await
+    }
+
+    /// Sends one value as JSON, to a standard queue or with a random key to a stream.
+    pub async fn send_json(&self, body: &impl Serialize) -> Result<(), SendError> {
+        self.send(Outgoing::json(body).map_err(|error| SendError { unsent: vec![(0, error.to_string())] })?)
+            .await
+    }
+
+    /// Sends many messages. On a FIFO queue or a stream, each key's arrive in this order, and none is
+    /// sent after one of its key has failed for good.
+    ///
+    /// Faults are retried for about half a minute. A retry can duplicate a message, except on a FIFO queue.
+    pub async fn send_all(&self, messages: impl IntoIterator<Item = Outgoing>) -> Result<(), SendError> {
+        let mut prepared = Vec::new();
+        for message in messages.into_iter().collect::<Vec<_>>() {
+            let lane = message.key.clone().filter(|_| self.target.is_ordered());
+            #[cfg(feature = "s3")]
+            let message = match &self.offload {
+                Some((client, bucket)) => message.offloaded(client, bucket).await,
+                None => Ok(message),
+            };
+            #[cfg(not(feature = "s3"))]
+            let message = Ok(message);
+            prepared.push((lane, message.and_then(|message| self.target.complete(message))));
+        }
+        let unsent = rounds::send(&self.target, prepared).await;
+        if unsent.is_empty() { Ok(()) } else { Err(SendError { unsent }) }
+    }
+}
