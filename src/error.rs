@@ -53,3 +53,12 @@ pub(crate) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
     }
     text
 }
+
+/// The code that a program ends with after this error.
+pub(crate) fn exit_code(error: &(dyn std::error::Error + 'static)) -> u8 {
+    match error.downcast_ref() {
+        Some(Error::Settings(_)) => 2,
+        Some(Error::Interrupted) => 130,
+        _ => 1,
+    }
+}

@@ -35,6 +35,9 @@
 #![warn(missing_docs)]
 
 mod aws;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 mod dead_letter;
 mod dispatch;
 mod error;

@@ -54,7 +54,8 @@ impl Clients {
         self.look_up(queue, address).await
     }
 
-    fn endpoint(
+    /// The queue as far as its address tells, with no call.
+    pub fn endpoint(
         &mut self,
         address: &QueueAddress,
         role: &str,
@@ -133,5 +134,17 @@ impl Clients {
         let builder =
             aws_sdk_s3::config::Builder::from(&config).force_path_style(config.endpoint_url().is_some());
         Ok(aws_sdk_s3::Client::from_conf(builder.build()))
+    }
+
+    /// Using a bucket does not need the permission to look for it, so a refusal proves nothing.
+    #[cfg(feature = "kinesis")]
+    pub async fn check_bucket(&mut self, name: &str, fallback_region: Option<&str>) -> Result<(), Error> {
+        let request = self.s3(fallback_region)?.head_bucket().bucket(name);
+        match retry_briefly(&mut self.rng, || call(START_DEADLINE, request.clone().send())).await {
+            Err(fault) if fault.class != super::Class::Denied => {
+                Err(Error::Aws(fault.explain("s3:ListBucket", &format!("the bucket {name}"))))
+            }
+            _ => Ok(()),
+        }
     }
 }

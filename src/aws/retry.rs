@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use tracing::{error, info, warn};
 
 use super::{Class, Fault};
-use crate::observe::Journal;
+use crate::observe::{Count, Journal};
 
 /// The deadline of each call at start, which includes the first search for credentials.
 pub(crate) const START_DEADLINE: Duration = Duration::from_secs(10);
@@ -98,6 +98,7 @@ impl Pacer {
 
     /// Pauses calls, and logs why. Calls that fail during a pause count as the one that began it.
     pub fn failed(&mut self, now: Instant, fault: &Fault) {
+        self.journal.count(Count::Throttles, usize::from(fault.class == Class::Throttled));
         if self.paused_until.is_some_and(|until| now < until) {
             return;
         }

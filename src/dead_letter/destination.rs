@@ -39,18 +39,8 @@ impl DeadLetters {
             }
             #[cfg(feature = "s3")]
             Destination::Bucket { name, prefix } => {
-                let client = clients.s3(Some(source_region))?;
-                let request = client.head_bucket().bucket(&name);
-                let found = aws::retry_briefly(&mut clients.rng, || {
-                    aws::call(aws::START_DEADLINE, request.clone().send())
-                });
-                // Writing does not need the permission to look, so a refusal proves nothing.
-                if let Some(fault) = found.await.err().filter(|fault| fault.class != Class::Denied) {
-                    return Err(Error::Aws(
-                        fault.explain("s3:ListBucket", &format!("the dead-letter bucket {name}")),
-                    ));
-                }
-                Self::Bucket { client, name, prefix }
+                clients.check_bucket(&name, Some(source_region)).await?;
+                Self::Bucket { client: clients.s3(Some(source_region))?, name, prefix }
             }
             #[cfg(not(feature = "s3"))]
             Destination::Bucket { .. } => {
@@ -114,6 +104,6 @@ async fn send_to_queue(queue: &QueueEndpoint, letter: &StreamLetter) -> Result<(
     aws::call(DEADLINE, request.message_body(body).send()).await.map(drop)
 }
 
-fn hash(text: &str) -> String {
+pub(crate) fn hash(text: &str) -> String {
     format!("{:032x}", u128::from_be_bytes(Md5::digest(text).into()))
 }

@@ -8,6 +8,8 @@ mod stream_letter;
 
 #[cfg(feature = "kinesis")]
 pub(crate) use destination::DeadLetters;
+#[cfg(feature = "cli")]
+pub(crate) use destination::hash;
 pub use note::FailureNote;
 #[cfg(feature = "kinesis")]
 pub use stream_letter::StreamLetter;

@@ -154,6 +154,8 @@ impl Call {
                 info_span!("batch", mapping, message_id, attempt, records = all.len())
             }
         };
+        #[cfg(feature = "otel")]
+        crate::observe::continue_traces(&span, &self.items);
         #[cfg(feature = "s3")]
         let _memory = match &self.shared.store {
             Some(store) => tokio::select! {

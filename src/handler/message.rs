@@ -21,6 +21,13 @@ pub(crate) struct Message {
 }
 
 impl Message {
+    pub fn sent_at(&self) -> Option<SystemTime> {
+        match &self.source {
+            SourceDetails::Queue(queue) => queue.sent_at,
+            SourceDetails::Stream(stream) => Some(stream.arrived_at),
+        }
+    }
+
     /// The size as SQS counts it: the body, and each attribute's name, type and value.
     pub fn size(&self) -> usize {
         self.body.len() + self.attributes.iter().map(|(name, value)| name.len() + value.size()).sum::<usize>()
@@ -109,6 +116,8 @@ pub struct QueueDetails {
     pub deduplication_id: Option<String>,
     /// On a FIFO queue, the message's position.
     pub sequence_number: Option<String>,
+    /// The queue that it came from, if SQS dead-lettered it.
+    pub dead_letter_source_arn: Option<String>,
     /// The sender's X-Ray header.
     pub trace_header: Option<String>,
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 use aws_sdk_kinesis::Client;
 use aws_sdk_kinesis::types::StreamDescriptionSummary;
 
+use super::checkpoint::Position;
 use crate::aws::{self, Class, Fault};
 
 pub(super) const DEADLINE: Duration = Duration::from_secs(5);
@@ -20,6 +21,8 @@ pub(crate) struct Api {
     /// Tells this stream from an earlier or later one of the same name.
     pub created_at: i64,
     pub retention: Duration,
+    #[cfg(feature = "cli")]
+    pub kms_key: Option<String>,
     /// Set for enhanced fan-out.
     pub consumer_arn: Option<String>,
     /// The stream as messages for people name it.
@@ -30,7 +33,16 @@ impl Api {
     pub fn new(client: Client, summary: &StreamDescriptionSummary, label: String) -> Self {
         let (arn, created_at) =
             (summary.stream_arn.as_str().into(), summary.stream_creation_timestamp.secs());
-        Self { client, arn, created_at, retention: retention(summary), consumer_arn: None, label }
+        Self {
+            client,
+            arn,
+            created_at,
+            retention: retention(summary),
+            #[cfg(feature = "cli")]
+            kms_key: summary.key_id.clone(),
+            consumer_arn: None,
+            label,
+        }
     }
 
     /// The stream's retention, provided that it is still the same stream.
@@ -85,4 +97,15 @@ pub(super) enum Start {
     Time(SystemTime),
     At(Arc<str>),
     After(Arc<str>),
+}
+
+impl Start {
+    /// Inside an aggregate, the whole record is read again.
+    pub fn after(position: &Position) -> Self {
+        if position.part.is_some() {
+            Self::At(Arc::clone(&position.sequence))
+        } else {
+            Self::After(Arc::clone(&position.sequence))
+        }
+    }
 }

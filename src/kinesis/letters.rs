@@ -15,7 +15,7 @@ use crate::Failure;
 use crate::aws::{Class, Fault, Pacer};
 use crate::dead_letter::{DeadLetters, StreamLetter};
 use crate::handler::Message;
-use crate::observe::Journal;
+use crate::observe::{Count, Journal};
 use crate::source::Token;
 
 const SENDS_AT_ONCE: usize = 32;
@@ -76,6 +76,7 @@ impl Letters {
                 return due_at;
             }
             let (letter, destination) = (first.remove(), Arc::clone(&self.destination));
+            self.journal.count(Count::BilledCalls, 1);
             self.sends.push(Box::pin(async move {
                 let result = destination.send(&letter.content).await;
                 (letter, result)

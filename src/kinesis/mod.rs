@@ -3,6 +3,8 @@
 mod aggregate;
 mod api;
 mod checkpoint;
+#[cfg(feature = "cli")]
+mod consumer;
 mod feed;
 mod leases;
 mod letters;
@@ -17,6 +19,8 @@ use std::time::SystemTime;
 
 use tokio::time::Instant;
 
+#[cfg(feature = "cli")]
+pub(crate) use consumer::Consumer;
 pub(crate) use open::{find, open};
 
 /// AWS's time of day, which stamps the records. It was read once, and moves with tokio's clock.

@@ -45,8 +45,7 @@ pub(crate) async fn open(
         OnExhausted::Hold => None,
     };
 
-    let scope = format!("{consumer} {} {}", api.arn, api.created_at);
-    let table = Table { client: clients.dynamodb(&region)?, name: own.lease_table.clone(), scope };
+    let table = Table::new(clients.dynamodb(&region)?, own, &api, journal.clone());
     aws::prepare_table(&table.client, &table.name, &table.label(), &mut clients.rng).await?;
     let origin = origin(settings, own, clock, &api, &listing, &table, &mut clients.rng).await?;
     if own.fan_out {
@@ -93,7 +92,10 @@ pub(crate) async fn find(clients: &mut Clients, stream: &str) -> Result<Api, Err
     Ok(describe(clients, &stream.parse().map_err(Error::Settings)?).await?.0)
 }
 
-async fn describe(clients: &mut Clients, address: &StreamAddress) -> Result<(Api, AwsClock, String), Error> {
+pub(super) async fn describe(
+    clients: &mut Clients,
+    address: &StreamAddress,
+) -> Result<(Api, AwsClock, String), Error> {
     let (arn, region) = address.arn.clone().unzip();
     let (client, region) = clients.kinesis(region.as_deref(), &format!("the stream {}", address.name))?;
     let label = format!("the stream {} in {region}", address.name);
@@ -165,21 +167,28 @@ async fn origin(
     let stored = retry_briefly(rng, || table.read::<Start>()).await.map_err(failed)?.pop();
     let wanted = match (stored, &own.starting_position) {
         (Some(stored), _) => stored,
-        (None, Some(StartingPosition::Latest)) => Start::Time(clock.0),
-        (None, Some(StartingPosition::At(time))) if *time > clock.at(Instant::now()) => {
-            return Err(settings.mistake(
-                "starting_position",
-                "`starting_position` is in the future; use a time that has passed",
-            ));
-        }
-        (None, Some(StartingPosition::At(time))) => Start::Time(*time),
         (None, Some(StartingPosition::Kcl(kcl_table))) => {
             import_kcl(kcl_table, api, listing, table, rng).await.map(|()| Start::Oldest)?
         }
-        (None, Some(StartingPosition::TrimHorizon) | None) => Start::Oldest,
+        (None, position) => (position.as_ref().and_then(|position| first_start(position, clock)))
+            .ok_or_else(|| {
+                settings.mistake(
+                    "starting_position",
+                    "`starting_position` is in the future; use a time that has passed",
+                )
+            })?,
     };
     retry_briefly(rng, || table.write(&wanted, Condition::Absent)).await.map_err(failed)?;
     Ok(retry_briefly(rng, || table.read::<Start>()).await.map_err(failed)?.pop().unwrap_or(wanted))
+}
+
+/// `None` for a time in the future.
+pub(super) fn first_start(position: &StartingPosition, clock: AwsClock) -> Option<Start> {
+    match position {
+        StartingPosition::Latest => Some(Start::Time(clock.0)),
+        StartingPosition::At(time) => (*time <= clock.at(Instant::now())).then_some(Start::Time(*time)),
+        StartingPosition::TrimHorizon | StartingPosition::Kcl(_) => Some(Start::Oldest),
+    }
 }
 
 /// Registers the fan-out consumer if need be, and returns its ARN once it is active.

@@ -92,9 +92,7 @@ impl Shard {
     pub fn start(&self, origin: &Start) -> Start {
         match self.progress.last_read() {
             _ if self.restarts_at_oldest => Start::Oldest,
-            None => origin.clone(),
-            Some(last) if last.part.is_some() => Start::At(Arc::clone(&last.sequence)),
-            Some(last) => Start::After(Arc::clone(&last.sequence)),
+            last => last.map_or_else(|| origin.clone(), Start::after),
         }
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::Journal;
+use super::{Count, Journal};
 use crate::source::Status;
 
 /// A mapping's loop turns every few seconds, even when idle. This much silence means that it is wedged.
@@ -47,16 +47,41 @@ pub struct MappingHealth {
     pub calls: usize,
     /// Records received and not yet settled with their source.
     pub held: usize,
+    /// On a stream, the age of the oldest unfinished record in this worker's shards.
+    pub lag: Option<Duration>,
     /// Records settled without the handler: those that matched no filter, and senders' probes.
     pub filtered: u64,
     /// How often a stream's records were found to have expired before they were read.
     pub data_losses: u64,
 }
 
+impl MappingHealth {
+    /// Each with its name for Prometheus, and its name and unit for CloudWatch.
+    pub(super) fn gauges(
+        &self,
+    ) -> impl Iterator<Item = (&'static str, &'static str, &'static str, f64)> + use<> {
+        let always = [
+            ("pollwright_calls_in_flight", "CallsInFlight", "Count", self.calls as f64),
+            ("pollwright_records_held", "RecordsHeld", "Count", self.held as f64),
+            (
+                "pollwright_breaker_open",
+                "BreakerOpen",
+                "Count",
+                f64::from(self.state == MappingState::BreakerOpen),
+            ),
+        ];
+        always.into_iter().chain(
+            self.lag.map(|lag| ("pollwright_stream_lag_seconds", "StreamLag", "Seconds", lag.as_secs_f64())),
+        )
+    }
+}
+
 /// What a mapping is doing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum MappingState {
+    /// Finding its source.
+    Starting,
     /// Taking work, or waiting for some.
     Running,
     /// Paused through the [`Handle`](crate::Handle).
@@ -79,10 +104,11 @@ impl Vitals {
     pub fn new(name: &str) -> Self {
         let health = MappingHealth {
             name: name.into(),
-            state: MappingState::Running,
+            state: MappingState::Starting,
             is_live: true,
             calls: 0,
             held: 0,
+            lag: None,
             data_losses: 0,
             filtered: 0,
         };
@@ -96,12 +122,18 @@ impl Vitals {
     pub fn record(&self, now: Instant, state: MappingState, calls: usize, source: Status) {
         let (health, turned_at) = &mut *self.0.lock();
         (health.state, health.calls, health.held, *turned_at) = (state, calls, source.held, now);
-        health.data_losses = source.data_losses;
+        health.lag = source.lag;
     }
 
     pub fn read(&self) -> MappingHealth {
         let (health, turned_at) = &*self.0.lock();
-        let is_live = health.state != MappingState::Stopped && turned_at.elapsed() < SILENCE_LIMIT;
-        MappingHealth { is_live, filtered: self.1.filtered_so_far(), ..health.clone() }
+        let is_live = health.state != MappingState::Stopped
+            && (health.state == MappingState::Starting || turned_at.elapsed() < SILENCE_LIMIT);
+        MappingHealth {
+            is_live,
+            filtered: self.1.meters().get(Count::FilteredOut),
+            data_losses: self.1.meters().get(Count::DataLosses),
+            ..health.clone()
+        }
     }
 }

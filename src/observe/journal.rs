@@ -1,11 +1,11 @@
-//! What happens to a mapping's records, worded for the log. Bodies and receipts never come here.
+//! What happens to a mapping's records, counted, and worded for the log. Bodies and receipts never come here.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use tracing::{debug, error, info, warn};
 
+use super::{Count, Meters};
 use crate::Failure;
 
 /// What follows a failure.
@@ -21,27 +21,28 @@ pub(crate) enum Next {
 #[derive(Debug, Clone)]
 pub(crate) struct Journal {
     mapping: Arc<str>,
-    filtered: Arc<AtomicU64>,
+    meters: Arc<Meters>,
 }
 
 impl Journal {
     pub fn new(mapping: &str) -> Self {
-        Self { mapping: mapping.into(), filtered: Arc::default() }
+        Self { mapping: mapping.into(), meters: Arc::default() }
     }
 
     pub fn mapping(&self) -> &str {
         &self.mapping
     }
 
-    pub fn filtered(&self, records: usize) {
-        self.filtered.fetch_add(records as u64, Relaxed);
+    pub fn meters(&self) -> &Meters {
+        &self.meters
     }
 
-    pub fn filtered_so_far(&self) -> u64 {
-        self.filtered.load(Relaxed)
+    pub fn count(&self, count: Count, amount: usize) {
+        self.meters.add(count, amount);
     }
 
     pub fn handled(&self, message_id: &str, attempt: u32) {
+        self.count(Count::Handled, 1);
         debug!(mapping = self.mapping(), message_id, attempt, "handled");
     }
 
@@ -49,6 +50,7 @@ impl Journal {
         if failure.is_postponement {
             return debug!(mapping = self.mapping(), message_id, reason = failure.reason(), "postponed");
         }
+        self.count(Count::FailedInvoke, 1);
         let (delay, what) = match next {
             Next::Retry(delay) => (Some(delay), "will retry"),
             Next::FreeRetry(delay) => (Some(delay), "will retry, with no attempt spent"),
@@ -64,11 +66,13 @@ impl Journal {
     }
 
     pub fn dead_lettered(&self, message_id: &str, attempt: u32, destination: &str) {
+        self.count(Count::DeadLettered, 1);
         warn!(mapping = self.mapping(), message_id, attempt, destination, "dead-lettered");
     }
 
     #[cfg(feature = "kinesis")]
     pub fn data_lost(&self, shard: &str) {
+        self.count(Count::DataLosses, 1);
         error!(
             mapping = self.mapping(),
             shard,

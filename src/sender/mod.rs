@@ -78,6 +78,10 @@ impl Sender {
         Ok(Self { offload: Some((client, bucket.into())), ..self })
     }
 
+    pub(crate) fn is_ordered(&self) -> bool {
+        self.target.is_ordered()
+    }
+
     /// Sends one message.
     pub async fn send(&self, message: Outgoing) -> Result<(), SendError> {
         self.send_all([message]).await
@@ -96,7 +100,7 @@ impl Sender {
     pub async fn send_all(&self, messages: impl IntoIterator<Item = Outgoing>) -> Result<(), SendError> {
         let mut prepared = Vec::new();
         for message in messages.into_iter().collect::<Vec<_>>() {
-            let lane = message.key.clone().filter(|_| self.target.is_ordered());
+            let lane = message.key.clone().filter(|_| self.is_ordered());
             #[cfg(feature = "s3")]
             let message = match &self.offload {
                 Some((client, bucket)) => message.offloaded(client, bucket).await,

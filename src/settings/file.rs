@@ -52,6 +52,9 @@ pub(crate) fn read_file(path: &Path, worker: &mut WorkerSettings) -> Result<Vec<
     let mut top = file.table(root.get_ref(), 0);
     top.set("shutdown_grace", &mut worker.shutdown_grace)?;
     top.set_bytes("max_buffer", &mut worker.max_buffer)?;
+    top.set("listen", &mut worker.listen)?;
+    top.set("scale_in_protection", &mut worker.scale_in_protection)?;
+    top.set("emf_namespace", &mut worker.emf_namespace)?;
     let mappings = top.take("mapping");
     let mapping_keys = [file.keys_of(false), file.keys_of(true)].concat();
     worker.origin = top.finish(&[(&mapping_keys, "belongs under a [[mapping]] line; move it there")])?;
@@ -97,7 +100,10 @@ impl File {
         // So that a misspelt `stream` gets its suggestion.
         table.known.extend((!has_source).then_some("stream"));
         let origin = table.finish(&[
-            (&["shutdown_grace", "max_buffer"], "is a top-level key; move it above the first [[mapping]]"),
+            (
+                &["shutdown_grace", "max_buffer", "listen", "scale_in_protection", "emf_namespace"],
+                "is a top-level key; move it above the first [[mapping]]",
+            ),
             (&self.keys_of(!is_stream), other_kind),
         ])?;
         if !origin.key_lines.contains_key("handler") {

@@ -14,6 +14,8 @@ pub use builders::{Mapping, Queue, Stream};
 pub(crate) use check::check;
 pub(crate) use file::read_file;
 pub(crate) use mistake::{Origin, nearest};
+#[cfg(feature = "cli")]
+pub(crate) use value::{parse_duration, parse_position};
 
 pub(crate) const DEFAULT_MAX_ATTEMPTS: u32 = 5;
 pub(crate) const DEFAULT_HANDLER_TIMEOUT: Duration = Duration::from_secs(15 * 60);
@@ -22,12 +24,23 @@ pub(crate) const DEFAULT_HANDLER_TIMEOUT: Duration = Duration::from_secs(15 * 60
 pub(crate) struct WorkerSettings {
     pub shutdown_grace: Duration,
     pub max_buffer: usize,
+    pub listen: Option<std::net::SocketAddr>,
+    pub scale_in_protection: bool,
+    /// Empty for none.
+    pub emf_namespace: String,
     pub origin: Origin,
 }
 
 impl Default for WorkerSettings {
     fn default() -> Self {
-        Self { shutdown_grace: Duration::from_secs(25), max_buffer: 128 << 20, origin: Origin::default() }
+        Self {
+            shutdown_grace: Duration::from_secs(25),
+            max_buffer: 128 << 20,
+            listen: None,
+            scale_in_protection: false,
+            emf_namespace: String::new(),
+            origin: Origin::default(),
+        }
     }
 }
 

@@ -151,3 +151,20 @@ impl<T: Value> Value for Option<T> {
         T::parse(text).map(Some)
     }
 }
+
+impl Value for std::net::SocketAddr {
+    fn parse(text: &str) -> Result<Self, String> {
+        text.parse().map_err(|_| not_a(text, "an address; write one such as \"0.0.0.0:8080\""))
+    }
+}
+
+#[cfg(feature = "cli")]
+pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
+    Duration::parse(text).map_err(|problem| format!("it {problem}"))
+}
+
+#[cfg(feature = "cli")]
+pub(crate) fn parse_position(text: &str) -> Result<StartingPosition, &'static str> {
+    StartingPosition::parse(text)
+        .map_err(|_| "write trim_horizon, latest, or a time such as 2026-01-31T12:00:00Z")
+}

@@ -40,7 +40,7 @@ mod sqs;
 mod stream;
 mod transport;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
@@ -77,6 +77,7 @@ struct World {
     tables: dynamodb::Tables,
     buckets: s3::Buckets,
     faults: faults::Faults,
+    actions: BTreeSet<String>,
     latency: Duration,
     rng: fastrand::Rng,
 }
@@ -104,9 +105,18 @@ impl Sim {
     /// The same, with another seed for the jitter of the workers that it starts.
     pub fn with_seed(seed: u64) -> Self {
         let (clock, rng) = (Clock::start(), fastrand::Rng::with_seed(seed));
-        let (streams, tables, buckets, faults, latency) = Default::default();
-        let world =
-            World { clock, queues: sqs::Queues::new(clock), streams, tables, buckets, faults, latency, rng };
+        let (streams, tables, buckets, faults, actions, latency) = Default::default();
+        let world = World {
+            clock,
+            queues: sqs::Queues::new(clock),
+            streams,
+            tables,
+            buckets,
+            faults,
+            actions,
+            latency,
+            rng,
+        };
         Self { world: Arc::new(Mutex::new(world)), is_cut_off: Arc::default() }
     }
 
@@ -176,6 +186,12 @@ impl Sim {
     /// Removes every waiting fault.
     pub fn heal(&self) {
         self.world.lock().faults.clear();
+    }
+
+    /// The names of the actions called since this was last asked, such as `GetQueueUrl`. For S3, the
+    /// HTTP method. It shows which permissions a worker needs.
+    pub fn take_actions(&self) -> BTreeSet<String> {
+        std::mem::take(&mut self.world.lock().actions)
     }
 
     /// How many calls of this kind have arrived, failed ones included.

@@ -22,6 +22,9 @@ pub(super) async fn answer(sim: &Sim, call: Call<'_>) -> Response {
         call.target.and_then(|target| target.split_once('.')).unwrap_or(("S3", call.method));
     let (fault, one_way) = {
         let mut world = sim.world.lock();
+        if !world.actions.contains(action) {
+            world.actions.insert(action.into());
+        }
         let fault = if sim.is_cut_off.load(Relaxed) {
             Some(Fault::Hang)
         } else {

@@ -112,8 +112,8 @@ pub(crate) struct Status {
     pub held: usize,
     /// Something is under way that a shutdown must wait for, such as a read that may bring deliveries.
     pub busy: bool,
-    /// How often records were found to have expired unread.
-    pub data_losses: u64,
+    /// For a log, the age of its oldest unfinished record.
+    pub lag: Option<Duration>,
 }
 
 /// A source of records. One loop drives it, and none of these methods may block.

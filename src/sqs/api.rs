@@ -30,56 +30,22 @@ pub(super) struct Api {
 
 impl Api {
     pub async fn receive(&self, ask: Ask) -> Result<Vec<Received>, Fault> {
-        let request = (self.queue.client.receive_message().queue_url(&self.queue.url))
-            .max_number_of_messages(ask.count as i32)
-            .wait_time_seconds(ask.wait.as_secs() as i32)
-            // Always named, so that a change to the queue's own timeout cannot put the extensions out of step.
-            .visibility_timeout(self.visibility.as_secs() as i32)
-            .message_system_attribute_names(System::All)
-            .message_attribute_names("All");
-        let reply =
-            aws::call_raw(ask.wait + POLL_SLACK, ReceiveMessageOutput::builder().build(), request.send())
-                .await?;
-        received::parse(
-            reply.bytes().filter(|json| !json.is_empty()).unwrap_or(b"{}"),
-            &self.arn,
-            self.queue.is_fifo,
-        )
+        // The timeout is always named, so that a change to the queue's own cannot put the extensions out of step.
+        receive(&self.queue, &self.arn, ask.count, ask.wait, self.visibility).await
     }
 
     pub async fn delete(&self, entries: &[Entry]) -> BatchResult {
-        let requests = entries.iter().zip(ENTRY_IDS).map(|(entry, id)| {
-            DeleteMessageBatchRequestEntry::builder()
-                .id(id)
-                .receipt_handle(&*entry.receipt)
-                .build()
-                .expect("all fields are set")
-        });
-        let request = self.queue.client.delete_message_batch().queue_url(&self.queue.url);
-        let reply = aws::call(CALL_DEADLINE, request.set_entries(Some(requests.collect())).send()).await;
-        discreetly(
-            entries,
-            reply.map(|reply| (reply.successful.into_iter().map(|entry| entry.id), reply.failed)),
-        )
+        delete(&self.queue, &entries.iter().map(|entry| &*entry.receipt).collect::<Vec<_>>()).await
     }
 
     pub async fn change_visibility(&self, entries: &[Entry]) -> BatchResult {
-        let requests = entries.iter().zip(ENTRY_IDS).filter_map(|(entry, id)| {
-            let (Operation::Extend(timeout) | Operation::Show(timeout)) = entry.operation else {
-                return None;
-            };
-            let request =
-                ChangeMessageVisibilityBatchRequestEntry::builder().id(id).receipt_handle(&*entry.receipt);
-            request.visibility_timeout(timeout.as_secs() as i32).build().ok()
+        let changes = entries.iter().filter_map(|entry| match entry.operation {
+            Operation::Extend(timeout) | Operation::Show(timeout) => Some((&*entry.receipt, timeout)),
+            _ => None,
         });
-        let request = self.queue.client.change_message_visibility_batch().queue_url(&self.queue.url);
         // A call that hangs must leave time for another before the messages reappear.
         let deadline = (self.visibility / 6).clamp(Duration::from_secs(1), CALL_DEADLINE);
-        let reply = aws::call(deadline, request.set_entries(Some(requests.collect())).send()).await;
-        discreetly(
-            entries,
-            reply.map(|reply| (reply.successful.into_iter().map(|entry| entry.id), reply.failed)),
-        )
+        change_visibility(&self.queue, &changes.collect::<Vec<_>>(), deadline).await
     }
 
     pub async fn dead_letter(&self, entries: &[Entry]) -> BatchResult {
@@ -93,14 +59,71 @@ impl Api {
     }
 }
 
+pub(crate) async fn receive(
+    queue: &QueueEndpoint,
+    arn: &Arc<str>,
+    count: usize,
+    wait: Duration,
+    visibility: Duration,
+) -> Result<Vec<Received>, Fault> {
+    let request = (queue.client.receive_message().queue_url(&queue.url))
+        .max_number_of_messages(count as i32)
+        .wait_time_seconds(wait.as_secs() as i32)
+        .visibility_timeout(visibility.as_secs() as i32)
+        .message_system_attribute_names(System::All)
+        .message_attribute_names("All");
+    let reply =
+        aws::call_raw(wait + POLL_SLACK, ReceiveMessageOutput::builder().build(), request.send()).await?;
+    received::parse(reply.bytes().filter(|json| !json.is_empty()).unwrap_or(b"{}"), arn, queue.is_fifo)
+}
+
+pub(crate) async fn delete(queue: &QueueEndpoint, receipts: &[&str]) -> BatchResult {
+    let entries = receipts.iter().zip(ENTRY_IDS).map(|(&receipt, id)| {
+        DeleteMessageBatchRequestEntry::builder()
+            .id(id)
+            .receipt_handle(receipt)
+            .build()
+            .expect("all fields are set")
+    });
+    let request =
+        queue.client.delete_message_batch().queue_url(&queue.url).set_entries(Some(entries.collect()));
+    let reply = aws::call(CALL_DEADLINE, request.send()).await;
+    discreetly(
+        receipts,
+        reply.map(|reply| (reply.successful.into_iter().map(|entry| entry.id), reply.failed)),
+    )
+}
+
+pub(crate) async fn change_visibility(
+    queue: &QueueEndpoint,
+    changes: &[(&str, Duration)],
+    deadline: Duration,
+) -> BatchResult {
+    let entries = changes.iter().zip(ENTRY_IDS).map(|(&(receipt, timeout), id)| {
+        let entry = ChangeMessageVisibilityBatchRequestEntry::builder().id(id).receipt_handle(receipt);
+        entry.visibility_timeout(timeout.as_secs() as i32).build().expect("all fields are set")
+    });
+    let request = queue
+        .client
+        .change_message_visibility_batch()
+        .queue_url(&queue.url)
+        .set_entries(Some(entries.collect()));
+    let (reply, receipts): (_, Vec<&str>) =
+        (aws::call(deadline, request.send()).await, changes.iter().map(|change| change.0).collect());
+    discreetly(
+        &receipts,
+        reply.map(|reply| (reply.successful.into_iter().map(|entry| entry.id), reply.failed)),
+    )
+}
+
 /// The results of a call with receipts in it, which a fault may not repeat.
 fn discreetly(
-    entries: &[Entry],
+    receipts: &[&str],
     reply: Result<(impl Iterator<Item = String>, Vec<BatchResultErrorEntry>), Fault>,
 ) -> BatchResult {
-    let discreet = |fault: Fault| entries.iter().fold(fault, |fault, entry| fault.without(&entry.receipt));
+    let discreet = |fault: Fault| receipts.iter().fold(fault, |fault, receipt| fault.without(receipt));
     let (succeeded, failed) = reply.map_err(discreet)?;
-    Ok(by_entry(entries.len(), succeeded, failed)
+    Ok(by_entry(receipts.len(), succeeded, failed)
         .into_iter()
         .map(|result| result.map_err(discreet))
         .collect())

@@ -21,7 +21,7 @@ use super::outbox::Outbox;
 use super::polls::Ask;
 use super::received::Received;
 use crate::aws::{Class, Fault, QueueEndpoint};
-use crate::observe::Journal;
+use crate::observe::{Count, Journal};
 use crate::source::{Delivery, Event, Partition, Settlement, Token, earliest};
 
 /// How long an entry waits for others to fill its batch.
@@ -354,10 +354,12 @@ impl Ledger {
             _ if is_outdated => self.pursue(now, token),
             (Operation::Show(_), Ok(())) => self.forget(now, token),
             (Operation::Delete, Ok(())) => {
+                self.journal.count(Count::Deleted, 1);
                 self.events.extend(self.reports_deletes.then_some(Event::Deleted(token)));
                 self.forget(now, token);
             }
             (Operation::Extend(timeout), Ok(())) => {
+                self.journal.count(Count::Extensions, 1);
                 hold.hidden_until = hold.hidden_until.map(|_| entry.sent_at + timeout);
                 self.pursue(now, token);
             }

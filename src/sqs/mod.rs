@@ -1,6 +1,7 @@
 //! The SQS source: polling, holding messages hidden, and settling them.
 
 mod api;
+mod describe;
 mod holds;
 mod ledger;
 mod letter;
@@ -13,6 +14,12 @@ mod source;
 
 pub(crate) use open::open;
 pub(crate) use send::send_batch;
+#[cfg(feature = "cli")]
+pub(crate) use {
+    api::{change_visibility, delete, receive},
+    describe::{Description, describe},
+    open::exhaustion,
+};
 
 /// The most entries in a batch call, and the most messages in a receive.
 pub(crate) const MAX_ENTRIES: usize = 10;

@@ -2,34 +2,22 @@
 
 use std::time::Duration;
 
-use aws_sdk_sqs::types::QueueAttributeName as Attribute;
 use tracing::{info, warn};
 
 use super::MAX_ENTRIES;
 use super::api::Api;
+use super::describe::{Description, Redrive, describe};
 use super::ledger::Ledger;
 use super::polls::Polls;
 use super::source::QueueSource;
-use crate::aws::{self, Clients, QueueEndpoint, START_DEADLINE, retry_briefly};
+use crate::aws::{Clients, QueueEndpoint};
 use crate::observe::Journal;
 use crate::settings::{DEFAULT_MAX_ATTEMPTS, MappingSettings, QueueSettings};
 use crate::source::{Exhaustion, Share, Source, Terms};
 use crate::{Error, OnExhausted};
 
-const DEFAULT_MAX_RECEIVE_COUNT: u32 = 10;
 const DEFAULT_VISIBILITY: Duration = Duration::from_secs(30);
 const LONGEST_WAIT: Duration = Duration::from_secs(20);
-
-struct Description {
-    arn: String,
-    visibility: Duration,
-    redrive: Option<Redrive>,
-}
-
-struct Redrive {
-    target: String,
-    max_receive_count: u32,
-}
 
 /// Opens the mapping's queue. Its polls will end within `poll_limit`.
 pub(crate) async fn open(
@@ -41,7 +29,7 @@ pub(crate) async fn open(
     journal: &Journal,
 ) -> Result<(Box<dyn Source>, Terms), Error> {
     let queue = clients.queue(&settings.address.parse().map_err(Error::Settings)?).await?;
-    let Description { arn, visibility, redrive } = describe(clients, &queue).await?;
+    let Description { arn, visibility, redrive, .. } = describe(clients, &queue).await?;
     let exhaustion = exhaustion(settings, own, &queue, redrive.as_ref())?;
 
     let target = settings.dead_letter.as_ref().or(redrive.as_ref().map(|redrive| &redrive.target));
@@ -84,7 +72,7 @@ pub(crate) async fn open(
     Ok((Box::new(source), Terms { exhaustion, is_log: false }))
 }
 
-fn exhaustion(
+pub(crate) fn exhaustion(
     settings: &MappingSettings,
     own: &QueueSettings,
     queue: &QueueEndpoint,
@@ -136,36 +124,5 @@ fn warn_of_risks(mapping: &str, settings: &MappingSettings, max_receive_count: O
             );
         }
         _ => {}
-    }
-}
-
-async fn describe(clients: &mut Clients, queue: &QueueEndpoint) -> Result<Description, Error> {
-    let request = queue.client.get_queue_attributes().queue_url(&queue.url).attribute_names(Attribute::All);
-    let reply = retry_briefly(&mut clients.rng, || aws::call(START_DEADLINE, request.clone().send())).await;
-    let attributes =
-        reply.map_err(|fault| Error::Aws(fault.explain("sqs:GetQueueAttributes", &queue.label)))?.attributes;
-    let attribute = |name| {
-        attributes.as_ref().and_then(|attributes| attributes.get(&name)).filter(|text| !text.is_empty())
-    };
-    let unreadable = |what| Error::Aws(format!("cannot read the {what} of {}", queue.label));
-    let seconds = attribute(Attribute::VisibilityTimeout).and_then(|seconds| seconds.parse().ok());
-    Ok(Description {
-        arn: attribute(Attribute::QueueArn).ok_or_else(|| unreadable("ARN"))?.clone(),
-        visibility: Duration::from_secs(seconds.ok_or_else(|| unreadable("visibility timeout"))?),
-        redrive: attribute(Attribute::RedrivePolicy)
-            .map(|policy| Redrive::parse(policy).ok_or_else(|| unreadable("redrive policy")))
-            .transpose()?,
-    })
-}
-
-impl Redrive {
-    fn parse(policy: &str) -> Option<Self> {
-        let policy: serde_json::Value = serde_json::from_str(policy).ok()?;
-        // The count comes back as it was written, which may be a number or a string.
-        let max_receive_count = match &policy["maxReceiveCount"] {
-            serde_json::Value::Null => DEFAULT_MAX_RECEIVE_COUNT,
-            count => count.to_string().trim_matches('"').parse().ok()?,
-        };
-        Some(Self { target: policy["deadLetterTargetArn"].as_str()?.into(), max_receive_count })
     }
 }

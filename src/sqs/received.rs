@@ -11,7 +11,7 @@ use crate::aws::Fault;
 use crate::handler::Message;
 use crate::{Attribute, AttributeValue, QueueDetails, SourceDetails};
 
-pub(super) struct Received {
+pub(crate) struct Received {
     pub message: Message,
     pub receipt: Arc<str>,
     pub receive_count: u32,
@@ -44,6 +44,7 @@ struct SystemAttributes<'a> {
     sent_timestamp: &'a str,
     approximate_first_receive_timestamp: &'a str,
     sender_id: Option<String>,
+    dead_letter_queue_source_arn: Option<String>,
     message_group_id: Option<String>,
     message_deduplication_id: Option<String>,
     sequence_number: Option<String>,
@@ -73,6 +74,7 @@ impl WireMessage<'_> {
             queue_arn: Arc::clone(queue_arn),
             sent_at: time(system.sent_timestamp),
             first_received_at: time(system.approximate_first_receive_timestamp),
+            dead_letter_source_arn: system.dead_letter_queue_source_arn,
             sender_id: system.sender_id,
             receive_count,
             group_id: system.message_group_id.map(Arc::from),

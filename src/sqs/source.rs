@@ -17,7 +17,7 @@ use super::received::Received;
 use super::send::BatchResult;
 use crate::Error;
 use crate::aws::{Class, Fault, Pacer};
-use crate::observe::Journal;
+use crate::observe::{Count, Journal};
 use crate::source::{Appetite, Event, Room, Settlement, Share, Source, Status, Token, earliest};
 
 const KINDS: [Kind; 3] = [Kind::Visibility, Kind::Delete, Kind::DeadLetter];
@@ -51,6 +51,7 @@ pub(crate) struct QueueSource {
     starved: bool,
     fatal: Option<Error>,
     wake_at: Option<Instant>,
+    journal: Journal,
 }
 
 impl QueueSource {
@@ -86,6 +87,7 @@ impl QueueSource {
             starved: false,
             fatal: None,
             wake_at: None,
+            journal: journal.clone(),
         }
     }
 
@@ -102,6 +104,7 @@ impl QueueSource {
                 continue;
             }
             channel.under_way += 1;
+            self.journal.count(Count::BilledCalls, 1);
             let api = Arc::clone(&self.api);
             self.calls.push(Box::pin(async move {
                 let result = match kind {
@@ -147,6 +150,9 @@ impl QueueSource {
         match result {
             Ok(messages) => {
                 self.poll_pacer.succeeded();
+                // SQS bills a call for each 64 KiB.
+                let bytes: usize = messages.iter().map(|received| received.message.size()).sum();
+                self.journal.count(Count::BilledCalls, bytes.div_ceil(64 << 10).max(1));
                 let largest = messages.iter().map(|received| cost(&received.message)).max().unwrap_or(0);
                 self.polls.answered(now, ask, messages.len(), largest);
                 self.ledger.received(now, ask, messages);
@@ -247,7 +253,7 @@ impl Source for QueueSource {
                 || self.channels.iter().any(|channel| channel.pacer.is_failing()),
             held: self.ledger.holds().len(),
             busy: self.polls.any_open(),
-            data_losses: 0,
+            lag: None,
         }
     }
 }

@@ -4,20 +4,22 @@ use std::sync::Arc;
 
 use aws_config::SdkConfig;
 use futures_util::FutureExt;
+use tokio::net::TcpListener;
 use tokio::runtime;
 use tokio::sync::{SetOnce, mpsc, oneshot, watch};
 use tokio::task::JoinSet;
-use tracing::info;
+use tracing::{info, warn};
 
 use super::Handle;
 use super::handle::Request;
 use super::mapping::{Command, MappingLoop};
 use super::os_signals::OsSignals;
 use super::plan::{Binding, Plan};
+use super::protection::protect;
 use super::shutdown::time_to_finish;
 use crate::aws::{Aws, Clients};
 use crate::dispatch::{Calls, Dispatcher, Policy};
-use crate::observe::Vitals;
+use crate::observe::{self, Emf, Vitals};
 use crate::payload::{FetchMemory, Payloads};
 use crate::settings::SourceSettings;
 use crate::source::Budget;
@@ -50,6 +52,7 @@ pub(super) async fn launch(plan: Plan, hears_signals: bool) -> Result<Handle, Er
         plan,
         vitals: vitals.clone(),
         requests,
+        own_requests: request_sender.downgrade(),
         callers_runtime: runtime::Handle::current(),
         runtime_gone: Arc::default(),
     };
@@ -77,6 +80,7 @@ struct Engine {
     plan: Plan,
     vitals: Vec<Vitals>,
     requests: mpsc::UnboundedReceiver<Request>,
+    own_requests: mpsc::WeakUnboundedSender<Request>,
     callers_runtime: runtime::Handle,
     runtime_gone: Arc<SetOnce<()>>,
 }
@@ -87,6 +91,7 @@ impl Engine {
         let signals = hears_signals.then(OsSignals::listen).transpose();
         let mut signals =
             signals.map_err(|error| Error::Engine(format!("cannot listen for signals: {error}")))?;
+        let mut services = self.start_services().await?;
         let (error_sender, mut errors) = mpsc::unbounded_channel();
         let (commands, loops): (Vec<_>, Vec<_>) = tokio::select! {
             biased;
@@ -102,7 +107,7 @@ impl Engine {
                 let _ = mapping.send(command);
             }
         };
-        let mut signalled = false;
+        let (mut signalled, mut is_paused, mut is_aside) = (false, false, false);
         let mut result = loop {
             tokio::select! {
                 biased;
@@ -113,10 +118,14 @@ impl Engine {
                 Some(error) = errors.recv() => break Err(error),
                 Some(Err(panic)) = loops.join_next() => break Err(Error::Engine(panic.to_string())),
                 _ = self.runtime_gone.wait() => break Err(Error::Engine("the handlers' runtime has shut down".into())),
-                request = self.requests.recv() => match request {
-                    Some(Request::Pause(pause)) => command_all(Command::Pause(pause)),
-                    Some(Request::Shutdown) | None => break Ok(()),
-                },
+                request = self.requests.recv() => {
+                    match request {
+                        Some(Request::Pause(pause)) => is_paused = pause,
+                        Some(Request::StepAside(aside)) => is_aside = aside,
+                        Some(Request::Shutdown) | None => break Ok(()),
+                    }
+                    command_all(Command::Pause(is_paused || is_aside));
+                }
             }
         };
 
@@ -137,8 +146,45 @@ impl Engine {
                 },
             }
         }
+        services.shutdown().await;
         info!("stopped");
         result
+    }
+
+    /// What runs beside the mappings. The simulator has no sockets, agent or CloudWatch to offer.
+    async fn start_services(&self) -> Result<JoinSet<()>, Error> {
+        let (settings, mut services) = (&self.plan.settings, JoinSet::new());
+        if !matches!(self.plan.home, Home::OwnThread(_)) {
+            return Ok(services);
+        }
+        if let Some(address) = settings.listen {
+            let listener = TcpListener::bind(address).await;
+            let listener = listener.map_err(|error| {
+                settings.origin.mistake("listen", format!("cannot listen on {address}: {error}"))
+            })?;
+            info!(address = listener.local_addr().ok().map(|address| address.to_string()), "listening");
+            services.spawn(observe::serve(listener, self.vitals.clone()));
+        }
+        if !settings.emf_namespace.is_empty() {
+            services.spawn(Emf::new(settings.emf_namespace.clone(), &self.vitals).run());
+        }
+        match std::env::var("ECS_AGENT_URI").ok().filter(|_| settings.scale_in_protection) {
+            Some(agent) => {
+                let longest_call =
+                    self.plan.mappings.iter().map(|mapping| mapping.settings.handler_timeout).max();
+                services.spawn(protect(
+                    agent,
+                    longest_call.unwrap_or_default(),
+                    self.vitals.clone(),
+                    self.own_requests.clone(),
+                ));
+            }
+            None if settings.scale_in_protection => {
+                warn!("`scale_in_protection` has no effect here: ECS_AGENT_URI is not set")
+            }
+            None => {}
+        }
+        Ok(services)
     }
 
     /// Every source is opened before any is read, so that a mistake in one mapping consumes nothing.

@@ -1,24 +1,28 @@
 //! A whole `main` for a worker binary.
 
 use std::io::IsTerminal;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
 
 use super::Worker;
-use crate::Error;
-use crate::error::with_causes;
+use crate::error::{exit_code, with_causes};
 use crate::observe::install_logs;
+use crate::settings::{WorkerSettings, read_file};
 
 type AnyError = Box<dyn std::error::Error + Send + Sync>;
 
-/// Consumes queues until SIGTERM or Ctrl-C. RUST_LOG sets the log level.
+/// Consumes queues and streams until SIGTERM or Ctrl-C. RUST_LOG sets the log level.
 #[derive(Parser)]
 struct Flags {
-    /// The TOML file that maps queues to this worker's handlers
+    /// The TOML file that maps sources to this worker's handlers
     #[arg(long, value_name = "FILE", env = "POLLWRIGHT_CONFIG")]
     config: Option<PathBuf>,
+    /// Exit 0 if the worker that listens at this address, or at the file's `listen`, is live
+    #[arg(long, value_name = "ADDRESS")]
+    probe: Option<Option<SocketAddr>>,
 }
 
 /// Runs a worker as a program: with `--config FILE` (or `POLLWRIGHT_CONFIG`), logs, a runtime and signals.
@@ -46,7 +50,7 @@ pub fn main(setup: impl Future<Output = Result<Worker, AnyError>>) -> ExitCode {
             return ExitCode::from(usage.exit_code() as u8);
         }
     };
-    install_logs();
+    let _logs = install_logs("info");
     let Err(error) = run(flags, setup) else { return ExitCode::SUCCESS };
     let message = with_causes(&*error);
     if std::io::stderr().is_terminal() || !tracing::enabled!(tracing::Level::ERROR) {
@@ -54,16 +58,36 @@ pub fn main(setup: impl Future<Output = Result<Worker, AnyError>>) -> ExitCode {
     } else {
         tracing::error!("{message}");
     }
-    ExitCode::from(match error.downcast_ref() {
-        Some(Error::Settings(_)) => 2,
-        Some(Error::Interrupted) => 130,
-        _ => 1,
-    })
+    ExitCode::from(exit_code(&*error))
+}
+
+/// Asks a running worker for its health, since its image has no curl.
+async fn probe(mut address: Option<SocketAddr>, config: Option<PathBuf>) -> Result<(), AnyError> {
+    if let (None, Some(path)) = (address, config) {
+        let mut settings = WorkerSettings::default();
+        read_file(&path, &mut settings)?;
+        address = settings.listen;
+    }
+    let mut address = address.ok_or("--probe needs an address, or a settings file with `listen`")?;
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() {
+            Ipv4Addr::LOCALHOST.into()
+        } else {
+            Ipv6Addr::LOCALHOST.into()
+        });
+    }
+    match super::http::request("GET", &format!("http://{address}/healthz"), String::new()).await? {
+        (true, _) => Ok(()),
+        (false, states) => Err(format!("the worker is not live: {}", states.trim()).into()),
+    }
 }
 
 fn run(flags: Flags, setup: impl Future<Output = Result<Worker, AnyError>>) -> Result<(), AnyError> {
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(async {
+        if let Some(address) = flags.probe {
+            return probe(address, flags.config).await;
+        }
         let mut worker = setup.await?;
         worker.settings_file = flags.config.or(worker.settings_file);
         Ok(worker.run().await?)

@@ -8,6 +8,8 @@ use crate::{Error, Health};
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Request {
     Pause(bool),
+    /// A pause of the worker's own, which leaves the user's as it is.
+    StepAside(bool),
     Shutdown,
 }
 

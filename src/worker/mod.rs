@@ -3,9 +3,11 @@
 mod engine;
 mod entry;
 mod handle;
+mod http;
 mod mapping;
 mod os_signals;
 mod plan;
+mod protection;
 mod shutdown;
 
 use std::collections::BTreeMap;
@@ -89,6 +91,24 @@ impl Worker {
     /// The most bytes of records to hold, over all mappings. 128 MiB by default.
     pub fn max_buffer(mut self, bytes: usize) -> Self {
         self.settings.max_buffer = bytes;
+        self
+    }
+
+    /// Serves `/healthz`, `/readyz` and Prometheus `/metrics` on this address.
+    pub fn listen(mut self, address: std::net::SocketAddr) -> Self {
+        self.settings.listen = Some(address);
+        self
+    }
+
+    /// Asks ECS to spare the task from scaling in and deployments while calls run.
+    pub fn scale_in_protection(mut self, on: bool) -> Self {
+        self.settings.scale_in_protection = on;
+        self
+    }
+
+    /// Prints the metrics to standard output each minute, for CloudWatch to file under this namespace.
+    pub fn emf_namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.settings.emf_namespace = namespace.into();
         self
     }
 

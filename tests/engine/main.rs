@@ -3,6 +3,7 @@
 mod aws_faults;
 mod batches;
 mod breaker;
+mod command;
 mod contract;
 mod dead_letters;
 mod failures;

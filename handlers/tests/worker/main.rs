@@ -1,6 +1,7 @@
 //! The example handlers, and `example-worker` as a real process.
 
 mod drill;
+mod operations;
 mod payloads;
 mod process;
 mod queues;

@@ -6,6 +6,7 @@ mod starts;
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use rustc_hash::FxHashMap;
 use tokio::time::Instant;
@@ -16,7 +17,7 @@ use super::demand::Demand;
 use super::partitions::Partitions;
 use super::rate_limit::RateLimit;
 use super::{CallId, Item, PerRecord, Policy};
-use crate::observe::Journal;
+use crate::observe::{Count, Journal, Timing};
 use crate::source::{Delivery, Partition, Settlement, Token};
 
 pub(crate) enum Action {
@@ -84,7 +85,14 @@ impl Dispatcher {
     }
 
     pub fn offered(&mut self, now: Instant, deliveries: Vec<Delivery>) {
+        self.journal.count(Count::Polled, deliveries.len());
+        let time = SystemTime::now();
         for delivery in deliveries {
+            if let Some(age) =
+                delivery.message.sent_at().map(|sent_at| time.duration_since(sent_at).unwrap_or_default())
+            {
+                self.journal.meters().time(Timing::MessageAge, age);
+            }
             let job = Job::new(now, delivery);
             self.demand.offered(job.size);
             self.partitions.of(job.partition).push(job);
@@ -93,7 +101,8 @@ impl Dispatcher {
 
     pub fn filtered(&mut self, now: Instant, records: usize) {
         self.demand.count(now, 0, records);
-        self.journal.filtered(records);
+        self.journal.count(Count::Polled, records);
+        self.journal.count(Count::FilteredOut, records);
     }
 
     /// A running call with a revoked record may finish, unless the record is ordered: then it could

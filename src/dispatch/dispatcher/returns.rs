@@ -9,7 +9,7 @@ use super::{Call, Dispatcher};
 use crate::dispatch::backlog::Job;
 use crate::dispatch::policy::{Circumstances, Verdict};
 use crate::dispatch::{CallId, Outcome, PerRecord};
-use crate::observe::Next;
+use crate::observe::{Count, Next, Timing};
 use crate::source::{Exhaustion, Settlement};
 use crate::{Failure, FailureKind};
 
@@ -19,6 +19,7 @@ impl Dispatcher {
         let (size, partition) = (jobs.len(), jobs[0].partition);
         self.partitions.of(partition).calls -= 1;
         self.demand.returned(now, size, now - started_at);
+        self.journal.meters().time(Timing::HandlerTime, now - started_at);
         let any_done = outcomes.iter().any(|outcome| matches!(outcome, Outcome::Done));
         let was_open = self.breaker.is_open();
         if any_done {
@@ -39,7 +40,7 @@ impl Dispatcher {
             job.split_size = is_suspect.then_some(size.div_ceil(2));
             let settlement = match outcome {
                 Outcome::Skipped if !is_held_up => {
-                    self.journal.filtered(1);
+                    self.journal.count(Count::FilteredOut, 1);
                     self.settle(&job, Settlement::Done);
                     continue;
                 }

@@ -9,7 +9,7 @@ use super::{Action, Call, Dispatcher, Phase};
 use crate::Failure;
 use crate::dispatch::backlog::{Backlog, Job};
 use crate::dispatch::{CallId, Item, PerRecord};
-use crate::observe::Next;
+use crate::observe::{Count, Next};
 use crate::source::{Partition, Settlement, earliest};
 
 impl Dispatcher {
@@ -29,6 +29,7 @@ impl Dispatcher {
             let Some(first) = jobs.first() else { continue };
             self.partitions.of(first.partition).calls += 1;
             self.rate_limit.started(now, jobs.len());
+            self.journal.count(Count::Invoked, jobs.len());
             self.calls_started += 1;
             let id = CallId(self.calls_started);
             let items =

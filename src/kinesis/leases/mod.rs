@@ -18,10 +18,12 @@ use std::time::Duration;
 pub(super) use coordinator::{Coordinator, Order};
 pub(super) use kcl::import_kcl;
 pub(super) use rows::Lease;
+#[cfg(feature = "cli")]
+pub(super) use rows::{Heartbeat, Row};
 pub(super) use seat::Seat;
 pub(super) use table::{Condition, Table};
 
 /// A worker's leases last this long after its last heartbeat was sent.
-const LEASE_PERIOD: Duration = Duration::from_secs(10);
+pub(super) const LEASE_PERIOD: Duration = Duration::from_secs(10);
 /// How often a worker beats, and looks at the others.
 const TICK: Duration = Duration::from_secs(2);

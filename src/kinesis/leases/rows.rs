@@ -99,7 +99,7 @@ impl Row for Lease {
 
 /// A worker's heartbeat.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Heartbeat {
+pub(in crate::kinesis) struct Heartbeat {
     pub worker: Arc<str>,
     pub beat: u64,
     /// Rises when the worker takes or gives up a lease, so that others read the leases only then.

@@ -7,6 +7,9 @@ use aws_sdk_dynamodb::types::AttributeValue::{N, S};
 
 use super::rows::Row;
 use crate::aws::{self, Class, Fault};
+use crate::kinesis::api::Api;
+use crate::observe::{Count, Journal};
+use crate::settings::StreamSettings;
 
 /// A heartbeat that hangs must leave time for more before the leases run out.
 const WRITE_DEADLINE: Duration = Duration::from_millis(2500);
@@ -29,10 +32,17 @@ pub(in crate::kinesis) struct Table {
     pub client: Client,
     pub name: String,
     /// The consumer, the stream's ARN and its creation time.
-    pub scope: String,
+    scope: String,
+    journal: Journal,
 }
 
 impl Table {
+    pub fn new(client: Client, settings: &StreamSettings, api: &Api, journal: Journal) -> Self {
+        let scope =
+            format!("{} {} {}", settings.consumer.as_deref().unwrap_or_default(), api.arn, api.created_at);
+        Self { client, name: settings.lease_table.clone(), scope, journal }
+    }
+
     pub fn label(&self) -> String {
         format!("the lease table {}", self.name)
     }
@@ -47,6 +57,7 @@ impl Table {
             .expression_attribute_values(":prefix", S(R::PREFIX.into()));
         let (mut rows, mut after) = (Vec::new(), None);
         loop {
+            self.journal.count(Count::BilledCalls, 1);
             let page = aws::call(READ_DEADLINE, query.clone().set_exclusive_start_key(after).send()).await;
             let page = page.map_err(|fault| fault.needing("dynamodb:Query"))?;
             for item in page.items() {
@@ -77,6 +88,7 @@ impl Table {
             .expression_attribute_values(":owner", S(by.into()))
             .expression_attribute_values(":revision", N(below_revision.to_string())),
         };
+        self.journal.count(Count::BilledCalls, 1);
         match aws::call(WRITE_DEADLINE, put.send()).await {
             Ok(_) => Ok(true),
             Err(fault) if fault.class == Class::Lost => Ok(false),
@@ -85,6 +97,7 @@ impl Table {
     }
 
     pub async fn delete<R: Row>(&self, id: &str) -> Result<(), Fault> {
+        self.journal.count(Count::BilledCalls, 1);
         let delete = self.client.delete_item().table_name(&self.name).key("scope", S(self.scope.clone()));
         let reply = aws::call(WRITE_DEADLINE, delete.key("id", S(format!("{}{id}", R::PREFIX))).send()).await;
         reply.map(drop).map_err(|fault| fault.needing("dynamodb:DeleteItem"))

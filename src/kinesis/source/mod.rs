@@ -71,7 +71,7 @@ pub(super) struct StreamSource {
     has_left: bool,
     coordinator_fails: bool,
     starved: bool,
-    data_losses: u64,
+    lag: Duration,
     next_report: Instant,
     wake_at: Option<Instant>,
     journal: Journal,
@@ -115,7 +115,7 @@ impl StreamSource {
             has_left: false,
             coordinator_fails: false,
             starved: false,
-            data_losses: 0,
+            lag: Duration::ZERO,
             next_report: Instant::now() + LAG_LIMIT,
             wake_at: None,
             journal,
@@ -153,11 +153,6 @@ impl StreamSource {
         }
         due_at
     }
-
-    fn note_loss(&mut self, shard: &str) {
-        self.data_losses += 1;
-        self.journal.data_lost(shard);
-    }
 }
 
 impl Source for StreamSource {
@@ -176,9 +171,10 @@ impl Source for StreamSource {
     }
 
     fn work(&mut self, now: Instant, appetite: &dyn Appetite) {
+        let time = self.intake.clock.at(now);
+        self.lag = self.shards.values().map(|shard| shard.lag(time)).max().unwrap_or_default();
         if now >= self.next_report {
             self.next_report = now + LAG_LIMIT;
-            let time = self.intake.clock.at(now);
             self.shards.values_mut().for_each(|shard| shard.report(self.journal.mapping(), time));
         }
         let lapse = self.seat.tenure(now).map(|(_, until)| until);
@@ -243,7 +239,7 @@ impl Source for StreamSource {
                 || letters_fail,
             held: self.in_hand.len(),
             busy: !self.has_left,
-            data_losses: self.data_losses,
+            lag: Some(self.lag),
         }
     }
 }

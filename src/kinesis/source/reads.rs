@@ -16,6 +16,7 @@ use crate::aws::{Class, Fault};
 use crate::kinesis::feed::{Feed, Page};
 use crate::kinesis::reading::{Slot, cost};
 use crate::kinesis::shard::{LAG_LIMIT, Phase};
+use crate::observe::Count;
 use crate::source::{Appetite, Event, earliest};
 
 /// A reply may be 10 MiB whatever was expected, so this bounds what is in transit.
@@ -107,8 +108,7 @@ impl StreamSource {
         (shard.read, shard.reserved) = (Some(handle), limit * shard.record_size);
         self.calls.push(read.map(|reply| reply.unwrap_or(Reply::Aborted)).boxed());
         if !std::mem::replace(&mut shard.loss_is_reported, has_lost) && has_lost {
-            let id = Arc::clone(&shard.id);
-            self.note_loss(&id);
+            self.journal.data_lost(&shard.id);
         }
     }
 
@@ -173,6 +173,7 @@ impl StreamSource {
             shard.progress.read_as_of().is_some() && shard.progress.last_read().is_some();
         match fault.class {
             Class::Throttled | Class::Busy => {
+                self.journal.count(Count::Throttles, 1);
                 shard.note_throttle();
                 shard.pace.throttled(now, &mut self.rng);
             }

@@ -40,7 +40,7 @@ impl StreamSource {
                 Some(shard) if shard.phase != Phase::Reading => {}
                 shard => {
                     shard.into_iter().for_each(|shard| shard.stop_reading(Phase::Ended));
-                    self.note_loss(&id);
+                    self.journal.data_lost(&id);
                 }
             },
             Order::Retention(retention) => self.retention = retention,

@@ -28,7 +28,7 @@ mod streams;
 #[cfg(feature = "kinesis")]
 mod tables;
 
-fn localstack() -> SdkConfig {
+pub fn localstack() -> SdkConfig {
     let endpoint = std::env::var("LOCALSTACK_ENDPOINT").expect("tests/run sets LOCALSTACK_ENDPOINT");
     let credentials = SharedCredentialsProvider::new(Credentials::new("test", "test", None, None, "tests"));
     let config = SdkConfig::builder().behavior_version(BehaviorVersion::latest()).endpoint_url(endpoint);
@@ -37,7 +37,7 @@ fn localstack() -> SdkConfig {
 
 /// An emulator takes a moment over what the simulator does at once.
 #[cfg(feature = "kinesis")]
-async fn until(condition: impl AsyncFn() -> bool) {
+pub async fn until(condition: impl AsyncFn() -> bool) {
     for _ in 0..600 {
         if condition().await {
             return;

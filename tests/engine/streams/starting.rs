@@ -169,7 +169,7 @@ async fn what_is_missing_or_misshapen_stops_the_start_and_is_named() {
         (absent, "the stream absent in us-east-1 does not exist"),
         (rig.mapping().lease_table("theirs"), "the lease table theirs has another shape"),
         (rig.mapping().dead_letter("absent"), "the dead-letter queue absent"),
-        (rig.mapping().dead_letter("s3://absent/x"), "the dead-letter bucket absent does not exist"),
+        (rig.mapping().dead_letter("s3://absent/x"), "the bucket absent does not exist"),
     ] {
         let error = rig.start_error(mapping).await;
         assert!(error.starts_with(message), "{error}");

@@ -1,0 +1,184 @@
+//! Health, metrics, traces and task protection, in a real process.
+
+use pollwright::sim::{Fault, NewMessage, Operation, Sim};
+use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::mpsc;
+
+use crate::support::{Process, Site};
+
+const MAPPING: &str = "shutdown_grace = '4s'\n[[mapping]]\nhandler = 'drill'\nqueue = 'jobs'\n";
+
+async fn get(address: &str, path: &str) -> String {
+    let (mut stream, mut reply) = (TcpStream::connect(address).await.unwrap(), String::new());
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
+    stream.read_to_string(&mut reply).await.unwrap();
+    reply
+}
+
+/// A loopback server that passes each request's body on, and answers with these replies and then the last again.
+async fn stand_in(replies: &'static [&str]) -> (String, mpsc::UnboundedReceiver<Vec<u8>>) {
+    let (listener, (sender, bodies)) =
+        (TcpListener::bind("127.0.0.1:0").await.unwrap(), mpsc::unbounded_channel());
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(async move {
+        for reply in replies.iter().chain(replies.last().into_iter().cycle()) {
+            let (mut stream, mut head) = (listener.accept().await.unwrap().0, Vec::new());
+            while !head.ends_with(b"\r\n\r\n") {
+                head.push(stream.read_u8().await.unwrap());
+            }
+            let head = String::from_utf8(head).unwrap().to_lowercase();
+            let mut body = vec![
+                0;
+                head.lines()
+                    .find_map(|line| line.strip_prefix("content-length: "))
+                    .unwrap()
+                    .parse()
+                    .unwrap()
+            ];
+            stream.read_exact(&mut body).await.unwrap();
+            let _ = sender.send(body);
+            let _ = stream
+                .write_all(
+                    format!(
+                        "HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{reply}",
+                        reply.len()
+                    )
+                    .as_bytes(),
+                )
+                .await;
+        }
+    });
+    (url, bodies)
+}
+
+#[tokio::test]
+async fn an_outage_or_a_blocked_thread_leaves_the_worker_live_and_a_frozen_one_fails_its_probe() {
+    let sim = Sim::new();
+    let (server, queue) = (sim.serve().await.unwrap(), sim.queue("jobs").with_redrive(5));
+    let site = Site::new(&server.endpoint_url(), &format!("listen = '127.0.0.1:0'\n{MAPPING}"));
+    queue.send_json(&json!({ "id": "a", "block_ms": 3_600_000 }));
+    let worker = site.start();
+    site.until_events("start", 1).await;
+    let listening: Value = serde_json::from_str(site.log().lines().next().unwrap()).unwrap();
+    let address = listening["address"].as_str().unwrap();
+    assert!(get(address, "/readyz").await.starts_with("HTTP/1.0 200"));
+
+    sim.fail(Operation::Receive, Fault::ServerError, usize::MAX);
+    site.until(async || get(address, "/readyz").await.contains("503")).await;
+    std::fs::write(site.folder.path().join("worker.toml"), format!("listen = '{address}'")).unwrap();
+    let probe = async || Process(site.command().arg("--probe").spawn().unwrap()).exit_code().await;
+    assert_eq!(probe().await, Some(0));
+    worker.signal("STOP").await;
+    assert_eq!(probe().await, Some(1));
+}
+
+#[tokio::test]
+async fn prometheus_and_emf_count_the_same_events() {
+    let sim = Sim::new();
+    let (server, queue) = (sim.serve().await.unwrap(), sim.queue("jobs").with_redrive(5));
+    let filter = r#"filters = ['{"body":{"id":[{"anything-but":"skip"}]}}']"#;
+    let site = Site::new(
+        &server.endpoint_url(),
+        &format!("listen = '127.0.0.1:0'\nemf_namespace = 'Shop'\n{MAPPING}name = 'a\"b'\n{filter}"),
+    );
+    for body in [
+        json!({ "id": "a" }),
+        json!({ "id": "b" }),
+        json!({ "id": "skip" }),
+        json!({ "id": "c", "reject": true }),
+    ] {
+        queue.send_json(&body);
+    }
+    sim.fail(Operation::Delete, Fault::Throttle, 1);
+    let emf = site.folder.path().join("emf");
+    let worker = Process(site.command().stdout(std::fs::File::create(&emf).unwrap()).spawn().unwrap());
+    queue.drained().await;
+    let listening: Value = serde_json::from_str(site.log().lines().next().unwrap()).unwrap();
+    let scrape = async || get(listening["address"].as_str().unwrap(), "/metrics").await;
+    site.until(async || scrape().await.contains(r#"pollwright_deleted_total{mapping="a\"b"} 4"#)).await;
+    let metrics = scrape().await;
+    worker.terminate().await;
+
+    let line: Value = serde_json::from_slice(&std::fs::read(emf).unwrap()).unwrap();
+    for (prometheus, cloudwatch, value) in [
+        ("polled_total", "Polled", 4),
+        ("filtered_out_total", "FilteredOut", 1),
+        ("invoked_total", "Invoked", 3),
+        ("failed_invoke_total", "FailedInvoke", 1),
+        ("dead_lettered_total", "DeadLettered", 1),
+        ("throttles_total", "Throttles", 1),
+        ("handler_seconds_count", "Invoked", 3),
+    ] {
+        assert!(
+            metrics.contains(&format!("pollwright_{prometheus}{{mapping=\"a\\\"b\"}} {value}\n")),
+            "{prometheus} in {metrics}"
+        );
+        assert_eq!(line[cloudwatch], value);
+    }
+    let directive = &line["_aws"]["CloudWatchMetrics"][0];
+    assert_eq!(
+        (&directive["Namespace"], &directive["Dimensions"], &line["mapping"]),
+        (&json!("Shop"), &json!([["mapping"]]), &json!("a\"b"))
+    );
+    assert!(
+        directive["Metrics"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|metric| line[metric["Name"].as_str().unwrap()].is_number())
+    );
+}
+
+#[tokio::test]
+async fn a_span_continues_the_producers_trace() {
+    let sim = Sim::new();
+    let (server, queue, (collector, mut exports)) =
+        (sim.serve().await.unwrap(), sim.queue("jobs"), stand_in(&[""]).await);
+    queue.send(
+        NewMessage::new(r#"{"id":"a"}"#)
+            .attribute("traceparent", &*format!("00-{}-{}-01", "11".repeat(16), "22".repeat(8))),
+    );
+    let xray = format!("Root=1-33333333-{};Parent={};Sampled=1", "33".repeat(12), "44".repeat(8));
+    let sender = pollwright::Sender::queue(&sim.sdk_config(), "jobs").await.unwrap();
+    sender.send(pollwright::Outgoing::new(r#"{"id":"b"}"#).trace_header(xray)).await.unwrap();
+    let site = Site::new(&server.endpoint_url(), MAPPING);
+    let worker = Process(site.command().env("OTEL_EXPORTER_OTLP_ENDPOINT", collector).spawn().unwrap());
+    queue.drained().await;
+    worker.terminate().await;
+
+    let protobuf: Vec<u8> = std::iter::from_fn(|| exports.try_recv().ok()).flatten().collect();
+    for id in [&[0x11; 16][..], &[0x22; 8], &[0x33; 16], &[0x44; 8]] {
+        assert!(protobuf.windows(id.len()).any(|bytes| bytes == id), "{id:?} was not exported");
+    }
+}
+
+#[tokio::test]
+async fn the_task_is_protected_while_it_works_and_steps_aside_for_a_deployment() {
+    const GRANTED: &str = r#"{"protection":{}}"#;
+    for (replies, handled) in [
+        (&[r#"{"error":{"Code":"ThrottlingException"}}"#, GRANTED], 2),
+        (&[r#"{"failure":{"Reason":"DEPLOYMENT_BLOCKED"}}"#, GRANTED], 1),
+    ] {
+        let sim = Sim::new();
+        let (server, queue, (agent, mut requests)) =
+            (sim.serve().await.unwrap(), sim.queue("jobs"), stand_in(replies).await);
+        let site = Site::new(
+            &server.endpoint_url(),
+            &format!("scale_in_protection = true\n{MAPPING}concurrency = 1"),
+        );
+        queue.send_json(&json!({ "id": "a", "sleep_ms": 3000 }));
+        queue.send_json(&json!({ "id": "b" }));
+        let worker = Process(site.command().env("ECS_AGENT_URI", agent).spawn().unwrap());
+        for enabled in [true, true, false] {
+            let request: Value = serde_json::from_slice(&requests.recv().await.unwrap()).unwrap();
+            assert_eq!(
+                (&request["ProtectionEnabled"], request["ExpiresInMinutes"].is_number()),
+                (&json!(enabled), enabled)
+            );
+        }
+        worker.terminate().await;
+        assert_eq!(site.ids("ok").len(), handled);
+    }
+}

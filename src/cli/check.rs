@@ -1,0 +1,82 @@
+//! `check`
+
+use serde_json::json;
+
+use super::resources::{self, Config, LiveSource};
+use super::{Outcome, Output};
+use crate::aws::Clients;
+use crate::settings::{MappingSettings, SourceSettings};
+use crate::{Error, OnExhausted};
+
+pub(super) async fn run(config: &Config, out: Output) -> Outcome {
+    let (mut clients, mut rows) = (resources::clients().await, Vec::new());
+    for mapping in config.read()?.1 {
+        let problems = problems(&mut clients, &mapping).await.unwrap_or_else(|error| vec![error.to_string()]);
+        rows.extend(
+            problems.into_iter().map(|problem| json!({ "mapping": mapping.name(), "problem": problem })),
+        );
+    }
+    if rows.is_empty() {
+        out.say(&json!([]), "no problems found")
+    } else {
+        out.table(&["mapping", "problem"], &rows)
+    }?;
+    Ok(rows.is_empty())
+}
+
+async fn problems(clients: &mut Clients, mapping: &MappingSettings) -> Result<Vec<String>, Error> {
+    let (live, mut problems) = (resources::find(clients, mapping).await?, Vec::new());
+    if live.dead_letter_queue.is_none()
+        && live.dead_letter_bucket.is_none()
+        && mapping.on_exhausted != OnExhausted::Hold
+    {
+        problems.push("no dead-letter queue: a record that keeps failing is retried until it expires; set `dead_letter`".into());
+    }
+    for bucket in live.dead_letter_bucket.iter().map(|(name, _)| name).chain(&mapping.payload_bucket) {
+        problems.extend(clients.check_bucket(bucket, None).await.err().map(|error| error.to_string()));
+    }
+    let retention = match (&live.source, &mapping.source) {
+        (LiveSource::Queue(queue), SourceSettings::Queue(own)) => {
+            let redrive = queue.about.redrive.as_ref();
+            problems.extend(
+                crate::sqs::exhaustion(mapping, own, &queue.endpoint, redrive)
+                    .err()
+                    .map(|error| error.to_string()),
+            );
+            if let Some(count @ ..5) = redrive.map(|redrive| redrive.max_receive_count) {
+                problems.push(format!("maxReceiveCount is {count}: SQS counts every receive, so deploys can dead-letter a good message; use 5 or more"));
+            }
+            if let Some(target) = live
+                .dead_letter_queue
+                .as_ref()
+                .filter(|target| target.endpoint.is_fifo != queue.endpoint.is_fifo)
+            {
+                problems.push(format!(
+                    "FIFO mismatch: only one of the queue and {} is FIFO; make them alike",
+                    target.endpoint.label
+                ));
+            }
+            if live
+                .dead_letter_queue
+                .as_ref()
+                .is_some_and(|target| target.endpoint.is_same_as(&queue.endpoint))
+            {
+                problems.push("`dead_letter` is the queue itself; name another queue".into());
+            }
+            queue.about.retention
+        }
+        (LiveSource::Stream(consumer), _) => {
+            problems.extend(consumer.leases().await.err().map(|error| error.to_string()));
+            consumer.api.retention
+        }
+        (LiveSource::Queue(_), _) => unreachable!("the source was found from its settings"),
+    };
+    if let Some(target) = live.dead_letter_queue.filter(|target| target.about.retention < retention) {
+        let hours = [target.about.retention, retention].map(|time| time.as_secs() / 3600);
+        problems.push(format!(
+            "dead letters expire after {} h, before their source's {} h; give {} a retention of 14 days",
+            hours[0], hours[1], target.endpoint.label
+        ));
+    }
+    Ok(problems)
+}

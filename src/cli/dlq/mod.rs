@@ -1,0 +1,254 @@
+//! `dlq peek`, `export`, `redrive` and `drop`
+
+mod letter;
+mod redrive;
+mod shelf;
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use serde_json::{Value, json};
+
+use super::output::{self, confirm, inert_json};
+use super::{Outcome, Output, mistake};
+use crate::Filter;
+use letter::Letter;
+use redrive::Redrive;
+use shelf::Shelf;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// Show a sample, grouped by reason
+    Peek {
+        #[command(flatten)]
+        selection: Selection,
+        /// How many letters to look at
+        #[arg(long, default_value_t = 100)]
+        limit: usize,
+    },
+    /// Write them all as JSON Lines
+    Export {
+        #[command(flatten)]
+        selection: Selection,
+        /// A new file to write to, instead of standard output
+        #[arg(long, short, value_name = "FILE")]
+        output: Option<PathBuf>,
+        /// Delete each once it is on disk. Only so can more than ten of a FIFO group be read
+        #[arg(long, requires = "output")]
+        delete: bool,
+    },
+    /// Send them back to where they came from
+    Redrive {
+        #[command(flatten)]
+        selection: Selection,
+        /// Send them to this queue, or this stream's ARN, instead
+        #[arg(long, value_name = "TARGET")]
+        to: Option<String>,
+        /// Letters a second
+        #[arg(long, value_parser = redrive::rate)]
+        rate: Option<f64>,
+    },
+    /// Delete them
+    Drop {
+        #[command(flatten)]
+        selection: Selection,
+        /// Do not ask first
+        #[arg(long)]
+        yes: bool,
+    },
+}
+
+#[derive(clap::Args)]
+pub(super) struct Selection {
+    /// The dead-letter queue, or s3://BUCKET/PREFIX
+    queue: String,
+    /// Only letters whose reason has this text
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+    /// Only letters that match this pattern, over "body", "key", "attributes" and "failure"
+    #[arg(long, value_name = "PATTERN", value_parser = Filter::new)]
+    filter: Option<Filter>,
+}
+
+impl Selection {
+    fn takes(&self, letter: &Letter) -> bool {
+        let matches = |filter: &Filter| {
+            let mut event = letter.to_json();
+            if let Some(body) = event["body"]
+                .as_str()
+                .and_then(|body| serde_json::from_str(body).ok())
+                .filter(|body: &Value| body.is_object())
+            {
+                event["body"] = body;
+            }
+            filter.matches(&event.to_string()) == Ok(true)
+        };
+        self.reason.as_ref().is_none_or(|text| letter.reason().contains(text))
+            && self.filter.as_ref().is_none_or(matches)
+    }
+}
+
+#[derive(Default)]
+struct Tally {
+    met: u64,
+    chosen: u64,
+    deleted: u64,
+    was_interrupted: bool,
+}
+
+/// Gives `act` the chosen letters, `batch` at a time. It says for each whether to delete it.
+///
+/// Letters that arrive meanwhile are left alone, so a pass ends even if a worker keeps rejecting.
+async fn pass(
+    selection: &Selection,
+    mut shelf: Shelf,
+    (batch, limit): (usize, usize),
+    mut act: impl AsyncFnMut(&[Letter]) -> Result<Vec<bool>>,
+) -> Result<Tally> {
+    let (began, bar, mut tally) = (SystemTime::now(), output::progress(shelf.depth()), Tally::default());
+    let most = shelf.depth().map_or(u64::MAX, |depth| 2 * depth + 1000).min(limit as u64);
+    let interrupt = tokio::spawn(tokio::signal::ctrl_c());
+    let work = async {
+        while bar.position() < most && !interrupt.is_finished() {
+            let letters =
+                shelf.next(batch.min((most - bar.position()).try_into().unwrap_or(usize::MAX))).await?;
+            if letters.is_empty() {
+                break;
+            }
+            bar.inc(letters.len() as u64);
+            let is_old = |letter: &Letter| letter.arrived_at <= Some(began);
+            tally.met += letters.iter().filter(|letter| is_old(letter)).count() as u64;
+            let (chosen, mut staying): (Vec<_>, Vec<_>) =
+                letters.into_iter().partition(|letter| is_old(letter) && selection.takes(letter));
+            tally.chosen += chosen.len() as u64;
+            let verdicts = act(&chosen).await;
+            let mut leaving = Vec::new();
+            for (place, letter) in chosen.into_iter().enumerate() {
+                if verdicts.as_ref().is_ok_and(|verdicts| verdicts[place]) {
+                    &mut leaving
+                } else {
+                    &mut staying
+                }
+                .push(letter);
+            }
+            shelf.delete(&leaving).await?;
+            tally.deleted += leaving.len() as u64;
+            shelf.keep(&staying).await?;
+            verdicts?;
+        }
+        Ok(())
+    };
+    let worked: Result<()> = work.await;
+    bar.finish_and_clear();
+    tally.was_interrupted = interrupt.is_finished();
+    let unmet = shelf.depth().unwrap_or(0).saturating_sub(tally.met);
+    worked.and(shelf.close().await)?;
+    if unmet > 0 && limit == usize::MAX {
+        eprintln!(
+            "about {unmet} letters were not reached: they are hidden by another reader, or behind ones that stay in their FIFO group"
+        );
+        tally.was_interrupted = true;
+    }
+    Ok(tally)
+}
+
+const EVERYTHING: (usize, usize) = (100, usize::MAX);
+
+pub(super) async fn run(command: Command, out: Output) -> Outcome {
+    let (Command::Peek { selection, .. }
+    | Command::Export { selection, .. }
+    | Command::Redrive { selection, .. }
+    | Command::Drop { selection, .. }) = &command;
+    let shelf = Shelf::open(&selection.queue).await?;
+    match &command {
+        Command::Peek { limit, .. } => peek(selection, shelf, *limit, out).await,
+        Command::Export { output, delete, .. } => {
+            export(selection, shelf, output.as_ref(), *delete, out).await
+        }
+        Command::Redrive { to, rate, .. } => {
+            let mut redrive = Redrive::new(to.clone(), shelf.only_source().await, *rate);
+            let tally = pass(selection, shelf, (redrive.batch(), usize::MAX), async |letters| {
+                Ok(redrive.send(letters).await)
+            })
+            .await?;
+            let (sent, failed) = (tally.deleted, tally.chosen - tally.deleted);
+            let summary = json!({ "redriven": sent, "failed": failed, "left": tally.met - sent });
+            out.say(
+                &summary,
+                format!("{sent} redriven, {failed} failed, {} not chosen", tally.met - tally.chosen),
+            )?;
+            Ok(failed == 0 && !tally.was_interrupted)
+        }
+        Command::Drop { yes, .. } => {
+            confirm(&format!("This deletes the chosen dead letters in {} for good.", selection.queue), *yes)?;
+            // What is no dead letter at all, in a bucket, is somebody's file.
+            let tally = pass(selection, shelf, EVERYTHING, async |letters| {
+                Ok(letters.iter().map(|letter| letter.original.is_ok()).collect())
+            })
+            .await?;
+            out.say(&json!({ "dropped": tally.deleted }), format!("{} dropped", tally.deleted))?;
+            Ok(tally.deleted == tally.chosen && !tally.was_interrupted)
+        }
+    }
+}
+
+async fn peek(selection: &Selection, shelf: Shelf, limit: usize, out: Output) -> Outcome {
+    let mut groups = BTreeMap::<String, (u64, Value)>::new();
+    let count = async |letters: &[Letter]| {
+        for letter in letters {
+            let body = letter
+                .original
+                .as_ref()
+                .map(|original| String::from_utf8_lossy(&original.body))
+                .unwrap_or_default();
+            let example = || json!({ "reason": letter.reason(), "origin": letter.origin, "example": body.chars().take(80).collect::<String>() });
+            groups.entry(letter.reason().into()).or_insert_with(|| (0, example())).0 += 1;
+        }
+        Ok(vec![false; letters.len()])
+    };
+    pass(selection, shelf, (EVERYTHING.0, limit), count).await?;
+    let mut groups: Vec<_> = groups.into_values().collect();
+    groups.sort_by_key(|&(count, _)| std::cmp::Reverse(count));
+    groups.iter_mut().for_each(|(count, row)| row["count"] = (*count).into());
+    out.table(&["count", "reason", "example"], &groups.into_iter().map(|(_, row)| row).collect::<Vec<_>>())?;
+    Ok(true)
+}
+
+async fn export(
+    selection: &Selection,
+    shelf: Shelf,
+    path: Option<&PathBuf>,
+    delete: bool,
+    out: Output,
+) -> Outcome {
+    let create = |path: &PathBuf| {
+        std::fs::File::create_new(path)
+            .map_err(|error| mistake(format!("cannot create {}: {error}", path.display())))
+    };
+    let (mut file, mut unreadable) = (path.map(create).transpose()?, 0);
+    let write = async |letters: &[Letter]| {
+        let lines: String =
+            letters.iter().map(|letter| inert_json(letter.to_json().to_string()) + "\n").collect();
+        match &mut file {
+            Some(file) => {
+                file.write_all(lines.as_bytes()).and_then(|()| if delete { file.sync_data() } else { Ok(()) })
+            }
+            None => std::io::stdout().write_all(lines.as_bytes()),
+        }?;
+        unreadable += letters.iter().filter(|letter| letter.original.is_err()).count();
+        Ok(letters.iter().map(|letter| delete && letter.original.is_ok()).collect())
+    };
+    let tally = pass(selection, shelf, EVERYTHING, write).await?;
+    if path.is_some() {
+        let summary = json!({ "exported": tally.chosen, "deleted": tally.deleted, "unreadable": unreadable });
+        out.say(
+            &summary,
+            format!("{} exported, {} deleted, {unreadable} unreadable", tally.chosen, tally.deleted),
+        )?;
+    }
+    Ok(unreadable == 0 && !tally.was_interrupted)
+}

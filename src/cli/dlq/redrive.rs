@@ -1,0 +1,114 @@
+//! Sends dead letters back. Each is deleted only after this says that it was sent.
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until};
+
+use super::letter::Letter;
+use crate::cli::output::inert;
+use crate::{Outgoing, Sender};
+
+pub(super) fn rate(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|rate| (0.1..=1e6).contains(rate)).ok_or("write a number from 0.1 to 1000000")
+}
+
+pub(super) struct Redrive {
+    to: Option<String>,
+    default_origin: Option<String>,
+    rate: Option<f64>,
+    next_batch: Instant,
+    senders: BTreeMap<String, Result<Sender, String>>,
+    /// Once a letter has failed, those behind it in its key stay too.
+    failed_keys: HashSet<String>,
+}
+
+impl Redrive {
+    pub fn new(to: Option<String>, default_origin: Option<String>, rate: Option<f64>) -> Self {
+        Self {
+            to,
+            default_origin,
+            rate,
+            next_batch: Instant::now(),
+            senders: BTreeMap::new(),
+            failed_keys: HashSet::new(),
+        }
+    }
+
+    /// No more than half a second's worth is in hand at once.
+    pub fn batch(&self) -> usize {
+        self.rate.map_or(100, |rate| ((rate / 2.0) as usize).clamp(1, 100))
+    }
+
+    /// Whether each letter was sent.
+    pub async fn send(&mut self, letters: &[Letter]) -> Vec<bool> {
+        sleep_until(self.next_batch).await;
+        self.next_batch = Instant::now()
+            + self.rate.map_or(Duration::ZERO, |rate| Duration::from_secs_f64(letters.len() as f64 / rate));
+        let mut results = vec![
+            Err("it does not say where it came from; name a target with --to".to_owned());
+            letters.len()
+        ];
+        let mut by_target = BTreeMap::<String, Vec<usize>>::new();
+        for (place, letter) in letters.iter().enumerate() {
+            match (
+                &letter.original,
+                self.to.as_ref().or(letter.origin.as_ref()).or(self.default_origin.as_ref()),
+            ) {
+                (Err(problem), _) => results[place] = Err(problem.clone()),
+                (Ok(original), _)
+                    if original.key.as_ref().is_some_and(|key| self.failed_keys.contains(key)) =>
+                {
+                    results[place] = Err("an earlier letter of its key was not sent".into());
+                }
+                (Ok(_), Some(target)) => by_target.entry(target.clone()).or_default().push(place),
+                (Ok(_), None) => {}
+            }
+        }
+        for (target, places) in by_target {
+            let batch: Vec<&Letter> = places.iter().map(|&place| &letters[place]).collect();
+            places
+                .into_iter()
+                .zip(self.send_to(target, &batch).await)
+                .for_each(|(place, result)| results[place] = result);
+        }
+        for (letter, reason) in
+            letters.iter().zip(&results).filter_map(|(letter, result)| Some((letter, result.as_ref().err()?)))
+        {
+            eprintln!("{}", inert(&format!("{} was not redriven: {reason}", letter.id)));
+        }
+        results.iter().map(Result::is_ok).collect()
+    }
+
+    async fn send_to(&mut self, target: String, letters: &[&Letter]) -> Vec<Result<(), String>> {
+        if !self.senders.contains_key(&target) {
+            self.senders.insert(
+                target.clone(),
+                crate::cli::send::sender(&target, false).await.map_err(|error| error.to_string()),
+            );
+        }
+        let sender = match &self.senders[&target] {
+            Ok(sender) => sender,
+            Err(problem) => return vec![Err(problem.clone()); letters.len()],
+        };
+        let prepare = |letter: &&Letter| {
+            let mut message: Outgoing = letter.original.clone().unwrap_or_default();
+            if target.ends_with(".fifo") {
+                // Unlike any id that the message has had, yet the same if this command is killed and run again.
+                message.deduplication_id =
+                    Some(crate::dead_letter::hash(&format!("redrive {} {:?}", letter.id, letter.arrived_at)));
+                message.key.get_or_insert_with(|| crate::dead_letter::hash(&letter.id));
+            }
+            message
+        };
+        let (messages, mut results): (Vec<_>, _) =
+            (letters.iter().map(prepare).collect(), vec![Ok(()); letters.len()]);
+        for (place, reason) in
+            sender.send_all(messages.clone()).await.err().into_iter().flat_map(|error| error.unsent)
+        {
+            self.failed_keys.extend(messages[place].key.clone().filter(|_| sender.is_ordered()));
+            results[place] = Err(reason);
+        }
+        results
+    }
+}

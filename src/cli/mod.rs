@@ -1,0 +1,108 @@
+//! The `pollwright` command.
+
+mod check;
+mod checkpoints;
+mod dev;
+mod dlq;
+mod filter;
+mod new;
+mod output;
+mod policy;
+mod resources;
+mod send;
+mod status;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::error::with_causes;
+use output::Output;
+
+/// What a command ends with. `Ok(false)` is a plain "no": no match, problems found, or work left undone.
+type Outcome = Result<bool, Box<dyn std::error::Error + Send + Sync>>;
+
+/// Create, check, feed and mend Pollwright workers.
+///
+/// The region, credentials and endpoint come from the standard AWS variables. The exit code is 0 for
+/// success, 2 for a mistake in the arguments or a file, and 1 for anything else.
+#[derive(Parser)]
+#[command(name = "pollwright", version)]
+struct Cli {
+    /// Print JSON instead of tables
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Create a worker project
+    New(new::Arguments),
+    /// Work with an emulator
+    #[command(subcommand)]
+    Dev(dev::Command),
+    /// Check the settings against the live resources, consuming nothing
+    Check(resources::Config),
+    /// Print the least IAM policy for the worker's role, or a queue's policy
+    Policy(policy::Arguments),
+    /// Send arguments or JSON Lines to a queue or stream
+    Send(send::Arguments),
+    /// Show each queue's depth and dead letters, and each shard's owner and lag
+    Status(status::Arguments),
+    /// Look at, export, redrive or drop dead letters
+    #[command(subcommand)]
+    Dlq(dlq::Command),
+    /// Show or reset a stream consumer's checkpoints
+    #[command(subcommand)]
+    Checkpoints(checkpoints::Command),
+    /// Try a filter pattern
+    #[command(subcommand)]
+    Filter(filter::Command),
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+pub fn main() -> ExitCode {
+    let Cli { json, command } = Cli::parse();
+    let _logs = crate::observe::install_logs("warn");
+    let out = Output { json };
+    let run = async {
+        match command {
+            Command::New(arguments) => new::run(&arguments, out),
+            Command::Dev(command) => dev::run(command, out).await,
+            Command::Check(config) => check::run(&config, out).await,
+            Command::Policy(arguments) => policy::run(&arguments).await,
+            Command::Send(arguments) => send::run(arguments, out).await,
+            Command::Status(arguments) => status::run(&arguments, out).await,
+            Command::Dlq(command) => dlq::run(command, out).await,
+            Command::Checkpoints(command) => checkpoints::run(command, out).await,
+            Command::Filter(command) => filter::run(command, out),
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "pollwright", &mut script);
+                output::print(String::from_utf8_lossy(&script)).map(|()| true)
+            }
+        }
+    };
+    match tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| runtime.block_on(run)) {
+        Ok(is_yes) => ExitCode::from(u8::from(!is_yes)),
+        Err(error) => {
+            eprintln!("error: {}", output::inert(&with_causes(&*error)));
+            ExitCode::from(crate::error::exit_code(&*error))
+        }
+    }
+}
+
+/// A mistake by the user, which exits 2.
+fn mistake(message: impl std::fmt::Display) -> crate::Error {
+    crate::Error::Settings(message.to_string())
+}
+
+fn read_text(path: &Path) -> Result<String, crate::Error> {
+    let bytes =
+        std::fs::read(path).map_err(|error| mistake(format!("cannot read {}: {error}", path.display())))?;
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into())
+}

@@ -1,0 +1,84 @@
+//! Tables for people, and JSON for scripts.
+
+use std::fmt::Display;
+use std::io::{IsTerminal, Write};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::Value;
+
+type Printed = Result<(), Box<dyn std::error::Error + Send + Sync>>;
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Output {
+    pub json: bool,
+}
+
+/// Spells out whatever could steer a terminal, or reorder the text around it.
+pub(super) fn inert(text: &str) -> String {
+    let steers = |c: char| c.is_control() || matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
+    text.chars().flat_map(|c| if steers(c) { c.escape_default().collect() } else { vec![c] }).collect()
+}
+
+/// JSON by itself escapes only the controls below a space.
+pub(super) fn inert_json(json: String) -> String {
+    json.chars()
+        .map(|c| if ('\u{7F}'..='\u{9F}').contains(&c) { format!("\\u{:04x}", c as u32) } else { c.into() })
+        .collect()
+}
+
+pub(super) fn print(text: impl Display) -> Printed {
+    Ok(writeln!(std::io::stdout(), "{text}")?)
+}
+
+impl Output {
+    /// Prints `json` for a script, or else `text`.
+    pub fn say(self, json: &Value, text: impl Display) -> Printed {
+        print(if self.json { inert_json(json.to_string()) } else { inert(&text.to_string()) })
+    }
+
+    /// Prints objects as a JSON array, or as a table of these columns.
+    pub fn table(self, columns: &[&str], rows: &[Value]) -> Printed {
+        if self.json {
+            return self.say(&rows.into(), "");
+        }
+        let mut table = comfy_table::Table::new();
+        table
+            .load_style(comfy_table::presets::NOTHING)
+            .set_header(columns.iter().map(|name| name.replace('_', " ").to_uppercase()));
+        for row in rows {
+            table.add_row(columns.iter().map(|&name| match &row[name] {
+                Value::Null => "-".into(),
+                Value::String(text) => inert(text),
+                other => inert(&other.to_string()),
+            }));
+        }
+        print(table.trim_fmt())
+    }
+}
+
+/// Drawn on standard error, and only if that is a terminal.
+pub(super) fn progress(total: Option<u64>) -> ProgressBar {
+    let template = if total.is_some() {
+        "{wide_bar} {human_pos}/{human_len} {eta}"
+    } else {
+        "{spinner} {human_pos} {per_sec}"
+    };
+    let bar = total.map_or_else(ProgressBar::no_length, ProgressBar::new);
+    bar.with_style(ProgressStyle::with_template(template).expect("the template is valid"))
+}
+
+pub(super) fn confirm(question: &str, is_agreed: bool) -> Result<(), crate::Error> {
+    if is_agreed {
+        return Ok(());
+    }
+    let mut answer = String::new();
+    if std::io::stdin().is_terminal() {
+        eprint!("{question} Type yes to go on: ");
+        let _ = std::io::stdin().read_line(&mut answer);
+    }
+    if answer.trim() == "yes" {
+        Ok(())
+    } else {
+        Err(super::mistake("not confirmed, so nothing was changed; pass --yes to skip the question"))
+    }
+}

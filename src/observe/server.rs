@@ -1,0 +1,89 @@
+//! `/healthz`, `/readyz` and `/metrics`. They are served by the engine's thread, so if that is
+//! wedged they do not answer, and a handler that blocks cannot silence them.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{Response, StatusCode};
+use hyper::body::Incoming;
+use hyper_util::rt::TokioIo;
+use metrics::{Key, Level, Metadata, Recorder};
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use super::{Count, Health, Timing, Vitals};
+
+const BUCKETS: [f64; 12] = [0.001, 0.005, 0.025, 0.1, 0.5, 1.0, 5.0, 30.0, 120.0, 900.0, 3600.0, 43_200.0];
+const METADATA: Metadata<'static> = Metadata::new("pollwright", Level::INFO, None);
+const MAX_CONNECTIONS: usize = 64;
+const REQUEST_DEADLINE: Duration = Duration::from_secs(5);
+
+fn key(name: &'static str, vitals: &Vitals) -> Key {
+    Key::from_parts(name, &[("mapping", vitals.journal().mapping().to_owned())])
+}
+
+pub(crate) async fn serve(listener: TcpListener, vitals: Vec<Vitals>) {
+    let recorder =
+        PrometheusBuilder::new().set_buckets(&BUCKETS).expect("there are buckets").build_recorder();
+    for (mapping, &(timing, name, _)) in
+        vitals.iter().flat_map(|mapping| Timing::ALL.iter().map(move |timing| (mapping, timing)))
+    {
+        mapping.journal().meters().feed(timing, recorder.register_histogram(&key(name, mapping), &METADATA));
+    }
+    let (shared, mut connections) = (Arc::new((vitals, recorder)), JoinSet::new());
+    // Samples pile up until they are sorted into buckets, whether or not anyone scrapes.
+    let mut upkeep = tokio::time::interval(Duration::from_secs(1));
+    loop {
+        tokio::select! {
+            biased;
+            _ = upkeep.tick() => shared.1.handle().run_upkeep(),
+            Some(_) = connections.join_next() => {}
+            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
+                Ok((stream, _)) => _ = connections.spawn(timeout(REQUEST_DEADLINE, answer(stream, Arc::clone(&shared)))),
+                // Out of descriptors, most likely. Trying again at once would only spin.
+                Err(_) => _ = upkeep.tick().await,
+            },
+        }
+    }
+}
+
+async fn answer(stream: TcpStream, shared: Arc<(Vec<Vitals>, PrometheusRecorder)>) {
+    let service = hyper::service::service_fn(move |request: http::Request<Incoming>| {
+        std::future::ready(Ok::<_, Infallible>(respond(request.uri().path(), &shared.0, &shared.1)))
+    });
+    let _ = hyper::server::conn::http1::Builder::new()
+        .keep_alive(false)
+        .serve_connection(TokioIo::new(stream), service)
+        .await;
+}
+
+fn respond(path: &str, vitals: &[Vitals], recorder: &PrometheusRecorder) -> Response<String> {
+    let health = Health { mappings: vitals.iter().map(Vitals::read).collect() };
+    let states =
+        || health.mappings.iter().map(|mapping| format!("{}: {:?}\n", mapping.name, mapping.state)).collect();
+    let verdict = |is_well| if is_well { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+    let (status, body) = match path {
+        "/healthz" => (verdict(health.is_live()), states()),
+        "/readyz" => (verdict(health.is_ready()), states()),
+        "/metrics" => {
+            for (mapping, health) in vitals.iter().zip(&health.mappings) {
+                for &(count, name, _) in Count::ALL {
+                    recorder
+                        .register_counter(&key(name, mapping), &METADATA)
+                        .absolute(mapping.journal().meters().get(count));
+                }
+                for (name, _, _, value) in health.gauges() {
+                    recorder.register_gauge(&key(name, mapping), &METADATA).set(value);
+                }
+            }
+            (StatusCode::OK, recorder.handle().render())
+        }
+        _ => (StatusCode::NOT_FOUND, "try /healthz, /readyz or /metrics\n".into()),
+    };
+    let response =
+        Response::builder().status(status).header("content-type", "text/plain; version=0.0.4; charset=utf-8");
+    response.body(body).expect("the header is valid")
+}
