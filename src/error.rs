@@ -26,6 +26,10 @@ pub enum Error {
         mapping: String,
     },
 
+    /// A handler cannot work at all, such as a Lambda function whose process does not start.
+    #[error("{0}")]
+    Function(String),
+
     /// A second signal cut the shutdown short.
     #[error("stopped at once by a second signal; unfinished messages return after their visibility timeout")]
     Interrupted,

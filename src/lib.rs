@@ -67,10 +67,13 @@ pub use dead_letter::StreamLetter;
 pub use error::Error;
 pub use handler::{
     Attribute, AttributeValue, BatchHandler, Blocking, Failure, FailureKind, Handler, Outcomes, QueueDetails,
-    Record, ResultExt, Signals, SourceDetails, StreamDetails, WithState, blocking, with_state,
+    Record, ResultExt, Signals, SourceDetails, StreamDetails, Window, WithState, blocking, windowed,
+    with_state,
 };
 #[cfg(feature = "dynamodb")]
 pub use idempotency::{Idempotency, Idempotent};
+#[cfg(feature = "lambda")]
+pub use lambda::{lambda_function, lambda_service};
 pub use observe::{Health, MappingHealth, MappingState};
 pub use payload::{Binary, Body, EventBridge, Filter, FilterError, LogEvents, S3Notification, Text};
 pub use sender::{Outgoing, SendError, Sender};

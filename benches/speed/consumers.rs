@@ -3,9 +3,11 @@
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use aws_lambda_events::sqs::SqsEvent;
 use aws_sdk_kinesis::types::ShardIteratorType;
 use aws_sdk_sqs::types::DeleteMessageBatchRequestEntry;
 use futures_util::future::join_all;
+use lambda_runtime::LambdaEvent;
 use pollwright::{Queue, Record, StartingPosition, Stream, Worker};
 use pollwright_handlers::drill::{Drill, Orders};
 use serde::{Deserialize, Serialize};
@@ -54,8 +56,18 @@ async fn work(job: Job) {
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub enum Consumer {
-    Pollwright { concurrency: usize, filters: usize, metrics: bool },
-    HandWritten { loops: usize },
+    Pollwright {
+        concurrency: usize,
+        filters: usize,
+        metrics: bool,
+    },
+    HandWritten {
+        loops: usize,
+    },
+    PollwrightBatch,
+    /// `pollwright run`, and the function that it starts.
+    RuntimeApi,
+    Function,
     PollwrightStream,
     HandWrittenStream,
 }
@@ -82,6 +94,39 @@ impl Consumer {
                     worker
                 })
             }),
+            Self::PollwrightBatch => pollwright::main(async {
+                let handler = |jobs: Vec<Record<Job>>| async {
+                    Ok(drop(join_all(jobs.into_iter().map(|job| work(job.body))).await))
+                };
+                Ok(Worker::new().map_batch(Queue::new(SOURCE).concurrency(16), handler))
+            }),
+            Self::RuntimeApi => {
+                // The function runs beside the endpoint, so that the worker has its core to itself.
+                let (function, path) = (
+                    std::env::current_exe().unwrap(),
+                    std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("bench.toml"),
+                );
+                let mapping = format!(
+                    "queue = '{SOURCE}'\nconcurrency = 16\ncommand = ['taskset', '-c', '0', {function:?}]"
+                );
+                std::fs::write(&path, format!("[[mapping]]\n{mapping}")).unwrap();
+                let mut worker = std::process::Command::new(env!("CARGO_BIN_EXE_pollwright"));
+                worker
+                    .args(["run", "--config"])
+                    .arg(path)
+                    .env(VARIABLE, serde_json::to_string(&Self::Function).unwrap());
+                panic!("{}", std::os::unix::process::CommandExt::exec(&mut worker))
+            }
+            Self::Function => {
+                let function = lambda_runtime::service_fn(async |event: LambdaEvent<SqsEvent>| {
+                    for message in event.payload.records {
+                        work(serde_json::from_str(&message.body.unwrap_or_default())?).await;
+                    }
+                    Ok::<(), lambda_runtime::Error>(())
+                });
+                tokio::runtime::Runtime::new().unwrap().block_on(lambda_runtime::run(function)).unwrap();
+                ExitCode::FAILURE
+            }
             Self::PollwrightStream => pollwright::main(async {
                 let stream =
                     Stream::new(SOURCE).consumer(SOURCE).starting_position(StartingPosition::TrimHorizon);

@@ -25,6 +25,9 @@ fn main() -> ExitCode {
         if wanted("options") {
             queues::options().await;
         }
+        if wanted("function") {
+            queues::function().await;
+        }
         if wanted("latency") {
             queues::latency().await;
         }

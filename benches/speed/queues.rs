@@ -99,6 +99,18 @@ pub async fn options() {
     }
 }
 
+pub async fn function() {
+    let mut ratios = Vec::new();
+    for _ in 0..3 {
+        let cpu = async |consumer| drain_once(consumer, 100_000, 0, Duration::ZERO).await.cpu_us;
+        ratios.push(cpu(Consumer::RuntimeApi).await / cpu(Consumer::PollwrightBatch).await);
+    }
+    println!(
+        "\nfunction: the worker's CPU a message behind the Runtime API, over that of a batch handler; median of 3"
+    );
+    println!("{:<36}{:>12.2}", "ratio", quantile(ratios, 0.5));
+}
+
 pub async fn latency() {
     heading(
         "latency: 100,000 messages, 20 ms round trip, 100 ms handler; concurrency 1000 against 100 loops",

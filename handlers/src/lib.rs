@@ -5,3 +5,4 @@
 pub mod archive;
 pub mod drill;
 pub mod receipts;
+pub mod window_count;

@@ -5,6 +5,7 @@ mod checkpoints;
 mod dev;
 mod dlq;
 mod filter;
+mod functions;
 mod new;
 mod output;
 mod policy;
@@ -61,13 +62,25 @@ enum Command {
     /// Try a filter pattern
     #[command(subcommand)]
     Filter(filter::Command),
+    /// Run Lambda functions in any language, as the file's `command`s
+    #[cfg(unix)]
+    Run(resources::Config),
+    /// Turn Lambda's event source mappings into a settings file
+    Import(functions::Import),
+    #[cfg(unix)]
+    #[command(hide = true)]
+    Guard,
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
 }
 
 pub fn main() -> ExitCode {
     let Cli { json, command } = Cli::parse();
-    let _logs = crate::observe::install_logs("warn");
+    #[cfg(unix)]
+    let level = if matches!(command, Command::Run(_)) { "info" } else { "warn" };
+    #[cfg(not(unix))]
+    let level = "warn";
+    let _logs = crate::observe::install_logs(level);
     let out = Output { json };
     let run = async {
         match command {
@@ -80,6 +93,11 @@ pub fn main() -> ExitCode {
             Command::Dlq(command) => dlq::run(command, out).await,
             Command::Checkpoints(command) => checkpoints::run(command, out).await,
             Command::Filter(command) => filter::run(command, out),
+            #[cfg(unix)]
+            Command::Run(config) => functions::run(&config).await,
+            Command::Import(arguments) => functions::import(&arguments, out),
+            #[cfg(unix)]
+            Command::Guard => Ok(crate::lambda::process::guard().map(|()| true)?),
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "pollwright", &mut script);

@@ -53,7 +53,7 @@ impl StreamLetter {
             shard_id: details.shard_id.to_string(),
             sequence_number: details.sequence_number.to_string(),
             sub_sequence: details.sub_sequence,
-            partition_key: message.key.as_deref().map(str::to_owned),
+            partition_key: details.partition_key.as_deref().map(str::to_owned),
             arrived_at: jiff::Timestamp::try_from(details.arrived_at).unwrap_or_default().to_string(),
             data: message.body.clone(),
         }

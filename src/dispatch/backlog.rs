@@ -54,6 +54,16 @@ impl Job {
         }
     }
 
+    pub fn is_window_end(&self) -> bool {
+        matches!(self.message.payload, Payload::WindowEnd)
+    }
+
+    /// Only records with the same limit share a batch. So a window's end goes alone, and parts its
+    /// window's records from the next one's.
+    fn size_limit(&self) -> Option<usize> {
+        if self.is_window_end() { Some(1) } else { self.split_size }
+    }
+
     pub fn key(&self) -> Option<&Arc<str>> {
         self.message.key.as_ref()
     }
@@ -177,13 +187,13 @@ impl Backlog {
 
     /// Takes the oldest records that may start, in order, up to the limits. The first is taken whatever its size.
     pub fn take_batch(&mut self, limit: Load) -> PerRecord<Job> {
-        let split_size = self.ready().next().and_then(|first| first.split_size);
+        let split_size = self.ready().next().and_then(Job::size_limit);
         let most = split_size.unwrap_or(limit.records).min(limit.records);
         let fits = |load: Load, job: &Job| {
             load.records == 0
                 || (load.records < most
                     && load.bytes + job.size <= limit.bytes
-                    && job.split_size == split_size)
+                    && job.size_limit() == split_size)
         };
         let (mut batch, mut load) =
             (PerRecord::with_capacity(most.min(self.startable.records)), Load::default());

@@ -20,6 +20,9 @@ pub(crate) trait AnyHandler: Send + Sync {
     /// Returns an outcome for each item, in order.
     async fn call(&self, items: &[Item], signals: &Signals) -> PerRecord<Outcome>;
     fn takes_batches(&self) -> bool;
+    fn wants_raw_bodies(&self) -> bool {
+        false
+    }
     fn default_concurrency(&self) -> Option<usize>;
 }
 
@@ -57,6 +60,10 @@ struct Batched<H, T>(H, PhantomData<fn(T)>);
 #[async_trait]
 impl<T: Body, H: BatchHandler<T>> AnyHandler for Batched<H, T> {
     async fn call(&self, items: &[Item], signals: &Signals) -> PerRecord<Outcome> {
+        if let (Payload::WindowEnd, Some(window)) = (&items[0].message.payload, &items[0].message.window) {
+            let closed = supervise(signals, self.0.close_window(window, signals.clone())).await;
+            return smallvec![closed.map_or(Outcome::Unfinished, outcome_of)];
+        }
         let mut outcomes = smallvec![Outcome::Unfinished; items.len()];
         let (mut records, mut places) = (Vec::with_capacity(items.len()), Vec::with_capacity(items.len()));
         let mut blocked_keys = HashSet::new();
@@ -97,6 +104,10 @@ impl<T: Body, H: BatchHandler<T>> AnyHandler for Batched<H, T> {
         true
     }
 
+    fn wants_raw_bodies(&self) -> bool {
+        self.0.wants_raw_bodies()
+    }
+
     fn default_concurrency(&self) -> Option<usize> {
         self.0.default_concurrency()
     }
@@ -119,7 +130,7 @@ fn outcome_of(result: Result<(), Failure>) -> Outcome {
 fn decode<T: Body>(item: &Item, signals: &Signals) -> Result<Record<T>, Outcome> {
     match &item.message.payload {
         Payload::Ready => {}
-        Payload::Unwanted => return Err(Outcome::Skipped),
+        Payload::Unwanted | Payload::WindowEnd => return Err(Outcome::Skipped),
         Payload::Failed(failure) => return Err(Outcome::Failed(Failure::clone(failure))),
         // The call was stopped before it could fetch.
         Payload::Stored(_) => return Err(Outcome::Unfinished),

@@ -86,6 +86,10 @@ impl Policy {
             return Verdict::Rest { delay, spends_attempt: false };
         }
 
+        // There is no record to dead-letter, and giving up would lose the window's result.
+        if job.is_window_end() {
+            return Verdict::Rest { delay, spends_attempt: true };
+        }
         let is_final = match self.terms.exhaustion {
             Exhaustion::DeadLetterAfter(most) => {
                 rejected || job.attempt >= most || (job.is_last && case.draining)

@@ -37,6 +37,8 @@ pub struct Failure {
     discreet_reason: Option<Arc<str>>,
     /// Nothing went wrong: the record only has to wait its turn, and that costs it nothing.
     pub(crate) is_postponement: bool,
+    /// The handler can never work, so the worker stops.
+    pub(crate) is_fatal: bool,
 }
 
 /// What a [`Failure`] asks for.
@@ -90,10 +92,15 @@ impl Failure {
             reason: reason[..reason.floor_char_boundary(MAX_REASON)].into(),
             discreet_reason: None,
             is_postponement: false,
+            is_fatal: false,
         }
     }
 
-    #[cfg(feature = "dynamodb")]
+    pub(crate) fn fatal(reason: impl Into<AnyError>) -> Self {
+        Self { is_fatal: true, ..Self::unavailable(reason) }
+    }
+
+    #[cfg(any(feature = "dynamodb", feature = "lambda"))]
     pub(crate) fn postponed(delay: Duration, reason: &str) -> Self {
         Self { is_postponement: true, ..Self::retry_after(delay, reason) }
     }

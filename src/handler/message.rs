@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 
+use super::Window;
 use crate::payload::Payload;
 
 /// The undecoded message, shared by the source (for a dead letter) and by each attempt's record.
@@ -18,9 +19,35 @@ pub(crate) struct Message {
     pub key: Option<Arc<str>>,
     pub source: SourceDetails,
     pub payload: Payload,
+    pub window: Option<Window>,
+    #[cfg_attr(not(any(feature = "lambda", feature = "cli")), expect(dead_code))]
+    pub receipt: Option<Receipt>,
+}
+
+/// What only a Lambda function's event shows of a message.
+#[derive(Clone)]
+#[cfg_attr(not(any(feature = "lambda", feature = "cli")), expect(dead_code))]
+pub(crate) struct Receipt {
+    pub handle: Arc<str>,
+    pub md5_of_body: Option<u128>,
+    pub md5_of_attributes: Option<u128>,
 }
 
 impl Message {
+    /// A message with only what every source has.
+    pub fn new(id: Arc<str>, body: Bytes, key: Option<Arc<str>>, source: SourceDetails) -> Self {
+        Self {
+            id,
+            body,
+            attributes: BTreeMap::new(),
+            key,
+            source,
+            payload: Payload::Ready,
+            window: None,
+            receipt: None,
+        }
+    }
+
     pub fn sent_at(&self) -> Option<SystemTime> {
         match &self.source {
             SourceDetails::Queue(queue) => queue.sent_at,
@@ -134,6 +161,8 @@ pub struct StreamDetails {
     pub sequence_number: Arc<str>,
     /// Its place, from 0, if it came inside a KPL aggregate.
     pub sub_sequence: Option<u32>,
+    /// Its partition key, if it has one.
+    pub partition_key: Option<Arc<str>>,
     /// When Kinesis took it in, by AWS's clock.
     pub arrived_at: SystemTime,
 }

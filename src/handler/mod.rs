@@ -7,6 +7,7 @@ mod outcomes;
 mod record;
 mod signals;
 mod state;
+mod window;
 
 use std::sync::Arc;
 
@@ -14,12 +15,13 @@ use async_trait::async_trait;
 
 pub use blocking::{Blocking, blocking};
 pub use failure::{Failure, FailureKind, ResultExt};
-pub(crate) use message::Message;
 pub use message::{Attribute, AttributeValue, QueueDetails, SourceDetails, StreamDetails};
+pub(crate) use message::{Message, Receipt};
 pub use outcomes::Outcomes;
 pub use record::Record;
 pub use signals::Signals;
 pub use state::{WithState, with_state};
+pub use window::{Window, windowed};
 
 /// Handles one record a call.
 ///
@@ -76,6 +78,16 @@ pub trait BatchHandler<T>: Send + Sync + 'static {
     /// key (see [`Outcomes::is_blocked`]): they come again after it, having spent no attempt.
     async fn handle_batch(&self, records: Vec<Record<T>>) -> Result<Outcomes, Failure>;
 
+    /// Called after a tumbling window's last batch, and again until it succeeds. See [`windowed`].
+    async fn close_window(&self, _window: &Window, _signals: Signals) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    /// Whether bodies must come as they were sent, with SNS envelopes unopened whatever `unwrap` says.
+    fn wants_raw_bodies(&self) -> bool {
+        false
+    }
+
     /// How many calls run at once when the mapping does not say. `None` leaves it at 10.
     fn default_concurrency(&self) -> Option<usize> {
         None
@@ -124,6 +136,14 @@ impl<T: Send + 'static, H: Handler<T> + ?Sized> Handler<T> for Arc<H> {
 impl<T: Send + 'static, H: BatchHandler<T> + ?Sized> BatchHandler<T> for Arc<H> {
     async fn handle_batch(&self, records: Vec<Record<T>>) -> Result<Outcomes, Failure> {
         H::handle_batch(self, records).await
+    }
+
+    async fn close_window(&self, window: &Window, signals: Signals) -> Result<(), Failure> {
+        H::close_window(self, window, signals).await
+    }
+
+    fn wants_raw_bodies(&self) -> bool {
+        H::wants_raw_bodies(self)
     }
 
     fn default_concurrency(&self) -> Option<usize> {

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use tokio::time::Instant;
 
-use super::{Attribute, Message, QueueDetails, Signals, SourceDetails};
+use super::{Attribute, Message, QueueDetails, Signals, SourceDetails, Window};
 
 /// One message, with its body decoded as `T`.
 ///
@@ -58,6 +58,16 @@ impl<T> Record<T> {
         &self.message.source
     }
 
+    /// The tumbling window that it falls in, if the mapping has them. The whole shard is then one key.
+    pub fn window(&self) -> Option<&Window> {
+        self.message.window.as_ref()
+    }
+
+    #[cfg(any(feature = "lambda", feature = "cli"))]
+    pub(crate) fn message(&self) -> &Message {
+        &self.message
+    }
+
     /// When this call times out.
     pub fn deadline(&self) -> Instant {
         self.signals.deadline()
@@ -89,14 +99,9 @@ impl<T> Record<T> {
     /// ```
     pub fn new(body: T) -> Self {
         static BUILT: AtomicU64 = AtomicU64::new(1);
-        let message = Message {
-            id: format!("record-{}", BUILT.fetch_add(1, Ordering::Relaxed)).into(),
-            body: bytes::Bytes::new(),
-            attributes: BTreeMap::new(),
-            key: None,
-            payload: Default::default(),
-            source: SourceDetails::Queue(QueueDetails { receive_count: 1, ..QueueDetails::default() }),
-        };
+        let id = format!("record-{}", BUILT.fetch_add(1, Ordering::Relaxed));
+        let source = SourceDetails::Queue(QueueDetails { receive_count: 1, ..QueueDetails::default() });
+        let message = Message::new(id.into(), bytes::Bytes::new(), None, source);
         Self::delivered(body, Arc::new(message), 1, Signals::detached())
     }
 

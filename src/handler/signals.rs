@@ -1,9 +1,10 @@
 //! How the engine tells a running call to wind down.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::SetOnce;
 use tokio::time::Instant;
 
@@ -17,7 +18,7 @@ pub struct Signals(Arc<Call>);
 struct Call {
     timeout: Duration,
     /// Set when the call really begins, which on a busy runtime is later than when it was handed over.
-    deadline: OnceLock<Instant>,
+    deadline: Mutex<Option<Instant>>,
     draining: Arc<SetOnce<()>>,
     stop: SetOnce<()>,
     threads: AtomicUsize,
@@ -26,7 +27,7 @@ struct Call {
 impl Signals {
     /// When the call times out.
     pub fn deadline(&self) -> Instant {
-        *self.0.deadline.get_or_init(|| Instant::now() + self.0.timeout)
+        *self.0.deadline.lock().get_or_insert_with(|| Instant::now() + self.0.timeout)
     }
 
     /// Whether the worker is shutting down.
@@ -49,7 +50,9 @@ impl Signals {
 
     /// Waits until [`must_stop`](Self::must_stop).
     pub async fn stopping(&self) {
-        let _ = tokio::time::timeout_at(self.deadline(), self.0.stop.wait()).await;
+        while !self.must_stop() {
+            let _ = tokio::time::timeout_at(self.deadline(), self.0.stop.wait()).await;
+        }
     }
 
     pub(crate) fn new(timeout: Duration, draining: Arc<SetOnce<()>>) -> Self {
@@ -87,13 +90,18 @@ impl Signals {
         self.0.stop.wait().await;
     }
 
+    #[cfg(feature = "cli")]
+    pub(crate) fn restart_clock(&self) {
+        *self.0.deadline.lock() = Some(Instant::now() + self.0.timeout);
+    }
+
     pub(crate) fn timeout(&self) -> Duration {
         self.0.timeout
     }
 
     /// How long ago the deadline passed, if the call has begun and it has.
     pub(crate) fn overdue(&self, now: Instant) -> Option<Duration> {
-        now.checked_duration_since(*self.0.deadline.get()?)
+        now.checked_duration_since((*self.0.deadline.lock())?)
     }
 
     /// Notes that a thread works for this call, until the guard drops. Dropping the call's future

@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use aws_config::SdkConfig;
 use futures_util::{StreamExt, stream};
 
-use crate::{BatchHandler, Error, Failure, Handler, Outcomes, Record};
+use crate::{BatchHandler, Error, Failure, Handler, Outcomes, Record, Signals, Window};
 use claims::{Claim, Claims};
 
 const CALLS_AT_ONCE: usize = 25;
@@ -139,6 +139,14 @@ impl<T: Send + 'static, H: BatchHandler<T>> BatchHandler<T> for Idempotent<T, H>
             .collect();
         stream::iter(ends).buffer_unordered(CALLS_AT_ONCE).collect::<()>().await;
         result.map(|_| outcomes)
+    }
+
+    async fn close_window(&self, window: &Window, signals: Signals) -> Result<(), Failure> {
+        H::close_window(&self.handler, window, signals).await
+    }
+
+    fn wants_raw_bodies(&self) -> bool {
+        H::wants_raw_bodies(&self.handler)
     }
 
     fn default_concurrency(&self) -> Option<usize> {

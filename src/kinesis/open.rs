@@ -35,6 +35,12 @@ pub(crate) async fn open(
     budget: Share,
     journal: &Journal,
 ) -> Result<(Box<dyn Source>, Terms), Error> {
+    if own.tumbling_window.is_some() && !takes_batches {
+        return Err(settings.mistake(
+            "tumbling_window",
+            "`tumbling_window` needs a batch handler, such as `windowed` makes",
+        ));
+    }
     let (consumer, mapping) = (own.consumer.clone().unwrap_or_default(), journal.mapping());
     let (mut api, clock, region) =
         describe(clients, &settings.address.parse().map_err(Error::Settings)?).await?;
@@ -73,6 +79,7 @@ pub(crate) async fn open(
     let intake = Intake {
         stream_arn: Arc::clone(&api.arn),
         parallelism: if takes_batches { own.parallelism } else { 1 },
+        tumbling_window: own.tumbling_window,
         max_record_age: own.max_record_age,
         clock,
         tokens_issued: 0,

@@ -22,6 +22,8 @@ pub(super) struct Progress {
     /// Every record that arrived before this time has been read.
     read_as_of: Option<SystemTime>,
     highest_finished: Option<Position>,
+    /// When the first record arrived that is handled, but only into the state of an open window.
+    folded_since: Option<SystemTime>,
     unfinished: BTreeMap<Token, Unfinished>,
 }
 
@@ -32,6 +34,7 @@ impl Progress {
             read_as_of: inherited.as_of_ms.and_then(|ms| UNIX_EPOCH.checked_add(Duration::from_millis(ms))),
             inherited,
             highest_finished: None,
+            folded_since: None,
             unfinished: BTreeMap::new(),
         }
     }
@@ -81,7 +84,25 @@ impl Progress {
         self.read_as_of = Some(time);
     }
 
+    /// Stands for all that was read so far, which is finished when this token is.
+    pub fn mark(&mut self, token: Token, time: SystemTime) {
+        let marked = self.last_read.clone().map(|position| Unfinished {
+            key: None,
+            position,
+            previous: None,
+            arrived_at: time,
+        });
+        self.unfinished.extend(marked.map(|marked| (token, marked)));
+    }
+
+    /// Forgets a record without moving the checkpoint, which a later mark will do for it.
+    pub fn fold(&mut self, token: Token) {
+        self.folded_since =
+            self.folded_since.or(self.unfinished.remove(&token).map(|record| record.arrived_at));
+    }
+
     pub fn finish(&mut self, token: Token) {
+        self.folded_since = None;
         let position = self.unfinished.remove(&token).map(|record| record.position);
         if position > self.highest_finished {
             self.highest_finished = position;
@@ -108,7 +129,8 @@ impl Progress {
             }
         }
         let as_of_ms = self
-            .as_of()
+            .folded_since
+            .or(self.as_of())
             .and_then(|time| time.duration_since(UNIX_EPOCH).ok())
             .map(|time| time.as_millis() as u64);
         let mut checkpoint = Checkpoint { through, behind, as_of_ms };

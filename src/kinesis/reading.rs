@@ -2,7 +2,7 @@
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 use rustc_hash::FxBuildHasher;
@@ -13,8 +13,9 @@ use super::feed::Raw;
 use super::shard::Shard;
 use super::{AwsClock, aggregate};
 use crate::handler::Message;
+use crate::payload::Payload;
 use crate::source::{Delivery, Partition, Token};
-use crate::{SourceDetails, StreamDetails};
+use crate::{SourceDetails, StreamDetails, Window};
 
 /// What a record costs beyond its data: its id, key and position, and the bookkeeping.
 const OVERHEAD: usize = 768;
@@ -32,6 +33,7 @@ pub(super) struct Intake {
     /// A shard is cut into this many partitions, by key.
     pub parallelism: u32,
     pub max_record_age: Option<Duration>,
+    pub tumbling_window: Option<Duration>,
     pub clock: AwsClock,
     pub tokens_issued: u64,
 }
@@ -53,6 +55,7 @@ impl Intake {
     ) -> (Vec<Delivery>, bool) {
         let (mut deliveries, limit) = (Vec::with_capacity(records.len()), shard.bytes.saturating_add(room));
         for raw in records {
+            deliveries.extend(self.close_window(slot, shard, Some(raw.arrived_at)));
             let mut admit = |key, data: Bytes, part, is_last_part| {
                 let has_room = deliveries.is_empty() || shard.bytes + cost(&data) <= limit;
                 if has_room {
@@ -81,6 +84,57 @@ impl Intake {
             }
         }
         (deliveries, true)
+    }
+
+    fn window_for(&self, shard: &mut Shard, arrived_at: SystemTime) -> Option<Window> {
+        let length = self.tumbling_window?;
+        shard.latest = shard.latest.max(arrived_at);
+        let since_epoch = shard.latest.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        let start = UNIX_EPOCH + Duration::from_secs(since_epoch - since_epoch % length.as_secs());
+        let open = || Window::new(Arc::clone(&self.stream_arn), Arc::clone(&shard.id), start, start + length);
+        Some(shard.window.get_or_insert_with(open).clone())
+    }
+
+    /// The marker that closes the open window, if reading has passed its end. `None` is the shard's end.
+    pub fn close_window(
+        &mut self,
+        slot: Slot,
+        shard: &mut Shard,
+        read_up_to: Option<SystemTime>,
+    ) -> Option<Delivery> {
+        let window = shard.window.take_if(|window| read_up_to.is_none_or(|time| time >= window.end()))?;
+        shard.latest = shard.latest.max(window.end());
+        self.tokens_issued += 1;
+        let (token, sequence_number) =
+            (Token(self.tokens_issued), Arc::clone(&shard.progress.last_read()?.sequence));
+        shard.progress.mark(token, window.end());
+        shard.in_hand += 1;
+        shard.bytes += cost(&[]);
+        let (stream_arn, shard_id, id) =
+            (Arc::clone(&self.stream_arn), Arc::clone(&shard.id), format!("{}:window-end", shard.id));
+        let details = StreamDetails {
+            stream_arn,
+            shard_id,
+            sequence_number,
+            sub_sequence: None,
+            partition_key: None,
+            arrived_at: window.end(),
+        };
+        let marker = Message::new(
+            id.into(),
+            Bytes::new(),
+            Some(Arc::clone(&shard.id)),
+            SourceDetails::Stream(details),
+        );
+        let message = Arc::new(Message { payload: Payload::WindowEnd, window: Some(window), ..marker });
+        Some(Delivery {
+            token,
+            message,
+            attempt: 1,
+            is_last: false,
+            partition: Partition(slot.0),
+            expires_at: None,
+        })
     }
 
     fn deliver(
@@ -119,16 +173,13 @@ impl Intake {
             shard_id: Arc::clone(&shard.id),
             sequence_number: Arc::clone(&raw.sequence),
             sub_sequence: part,
+            partition_key: key.clone(),
             arrived_at: raw.arrived_at,
         });
-        let message = Arc::new(Message {
-            id: id.into(),
-            body,
-            attributes: Default::default(),
-            key,
-            source,
-            payload: Default::default(),
-        });
+        // A window's state goes from call to call, so its whole shard is one key.
+        let window = self.window_for(shard, raw.arrived_at);
+        let key = if window.is_some() { Some(Arc::clone(&shard.id)) } else { key };
+        let message = Arc::new(Message { window, ..Message::new(id.into(), body, key, source) });
         Some(Delivery {
             token,
             message,

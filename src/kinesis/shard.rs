@@ -12,6 +12,7 @@ use super::feed::Feed;
 use super::leases::Lease;
 use super::pace::Pace;
 use super::progress::Progress;
+use crate::Window;
 
 /// At most this much finished work is repeated after a crash.
 const CHECKPOINT_GAP: Duration = Duration::from_secs(2);
@@ -53,6 +54,9 @@ pub(super) struct Shard {
     pub bytes: usize,
     pub reserved: usize,
     pub record_size: usize,
+    /// The tumbling window that is open, and the latest arrival time so far, which windows follow.
+    pub window: Option<Window>,
+    pub latest: SystemTime,
     revision: u64,
     is_writing: bool,
     has_news: bool,
@@ -80,6 +84,8 @@ impl Shard {
             bytes: 0,
             reserved: 0,
             record_size,
+            window: None,
+            latest: SystemTime::UNIX_EPOCH,
             revision: lease.revision,
             is_writing: false,
             written_at: now,

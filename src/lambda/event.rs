@@ -23,13 +23,20 @@ pub(crate) const STREAM_FIELDS: &[&str] = &[
     "eventSourceARN",
     "awsRegion",
 ];
+/// The first so many of those stand under `kinesis` in a function's event.
+#[cfg(any(feature = "lambda", feature = "cli"))]
+pub(super) const NESTED_STREAM_FIELDS: usize = 4;
+
+pub(super) fn source_arn(message: &Message) -> &str {
+    match &message.source {
+        SourceDetails::Queue(queue) => &queue.queue_arn,
+        SourceDetails::Stream(stream) => &stream.stream_arn,
+    }
+}
 
 pub(crate) fn field(message: &Message, name: &str) -> Option<Value> {
     use SourceDetails::{Queue, Stream};
-    let arn = match &message.source {
-        Queue(queue) => &*queue.queue_arn,
-        Stream(stream) => &*stream.stream_arn,
-    };
+    let arn = source_arn(message);
     Some(match (&message.source, name) {
         (_, "eventSourceARN") => arn.into(),
         (_, "awsRegion") => arn.split(':').nth(3)?.into(),
@@ -42,7 +49,7 @@ pub(crate) fn field(message: &Message, name: &str) -> Option<Value> {
         (Stream(_), "eventSource") => "aws:kinesis".into(),
         (Stream(_), "eventName") => "aws:kinesis:record".into(),
         (Stream(_), "eventVersion" | "kinesisSchemaVersion") => "1.0".into(),
-        (Stream(_), "partitionKey") => message.key.as_deref()?.into(),
+        (Stream(stream), "partitionKey") => stream.partition_key.as_deref()?.into(),
         (Stream(stream), "sequenceNumber") => (*stream.sequence_number).into(),
         (Stream(stream), "approximateArrivalTimestamp") => (millis(stream.arrived_at) as f64 / 1000.0).into(),
         _ => return None,

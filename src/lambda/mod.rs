@@ -1,3 +1,16 @@
-//! What Lambda's users rely on.
+//! Running Lambda functions unchanged. `docs/lambda.md` sets Lambda's behaviour beside this.
 
+#[cfg(feature = "lambda")]
+mod adapter;
 pub(crate) mod event;
+#[cfg(any(feature = "lambda", feature = "cli"))]
+mod function;
+#[cfg(feature = "cli")]
+pub(crate) mod import;
+#[cfg(all(feature = "cli", unix))]
+pub(crate) mod process;
+#[cfg(any(feature = "lambda", feature = "cli"))]
+mod response;
+
+#[cfg(feature = "lambda")]
+pub use adapter::{lambda_function, lambda_service};

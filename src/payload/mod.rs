@@ -32,6 +32,9 @@ pub(crate) enum Payload {
     Ready,
     Stored(Box<Pointer>),
     Failed(Box<Failure>),
+    /// This is no record, but stands in line behind a tumbling window's last one.
+    #[cfg_attr(not(feature = "kinesis"), expect(dead_code))]
+    WindowEnd,
     /// It was fetched, and matches no filter.
     #[cfg_attr(not(feature = "s3"), expect(dead_code))]
     Unwanted,

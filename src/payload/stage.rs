@@ -56,6 +56,7 @@ impl Payloads {
     #[cfg_attr(not(feature = "s3"), expect(unused_variables))]
     pub fn new(
         settings: &MappingSettings,
+        wants_raw_bodies: bool,
         clients: &mut Clients,
         memory: &FetchMemory,
     ) -> Result<Self, Error> {
@@ -70,7 +71,7 @@ impl Payloads {
         let deletes = matches!(&settings.source, SourceSettings::Queue(queue) if queue.delete_payloads);
         Ok(Self {
             mapping: settings.name().into(),
-            unwraps: settings.unwrap,
+            unwraps: settings.unwrap && !wants_raw_bodies,
             bucket: settings.payload_bucket.clone(),
             #[cfg(feature = "s3")]
             store: match settings.payload_bucket {
@@ -150,6 +151,9 @@ impl Payloads {
     }
 
     fn open(&self, message: &mut Arc<Message>) -> Result<bool, Failure> {
+        if matches!(message.payload, Payload::WindowEnd) {
+            return Ok(true);
+        }
         if let Some(unwrapped) = self.unwraps.then(|| sns::unwrap(message)).flatten() {
             *message = Arc::new(unwrapped?);
         }

@@ -214,6 +214,12 @@ impl Stream {
         self
     }
 
+    /// Groups each shard's records into windows of this length, for a [`windowed`](crate::windowed) handler.
+    pub fn tumbling_window(mut self, length: Duration) -> Self {
+        self.source.tumbling_window = Some(length);
+        self
+    }
+
     /// Records older than this are dead-lettered instead of run. Needs [`dead_letter`](Self::dead_letter).
     pub fn max_record_age(mut self, age: Duration) -> Self {
         self.source.max_record_age = Some(age);

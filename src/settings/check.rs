@@ -107,6 +107,7 @@ fn check_stream(mapping: &MappingSettings, stream: &StreamSettings) -> Checked {
     parses::<Destination>("dead_letter", mapping.dead_letter.as_ref())?;
     within("parallelism", stream.parallelism, 1..=100, show_number)?;
     within("max_record_age", stream.max_record_age, SECOND..=365 * 2 * TWELVE_HOURS, show_duration)?;
+    within("tumbling_window", stream.tumbling_window, SECOND..=15 * 60 * SECOND, show_duration)?;
     let kcl_table = match &stream.starting_position {
         Some(StartingPosition::Kcl(table)) => Some(table),
         _ => None,
@@ -134,6 +135,12 @@ fn check_stream(mapping: &MappingSettings, stream: &StreamSettings) -> Checked {
             "starting_position",
             "a stream needs a `starting_position`; add \"trim_horizon\", \"latest\" or a timestamp",
         ),
+        () if stream.tumbling_window.is_some_and(|length| length.subsec_nanos() != 0) => {
+            ("tumbling_window", "`tumbling_window` must be a whole number of seconds")
+        }
+        () if stream.tumbling_window.is_some() && stream.parallelism > 1 => {
+            ("parallelism", "`tumbling_window` needs `parallelism = 1`; remove one of the two")
+        }
         () if kcl_table == Some(&stream.lease_table) => {
             ("lease_table", "the KCL's table is only read; name another `lease_table`")
         }

@@ -106,11 +106,19 @@ impl File {
             ),
             (&self.keys_of(!is_stream), other_kind),
         ])?;
-        if !origin.key_lines.contains_key("handler") {
-            return Err(origin.mistake(
-                "",
-                "this mapping has no `handler`; add one, with the name of a registered handler",
-            ));
+        match (origin.key_lines.contains_key("handler"), !mapping.settings.command.is_empty()) {
+            (false, false) => {
+                return Err(origin.mistake(
+                    "",
+                    "this mapping has no `handler` or `command`; add the name of a registered handler",
+                ));
+            }
+            (true, true) => {
+                return Err(
+                    origin.mistake("command", "a mapping takes a `handler` or a `command`; remove one")
+                );
+            }
+            _ => {}
         }
         if !has_source {
             return Err(
@@ -145,6 +153,7 @@ impl<'a> Table<'a> {
         self.set(if is_stream { "stream" } else { "queue" }, &mut address)?;
         let source = if is_stream { self.read_stream()? } else { self.read_queue()? };
         let mut settings = MappingSettings::new(address, source);
+        self.set("command", &mut settings.command)?;
         self.set("name", &mut settings.name)?;
         self.set("enabled", &mut settings.enabled)?;
         self.set("concurrency", &mut settings.concurrency)?;
@@ -180,6 +189,7 @@ impl<'a> Table<'a> {
         self.set("parallelism", &mut stream.parallelism)?;
         self.set("fan_out", &mut stream.fan_out)?;
         self.set("max_record_age", &mut stream.max_record_age)?;
+        self.set("tumbling_window", &mut stream.tumbling_window)?;
         Ok(SourceSettings::Stream(stream))
     }
 

@@ -49,6 +49,8 @@ impl Default for WorkerSettings {
 pub(crate) struct MappingSettings {
     pub name: Option<String>,
     pub enabled: bool,
+    /// A Lambda function's program and arguments, in place of a handler.
+    pub command: Vec<String>,
     /// The source's name, URL or ARN.
     pub address: String,
     pub source: SourceSettings,
@@ -90,6 +92,7 @@ pub(crate) struct StreamSettings {
     pub parallelism: u32,
     pub fan_out: bool,
     pub max_record_age: Option<Duration>,
+    pub tumbling_window: Option<Duration>,
 }
 
 impl Default for StreamSettings {
@@ -102,6 +105,7 @@ impl Default for StreamSettings {
             parallelism: 1,
             fan_out: false,
             max_record_age: None,
+            tumbling_window: None,
         }
     }
 }
@@ -116,6 +120,7 @@ impl MappingSettings {
         Self {
             name: None,
             enabled: true,
+            command: Vec::new(),
             address,
             source,
             concurrency: None,

@@ -8,7 +8,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use serde::Deserialize;
 
 use crate::aws::Fault;
-use crate::handler::Message;
+use crate::handler::{Message, Receipt};
 use crate::{Attribute, AttributeValue, QueueDetails, SourceDetails};
 
 pub(crate) struct Received {
@@ -32,6 +32,10 @@ struct WireMessage<'a> {
     #[serde(borrow)]
     receipt_handle: Cow<'a, str>,
     body: String,
+    #[serde(rename = "MD5OfBody")]
+    md5_of_body: Option<&'a str>,
+    #[serde(rename = "MD5OfMessageAttributes")]
+    md5_of_attributes: Option<&'a str>,
     #[serde(borrow)]
     attributes: Option<SystemAttributes<'a>>,
     message_attributes: Option<BTreeMap<String, WireAttribute>>,
@@ -92,15 +96,16 @@ impl WireMessage<'_> {
             };
             attributes.insert(name, Attribute { data_type: wire.data_type, value });
         }
+        // On a standard queue a group names a tenant, and implies no order.
+        let key = details.group_id.clone().filter(|_| is_fifo);
+        let handle: Arc<str> = (*self.receipt_handle).into();
+        let [md5_of_body, md5_of_attributes] =
+            [self.md5_of_body, self.md5_of_attributes].map(|hex| u128::from_str_radix(hex?, 16).ok());
         let message = Message {
-            id: (*self.message_id).into(),
-            body: self.body.into(),
             attributes,
-            payload: Default::default(),
-            // On a standard queue a group names a tenant, and implies no order.
-            key: details.group_id.clone().filter(|_| is_fifo),
-            source: SourceDetails::Queue(details),
+            receipt: Some(Receipt { handle: Arc::clone(&handle), md5_of_body, md5_of_attributes }),
+            ..Message::new((*self.message_id).into(), self.body.into(), key, SourceDetails::Queue(details))
         };
-        Ok(Received { message, receipt: (*self.receipt_handle).into(), receive_count })
+        Ok(Received { message, receipt: handle, receive_count })
     }
 }

@@ -169,6 +169,7 @@ impl MappingLoop {
             for action in self.dispatcher.step(now, before.starved) {
                 match action {
                     Action::Start(id, items) => self.calls.add(id, items),
+                    Action::Fail(error) => _ = self.errors.send(error),
                     Action::Stop(id) => self.calls.stop(id),
                     Action::Settle(token, settlement) => {
                         self.payloads.settled(token, &settlement);

@@ -119,6 +119,11 @@ impl Worker {
         self.at_home(Home::OwnThread(Some(config.clone())))
     }
 
+    #[cfg(all(feature = "cli", unix))]
+    pub(crate) fn with_settings(settings: WorkerSettings) -> Self {
+        Self { settings, ..Self::default() }
+    }
+
     pub(crate) fn at_home(self, home: Home) -> Self {
         Self { home, ..self }
     }

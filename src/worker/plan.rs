@@ -30,6 +30,12 @@ impl Worker {
         let from_file =
             settings_file.as_ref().map(|path| settings::read_file(path, &mut settings)).transpose()?;
         for written in from_file.into_iter().flatten() {
+            if !written.settings.command.is_empty() {
+                return Err(written.settings.mistake(
+                    "command",
+                    "a `command` is started by `pollwright run --config FILE`, and not by this worker",
+                ));
+            }
             let handler = registered.get(&written.handler).ok_or_else(|| {
                 let advice = nearest(&written.handler, registered.keys().map(String::as_str));
                 written.settings.mistake(

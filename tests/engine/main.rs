@@ -9,6 +9,7 @@ mod dead_letters;
 mod failures;
 mod fifo;
 mod handlers;
+mod lambda;
 mod logs;
 mod payloads;
 mod polling;

@@ -7,6 +7,7 @@ use pollwright::Worker;
 use pollwright_handlers::archive::Archive;
 use pollwright_handlers::drill::Drill;
 use pollwright_handlers::receipts::Receipts;
+use pollwright_handlers::window_count::window_count;
 
 fn main() -> ExitCode {
     pollwright::main(async {
@@ -15,6 +16,7 @@ fn main() -> ExitCode {
         let worker = Worker::new()
             .register("drill", Arc::clone(&drill))
             .register_batch("drill_batch", drill)
+            .register_batch("window_count", window_count())
             .register("receipts", Receipts { folder });
         // With no place to write, a mapping to `archive` is refused at start as unknown.
         let Ok(place) = std::env::var("ARCHIVE_BUCKET") else { return Ok(worker) };

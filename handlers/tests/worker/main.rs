@@ -1,6 +1,7 @@
 //! The example handlers, and `example-worker` as a real process.
 
 mod drill;
+mod functions;
 mod operations;
 mod payloads;
 mod process;

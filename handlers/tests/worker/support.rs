@@ -76,7 +76,11 @@ impl Site {
     }
 
     pub fn command(&self) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_example-worker"));
+        self.command_of(env!("CARGO_BIN_EXE_example-worker").as_ref())
+    }
+
+    pub fn command_of(&self, program: &std::path::Path) -> Command {
+        let mut command = Command::new(program);
         command.current_dir(&self.folder).kill_on_drop(true).stdin(Stdio::null()).env_clear().envs([
             ("POLLWRIGHT_CONFIG", "worker.toml"),
             ("DRILL_LOG", "drill.log"),

@@ -24,6 +24,8 @@ pub(crate) enum Action {
     Start(CallId, PerRecord<Item>),
     Stop(CallId),
     Settle(Token, Settlement),
+    /// Stop the worker.
+    Fail(crate::Error),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

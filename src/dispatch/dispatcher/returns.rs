@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::{Call, Dispatcher};
+use super::{Action, Call, Dispatcher};
 use crate::dispatch::backlog::Job;
 use crate::dispatch::policy::{Circumstances, Verdict};
 use crate::dispatch::{CallId, Outcome, PerRecord};
 use crate::observe::{Count, Next, Timing};
 use crate::source::{Exhaustion, Settlement};
-use crate::{Failure, FailureKind};
+use crate::{Error, Failure, FailureKind};
 
 impl Dispatcher {
     pub fn returned(&mut self, now: Instant, id: CallId, outcomes: PerRecord<Outcome>) {
@@ -83,6 +83,7 @@ impl Dispatcher {
         together: bool,
         counts: bool,
     ) -> Option<Settlement> {
+        self.actions.extend(failure.is_fatal.then(|| Action::Fail(Error::Function(failure.to_string()))));
         match failure.kind() {
             FailureKind::Unavailable => self.breaker.trip(now),
             FailureKind::Retry | FailureKind::RetryAfter(_) if counts && !failure.is_postponement => {
@@ -113,7 +114,7 @@ impl Dispatcher {
                 job.attempt += u32::from(spends_attempt);
                 job.failed_at = Some(now);
                 job.not_before = Some(now + delay);
-                job.is_blamed = !together;
+                job.is_blamed = !together && !failure.is_postponement;
             }
         }
         None

@@ -24,6 +24,7 @@ use super::shard::{LAG_LIMIT, Phase, Shard};
 use crate::aws::{Fault, Pacer};
 use crate::handler::Message;
 use crate::observe::Journal;
+use crate::payload::Payload;
 use crate::source::{Appetite, Event, Settlement, Share, Source, Status, Token, earliest};
 
 /// The size to expect of a record, until one has been seen.
@@ -129,7 +130,9 @@ impl StreamSource {
         let shard = self.shards.get_mut(&slot).expect("a shard outlasts its records");
         shard.in_hand -= 1;
         shard.bytes -= cost(&message.body);
-        if is_finished {
+        if is_finished && message.window.is_some() && !matches!(message.payload, Payload::WindowEnd) {
+            shard.progress.fold(token);
+        } else if is_finished {
             shard.progress.finish(token);
             shard.note_news();
         } else {

@@ -17,7 +17,7 @@ use crate::kinesis::feed::{Feed, Page};
 use crate::kinesis::reading::{Slot, cost};
 use crate::kinesis::shard::{LAG_LIMIT, Phase};
 use crate::observe::Count;
-use crate::source::{Appetite, Event, earliest};
+use crate::source::{Appetite, Delivery, Event, earliest};
 
 /// A reply may be 10 MiB whatever was expected, so this bounds what is in transit.
 const POLLS_AT_ONCE: usize = 32;
@@ -25,6 +25,8 @@ const MAX_LIMIT: usize = 10_000;
 const MAX_SHARD_BYTES: usize = 32 << 20;
 /// Kinesis's own account of how far behind a reader is may be out by a little.
 const LOSS_MARGIN: Duration = Duration::from_secs(60);
+/// An idle window stays open this much longer, for records that are stamped but not yet readable.
+const LATE_RECORDS: Duration = Duration::from_secs(2);
 
 impl StreamSource {
     fn shard_allowance(&self) -> usize {
@@ -141,7 +143,7 @@ impl StreamSource {
             usize::MAX
         };
         let held_before = shard.bytes;
-        let (deliveries, is_whole) = self.intake.admit(now, slot, shard, page.records, room);
+        let (mut deliveries, is_whole) = self.intake.admit(now, slot, shard, page.records, room);
         if let Some(size) = wire_cost.max(shard.bytes - held_before).checked_div(count) {
             (shard.record_size, self.record_size, shard.restarts_at_oldest) = (size, size, false);
         }
@@ -151,12 +153,21 @@ impl StreamSource {
         if !is_whole {
             shard.feed = Some(Feed::default());
         } else if page.is_last {
+            deliveries.extend(self.intake.close_window(slot, shard, None));
             shard.stop_reading(Phase::Ended);
         } else if count == 0 {
-            shard.progress.read_up_to(
-                self.intake.clock.at(now).checked_sub(page.behind).unwrap_or(std::time::UNIX_EPOCH),
-            );
+            let time = self.intake.clock.at(now).checked_sub(page.behind).unwrap_or(std::time::UNIX_EPOCH);
+            shard.progress.read_up_to(time);
+            deliveries.extend(self.intake.close_window(
+                slot,
+                shard,
+                Some(time.checked_sub(LATE_RECORDS).unwrap_or(time)),
+            ));
         }
+        self.offer(slot, deliveries);
+    }
+
+    pub(super) fn offer(&mut self, slot: Slot, deliveries: Vec<Delivery>) {
         if !deliveries.is_empty() {
             self.in_hand.extend(
                 deliveries.iter().map(|delivery| (delivery.token, (slot, Arc::clone(&delivery.message)))),

@@ -36,12 +36,15 @@ impl StreamSource {
                 movable.sort_unstable();
                 movable.into_iter().take(excess).for_each(|(_, slot)| self.hand_on(slot));
             }
-            Order::Expired(id) => match self.shards.values_mut().find(|shard| shard.id == id) {
-                Some(shard) if shard.phase != Phase::Reading => {}
-                shard => {
-                    shard.into_iter().for_each(|shard| shard.stop_reading(Phase::Ended));
+            Order::Expired(id) => match self.shards.iter_mut().find(|(_, shard)| shard.id == id) {
+                Some((_, shard)) if shard.phase != Phase::Reading => {}
+                Some((&slot, shard)) => {
                     self.journal.data_lost(&id);
+                    shard.stop_reading(Phase::Ended);
+                    let closing = self.intake.close_window(slot, shard, None);
+                    self.offer(slot, closing.into_iter().collect());
                 }
+                None => self.journal.data_lost(&id),
             },
             Order::Retention(retention) => self.retention = retention,
             Order::Failing(fails) => self.coordinator_fails = fails,

@@ -6,6 +6,7 @@ mod fleet;
 mod random_runs;
 mod reading;
 mod starting;
+mod windows;
 
 use std::collections::BTreeMap;
 

@@ -1,0 +1,82 @@
+//! A `lambda_runtime` handler, called in this process.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use lambda_runtime::{Diagnostic, LambdaEvent, Service, service_fn};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::function::{Context, Function, Invoke};
+use crate::{BatchHandler, Binary, Body, Failure, Signals};
+
+/// Makes a batch handler of a `lambda_runtime` function, as it stands. Needs the `lambda` feature.
+///
+/// ```
+/// use aws_lambda_events::sqs::SqsEvent;
+/// use lambda_runtime::{Error, LambdaEvent};
+/// use pollwright::{Queue, Worker, lambda_function};
+///
+/// async fn handler(event: LambdaEvent<SqsEvent>) -> Result<(), Error> {
+///     println!("{} messages", event.payload.records.len());
+///     Ok(())
+/// }
+///
+/// let worker = Worker::new().map_batch(Queue::new("orders"), lambda_function(handler));
+/// ```
+pub fn lambda_function<F, Fut, E, R, D>(function: F) -> impl BatchHandler<Binary>
+where
+    F: Fn(LambdaEvent<E>) -> Fut + Send + Sync + 'static,
+    Fut: Future<Output = Result<R, D>> + Send + 'static,
+    E: DeserializeOwned + Send + 'static,
+    R: Serialize,
+    D: Into<Diagnostic>,
+{
+    let function = Arc::new(function);
+    lambda_service(service_fn(move |event| function(event)))
+}
+
+/// The same for a tower service, such as `service_fn(handler)` inside layers. Each call gets a clone.
+pub fn lambda_service<S, E>(service: S) -> impl BatchHandler<Binary>
+where
+    S: Service<LambdaEvent<E>, Response: Serialize, Error: Into<Diagnostic>, Future: Send>
+        + Clone
+        + Send
+        + Sync
+        + 'static,
+    E: DeserializeOwned + Send + 'static,
+{
+    Function(InProcess(service, PhantomData))
+}
+
+struct InProcess<S, E>(S, PhantomData<fn(E)>);
+
+#[async_trait]
+impl<S, E> Invoke for InProcess<S, E>
+where
+    S: Service<LambdaEvent<E>, Response: Serialize, Error: Into<Diagnostic>, Future: Send>
+        + Clone
+        + Send
+        + Sync
+        + 'static,
+    E: DeserializeOwned + Send + 'static,
+{
+    async fn invoke(&self, event: Vec<u8>, source_arn: &str, signals: &Signals) -> Result<Bytes, Failure> {
+        const NAME: &str = "pollwright";
+        let (ours, mut context) =
+            (Context::new(NAME, source_arn, signals), lambda_runtime::Context::default());
+        (context.request_id, context.deadline) = (ours.request_id, ours.deadline_ms);
+        (context.invoked_function_arn, context.xray_trace_id) = (ours.function_arn, Some(ours.trace_id));
+        Arc::make_mut(&mut context.env_config).function_name = NAME.into();
+        // The event is well formed, so a mismatch is the function's type, and no record's fault.
+        let payload = crate::ResultExt::or_unavailable(E::decode(&event.into()))?;
+
+        let failed = |error: S::Error| Failure::retry(error.into().error_message);
+        let mut service = self.0.clone();
+        std::future::poll_fn(|cx| service.poll_ready(cx).map_err(failed)).await?;
+        let response = service.call(LambdaEvent::new(payload, context)).await.map_err(failed)?;
+        Ok(serde_json::to_vec(&response)?.into())
+    }
+}

@@ -1,0 +1,212 @@
+//! Lambda's events and responses, through the adapter, and `pollwright import`.
+
+use std::sync::{Arc, Mutex};
+
+use aws_lambda_events::kinesis::{KinesisEvent, KinesisTimeWindowEvent};
+use aws_lambda_events::sqs::SqsEvent;
+use lambda_runtime::{Error, LambdaEvent};
+use pollwright::sim::NewMessage;
+use pollwright::{Handle, Mapping, StartingPosition, Stream, Worker, lambda_function};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::command::Shell;
+use crate::support::*;
+
+type Events<E> = Arc<Mutex<Vec<E>>>;
+
+/// Runs a function that keeps its events, and answers the nth as `respond` says.
+async fn start<E: DeserializeOwned + Send + 'static>(
+    rig: &Rig,
+    mapping: impl Into<Mapping>,
+    respond: impl Fn(usize, &E) -> Value + Send + Sync + 'static,
+) -> (Handle, Events<E>) {
+    let events = Events::default();
+    let kept = Arc::clone(&events);
+    let function = move |event: LambdaEvent<E>| {
+        assert!(
+            event.context.invoked_function_arn.starts_with("arn:aws:lambda:us-east-1:")
+                && event.context.deadline > 0
+        );
+        let mut events = kept.lock().unwrap();
+        let response = respond(events.len(), &event.payload);
+        events.push(event.payload);
+        std::future::ready(if response == "raise" { Err(Error::from("it raised")) } else { Ok(response) })
+    };
+    (rig.sim.start(Worker::new().map_batch(mapping, lambda_function(function))).await.unwrap(), events)
+}
+
+fn failures<T: serde::Serialize>(ids: impl IntoIterator<Item = T>) -> Value {
+    json!({ "batchItemFailures": ids.into_iter().map(|id| json!({ "itemIdentifier": id })).collect::<Value>() })
+}
+
+fn stream() -> Stream {
+    Stream::new("events").consumer("app").starting_position(StartingPosition::TrimHorizon)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_function_gets_lambdas_event_with_the_raw_body() {
+    let rig = Rig::standard();
+    let envelope =
+        json!({ "Type": "Notification", "MessageId": "1", "TopicArn": "arn:aws:sns:r:0:t", "Message": "hi" })
+            .to_string();
+    let id = rig.queue.send(NewMessage::new(&envelope).attribute("blob", vec![0, 255]));
+    let (_worker, events) =
+        start::<SqsEvent>(&rig, rig.mapping().filter(r#"{"body":{"Message":["hi"]}}"#), |_, _| Value::Null)
+            .await;
+    rig.queue.drained().await;
+    let message = events.lock().unwrap().remove(0).records.remove(0);
+    assert_eq!(
+        (message.message_id, message.body, message.event_source_arn),
+        (Some(id), Some(envelope), Some(rig.queue.arn()))
+    );
+    assert_eq!(
+        (
+            &*message.attributes["ApproximateReceiveCount"],
+            &message.message_attributes["blob"].binary_value.as_ref().unwrap()[..]
+        ),
+        ("1", &[0, 255][..])
+    );
+    assert!(message.receipt_handle.is_some() && message.md5_of_body.is_some_and(|md5| md5.len() == 32));
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_row_of_the_partial_response_table_holds() {
+    const FIRST: &str = "00000001-0000-4000-8000-000000000001";
+    for (response, left) in [
+        (json!(null), ""),
+        (json!({}), ""),
+        (json!({ "statusCode": 200 }), ""),
+        (json!([]), ""),
+        (json!(""), ""),
+        (json!({ "batchItemFailures": null }), ""),
+        (failures([""; 0]), ""),
+        (failures([FIRST]), "a"),
+        (json!("raise"), "ab"),
+        (failures([""]), "ab"),
+        (failures([Value::Null]), "ab"),
+        (failures([FIRST, "stranger"]), "ab"),
+        (json!({ "batchItemFailures": [{ "id": FIRST }] }), "ab"),
+        (json!({ "batchItemFailures": FIRST }), "ab"),
+    ] {
+        let (rig, answer) = (Rig::standard(), response.clone());
+        rig.send("a b");
+        let _worker = start::<SqsEvent>(&rig, rig.mapping(), move |_, _| answer.clone()).await;
+        sleep(secs(2)).await;
+        assert_eq!(bodies(rig.queue.messages()).concat(), left, "{response}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_fifo_function_lists_after_its_first_failure_spends_nothing() {
+    let rig = Rig::fifo();
+    rig.send("a1 a2 b1");
+    let stops_at_a1 = |_, event: &SqsEvent| {
+        failures(
+            event
+                .records
+                .iter()
+                .skip_while(|message| message.body.as_deref() != Some("a1"))
+                .map(|message| &message.message_id),
+        )
+    };
+    let _worker = start(&rig, rig.mapping().max_attempts(1), stops_at_a1).await;
+    rig.queue.drained().await;
+    assert_eq!(rig.dead_bodies(), ["a1"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_goes_again_from_the_lowest_number_listed() {
+    let rig = Rig::standard();
+    let events_stream = rig.sim.stream("events", 1);
+    ["a", "b", "c", "d"].into_iter().for_each(|key| _ = events_stream.put(key, key));
+    let fails_b_once = |call, event: &KinesisEvent| {
+        failures(event.records.get(1).filter(|_| call == 0).map(|record| &record.kinesis.sequence_number))
+    };
+    let (_worker, events) = start(&rig, stream(), fails_b_once).await;
+    events_stream.drained("app").await;
+    let data = |event: &KinesisEvent| {
+        event.records.iter().map(|record| record.kinesis.data[0] as char).collect::<String>()
+    };
+    assert_eq!(events.lock().unwrap().iter().map(data).collect::<Vec<_>>(), ["abcd", "cd", "b"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_functions_window_carries_its_state_and_ends_early_when_that_is_too_large() {
+    let rig = Rig::standard();
+    let events_stream = rig.sim.stream("events", 1);
+    (0..3).for_each(|_| _ = events_stream.put("k", "x"));
+    let respond = |call, _: &KinesisTimeWindowEvent| match call {
+        0 => json!({}),
+        2 => json!({ "state": { "n": "x".repeat(1 << 20) } }),
+        _ => json!({ "state": { "n": call.to_string() } }),
+    };
+    let (_worker, events) = start(&rig, stream().tumbling_window(secs(60)).batch_size(1), respond).await;
+    events_stream.drained("app").await;
+    let summary = |event: &KinesisTimeWindowEvent| {
+        let window = &event.time_window_properties;
+        (
+            event.kinesis_event.records.len(),
+            window.state.get("n").map_or(0, String::len),
+            window.is_final_invoke_for_window,
+            window.is_window_terminated_early,
+        )
+    };
+    let calls: Vec<_> = events.lock().unwrap().iter().map(summary).collect();
+    assert_eq!(
+        calls,
+        [
+            (1, 0, false, false),
+            (1, 0, false, false),
+            (1, 1, false, false),
+            (0, 1 << 20, true, true),
+            (1, 0, false, false),
+            (0, 1, true, false)
+        ]
+    );
+}
+
+#[tokio::test]
+async fn import_writes_a_file_that_passes_the_checks_and_names_what_it_leaves() {
+    let rig = Rig::standard();
+    let (shell, stream, function) = (
+        Shell::on(&rig.sim).await,
+        rig.sim.stream("events", 1).arn(),
+        "arn:aws:lambda:us-east-1:0:function:ship",
+    );
+    let mappings = json!({ "EventSourceMappings": [
+        {
+            "UUID": "1", "FunctionArn": function, "EventSourceArn": rig.queue.arn(), "BatchSize": 50, "MaximumBatchingWindowInSeconds": 5,
+            "State": "Enabled", "ScalingConfig": { "MaximumConcurrency": 7 }, "ProvisionedPollerConfig": { "MinimumPollers": 2 },
+            "FilterCriteria": { "Filters": [{ "Pattern": r#"{"body":{"a":["${X}'"]}}"# }] }, "FunctionResponseTypes": [],
+        },
+        {
+            "FunctionArn": function, "EventSourceArn": format!("{stream}/consumer/fast:17"), "StartingPosition": "AT_TIMESTAMP",
+            "StartingPositionTimestamp": 1_600_000_000.0, "ParallelizationFactor": 4, "MaximumRetryAttempts": 2, "MaximumRecordAgeInSeconds": -1,
+            "DestinationConfig": { "OnFailure": { "Destination": rig.queue.arn() } }, "TumblingWindowInSeconds": 0,
+        },
+        { "FunctionArn": function, "EventSourceArn": stream, "StartingPosition": "LATEST", "MaximumRetryAttempts": 2, "State": "Disabled" },
+        { "FunctionArn": function, "EventSourceArn": "arn:aws:dynamodb:us-east-1:0:table/t/stream/1" },
+    ]});
+    shell.write("mappings.json", mappings.to_string());
+    let ran = shell.run("import mappings.json -- node index.js").await;
+    for note in [
+        "ProvisionedPollerConfig is not",
+        "ship-3: MaximumRetryAttempts is not",
+        "without a gap",
+        "ship-4: skipped",
+    ] {
+        assert!(ran.code == 1 && ran.err.contains(note), "{note} in {ran:?}");
+    }
+    let file: toml::Table = ran.out.parse().unwrap();
+    let expected = json!([
+        { "name": "ship", "command": ["node", "index.js"], "queue": rig.queue.arn(), "concurrency": 7, "batch_size": 50, "batching_window": "5s",
+          "filters": [r#"{"body":{"a":["$${X}'"]}}"#], "unwrap": false },
+        { "name": "ship-2", "command": ["node", "index.js"], "stream": stream, "consumer": "fast", "fan_out": true, "parallelism": 4,
+          "starting_position": "2020-09-13T12:26:40Z", "dead_letter": rig.queue.arn(), "max_attempts": 3, "unwrap": false },
+        { "name": "ship-3", "command": ["node", "index.js"], "stream": stream, "consumer": "ship", "starting_position": "latest", "enabled": false, "unwrap": false },
+    ]);
+    assert_eq!(json!(file["mapping"]), expected);
+    shell.write("worker.toml", ran.out);
+    assert_eq!(shell.run("policy").await.code, 0);
+}

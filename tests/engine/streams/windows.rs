@@ -1,0 +1,108 @@
+//! Tumbling windows.
+
+use std::sync::{Arc, Mutex};
+use std::time::UNIX_EPOCH;
+
+use pollwright::{Failure, Handle, Record, Text, Window, Worker, windowed};
+
+use super::{CONSUMER, Rig};
+use crate::support::{fail_if, secs, sleep};
+
+/// The final state of each window that has closed.
+type Closed = Arc<Mutex<Vec<String>>>;
+
+/// Joins a window's bodies. `bad` fails its batch, and closing fails this many times first.
+async fn start(rig: &Rig, closed: &Closed, failed_closes: usize) -> Handle {
+    let fold = |state: String, records: Vec<Record<Text>>| async move {
+        assert!(
+            records
+                .iter()
+                .all(|record| record.window().unwrap().start() == records[0].window().unwrap().start())
+        );
+        fail_if(records.iter().any(|record| record.body.0 == "bad")).await?;
+        Ok::<_, Failure>(records.iter().fold(state, |state, record| state + &record.body.0))
+    };
+    let (closed, closes) = (Arc::clone(closed), std::sync::atomic::AtomicUsize::new(0));
+    let close = move |state: String, window: Window| {
+        assert_eq!(window.start().duration_since(UNIX_EPOCH).unwrap().as_secs() % 60, 0);
+        let fails = closes.fetch_add(1, std::sync::atomic::Ordering::Relaxed) < failed_closes;
+        closed.lock().unwrap().extend((!fails).then_some(state));
+        fail_if(fails)
+    };
+    let mapping = rig
+        .dead_lettering()
+        .tumbling_window(secs(60))
+        .batch_size(2)
+        .max_attempts(2)
+        .filter(r#"{"partitionKey":[{"anything-but":"x"}]}"#);
+    rig.sim.start(Worker::new().map_batch(mapping, windowed(fold, close))).await.unwrap()
+}
+
+/// A rig whose clock stands about five seconds into a minute.
+async fn rig() -> (Rig, Closed) {
+    let rig = Rig::new(1);
+    sleep(secs(65 - UNIX_EPOCH.elapsed().unwrap().as_secs() % 60)).await;
+    (rig, Closed::default())
+}
+
+#[tokio::test(start_paused = true)]
+async fn state_goes_from_call_to_call_and_a_window_closes_at_the_next_one_or_when_idle() {
+    let (rig, closed) = rig().await;
+    rig.put("a b bad x c");
+    sleep(secs(60)).await;
+    rig.put("d");
+    let _worker = start(&rig, &closed, 0).await;
+    sleep(secs(30)).await;
+    rig.put("e x");
+    sleep(secs(15)).await;
+    assert_eq!((closed.lock().unwrap().join(" "), rig.stream.is_drained(CONSUMER)), ("abc".into(), false));
+    rig.drained().await;
+    assert_eq!(
+        (closed.lock().unwrap().join(" "), rig.dead_bodies()),
+        ("abc de".into(), vec!["bad".to_owned()])
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shards_end_closes_its_window_and_a_failed_close_is_retried_past_any_limit() {
+    let (rig, closed) = rig().await;
+    rig.put("a b");
+    rig.stream.split(0);
+    rig.put("c");
+    let _worker = start(&rig, &closed, 4).await;
+    sleep(secs(30)).await;
+    assert_eq!(*closed.lock().unwrap(), ["ab"]);
+    rig.drained().await;
+    assert_eq!((closed.lock().unwrap().join(" "), rig.letters().len()), ("ab c".into(), 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_crash_or_a_deploy_replays_the_open_window_and_no_closed_one() {
+    for crashes in [true, false] {
+        let (rig, closed) = rig().await;
+        let machine = rig.machine();
+        let first = start(&machine, &closed, 0).await;
+        rig.put("a");
+        sleep(secs(60)).await;
+        rig.put("b c");
+        sleep(secs(10)).await;
+        machine.sim.cut_off(crashes);
+        first.shutdown().await.unwrap();
+
+        rig.put("d");
+        let _second = start(&rig, &closed, 0).await;
+        rig.drained().await;
+        assert_eq!(*closed.lock().unwrap(), ["a", "bcd"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn windows_need_a_batch_handler_and_no_parallelism() {
+    let rig = Rig::new(1);
+    assert!(rig.start_error(rig.mapping().tumbling_window(secs(60))).await.contains("needs a batch handler"));
+    assert!(
+        rig.start_error(rig.mapping().tumbling_window(secs(60)).parallelism(2))
+            .await
+            .contains("needs `parallelism = 1`")
+    );
+}
