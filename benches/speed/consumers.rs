@@ -96,7 +96,8 @@ impl Consumer {
             }),
             Self::PollwrightBatch => pollwright::main(async {
                 let handler = |jobs: Vec<Record<Job>>| async {
-                    Ok(drop(join_all(jobs.into_iter().map(|job| work(job.body))).await))
+                    join_all(jobs.into_iter().map(|job| work(job.body))).await;
+                    Ok(())
                 };
                 Ok(Worker::new().map_batch(Queue::new(SOURCE).concurrency(16), handler))
             }),

@@ -155,19 +155,17 @@ impl Emulator {
         )
         .await;
         self.note("stream", &address.name, created.map(drop))?;
-        let is_ready = async || {
-            let reply =
-                aws::call(START_DEADLINE, client.describe_stream_summary().stream_name(&address.name).send())
-                    .await?;
+        for _ in 0..120 {
+            let describe = client.describe_stream_summary().stream_name(&address.name).send();
+            let reply = aws::call(START_DEADLINE, describe)
+                .await
+                .map_err(|fault| Error::Aws(fault.explain("kinesis:DescribeStreamSummary", "the stream")))?;
             let status = reply.stream_description_summary.map(|summary| summary.stream_status);
-            if status == Some(StreamStatus::Creating) {
-                Err(Fault::new(Class::Busy, "it is still being created"))
-            } else {
-                Ok(())
+            if status != Some(StreamStatus::Creating) {
+                return Ok(());
             }
-        };
-        aws::retry_briefly(&mut self.clients.rng, || is_ready())
-            .await
-            .map_err(|fault| Error::Aws(fault.explain("creating", "the stream")))
+            tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+        }
+        Err(Error::Aws(format!("the stream {:?} is still being created after a minute", address.name)))
     }
 }

@@ -51,7 +51,7 @@ pub(super) async fn queue(clients: &mut Clients, address: &str) -> Result<LiveQu
 }
 
 pub(super) enum LiveSource {
-    Queue(LiveQueue),
+    Queue(Box<LiveQueue>),
     Stream(Box<Consumer>),
 }
 
@@ -68,7 +68,7 @@ pub(super) async fn find(clients: &mut Clients, mapping: &MappingSettings) -> Re
         SourceSettings::Queue(_) => {
             let queue = queue(clients, &mapping.address).await?;
             let target = queue.about.redrive.as_ref().map(|redrive| redrive.target.clone());
-            (LiveSource::Queue(queue), target)
+            (LiveSource::Queue(Box::new(queue)), target)
         }
         SourceSettings::Stream(stream) => {
             (LiveSource::Stream(Box::new(Consumer::find(clients, mapping, stream).await?)), None)

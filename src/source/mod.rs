@@ -64,7 +64,6 @@ pub(crate) trait Appetite {
     fn room(&self, now: Instant, round_trip: Duration) -> Room;
 
     /// For a log: whether this partition is short of records that can start.
-    #[cfg_attr(not(feature = "kinesis"), expect(dead_code))]
     fn wants(&self, partition: Partition) -> bool;
 
     /// For a log: whether this partition has a batch that waits only to fill.
