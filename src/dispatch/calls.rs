@@ -158,11 +158,17 @@ impl Call {
         crate::observe::continue_traces(&span, &self.items);
         #[cfg(feature = "s3")]
         let _memory = match &self.shared.store {
-            Some(store) => tokio::select! {
-                biased;
-                () = self.signals.stopped() => None,
-                memory = Box::pin(store.fetch(&mut self.items)).instrument(span.clone()) => memory,
-            },
+            // Boxed, so that calls which fetch nothing do not carry it.
+            Some(store) => {
+                Box::pin(async {
+                    tokio::select! {
+                        biased;
+                        () = self.signals.stopped() => None,
+                        memory = store.fetch(&mut self.items).instrument(span.clone()) => memory,
+                    }
+                })
+                .await
+            }
             None => None,
         };
         self.outcomes = Some(self.shared.handler.call(&self.items, &self.signals).instrument(span).await);

@@ -1,6 +1,7 @@
 //! A message as its source delivered it.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU128;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -29,8 +30,8 @@ pub(crate) struct Message {
 #[cfg_attr(not(any(feature = "lambda", feature = "cli")), expect(dead_code))]
 pub(crate) struct Receipt {
     pub handle: Arc<str>,
-    pub md5_of_body: Option<u128>,
-    pub md5_of_attributes: Option<u128>,
+    pub md5_of_body: Option<NonZeroU128>,
+    pub md5_of_attributes: Option<NonZeroU128>,
 }
 
 impl Message {

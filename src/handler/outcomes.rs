@@ -1,6 +1,9 @@
 //! What a batch handler says about each of its records.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Failure, Record};
 
@@ -22,7 +25,8 @@ use super::{Failure, Record};
 /// ```
 #[derive(Debug, Clone, Default)]
 pub struct Outcomes {
-    by_id: HashMap<String, Result<(), Failure>>,
+    /// AWS makes the ids, so a fast hash is safe. Senders choose the keys.
+    by_id: FxHashMap<Arc<str>, Result<(), Failure>>,
     failed_keys: HashSet<String>,
     rest_succeeded: bool,
 }
@@ -43,14 +47,14 @@ impl Outcomes {
         if let (Err(_), Some(key)) = (&result, record.ordering_key()) {
             self.failed_keys.insert(key.to_owned());
         }
-        self.set_by_id(record.id(), result);
+        self.by_id.insert(Arc::clone(&record.message().id), result);
     }
 
     /// Sets an outcome by [`Record::id`], for when the record itself is gone.
     ///
     /// An id that is not in the batch fails the whole batch, since some record's outcome went astray.
     pub fn set_by_id(&mut self, id: impl Into<String>, result: Result<(), Failure>) {
-        self.by_id.insert(id.into(), result);
+        self.by_id.insert(id.into().into(), result);
     }
 
     /// Whether a record with the same ordering key has been [`set`](Self::set) as failed, so that this
@@ -66,8 +70,8 @@ impl Outcomes {
 
     /// Fails if there is an outcome for an id other than these.
     pub(crate) fn checked<'a>(self, ids: impl Iterator<Item = &'a str>) -> Result<Self, Failure> {
-        let ids: HashSet<&str> = if self.by_id.is_empty() { HashSet::new() } else { ids.collect() };
-        if self.by_id.keys().any(|id| !ids.contains(id.as_str())) {
+        let ids: FxHashSet<&str> = if self.by_id.is_empty() { FxHashSet::default() } else { ids.collect() };
+        if self.by_id.keys().any(|id| !ids.contains(&**id)) {
             return Err(Failure::retry("the handler gave an outcome for an id that is not in its batch"));
         }
         Ok(self)

@@ -63,7 +63,6 @@ impl<T> Record<T> {
         self.message.window.as_ref()
     }
 
-    #[cfg(any(feature = "lambda", feature = "cli"))]
     pub(crate) fn message(&self) -> &Message {
         &self.message
     }

@@ -186,9 +186,14 @@ struct WireRecord<'a> {
     sequence_number: &'a str,
     #[serde(borrow)]
     data: Cow<'a, str>,
-    partition_key: Option<String>,
+    #[serde(borrow)]
+    partition_key: Option<WireKey<'a>>,
     approximate_arrival_timestamp: Option<f64>,
 }
+
+/// serde does not borrow a `Cow` that is inside an `Option`.
+#[derive(Deserialize)]
+struct WireKey<'a>(#[serde(borrow)] Cow<'a, str>);
 
 impl WireRecord<'_> {
     fn read(self) -> Result<Raw, Fault> {
@@ -197,7 +202,7 @@ impl WireRecord<'_> {
             .map_err(|_| Fault::transient("a record is not base64"))?;
         Ok(Raw {
             sequence: self.sequence_number.into(),
-            key: self.partition_key.filter(|key| !key.is_empty()).map(Arc::from),
+            key: self.partition_key.filter(|key| !key.0.is_empty()).map(|key| Arc::from(&*key.0)),
             data: data.into(),
             arrived_at: arrival(self.approximate_arrival_timestamp),
         })

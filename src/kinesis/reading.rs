@@ -54,7 +54,8 @@ impl Intake {
         room: usize,
     ) -> (Vec<Delivery>, bool) {
         let (mut deliveries, limit) = (Vec::with_capacity(records.len()), shard.bytes.saturating_add(room));
-        for raw in records {
+        for mut raw in records {
+            let data = std::mem::take(&mut raw.data);
             deliveries.extend(self.close_window(slot, shard, Some(raw.arrived_at)));
             let mut admit = |key, data: Bytes, part, is_last_part| {
                 let has_room = deliveries.is_empty() || shard.bytes + cost(&data) <= limit;
@@ -70,8 +71,8 @@ impl Intake {
                 }
                 has_room
             };
-            let admitted = match aggregate::open(&raw.data) {
-                None => admit(raw.key.clone(), raw.data.clone(), None, true),
+            let admitted = match aggregate::open(&data) {
+                None => admit(raw.key.clone(), data, None, true),
                 Some(parts) => {
                     let last = parts.len() as u32 - 1;
                     (0..)

@@ -1,5 +1,6 @@
 //! A Lambda function as a batch handler, however it is invoked.
 
+use std::num::NonZeroU128;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use async_trait::async_trait;
@@ -141,7 +142,7 @@ impl Serialize for EventRecord<'_> {
                 fields(QUEUE_FIELDS).try_for_each(|(name, value)| record.serialize_entry(name, &value))?;
                 record.serialize_entry("body", &String::from_utf8_lossy(&message.body))?;
                 if let Some(receipt) = &message.receipt {
-                    let hex = |md5: Option<u128>| md5.map(|md5| format!("{md5:032x}"));
+                    let hex = |md5: Option<NonZeroU128>| md5.map(|md5| format!("{md5:032x}"));
                     record.serialize_entry("receiptHandle", &*receipt.handle)?;
                     record.serialize_entry("md5OfBody", &hex(receipt.md5_of_body))?;
                     record.serialize_entry("md5OfMessageAttributes", &hex(receipt.md5_of_attributes))?;

@@ -39,7 +39,8 @@ pub(crate) fn continue_traces(span: &tracing::Span, items: &[Item]) {
 }
 
 fn producer(message: &Message) -> Option<Context> {
-    let attribute = |name: &str| Some((name.to_owned(), message.attributes.get(name)?.as_str()?.to_owned()));
+    let attribute =
+        |name: &str| message.attributes.get(name)?.as_str().map(|value| (name.to_owned(), value.to_owned()));
     let from_xray = || match &message.source {
         SourceDetails::Queue(queue) => {
             Some(("traceparent".to_owned(), traceparent_of(queue.trace_header.as_deref()?)?))

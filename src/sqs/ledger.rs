@@ -123,7 +123,6 @@ impl Ledger {
                 }
                 self.forget(now, token);
             }
-            let message = Arc::new(message);
             let token = self.holds.insert(Hold::new(Arc::clone(&message), receipt, hidden_until, ceiling));
             let is_last = self.last_receive.is_some_and(|last| receive_count >= last);
             deliveries.push(Delivery {

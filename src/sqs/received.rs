@@ -12,7 +12,7 @@ use crate::handler::{Message, Receipt};
 use crate::{Attribute, AttributeValue, QueueDetails, SourceDetails};
 
 pub(crate) struct Received {
-    pub message: Message,
+    pub message: Arc<Message>,
     pub receipt: Arc<str>,
     pub receive_count: u32,
 }
@@ -66,7 +66,11 @@ struct WireAttribute {
 
 pub(super) fn parse(json: &[u8], queue_arn: &Arc<str>, is_fifo: bool) -> Result<Vec<Received>, Fault> {
     let reply: Reply<'_> = serde_json::from_slice(json).map_err(Fault::unreadable)?;
-    reply.messages.into_iter().flatten().map(|wire| wire.read(queue_arn, is_fifo)).collect()
+    let mut received = Vec::with_capacity(10);
+    for wire in reply.messages.unwrap_or_default() {
+        received.push(wire.read(queue_arn, is_fifo)?);
+    }
+    Ok(received)
 }
 
 impl WireMessage<'_> {
@@ -99,13 +103,13 @@ impl WireMessage<'_> {
         // On a standard queue a group names a tenant, and implies no order.
         let key = details.group_id.clone().filter(|_| is_fifo);
         let handle: Arc<str> = (*self.receipt_handle).into();
-        let [md5_of_body, md5_of_attributes] =
-            [self.md5_of_body, self.md5_of_attributes].map(|hex| u128::from_str_radix(hex?, 16).ok());
+        let [md5_of_body, md5_of_attributes] = [self.md5_of_body, self.md5_of_attributes]
+            .map(|hex| u128::from_str_radix(hex?, 16).ok()?.try_into().ok());
         let message = Message {
             attributes,
             receipt: Some(Receipt { handle: Arc::clone(&handle), md5_of_body, md5_of_attributes }),
             ..Message::new((*self.message_id).into(), self.body.into(), key, SourceDetails::Queue(details))
         };
-        Ok(Received { message, receipt: handle, receive_count })
+        Ok(Received { message: Arc::new(message), receipt: handle, receive_count })
     }
 }

@@ -96,10 +96,12 @@ impl Shelf {
                     if std::mem::replace(has_waited, received.is_empty()) && received.is_empty() {
                         break;
                     }
-                    for letter in received
-                        .into_iter()
-                        .map(|received| Letter::from_queue(received.message, received.receipt))
-                    {
+                    for letter in received.into_iter().map(|received| {
+                        Letter::from_queue(
+                            std::sync::Arc::unwrap_or_clone(received.message),
+                            received.receipt,
+                        )
+                    }) {
                         if seen.insert(hasher.hash_one(&letter.id)) { &mut letters } else { &mut repeats }
                             .push(letter);
                     }
