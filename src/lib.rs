@@ -84,6 +84,7 @@ pub use worker::{Handle, Worker, main};
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/handlers.md")]
+#[doc = include_str!("../docs/lambda.md")]
 #[doc = include_str!("../docs/payloads.md")]
 #[doc = include_str!("../docs/streams.md")]
 #[doc = include_str!("../docs/testing.md")]
