@@ -17,6 +17,16 @@ const NOT_NEEDED: [&str; 9] = [
     "Tags",
 ];
 
+const WHOLE_NUMBERS: [&str; 7] = [
+    "/BatchSize",
+    "/MaximumBatchingWindowInSeconds",
+    "/MaximumRecordAgeInSeconds",
+    "/MaximumRetryAttempts",
+    "/ParallelizationFactor",
+    "/ScalingConfig/MaximumConcurrency",
+    "/TumblingWindowInSeconds",
+];
+
 const SWITCH_OVER: &str = "to switch this stream over without a gap: disable the Lambda mapping, take the time at which it \
     stopped less its last IteratorAge and a minute, and make that the `starting_position`. The overlap runs twice";
 
@@ -36,6 +46,7 @@ pub(crate) fn import(json: &Value, command: &[String]) -> Result<Imported, Strin
         imported.notes.push("this is one page of a longer list".into());
     }
     for mapping in mappings {
+        let mapping = with_whole_numbers(mapping.clone())?;
         let fields = mapping
             .as_object()
             .filter(|fields| fields.contains_key("FunctionArn") || fields.contains_key("EventSourceArn"));
@@ -55,7 +66,7 @@ pub(crate) fn import(json: &Value, command: &[String]) -> Result<Imported, Strin
         draft.set("command", command.iter().map(|word| literal(word)).collect::<Vec<_>>());
         match arn.split(':').nth(2) {
             Some("sqs") => draft.queue(&arn),
-            Some("kinesis") => draft.stream(&arn, function),
+            Some("kinesis") => draft.stream(&arn, function)?,
             _ => {
                 imported.notes.push(format!(
                     "{name}: skipped, since only SQS and Kinesis are supported, and its source is {arn:?}"
@@ -71,6 +82,18 @@ pub(crate) fn import(json: &Value, command: &[String]) -> Result<Imported, Strin
         imported.notes.extend(draft.notes.iter().map(|note| format!("{name}: {note}")));
     }
     Ok(imported)
+}
+
+/// Other tools write 2 as `2.0` or `"2"`, which must not pass for a field that is not set.
+fn with_whole_numbers(mut mapping: Value) -> Result<Value, String> {
+    for path in WHOLE_NUMBERS {
+        let Some(value) = mapping.pointer_mut(path).filter(|value| !value.is_null()) else { continue };
+        let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok());
+        let whole = number.filter(|number| number.fract() == 0.0);
+        *value =
+            (whole.ok_or_else(|| format!("{} is {value}, not a whole number", &path[1..]))? as i64).into();
+    }
+    Ok(mapping)
 }
 
 /// In a settings file, `${` would read the environment.
@@ -112,7 +135,7 @@ impl Draft {
         }
     }
 
-    fn stream(&mut self, arn: &str, function: &str) {
+    fn stream(&mut self, arn: &str, function: &str) -> Result<(), String> {
         let (stream, fan_out) = arn
             .split_once("/consumer/")
             .map_or((arn, None), |(stream, consumer)| (stream, consumer.split(':').next()));
@@ -128,14 +151,22 @@ impl Draft {
                 .map(|time| time.to_string()),
             other => other.as_str().map(literal),
         };
-        let position = self.text("StartingPosition").unwrap_or("TRIM_HORIZON".into()).to_lowercase();
-        self.set("starting_position", time.unwrap_or(literal(&position)));
+        let position = self.text("StartingPosition").unwrap_or_default().trim().to_lowercase();
+        let is_named = ["latest", "trim_horizon"].contains(&&*position);
+        let position = time.or(is_named.then_some(position)).ok_or(
+            "a stream's StartingPosition must be LATEST, TRIM_HORIZON, or AT_TIMESTAMP with a StartingPositionTimestamp",
+        )?;
+        self.set("starting_position", position);
         self.notes.push(SWITCH_OVER.into());
         if let Some(factor @ 2..) = self.take("ParallelizationFactor").as_i64() {
             self.set("parallelism", factor);
         }
         self.seconds("TumblingWindowInSeconds", "tumbling_window");
+        self.stream_failures();
+        Ok(())
+    }
 
+    fn stream_failures(&mut self) {
         let destination = self.take("DestinationConfig")["OnFailure"]["Destination"]
             .as_str()
             .map(literal)

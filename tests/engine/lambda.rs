@@ -210,3 +210,24 @@ async fn import_writes_a_file_that_passes_the_checks_and_names_what_it_leaves() 
     shell.write("worker.toml", ran.out);
     assert_eq!(shell.run("policy").await.code, 0);
 }
+
+#[tokio::test]
+async fn import_reads_a_number_however_it_is_spelled_and_refuses_what_it_would_have_to_guess() {
+    let shell = Shell::on(&Rig::standard().sim).await;
+    let import = async |size: Value, position: &str| {
+        let arn = "arn:aws:kinesis:us-east-1:000000000000:stream/events";
+        let mapping = json!({ "EventSourceArn": arn, "BatchSize": size, "StartingPosition": position });
+        shell.write("mapping.json", mapping.to_string());
+        shell.run("import mapping.json").await
+    };
+    for size in [json!(20), json!(20.0), json!("20")] {
+        let ran = import(size, "LATEST").await;
+        assert!(ran.code == 0 && ran.out.contains("batch_size = 20\n"), "{ran:?}");
+    }
+    for (size, position, field) in
+        [(json!("n/a"), "LATEST", "BatchSize"), (json!(20), "AT_TIMESTAMP", "StartingPosition")]
+    {
+        let ran = import(size, position).await;
+        assert!(ran.code == 2 && ran.err.contains(field), "{ran:?}");
+    }
+}
