@@ -360,6 +360,17 @@ async fn redrive_deletes_only_what_was_sent_and_loses_nothing_when_killed() {
 }
 
 #[tokio::test]
+async fn redrive_names_the_first_failures_and_counts_the_rest() {
+    let (rig, shell, dead) = with_dead_letters(Rig::standard(), "a1").await;
+    rig.sim.fail(Operation::Send, Fault::Deny, usize::MAX);
+    (0..50).for_each(|_| _ = dead.send(NewMessage::new("stray")));
+    sleep(millis(5)).await;
+    let ran = shell.run("dlq redrive jobs-dlq").await;
+    assert_eq!((ran.err.matches("was not redriven").count(), dead.len()), (20, 51), "{ran:?}");
+    assert!(ran.out.contains("51 failed"), "{ran:?}");
+}
+
+#[tokio::test]
 async fn redrive_and_drop_take_only_the_chosen_letters_and_drop_asks_first() {
     let (rig, shell, dead) = with_dead_letters(Rig::standard(), "a1 b1 c1").await;
     dead.send(NewMessage::new("stray"));

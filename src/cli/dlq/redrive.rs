@@ -9,6 +9,9 @@ use super::letter::Letter;
 use crate::cli::output::inert;
 use crate::{Outgoing, Sender};
 
+/// When a whole queue fails alike, a line for each letter would bury the reason.
+const MOST_COMPLAINTS: usize = 20;
+
 pub(super) fn rate(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|rate| (0.1..=1e6).contains(rate)).ok_or("write a number from 0.1 to 1000000")
 }
@@ -21,6 +24,7 @@ pub(super) struct Redrive {
     senders: BTreeMap<String, Result<Sender, String>>,
     /// Once a letter has failed, those behind it in its key stay too.
     failed_keys: HashSet<String>,
+    complaints: usize,
 }
 
 impl Redrive {
@@ -32,6 +36,7 @@ impl Redrive {
             next_batch: Instant::now(),
             senders: BTreeMap::new(),
             failed_keys: HashSet::new(),
+            complaints: 0,
         }
     }
 
@@ -75,7 +80,14 @@ impl Redrive {
         for (letter, reason) in
             letters.iter().zip(&results).filter_map(|(letter, result)| Some((letter, result.as_ref().err()?)))
         {
-            eprintln!("{}", inert(&format!("{} was not redriven: {reason}", letter.id)));
+            match self.complaints {
+                ..MOST_COMPLAINTS => {
+                    eprintln!("{}", inert(&format!("{} was not redriven: {reason}", letter.id)))
+                }
+                MOST_COMPLAINTS => eprintln!("further failures are only counted; those letters stay too"),
+                _ => {}
+            }
+            self.complaints += 1;
         }
         results.iter().map(Result::is_ok).collect()
     }
