@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use fastrand::Rng;
 use pollwright::sim::{Fault, Operation};
 use pollwright::{Failure, Handle, Outcomes, Record, Text};
+use tokio::time::Instant;
 
 use crate::support::*;
 
@@ -87,7 +88,10 @@ async fn run(seed: u64) -> Vec<String> {
         rig.sim.fail(operation, if splits_a_group { Fault::ServerError } else { fault }, rng.usize(1..4));
     }
     sleep(millis(rng.u64(..8000))).await;
+    let signalled_at = Instant::now();
     first.shutdown().await.unwrap();
+    // Calls are stopped 3 s before the grace ends, and what a stopped batch had finished runs again.
+    let may_repeat = has_faults || signalled_at.elapsed() >= secs(22);
     let _third = start_worker(&rig, &mut rng, &finished).await;
     queue.drained().await;
 
@@ -95,6 +99,7 @@ async fn run(seed: u64) -> Vec<String> {
     let (bad, good): (BTreeSet<_>, BTreeSet<_>) = sent.into_iter().partition(|body| body.ends_with('7'));
     assert_eq!(BTreeSet::from_iter(finished.clone()), good, "seed {seed} lost a message");
     assert_eq!(BTreeSet::from_iter(rig.dead_bodies()), bad, "seed {seed} has the wrong dead letters");
+    assert!(may_repeat || finished.len() == good.len(), "seed {seed} repeated a message with no fault");
     if is_fifo {
         // A group may go back and replay, but never skips ahead of a message that has not finished.
         let mut latest = BTreeMap::new();
@@ -110,7 +115,7 @@ async fn run(seed: u64) -> Vec<String> {
 }
 
 #[test]
-fn nothing_is_lost_and_order_holds_whatever_goes_wrong() {
+fn nothing_is_lost_order_holds_and_only_faults_repeat() {
     (0..random_runs(120)).for_each(|seed| drop(in_virtual_time(run(seed))));
 }
 
