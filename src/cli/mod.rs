@@ -21,8 +21,10 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::error::with_causes;
 use output::Output;
 
+type Fallible<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
 /// What a command ends with. `Ok(false)` is a plain "no": no match, problems found, or work left undone.
-type Outcome = Result<bool, Box<dyn std::error::Error + Send + Sync>>;
+type Outcome = Fallible<bool>;
 
 /// Create, check, feed and mend Pollwright workers.
 ///

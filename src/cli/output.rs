@@ -6,7 +6,7 @@ use std::io::{IsTerminal, Write};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::Value;
 
-type Printed = Result<(), Box<dyn std::error::Error + Send + Sync>>;
+type Printed = super::Fallible<()>;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Output {

@@ -56,10 +56,14 @@ impl Message {
         }
     }
 
-    /// The size as SQS counts it: the body, and each attribute's name, type and value.
     pub fn size(&self) -> usize {
-        self.body.len() + self.attributes.iter().map(|(name, value)| name.len() + value.size()).sum::<usize>()
+        message_size(&self.body, &self.attributes)
     }
+}
+
+/// The size as SQS counts it: the body, and each attribute's name, type and value.
+pub(crate) fn message_size(body: &[u8], attributes: &BTreeMap<String, Attribute>) -> usize {
+    body.len() + attributes.iter().map(|(name, value)| name.len() + value.size()).sum::<usize>()
 }
 
 /// A message attribute, set by the sender.

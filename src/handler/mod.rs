@@ -16,7 +16,7 @@ use async_trait::async_trait;
 pub use blocking::{Blocking, blocking};
 pub use failure::{Failure, FailureKind, ResultExt};
 pub use message::{Attribute, AttributeValue, QueueDetails, SourceDetails, StreamDetails};
-pub(crate) use message::{Message, Receipt};
+pub(crate) use message::{Message, Receipt, message_size};
 pub use outcomes::Outcomes;
 pub use record::Record;
 pub use signals::Signals;

@@ -58,7 +58,7 @@ impl Outgoing {
     }
 
     pub(crate) fn size(&self) -> usize {
-        self.body.len() + self.attributes.iter().map(|(name, value)| name.len() + value.size()).sum::<usize>()
+        crate::handler::message_size(&self.body, &self.attributes)
     }
 
     #[cfg(feature = "s3")]

@@ -66,7 +66,7 @@ struct WireAttribute {
 
 pub(super) fn parse(json: &[u8], queue_arn: &Arc<str>, is_fifo: bool) -> Result<Vec<Received>, Fault> {
     let reply: Reply<'_> = serde_json::from_slice(json).map_err(Fault::unreadable)?;
-    let mut received = Vec::with_capacity(10);
+    let mut received = Vec::with_capacity(super::MAX_ENTRIES);
     for wire in reply.messages.unwrap_or_default() {
         received.push(wire.read(queue_arn, is_fifo)?);
     }

@@ -24,14 +24,7 @@ async fn a_long_poll_that_never_answers_times_out_and_polling_resumes() {
 #[tokio::test(start_paused = true)]
 async fn every_passing_fault_on_every_call_is_outlasted_with_no_repeat() {
     for operation in [Operation::Manage, Operation::Receive, Operation::Delete, Operation::ChangeVisibility] {
-        for fault in [
-            Fault::Throttle,
-            Fault::ServerError,
-            Fault::Hang,
-            Fault::LoseReply,
-            Fault::FailEntry,
-            Fault::OmitEntry,
-        ] {
+        for fault in PASSING_FAULTS {
             let rig = Rig::standard();
             rig.send_many(10);
             rig.sim.fail(operation, fault, 2);

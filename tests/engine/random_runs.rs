@@ -73,14 +73,7 @@ async fn run(seed: u64) -> Vec<String> {
     for _ in 0..if has_faults { 12 } else { 0 } {
         let operation =
             rng.choice([Operation::Receive, Operation::Delete, Operation::ChangeVisibility, Operation::Send]);
-        let fault = rng.choice([
-            Fault::Throttle,
-            Fault::ServerError,
-            Fault::Hang,
-            Fault::LoseReply,
-            Fault::FailEntry,
-            Fault::OmitEntry,
-        ]);
+        let fault = rng.choice(PASSING_FAULTS);
         let (operation, fault) = (operation.unwrap(), fault.unwrap());
         // The one known gap in FIFO order, which docs/guarantees.md describes.
         let splits_a_group =

@@ -3,12 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use pollwright::sim::{NewMessage, Sim, SimQueue, StoredMessage};
+use pollwright::sim::{Fault, NewMessage, Sim, SimQueue, StoredMessage};
 use pollwright::{BatchHandler, Failure, Handle, Handler, Outcomes, Queue, Record, Text, Worker};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
 pub use tokio::time::sleep;
+
+/// The faults of an SQS call that a retry outlasts.
+pub const PASSING_FAULTS: [Fault; 6] =
+    [Fault::Throttle, Fault::ServerError, Fault::Hang, Fault::LoseReply, Fault::FailEntry, Fault::OmitEntry];
 
 pub const fn secs(count: u64) -> Duration {
     Duration::from_secs(count)

@@ -14,11 +14,10 @@ use serde_json::{Value, json};
 use super::output::{self, confirm, inert_json};
 use super::{Outcome, Output, mistake};
 use crate::Filter;
+use crate::cli::Fallible;
 use letter::Letter;
 use redrive::Redrive;
 use shelf::Shelf;
-
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -107,8 +106,8 @@ async fn pass(
     selection: &Selection,
     mut shelf: Shelf,
     (batch, limit): (usize, usize),
-    mut act: impl AsyncFnMut(&[Letter]) -> Result<Vec<bool>>,
-) -> Result<Tally> {
+    mut act: impl AsyncFnMut(&[Letter]) -> Fallible<Vec<bool>>,
+) -> Fallible<Tally> {
     let (began, bar, mut tally) = (SystemTime::now(), output::progress(shelf.depth()), Tally::default());
     let most = shelf.depth().map_or(u64::MAX, |depth| 2 * depth + 1000).min(limit as u64);
     let interrupt = tokio::spawn(tokio::signal::ctrl_c());
@@ -142,7 +141,7 @@ async fn pass(
         }
         Ok(())
     };
-    let worked: Result<()> = work.await;
+    let worked: Fallible<()> = work.await;
     bar.finish_and_clear();
     tally.was_interrupted = interrupt.is_finished();
     let unmet = shelf.depth().unwrap_or(0).saturating_sub(tally.met);

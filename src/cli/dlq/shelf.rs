@@ -10,11 +10,10 @@ use std::time::Duration;
 
 use super::letter::Letter;
 use crate::aws::{self, Class, Fault, retry_briefly};
+use crate::cli::Fallible;
 use crate::cli::resources::{self, LiveQueue};
 use crate::settings::address::Destination;
 use crate::{Error, sqs};
-
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 /// Long enough for a batch to be sent on, retries included.
 const IN_HAND: Duration = Duration::from_secs(45);
@@ -38,7 +37,7 @@ pub(super) enum Shelf {
 }
 
 impl Shelf {
-    pub async fn open(place: &str) -> Result<Self> {
+    pub async fn open(place: &str) -> Fallible<Self> {
         let mut clients = resources::clients().await;
         Ok(match place.parse().map_err(Error::Settings)? {
             Destination::Bucket { name, prefix } => {
@@ -73,7 +72,7 @@ impl Shelf {
     }
 
     /// Up to `count` letters that this pass has not met. None means that it is over.
-    pub async fn next(&mut self, count: usize) -> Result<Vec<Letter>> {
+    pub async fn next(&mut self, count: usize) -> Fallible<Vec<Letter>> {
         let (mut letters, rng) = (Vec::new(), &mut fastrand::Rng::new());
         match self {
             Self::Queue { queue, seen, hasher, has_waited, .. } => {
@@ -151,24 +150,21 @@ impl Shelf {
     }
 
     /// Leaves these letters where they are.
-    pub async fn keep(&mut self, letters: &[Letter]) -> Result<()> {
+    pub async fn keep(&mut self, letters: &[Letter]) -> Fallible<()> {
         let Self::Queue { queue, set_aside, .. } = self else { return Ok(()) };
         let receipts: Vec<&str> = letters.iter().map(|letter| &*letter.handle).collect();
         receipts.iter().try_for_each(|receipt| writeln!(set_aside, "{receipt}"))?;
         change_visibility(queue, &receipts, SET_ASIDE).await
     }
 
-    pub async fn delete(&self, letters: &[Letter]) -> Result<()> {
+    pub async fn delete(&self, letters: &[Letter]) -> Fallible<()> {
         let (handles, rng): (Vec<&str>, _) =
             (letters.iter().map(|letter| &*letter.handle).collect(), &mut fastrand::Rng::new());
         match self {
             Self::Queue { queue, .. } => {
                 for receipts in handles.chunks(sqs::MAX_ENTRIES) {
                     let delete = || async {
-                        sqs::delete(&queue.endpoint, receipts)
-                            .await?
-                            .into_iter()
-                            .collect::<std::result::Result<(), _>>()
+                        sqs::delete(&queue.endpoint, receipts).await?.into_iter().collect::<Result<(), _>>()
                     };
                     retry_briefly(rng, delete)
                         .await
@@ -190,7 +186,7 @@ impl Shelf {
     }
 
     /// Shows again every letter that was kept.
-    pub async fn close(self) -> Result<()> {
+    pub async fn close(self) -> Fallible<()> {
         let Self::Queue { queue, mut set_aside, .. } = self else { return Ok(()) };
         set_aside.rewind()?;
         let mut lines = BufReader::new(set_aside).lines().peekable();
@@ -208,7 +204,7 @@ impl Shelf {
     }
 }
 
-async fn change_visibility(queue: &LiveQueue, receipts: &[&str], timeout: Duration) -> Result<()> {
+async fn change_visibility(queue: &LiveQueue, receipts: &[&str], timeout: Duration) -> Fallible<()> {
     for receipts in receipts.chunks(sqs::MAX_ENTRIES) {
         let entries: Vec<_> = receipts.iter().map(|&receipt| (receipt, timeout)).collect();
         let change = || async {

@@ -11,7 +11,7 @@ use crate::aws::Fault;
 use crate::kinesis::leases::{Condition, Order};
 use crate::kinesis::reading::Slot;
 use crate::kinesis::shard::{Phase, Shard};
-use crate::source::{Event, Token};
+use crate::source::{Event, Token, earliest};
 
 impl StreamSource {
     pub(super) fn obey(&mut self, now: Instant, order: Order) {
@@ -97,7 +97,7 @@ impl StreamSource {
                 continue;
             };
             if due_at > now {
-                next = Some(next.map_or(due_at, |next: Instant| next.min(due_at)));
+                next = earliest([next, Some(due_at)]);
                 continue;
             }
             let (lease, owner, table) =
