@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+pub(crate) type AnyError = Box<dyn std::error::Error + Send + Sync>;
+
 /// Why a worker could not start, or could not go on.
 ///
 /// A handler's errors are not these: they are [`Failure`](crate::Failure)s, and never stop a worker.

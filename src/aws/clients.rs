@@ -114,6 +114,8 @@ impl Clients {
         let config = self.aws.in_region(region, resource)?;
         let json = AwsJsonRpcProtocol::aws_json_1_1().with_default_namespace("com.amazonaws.kinesis");
         let builder = aws_sdk_kinesis::config::Builder::from(&config).protocol(json).interceptor(RawReplies);
+        // Named, so that the clients that are made from this one share its credentials.
+        let builder = builder.identity_cache(aws_config::identity::IdentityCache::lazy().build());
         Ok((
             aws_sdk_kinesis::Client::from_conf(builder.build()),
             config.region().map(ToString::to_string).unwrap_or_default(),
@@ -122,7 +124,7 @@ impl Clients {
 
     /// Leases live in the stream's region, so that workers in any region find the same ones.
     pub fn dynamodb(&self, region: &str) -> Result<aws_sdk_dynamodb::Client, Error> {
-        Ok(aws_sdk_dynamodb::Client::new(&self.aws.in_region(Some(region), "the lease table")?))
+        self.aws.dynamodb(Some(region), "the lease table")
     }
 }
 

@@ -56,4 +56,12 @@ impl Aws {
         }
         Ok(self.config.to_builder().region(Region::new(region.to_owned())).build())
     }
+
+    /// DynamoDB's client turns retries back on unless it is told again. Its retry of a conditional write
+    /// that had landed would fail the condition, and so look like another worker's doing.
+    #[cfg(feature = "dynamodb")]
+    pub fn dynamodb(&self, region: Option<&str>, table: &str) -> Result<aws_sdk_dynamodb::Client, Error> {
+        let config = aws_sdk_dynamodb::config::Builder::from(&self.in_region(region, table)?);
+        Ok(aws_sdk_dynamodb::Client::from_conf(config.retry_config(RetryConfig::disabled()).build()))
+    }
 }

@@ -53,6 +53,8 @@ impl Class {
             "InternalError" | "InternalFailure" | "ServiceUnavailable" | "RequestTimeout" => Self::Transient,
             // The SDK corrects its clock from such a reply, so the next try passes.
             "RequestExpired" | "RequestTimeTooSkewed" | "RequestInTheFuture" => Self::Transient,
+            // A start at "now", by a clock that is a moment ahead of AWS's.
+            "InvalidArgument" if message.contains("currentTimestampInMillis") => Self::Transient,
             "ReceiptHandleIsInvalid" | "MessageNotInflight" => Self::Lost,
             "InvalidParameterValue"
                 if message.contains("ReceiptHandle") || message.contains("receipt handle") =>
@@ -60,6 +62,9 @@ impl Class {
                 Self::Lost
             }
             "ExpiredToken"
+            | "InvalidToken"
+            | "TokenRefreshRequired"
+            | "InvalidAccessKeyId"
             | "InvalidClientTokenId"
             | "UnrecognizedClient"
             | "SignatureDoesNotMatch"
@@ -68,6 +73,10 @@ impl Class {
             "AccessDenied" | "NotAuthorized" => Self::Denied,
             "NonExistentQueue" | "QueueDoesNotExist" => Self::Missing,
             "InvalidAddress" | "InvalidSecurity" | "OptInRequired" => Self::Misconfigured,
+            // The bucket is in another region, where the SDK does not follow.
+            "PermanentRedirect" | "IllegalLocationConstraint" | "AuthorizationHeaderMalformed" => {
+                Self::Misconfigured
+            }
             kms if kms.starts_with("KMS") || kms.starts_with("Kms") => Self::Misconfigured,
             _ => return None,
         })
@@ -75,6 +84,7 @@ impl Class {
 
     fn of_status(status: u16) -> Self {
         match status {
+            301 => Self::Misconfigured,
             429 => Self::Throttled,
             401 | 403 => Self::Denied,
             400..500 if status != 408 => Self::BadRequest,
@@ -123,7 +133,10 @@ impl Fault {
     {
         if let SdkError::ServiceError(reply) = error {
             let status = reply.raw().status().as_u16();
-            let message = reply.err().message().unwrap_or("no message");
+            let elsewhere = reply.raw().headers().get("x-amz-bucket-region").filter(|_| status == 301);
+            let elsewhere = elsewhere
+                .map(|region| format!("the bucket is in {region}, and must be in the worker's region"));
+            let message = elsewhere.as_deref().or(reply.err().message()).unwrap_or("no message");
             let code = reply.err().code().map_or_else(|| format!("HTTP {status}"), str::to_owned);
             let class = Class::of_code(&code, message).unwrap_or(Class::of_status(status));
             return Self::new(class, format!("{code}: {message}"));
@@ -202,12 +215,21 @@ mod tests {
                 &["KmsAccessDenied", "KMS.AccessDeniedException", "KMS.OptInRequired", "InvalidSecurity"],
                 Class::Misconfigured,
             ),
+            (&["PermanentRedirect", "IllegalLocationConstraintException"], Class::Misconfigured),
+            (&["ExpiredToken", "InvalidToken", "InvalidAccessKeyId"], Class::Credentials),
             (&["InvalidMessageContents", "AWS.SimpleQueueService.BatchRequestTooLong"], Class::BadRequest),
         ] {
             for code in codes {
                 assert_eq!(Fault::of_entry(code, "", true).class, class, "{code}");
             }
         }
+    }
+
+    #[test]
+    fn a_start_just_ahead_of_awss_clock_is_retried() {
+        let class = |message| Fault::of_entry("InvalidArgumentException", message, true).class;
+        assert_eq!(class("It cannot be greater than the currentTimestampInMillis."), Class::Transient);
+        assert_eq!(class("The sequence number is invalid."), Class::BadRequest);
     }
 
     #[test]

@@ -15,6 +15,9 @@ pub(crate) const START_DEADLINE: Duration = Duration::from_secs(10);
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
 /// How long a call that used to work may be refused before the worker stops.
 const REFUSAL_PATIENCE: Duration = Duration::from_secs(60);
+/// A retry is answered within this time of a pause. If none is, the call is no longer needed, and its
+/// failure no longer counts.
+const RETRY_WITHIN: Duration = Duration::from_secs(45);
 
 /// The wait after this many failures in a row: from 50 ms, doubling, and never above `cap`.
 pub(crate) fn retry_delay(failures: u32, cap: Duration, rng: &mut fastrand::Rng) -> Duration {
@@ -86,7 +89,7 @@ impl Pacer {
     }
 
     pub fn is_failing(&self) -> bool {
-        self.failures > 0
+        self.failures > 0 && self.paused_until.is_some_and(|until| Instant::now() < until + RETRY_WITHIN)
     }
 
     pub fn succeeded(&mut self) {
@@ -101,6 +104,9 @@ impl Pacer {
         self.journal.count(Count::Throttles, usize::from(fault.class == Class::Throttled));
         if self.paused_until.is_some_and(|until| now < until) {
             return;
+        }
+        if !self.is_failing() {
+            self.failures = 0;
         }
         // Throttling says that there are too many calls already, so it starts further along.
         self.failures = (self.failures + 1).max(if fault.class == Class::Throttled { 3 } else { 1 });

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::{Outcome, Output, mistake, read_text};
 use crate::Filter;
@@ -31,11 +31,19 @@ pub(super) fn run(Command::Test { pattern, event }: Command, out: Output) -> Out
     Ok(matches)
 }
 
-/// In a record copied from Lambda, a JSON body is a string. A worker's filters see inside it.
+/// A record copied from Lambda has a JSON body as a string, and a stream's in base64 under `kinesis`.
+/// A worker's filters see inside both.
 fn with_body_opened(event: &str) -> Option<String> {
-    let mut event: Value = serde_json::from_str(event).ok()?;
-    event["body"] = serde_json::from_str(event.get("body")?.as_str()?)
-        .ok()
-        .filter(|body: &Value| body.is_object() || body.is_array())?;
-    Some(event.to_string())
+    let mut event: Map<String, Value> = serde_json::from_str(event).ok()?;
+    let (key, body) = match event.get("kinesis").and_then(Value::as_object).cloned() {
+        Some(fields) => {
+            let data = base64_simd::STANDARD.decode_to_vec(fields.get("data")?.as_str()?).ok()?;
+            event.extend(fields);
+            ("data", String::from_utf8_lossy(&data).into_owned())
+        }
+        None => ("body", event.get("body")?.as_str()?.to_owned()),
+    };
+    let json = serde_json::from_str(&body).ok().filter(|json: &Value| json.is_object() || json.is_array());
+    event.insert(key.into(), json.unwrap_or(body.into()));
+    Some(Value::from(event).to_string())
 }

@@ -18,10 +18,10 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::error::with_causes;
+use crate::error::{AnyError, with_causes};
 use output::Output;
 
-type Fallible<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+type Fallible<T> = Result<T, AnyError>;
 
 /// What a command ends with. `Ok(false)` is a plain "no": no match, problems found, or work left undone.
 type Outcome = Fallible<bool>;
@@ -125,4 +125,28 @@ fn read_text(path: &Path) -> Result<String, crate::Error> {
     let bytes =
         std::fs::read(path).map_err(|error| mistake(format!("cannot read {}: {error}", path.display())))?;
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_in_the_docs_parses() {
+        let pages = [
+            include_str!("../../README.md"),
+            include_str!("../../docs/lambda.md"),
+            include_str!("../../docs/operations.md"),
+            include_str!("../../templates/project/README.queue.md"),
+            include_str!("../../templates/project/README.stream.md"),
+        ];
+        for page in pages {
+            let lines: Vec<&str> = page.lines().filter(|line| line.starts_with("pollwright ")).collect();
+            assert!(!lines.is_empty());
+            for line in lines {
+                let words = shlex::split(line).unwrap().into_iter().take_while(|word| word != ">");
+                Cli::try_parse_from(words).unwrap_or_else(|error| panic!("{line}: {error}"));
+            }
+        }
+    }
 }

@@ -43,13 +43,11 @@ pub(super) async fn run(arguments: &Arguments) -> Outcome {
     let policy = match &arguments.principal {
         Some(principal) => queue_policies(principal, &grants, &sources)?,
         None => {
-            if let Some([partition, region, account]) =
+            if let Some([partition, ..]) =
                 grants.0.keys().filter(|_| worker.scale_in_protection).find_map(|arn| place(arn))
             {
-                grants.allow(
-                    format!("arn:{partition}:ecs:{region}:{account}:task/*"),
-                    &["ecs:UpdateTaskProtection"],
-                );
+                // The task need not be in its source's region or account.
+                grants.allow(format!("arn:{partition}:ecs:*:*:task/*"), &["ecs:UpdateTaskProtection"]);
             }
             let statements = grants.0.iter().map(
                 |(resource, actions)| json!({ "Effect": "Allow", "Action": actions, "Resource": resource }),
@@ -91,9 +89,14 @@ fn grant(grants: &mut Grants, mapping: &MappingSettings, live: &Live) -> [Option
         SourceSettings::Stream(stream) => {
             grants.allow(arn, &["kinesis:DescribeStreamSummary", "kinesis:ListShards"]);
             if stream.fan_out {
-                let consumer = format!("{arn}/consumer/{}:*", stream.consumer.as_deref().unwrap_or_default());
+                let consumer = format!("{arn}/consumer/{}", stream.consumer.as_deref().unwrap_or_default());
                 grants.allow(arn, &["kinesis:RegisterStreamConsumer", "kinesis:DescribeStreamConsumer"]);
-                grants.allow(consumer, &["kinesis:DescribeStreamConsumer", "kinesis:SubscribeToShard"]);
+                grants.allow(
+                    format!("{consumer}:*"),
+                    &["kinesis:DescribeStreamConsumer", "kinesis:SubscribeToShard"],
+                );
+                // A consumer that is described by its name is authorised without its time of creation.
+                grants.allow(consumer, &["kinesis:DescribeStreamConsumer"]);
             } else {
                 grants.allow(arn, &["kinesis:GetShardIterator", "kinesis:GetRecords"]);
             }

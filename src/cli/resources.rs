@@ -28,6 +28,12 @@ impl Config {
         if mappings.is_empty() {
             return Err(super::mistake(format!("{} has no mappings", self.config.display())));
         }
+        if !mappings.iter().any(|mapping| mapping.enabled) {
+            return Err(super::mistake(format!(
+                "every mapping in {} has `enabled = false`",
+                self.config.display()
+            )));
+        }
         Ok((worker, mappings.into_iter().filter(|mapping| mapping.enabled).collect()))
     }
 }

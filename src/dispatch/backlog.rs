@@ -55,7 +55,11 @@ impl Job {
     }
 
     pub fn is_window_end(&self) -> bool {
-        matches!(self.message.payload, Payload::WindowEnd)
+        self.message.is_window_end()
+    }
+
+    pub fn has_expired(&self, now: Instant) -> bool {
+        self.expires_at.is_some_and(|time| time <= now)
     }
 
     /// Only records with the same limit share a batch. So a window's end goes alone, and parts its

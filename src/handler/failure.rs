@@ -5,9 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::error::with_causes;
-
-type AnyError = Box<dyn std::error::Error + Send + Sync>;
+use crate::error::{AnyError, with_causes};
 
 /// Reasons go into logs and dead letters, so they are cut to this many bytes.
 const MAX_REASON: usize = 1024;
@@ -111,6 +109,10 @@ impl Failure {
         Self::retry(format!("the handler panicked: {text}"))
     }
 
+    pub(crate) fn of_kind(self, kind: FailureKind) -> Self {
+        Self { kind, ..self }
+    }
+
     pub(crate) fn logged_as(self, discreet_reason: String) -> Self {
         Self { discreet_reason: Some(discreet_reason.into()), ..self }
     }
@@ -143,10 +145,10 @@ pub trait ResultExt<T> {
 
 impl<T, E: Into<Failure>> ResultExt<T> for Result<T, E> {
     fn or_reject(self) -> Result<T, Failure> {
-        self.map_err(|error| Failure { kind: FailureKind::Reject, ..error.into() })
+        self.map_err(|error| error.into().of_kind(FailureKind::Reject))
     }
 
     fn or_unavailable(self) -> Result<T, Failure> {
-        self.map_err(|error| Failure { kind: FailureKind::Unavailable, ..error.into() })
+        self.map_err(|error| error.into().of_kind(FailureKind::Unavailable))
     }
 }

@@ -56,6 +56,11 @@ impl Message {
         }
     }
 
+    /// It stands for the end of a tumbling window, and is no record.
+    pub fn is_window_end(&self) -> bool {
+        matches!(self.payload, Payload::WindowEnd)
+    }
+
     pub fn size(&self) -> usize {
         message_size(&self.body, &self.attributes)
     }

@@ -44,7 +44,7 @@ pub(super) fn in_progress() -> Failure {
 impl Claims {
     pub async fn open(config: &SdkConfig, table: &str, scope: &str) -> Result<Self, Error> {
         let label = format!("the idempotency table {table}");
-        let client = Client::new(&Aws::new(config.clone()).in_region(None, &label)?);
+        let client = Aws::new(config.clone()).dynamodb(None, &label)?;
         if aws::prepare_table(&client, table, &label, &mut fastrand::Rng::new()).await? {
             let expiry =
                 TimeToLiveSpecification::builder().enabled(true).attribute_name("expires_at").build().ok();

@@ -105,6 +105,11 @@ impl<T: Send + 'static, H: Handler<T>> Handler<T> for Idempotent<T, H> {
 #[async_trait]
 impl<T: Send + 'static, H: BatchHandler<T>> BatchHandler<T> for Idempotent<T, H> {
     async fn handle_batch(&self, records: Vec<Record<T>>) -> Result<Outcomes, Failure> {
+        if records.iter().any(|record| record.window().is_some()) {
+            return Err(Failure::fatal(
+                "`Idempotency` would leave a replayed window short; remove it, and store each window by its start",
+            ));
+        }
         let mut keys = HashSet::new();
         let mut take = |record: &Record<T>| {
             let (key, signals) = ((self.key)(record), record.signals());

@@ -18,6 +18,10 @@ use crate::observe::Journal;
 use crate::settings::{MappingSettings, StreamSettings};
 use crate::{Error, StartingPosition};
 
+const MOST_EMPTY_PAGES: usize = 20;
+/// This leaves the workers half of a shard's five calls a second.
+const EMPTY_PAGE_GAP: Duration = Duration::from_millis(400);
+
 pub(crate) struct Consumer {
     pub api: Api,
     table: Table,
@@ -57,9 +61,7 @@ impl Consumer {
 
     /// A row for each shard. Its lag costs a read of the shard.
     pub async fn shards(&self, mapping: &str) -> Result<Vec<Value>, Error> {
-        let listing = retry_briefly(&mut fastrand::Rng::new(), || self.api.list_shards()).await;
-        let listing =
-            listing.map_err(|fault| Error::Aws(fault.explain("kinesis:ListShards", &self.api.label)))?;
+        let listing = self.api.find_shards(&mut fastrand::Rng::new()).await?;
         let origin = self.rows::<Start>().await?.pop().unwrap_or(Start::Oldest);
         let leases: BTreeMap<_, _> =
             self.rows::<Lease>().await?.into_iter().map(|lease| (Arc::clone(&lease.shard), lease)).collect();
@@ -89,7 +91,17 @@ impl Consumer {
     /// The age of the first record that the checkpoint has not passed.
     async fn lag(&self, shard: &str, from: Start) -> Result<Duration, Error> {
         let page = retry_briefly(&mut fastrand::Rng::new(), || async {
-            Feed::default().read(&self.api, shard, from.clone(), 1).await
+            let mut feed = Feed::default();
+            let mut page = feed.read(&self.api, shard, from.clone(), 1).await?;
+            // From an old position in a quiet shard, Kinesis sends empty pages that seem far behind.
+            for _ in 0..MOST_EMPTY_PAGES {
+                if !page.records.is_empty() || page.behind.is_zero() || page.is_last {
+                    break;
+                }
+                tokio::time::sleep(EMPTY_PAGE_GAP).await;
+                page = feed.read(&self.api, shard, from.clone(), 1).await?;
+            }
+            Ok(page)
         })
         .await;
         let page = page.map_err(|fault| Error::Aws(fault.explain("kinesis:GetRecords", &self.api.label)))?;

@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use aws_sdk_kinesis::error::ProvideErrorMetadata;
 use aws_sdk_kinesis::operation::get_records::GetRecordsOutput;
 use aws_sdk_kinesis::primitives::DateTime;
 use aws_sdk_kinesis::primitives::event_stream::EventReceiver;
@@ -55,7 +54,7 @@ impl Feed {
     /// `from` is used whenever the place has to be found again, as when an iterator expires.
     pub async fn read(&mut self, api: &Api, shard: &str, from: Start, limit: usize) -> Result<Page, Fault> {
         match &api.consumer_arn {
-            None => self.poll(api, shard, from, limit).await,
+            None => self.poll(api, shard, from, limit).await.inspect_err(|fault| api.reconnect_after(fault)),
             Some(consumer) => self
                 .listen(api, consumer, shard, from)
                 .await
@@ -67,7 +66,7 @@ impl Feed {
         if self.iterator.is_none() {
             let (kind, sequence, time) = from.into_fields();
             let request = api
-                .client
+                .client()
                 .get_shard_iterator()
                 .stream_arn(&*api.arn)
                 .shard_id(shard)
@@ -80,7 +79,7 @@ impl Feed {
             self.iterator = reply.map_err(|fault| fault.needing("kinesis:GetShardIterator"))?.shard_iterator;
         }
         let request =
-            api.client.get_records().stream_arn(&*api.arn).set_shard_iterator(self.iterator.clone());
+            api.client().get_records().stream_arn(&*api.arn).set_shard_iterator(self.iterator.clone());
         let empty =
             GetRecordsOutput::builder().set_records(Some(Vec::new())).build().expect("the records are set");
         let reply = aws::call_raw(READ_DEADLINE, empty, request.limit(limit as i32).send()).await;
@@ -112,7 +111,8 @@ impl Feed {
                         .r#type(kind)
                         .set_sequence_number(sequence)
                         .set_timestamp(time);
-                    let request = api.client.subscribe_to_shard().consumer_arn(consumer).shard_id(shard);
+                    let request =
+                        api.separate_client().subscribe_to_shard().consumer_arn(consumer).shard_id(shard);
                     let request = request.starting_position(position.build().expect("the type is set"));
                     let reply = aws::call(IDLE_LIMIT, request.send()).await;
                     self.continuation
@@ -126,10 +126,8 @@ impl Feed {
                 .await
                 .map_err(|_| Fault::transient("the subscription fell silent"))?;
             let event = event.map_err(|error| {
-                match error.as_service_error().and_then(|error| error.code().zip(Some(error.message()))) {
-                    Some((code, message)) => Fault::of_entry(code, message.unwrap_or_default(), false),
-                    None => Fault::transient(with_causes(&error)),
-                }
+                let class = error.as_service_error().map_or(Class::Transient, class_in_subscription);
+                Fault::new(class, with_causes(&error))
             })?;
             // No event means that the subscription's five minutes are over.
             self.events = event.is_some().then_some(events);
@@ -155,6 +153,22 @@ impl Feed {
             behind: Duration::from_millis(event.millis_behind_latest.unsigned_abs()),
             is_last,
         }
+    }
+}
+
+/// Such an error is named in a header of its frame, and so may have no code.
+fn class_in_subscription(error: &SubscribeToShardEventStreamError) -> Class {
+    use SubscribeToShardEventStreamError as Error;
+    match error {
+        Error::KmsThrottlingException(_) => Class::Throttled,
+        Error::ResourceInUseException(_) => Class::Busy,
+        Error::ResourceNotFoundException(_) => Class::Missing,
+        Error::KmsAccessDeniedException(_)
+        | Error::KmsDisabledException(_)
+        | Error::KmsInvalidStateException(_)
+        | Error::KmsNotFoundException(_)
+        | Error::KmsOptInRequired(_) => Class::Misconfigured,
+        _ => Class::Transient,
     }
 }
 

@@ -44,8 +44,7 @@ pub(crate) async fn open(
     let (consumer, mapping) = (own.consumer.clone().unwrap_or_default(), journal.mapping());
     let (mut api, clock, region) =
         describe(clients, &settings.address.parse().map_err(Error::Settings)?).await?;
-    let listing = retry_briefly(&mut clients.rng, || api.list_shards()).await;
-    let listing = listing.map_err(|fault| Error::Aws(fault.explain("kinesis:ListShards", &api.label)))?;
+    let listing = api.find_shards(&mut clients.rng).await?;
     let destination = match settings.on_exhausted {
         OnExhausted::DeadLetter => DeadLetters::open(clients, settings, &region).await?,
         OnExhausted::Hold => None,
@@ -203,7 +202,7 @@ async fn register(api: &Api, name: &str, rng: &mut fastrand::Rng) -> Result<Stri
     let failed = |permission, fault: Fault| Error::Aws(fault.explain(permission, &api.label));
     let (give_up_at, mut last_refusal) = (Instant::now() + REGISTRATION_PATIENCE, None);
     while Instant::now() < give_up_at {
-        let describe = api.client.describe_stream_consumer().stream_arn(&*api.arn).consumer_name(name);
+        let describe = api.client().describe_stream_consumer().stream_arn(&*api.arn).consumer_name(name);
         match retry_briefly(rng, || aws::call(START_DEADLINE, describe.clone().send()))
             .await
             .map(|reply| reply.consumer_description)
@@ -214,7 +213,7 @@ async fn register(api: &Api, name: &str, rng: &mut fastrand::Rng) -> Result<Stri
             Ok(_) => {}
             Err(fault) if fault.class == Class::Missing => {
                 let register =
-                    api.client.register_stream_consumer().stream_arn(&*api.arn).consumer_name(name);
+                    api.client().register_stream_consumer().stream_arn(&*api.arn).consumer_name(name);
                 last_refusal = aws::call(START_DEADLINE, register.send()).await.err();
                 if last_refusal.as_ref().is_some_and(|fault| !fault.class.passes_by_itself()) {
                     break;

@@ -80,8 +80,9 @@ impl Progress {
         is_new
     }
 
+    /// After a handover, empty pages go over ground that is known to be empty, and are no news.
     pub fn read_up_to(&mut self, time: SystemTime) {
-        self.read_as_of = Some(time);
+        self.read_as_of = self.read_as_of.max(Some(time));
     }
 
     /// Stands for all that was read so far, which is finished when this token is.

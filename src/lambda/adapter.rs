@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::function::{Context, Function, Invoke};
-use crate::{BatchHandler, Binary, Body, Failure, Signals};
+use crate::{BatchHandler, Binary, Body, Failure, FailureKind, Signals};
 
 /// Makes a batch handler of a `lambda_runtime` function, as it stands. Needs the `lambda` feature.
 ///
@@ -70,8 +70,9 @@ where
         (context.request_id, context.deadline) = (ours.request_id, ours.deadline_ms);
         (context.invoked_function_arn, context.xray_trace_id) = (ours.function_arn, Some(ours.trace_id));
         Arc::make_mut(&mut context.env_config).function_name = NAME.into();
-        // The event is well formed, so a mismatch is the function's type, and no record's fault.
-        let payload = crate::ResultExt::or_unavailable(E::decode(&event.into()))?;
+        // The cause may be one body, in a type that parses bodies, or else the type itself. A retry
+        // dead-letters the one, and opens the breaker for the other.
+        let payload = E::decode(&event.into()).map_err(|failure| failure.of_kind(FailureKind::Retry))?;
 
         let failed = |error: S::Error| Failure::retry(error.into().error_message);
         let mut service = self.0.clone();

@@ -57,7 +57,9 @@ pub(crate) fn import(json: &Value, command: &[String]) -> Result<Imported, Strin
         let mut draft = Draft { fields, lines: String::new(), notes: Vec::new() };
         let (arn, function) =
             (draft.text("EventSourceArn").unwrap_or_default(), draft.text("FunctionArn").unwrap_or_default());
-        let function = function.split(':').nth(6).unwrap_or("function");
+        // Each alias reads a stream for itself. No function's name has a dot, so none can clash.
+        let parts: Vec<&str> = function.split(':').skip(6).filter(|&part| part != "$LATEST").collect();
+        let function = &if parts.is_empty() { "function".into() } else { parts.join(".") };
         let name = (1..)
             .map(|n| if n == 1 { function.to_owned() } else { format!("{function}-{n}") })
             .find(|name| names.insert(name.clone()));
@@ -206,6 +208,8 @@ impl Draft {
     fn shared(&mut self) {
         if self.text("State").is_some_and(|state| state.starts_with("Disabl")) {
             self.set("enabled", false);
+            self.notes
+                .push("it is disabled in Lambda, and so here; remove `enabled = false` to run it".into());
         }
         if let Some(size) = self.take("BatchSize").as_i64() {
             self.set("batch_size", size);
@@ -223,7 +227,6 @@ impl Draft {
         } else if self.fields.contains_key("KMSKeyArn") {
             self.notes.push("its filters are encrypted, and a list leaves them out; import it from `get-event-source-mapping`".into());
         }
-        self.set("unwrap", false);
         let left = self.fields.iter().filter(|(field, value)| {
             !NOT_NEEDED.contains(&field.as_str()) && value.as_object().is_none_or(|fields| !fields.is_empty())
         });

@@ -56,12 +56,16 @@ impl Meters {
         self.counts[count as usize].load(Relaxed)
     }
 
-    pub fn time(&self, timing: Timing, time: Duration) {
-        let (timer, micros) = (&self.timings[timing as usize], time.as_micros() as u64);
-        timer.count.fetch_add(1, Relaxed);
-        timer.sum.fetch_add(micros, Relaxed);
-        timer.max.fetch_max(micros, Relaxed);
-        timer.histogram.get().inspect(|histogram| histogram.record(time));
+    pub fn time(&self, timing: Timing, times: impl IntoIterator<Item = Duration>) {
+        let (timer, mut count, mut sum, mut max) = (&self.timings[timing as usize], 0, 0_u64, 0);
+        for time in times {
+            let micros = time.as_micros() as u64;
+            (count, sum, max) = (count + 1, sum.wrapping_add(micros), micros.max(max));
+            timer.histogram.get().inspect(|histogram| histogram.record(time));
+        }
+        timer.count.fetch_add(count, Relaxed);
+        timer.sum.fetch_add(sum, Relaxed);
+        timer.max.fetch_max(max, Relaxed);
     }
 
     pub(super) fn feed(&self, timing: Timing, histogram: metrics::Histogram) {

@@ -33,10 +33,7 @@ struct WireAttribute {
 /// The message as raw delivery would have brought it, or `None` if it is in no envelope.
 pub(super) fn unwrap(message: &Message) -> Option<Result<Message, Failure>> {
     let body = message.body.trim_ascii_start();
-    // All of an envelope's fields are capitalised, so most bodies are ruled out by their first bytes.
-    let first_field = body.strip_prefix(b"{")?.trim_ascii_start().strip_prefix(b"\"")?;
-    first_field.first().filter(|letter| letter.is_ascii_uppercase())?;
-    TOPIC_ARN.find(body)?;
+    TOPIC_ARN.find(body.strip_prefix(b"{")?)?;
     let damaged = |what| Failure::reject(format!("the SNS envelope is damaged: {what}"));
     let Ok(envelope) = serde_json::from_slice::<Envelope>(body) else {
         let has = |text: &str| memchr::memmem::find(body, text.as_bytes()).is_some();

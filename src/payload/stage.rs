@@ -151,7 +151,7 @@ impl Payloads {
     }
 
     fn open(&self, message: &mut Arc<Message>) -> Result<bool, Failure> {
-        if matches!(message.payload, Payload::WindowEnd) {
+        if message.is_window_end() {
             return Ok(true);
         }
         if let Some(unwrapped) = self.unwraps.then(|| sns::unwrap(message)).flatten() {

@@ -158,6 +158,13 @@ impl Queue {
         self.source.native_redrive = on;
         self
     }
+
+    /// Lets a FIFO group's deletes share a call, so that one group can go faster than a message a round
+    /// trip. If SQS then fails one of them and the worker dies, that message runs again after later ones.
+    pub fn batch_group_deletes(mut self, on: bool) -> Self {
+        self.source.batch_group_deletes = on;
+        self
+    }
 }
 
 /// A Kinesis stream to consume, and how. It needs the `kinesis` feature, which is on by default.

@@ -1,5 +1,6 @@
 //! Every check on the settings that needs no call to AWS.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
@@ -27,7 +28,7 @@ pub(crate) fn check<'a>(
     mappings: impl IntoIterator<Item = &'a MappingSettings>,
 ) -> Result<(), Error> {
     check_worker(worker).map_err(|(key, message)| worker.origin.mistake(key, message))?;
-    let mut names = std::collections::BTreeSet::new();
+    let (mut names, mut consumers) = (BTreeSet::new(), BTreeSet::new());
     for mapping in mappings {
         check_shared(mapping)
             .and_then(|()| match &mapping.source {
@@ -39,6 +40,13 @@ pub(crate) fn check<'a>(
             return Err(
                 mapping.mistake("name", "another mapping has this name; give one of them its own `name`")
             );
+        }
+        if let (SourceSettings::Stream(stream), true) = (&mapping.source, mapping.enabled)
+            && !consumers.insert((&mapping.address, &stream.consumer, &stream.lease_table))
+        {
+            let message =
+                "another mapping has this `consumer`, so each would get only some of the stream; rename one";
+            return Err(mapping.mistake("consumer", message));
         }
     }
     Ok(())

@@ -177,6 +177,7 @@ impl<'a> Table<'a> {
         let mut queue = QueueSettings::default();
         self.set("visibility_timeout", &mut queue.visibility_timeout)?;
         self.set("native_redrive", &mut queue.native_redrive)?;
+        self.set("batch_group_deletes", &mut queue.batch_group_deletes)?;
         self.set("delete_payloads", &mut queue.delete_payloads)?;
         Ok(SourceSettings::Queue(queue))
     }

@@ -81,6 +81,7 @@ pub(crate) enum SourceSettings {
 pub(crate) struct QueueSettings {
     pub visibility_timeout: Option<Duration>,
     pub native_redrive: bool,
+    pub batch_group_deletes: bool,
     pub delete_payloads: bool,
 }
 

@@ -33,6 +33,26 @@ pub enum Operation {
     Manage,
 }
 
+impl Operation {
+    /// The kind of an action, such as `DeleteMessageBatch`, or for S3 of an HTTP method.
+    pub fn of(action: &str) -> Self {
+        match action.trim_end_matches("Batch") {
+            "SendMessage" => Self::Send,
+            "ReceiveMessage" => Self::Receive,
+            "DeleteMessage" => Self::Delete,
+            "ChangeMessageVisibility" => Self::ChangeVisibility,
+            "PutRecord" | "PutRecords" => Self::PutRecords,
+            "GetShardIterator" => Self::GetIterator,
+            "GetRecords" | "SubscribeToShard" => Self::ReadShard,
+            "Query" | "Scan" | "GetItem" => Self::ReadTable,
+            "PutItem" | "DeleteItem" => Self::WriteTable,
+            "PUT" => Self::PutObject,
+            "GET" => Self::GetObject,
+            _ => Self::Manage,
+        }
+    }
+}
+
 /// A way for a call to go wrong.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]

@@ -43,7 +43,7 @@ mod transport;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use aws_config::SdkConfig;
 use parking_lot::Mutex;
@@ -55,7 +55,7 @@ pub use s3::SimBucket;
 pub use stream::SimStream;
 pub use transport::Server;
 
-use crate::worker::Home;
+use crate::worker::{Home, Schedule};
 use crate::{Error, Handle, Worker};
 
 const REGION: &str = "us-east-1";
@@ -88,7 +88,9 @@ struct Clock(SystemTime, Instant);
 
 impl Clock {
     fn start() -> Self {
-        Self(SystemTime::now(), Instant::now())
+        // Whole milliseconds, so that times on the wire round the same way in each replay of a seed.
+        let since_epoch = UNIX_EPOCH.elapsed().unwrap_or_default();
+        Self(UNIX_EPOCH + Duration::from_millis(since_epoch.as_millis() as u64), Instant::now())
     }
 
     fn time_at(self, instant: Instant) -> SystemTime {
@@ -156,8 +158,19 @@ impl Sim {
 
     /// Starts a worker against this simulator, with its engine on the current runtime.
     pub async fn start(&self, worker: Worker) -> Result<Handle, Error> {
+        self.start_rigged(worker, self.sdk_config(), Arc::new(|task| task)).await
+    }
+
+    /// For the engine's own tests, which put a network in between and can suspend a worker.
+    #[doc(hidden)]
+    pub async fn start_rigged(
+        &self,
+        worker: Worker,
+        config: SdkConfig,
+        schedule: Schedule,
+    ) -> Result<Handle, Error> {
         let seed = self.world.lock().rng.u64(..);
-        worker.at_home(Home::Simulator { config: self.sdk_config(), seed }).start().await
+        worker.at_home(Home::Simulator { config, seed, schedule }).start().await
     }
 
     /// A configuration for SDK clients of your own, such as one that a handler sends with.

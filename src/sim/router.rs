@@ -28,7 +28,7 @@ pub(super) async fn answer(sim: &Sim, call: Call<'_>) -> Response {
         let fault = if sim.is_cut_off.load(Relaxed) {
             Some(Fault::Hang)
         } else {
-            world.faults.arrive(operation(action))
+            world.faults.arrive(Operation::of(action))
         };
         (fault, world.latency / 2)
     };
@@ -42,7 +42,7 @@ pub(super) async fn answer(sim: &Sim, call: Call<'_>) -> Response {
         (Some(Fault::Throttle), _) => Err(Refusal::new(400, "ThrottlingException", "Too many requests.")),
         (Some(Fault::ServerError), _) => Err(Refusal::internal()),
         (Some(Fault::Deny), _) => Err(Refusal::new(403, "AccessDenied", "No policy allows this.")),
-        (_, "AmazonSQS") => sqs::answer(sim, action, operation(action), call.body, fault).await,
+        (_, "AmazonSQS") => sqs::answer(sim, action, Operation::of(action), call.body, fault).await,
         (_, "Kinesis_20131202") => kinesis::answer(sim, action, call.body, fault),
         (_, "DynamoDB_20120810") => dynamodb::answer(&mut sim.world.lock().tables, action, call.body),
         (_, "S3") => {
@@ -55,23 +55,6 @@ pub(super) async fn answer(sim: &Sim, call: Call<'_>) -> Response {
     }
     pause(one_way).await;
     result.unwrap_or_else(if service == "S3" { Refusal::into_xml } else { Refusal::into_json })
-}
-
-fn operation(action: &str) -> Operation {
-    match action.trim_end_matches("Batch") {
-        "SendMessage" => Operation::Send,
-        "ReceiveMessage" => Operation::Receive,
-        "DeleteMessage" => Operation::Delete,
-        "ChangeMessageVisibility" => Operation::ChangeVisibility,
-        "PutRecord" | "PutRecords" => Operation::PutRecords,
-        "GetShardIterator" => Operation::GetIterator,
-        "GetRecords" | "SubscribeToShard" => Operation::ReadShard,
-        "Query" | "Scan" | "GetItem" => Operation::ReadTable,
-        "PutItem" | "DeleteItem" => Operation::WriteTable,
-        "PUT" => Operation::PutObject,
-        "GET" => Operation::GetObject,
-        _ => Operation::Manage,
-    }
 }
 
 /// Even a sleep of zero would wait for the timer's next tick.

@@ -5,7 +5,8 @@
 //!   overwrite a retry delay.
 //! - A dead letter is deleted only after its send is confirmed.
 //! - A FIFO group leaves in order. If a later message were deleted first and the worker then died,
-//!   the earlier one would run again after it.
+//!   the earlier one would run again after it. SQS may fail any entry of a batch, so a group's
+//!   deletes do not share one.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -28,6 +29,8 @@ use crate::source::{Delivery, Event, Partition, Settlement, Token, earliest};
 const LINGER: Duration = Duration::from_millis(50);
 /// The same, for an entry that holds up its FIFO group.
 const SHORT_LINGER: Duration = Duration::from_millis(5);
+/// A FIFO group is given up this long before SQS could hand it on, so that its call has stopped by then.
+const TIME_TO_STOP: Duration = Duration::from_millis(50);
 /// Twelve hours, less the time that a call may spend on its way.
 const CEILING: Duration = Duration::from_secs(12 * 60 * 60 - 10);
 /// How long a standard queue's message waits for the dead-letter queue before it goes back to its own.
@@ -58,13 +61,27 @@ pub(super) struct Entry {
     pub sent_at: Instant,
 }
 
-pub(super) struct Ledger {
-    visibility: Duration,
+/// What the queue and the mapping have fixed.
+pub(super) struct Rules {
+    pub visibility: Duration,
+    pub is_fifo: bool,
     /// The receive count at which the queue's redrive policy delivers a message for the last time.
-    last_receive: Option<u32>,
-    dead_letter: Option<QueueEndpoint>,
+    pub last_receive: Option<u32>,
+    pub dead_letter: Option<QueueEndpoint>,
     /// Whether anyone waits to hear of each confirmed delete.
     pub reports_deletes: bool,
+    pub batch_group_deletes: bool,
+}
+
+impl Rules {
+    /// Until when a message counts as hidden, if SQS hid it for `timeout` no earlier than `since`.
+    fn hidden_until(&self, since: Instant, timeout: Duration) -> Instant {
+        since + timeout.saturating_sub(if self.is_fifo { TIME_TO_STOP } else { Duration::ZERO })
+    }
+}
+
+pub(super) struct Ledger {
+    rules: Rules,
     holds: Holds,
     outboxes: [Outbox; 3],
     next_sweep: Option<Instant>,
@@ -73,24 +90,9 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(
-        visibility: Duration,
-        last_receive: Option<u32>,
-        dead_letter: Option<QueueEndpoint>,
-        journal: Journal,
-    ) -> Self {
+    pub fn new(rules: Rules, journal: Journal) -> Self {
         let (holds, outboxes, events) = Default::default();
-        Self {
-            visibility,
-            last_receive,
-            dead_letter,
-            reports_deletes: false,
-            holds,
-            outboxes,
-            next_sweep: None,
-            events,
-            journal,
-        }
+        Self { rules, holds, outboxes, next_sweep: None, events, journal }
     }
 
     pub fn holds(&self) -> &Holds {
@@ -106,12 +108,25 @@ impl Ledger {
     }
 
     pub fn received(&mut self, now: Instant, ask: Ask, messages: Vec<Received>) {
-        // If this process was suspended, the reply has lain unread since about when the poll ended.
-        let hidden_since = now.min(ask.sent_at + ask.wait + Duration::from_secs(1));
-        let (hidden_until, ceiling) = (hidden_since + self.visibility, ask.sent_at + CEILING);
-        if !messages.is_empty() {
-            self.next_sweep = earliest([self.next_sweep, Some(hidden_since + self.visibility / 2)]);
+        if messages.is_empty() {
+            return;
         }
+        // Nothing tells how long the reply was on its way, or lay unread in a suspended process. Order
+        // needs the worst case. Without order, a wrong guess costs only a repeat.
+        let hidden_since = match self.rules.is_fifo {
+            true => ask.sent_at,
+            false => now.min(ask.sent_at + ask.wait + Duration::from_secs(1)),
+        };
+        let hidden_until = self.rules.hidden_until(hidden_since, self.rules.visibility);
+        if self.rules.is_fifo && hidden_until <= now {
+            let (mapping, messages) = (self.journal.mapping(), messages.len());
+            return warn!(
+                mapping,
+                messages, "a reply came so late that another worker may have its messages"
+            );
+        }
+        let ceiling = ask.sent_at + CEILING;
+        self.next_sweep = earliest([self.next_sweep, Some(hidden_since + self.rules.visibility / 2)]);
         let mut deliveries = Vec::with_capacity(messages.len());
         for Received { message, receipt, receive_count } in messages {
             if let Some(token) = self.holds.token_of(&message.id) {
@@ -124,7 +139,7 @@ impl Ledger {
                 self.forget(now, token);
             }
             let token = self.holds.insert(Hold::new(Arc::clone(&message), receipt, hidden_until, ceiling));
-            let is_last = self.last_receive.is_some_and(|last| receive_count >= last);
+            let is_last = self.rules.last_receive.is_some_and(|last| receive_count >= last);
             deliveries.push(Delivery {
                 token,
                 message,
@@ -146,7 +161,7 @@ impl Ledger {
             Settlement::Retry(delay) => Fate::Show(now + delay),
             Settlement::Unstarted => Fate::Show(now),
             Settlement::Dead { failure, attempts } => {
-                let to_fifo = self.dead_letter.as_ref().is_some_and(|queue| queue.is_fifo);
+                let to_fifo = self.rules.dead_letter.as_ref().is_some_and(|queue| queue.is_fifo);
                 let letter = Box::new(Letter::new(message, failure.reason(), attempts, to_fifo));
                 Fate::DeadLetter { letter, since: now }
             }
@@ -175,7 +190,11 @@ impl Ledger {
             // It is visible already, and an old receipt could upset the worker that has it now.
             Fate::Show(_) if hold.hidden_until.is_none() => return self.forget(now, token),
             Fate::Show(_) => (Kind::Visibility, false),
-            Fate::Delete => (Kind::Delete, self.holds.group_of(hold).last() == Some(token)),
+            Fate::Delete if self.rules.batch_group_deletes => {
+                (Kind::Delete, self.holds.group_of(hold).last() == Some(token))
+            }
+            Fate::Delete if self.holds.group_of(hold).next().is_some_and(|first| first != token) => return,
+            Fate::Delete => (Kind::Delete, hold.group.is_some()),
             Fate::DeadLetter { .. } => (Kind::DeadLetter, hold.group.is_some()),
         };
         self.enqueue(token, kind, now + if holds_up_group { SHORT_LINGER } else { LINGER });
@@ -231,7 +250,7 @@ impl Ledger {
         if self.next_sweep.is_none_or(|time| now < time) {
             return;
         }
-        let mut next_sweep = now + self.visibility / 10;
+        let mut next_sweep = now + self.rules.visibility / 10;
         let (mut lapsed, mut due, mut overdue_letters) = (Vec::new(), Vec::new(), Vec::new());
         for (token, hold) in self.holds.iter() {
             match hold.hidden_until {
@@ -258,9 +277,11 @@ impl Ledger {
 
     /// The timeout to extend a message by, if it needs that and SQS would allow it.
     fn extension(&self, now: Instant, hold: &Hold) -> Option<Duration> {
-        let left =
-            hold.hidden_until?.checked_duration_since(now).filter(|&left| left <= self.visibility / 2)?;
-        Some(self.visibility.min(headroom(now, hold))).filter(|&timeout| timeout > left)
+        let left = hold
+            .hidden_until?
+            .checked_duration_since(now)
+            .filter(|&left| left <= self.rules.visibility / 2)?;
+        Some(self.rules.visibility.min(headroom(now, hold))).filter(|&timeout| timeout > left)
     }
 
     /// When the next batch of this kind should go.
@@ -354,19 +375,20 @@ impl Ledger {
             (Operation::Show(_), Ok(())) => self.forget(now, token),
             (Operation::Delete, Ok(())) => {
                 self.journal.count(Count::Deleted, 1);
-                self.events.extend(self.reports_deletes.then_some(Event::Deleted(token)));
+                self.events.extend(self.rules.reports_deletes.then_some(Event::Deleted(token)));
                 self.forget(now, token);
             }
             (Operation::Extend(timeout), Ok(())) => {
                 self.journal.count(Count::Extensions, 1);
-                hold.hidden_until = hold.hidden_until.map(|_| entry.sent_at + timeout);
+                hold.hidden_until =
+                    hold.hidden_until.map(|_| self.rules.hidden_until(entry.sent_at, timeout));
                 self.pursue(now, token);
             }
             (Operation::DeadLetter(letter), _) => {
                 self.journal.dead_lettered(
                     &hold.id,
                     letter.attempts,
-                    self.dead_letter.as_ref().map_or("", |queue| &queue.url),
+                    self.rules.dead_letter.as_ref().map_or("", |queue| &queue.url),
                 );
                 self.events.push_back(Event::DeadLettered(token));
                 self.decide(now, token, Fate::Delete);

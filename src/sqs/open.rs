@@ -7,7 +7,7 @@ use tracing::{info, warn};
 use super::MAX_ENTRIES;
 use super::api::Api;
 use super::describe::{Description, Redrive, describe};
-use super::ledger::Ledger;
+use super::ledger::{Ledger, Rules};
 use super::polls::Polls;
 use super::source::QueueSource;
 use crate::aws::{Clients, QueueEndpoint};
@@ -17,6 +17,8 @@ use crate::source::{Exhaustion, Share, Source, Terms};
 use crate::{Error, OnExhausted};
 
 const DEFAULT_VISIBILITY: Duration = Duration::from_secs(30);
+/// It has to outlast the shortest poll, and leave time for an extension.
+const SHORTEST_FIFO_VISIBILITY: Duration = Duration::from_secs(3);
 const LONGEST_WAIT: Duration = Duration::from_secs(20);
 
 /// Opens the mapping's queue. Its polls will end within `poll_limit`.
@@ -51,6 +53,12 @@ pub(crate) async fn open(
         warn!(mapping, "the queue's visibility timeout of 0 would hide nothing, so this worker uses 30 s");
         visibility = DEFAULT_VISIBILITY;
     }
+    let mut longest_wait = poll_limit.min(LONGEST_WAIT);
+    if queue.is_fifo {
+        // A group's visibility is counted from when its poll was sent.
+        visibility = visibility.max(SHORTEST_FIFO_VISIBILITY);
+        longest_wait = longest_wait.min(visibility * 2 / 3);
+    }
     let last_receive = redrive.map(|redrive| redrive.max_receive_count);
     warn_of_risks(mapping, settings, last_receive);
     let dead_letter_label = dead_letter.as_ref().map(|target| target.url.clone());
@@ -64,9 +72,16 @@ pub(crate) async fn open(
 
     // With native redrive a failure gives its whole group back, which must not spend others' receives.
     let most_per_poll = if queue.is_fifo && own.native_redrive { 1 } else { MAX_ENTRIES };
-    let polls = Polls::new(most_per_poll, Duration::from_secs(poll_limit.as_secs().max(1)).min(LONGEST_WAIT));
-    let mut ledger = Ledger::new(visibility, last_receive, dead_letter.clone(), journal.clone());
-    ledger.reports_deletes = own.delete_payloads;
+    let polls = Polls::new(most_per_poll, Duration::from_secs(longest_wait.as_secs().max(1)));
+    let rules = Rules {
+        visibility,
+        is_fifo: queue.is_fifo,
+        last_receive,
+        dead_letter: dead_letter.clone(),
+        reports_deletes: own.delete_payloads,
+        batch_group_deletes: own.batch_group_deletes,
+    };
+    let ledger = Ledger::new(rules, journal.clone());
     let api = Api { queue, arn: arn.into(), visibility, dead_letter };
     let source = QueueSource::new(api, polls, ledger, budget, journal, &mut clients.rng);
     Ok((Box::new(source), Terms { exhaustion, is_log: false }))

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use aws_config::SdkConfig;
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use tokio::net::TcpListener;
 use tokio::runtime;
 use tokio::sync::{SetOnce, mpsc, oneshot, watch};
@@ -32,7 +33,22 @@ pub(crate) enum Home {
     OwnThread(Option<SdkConfig>),
     /// The caller's runtime, whose clock may be paused.
     #[cfg(feature = "sim")]
-    Simulator { config: SdkConfig, seed: u64 },
+    Simulator { config: SdkConfig, seed: u64, schedule: Schedule },
+}
+
+/// Wraps each mapping's loop, and so decides when it runs.
+#[cfg(feature = "sim")]
+pub(crate) type Schedule = Arc<dyn Fn(Task) -> Task + Send + Sync>;
+type Task = BoxFuture<'static, ()>;
+
+impl Home {
+    fn schedule(&self, task: Task) -> Task {
+        match self {
+            Self::OwnThread(_) => task,
+            #[cfg(feature = "sim")]
+            Self::Simulator { schedule, .. } => schedule(task),
+        }
+    }
 }
 
 impl Default for Home {
@@ -99,7 +115,8 @@ impl Engine {
             () = opened.closed() => return Ok(()),
             loops = self.open(&error_sender) => loops?.into_iter().unzip(),
         };
-        let mut loops: JoinSet<()> = loops.into_iter().map(MappingLoop::run).collect();
+        let mut loops: JoinSet<()> =
+            loops.into_iter().map(|mapping| self.plan.home.schedule(mapping.run().boxed())).collect();
         let _ = opened.send(());
 
         let command_all = |command| {
@@ -196,7 +213,9 @@ impl Engine {
         let (aws, mut rng) = match home {
             Home::OwnThread(config) => (Aws::load(config.clone()).await, fastrand::Rng::new()),
             #[cfg(feature = "sim")]
-            Home::Simulator { config, seed } => (Aws::new(config.clone()), fastrand::Rng::with_seed(*seed)),
+            Home::Simulator { config, seed, .. } => {
+                (Aws::new(config.clone()), fastrand::Rng::with_seed(*seed))
+            }
         };
         let mut clients = Clients::new(aws, rng.fork());
         let poll_limit = time_to_finish(worker.shutdown_grace);

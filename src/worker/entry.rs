@@ -8,11 +8,10 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use super::Worker;
+use crate::error::AnyError;
 use crate::error::{exit_code, with_causes};
 use crate::observe::install_logs;
 use crate::settings::{WorkerSettings, read_file};
-
-type AnyError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Consumes queues and streams until SIGTERM or Ctrl-C. RUST_LOG sets the log level.
 #[derive(Parser)]

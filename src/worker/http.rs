@@ -21,10 +21,7 @@ pub(super) async fn request(method: &str, url: &str, body: String) -> Result<(bo
         let (head, body) =
             Client::builder(TokioExecutor::new()).build_http().request(request).await?.into_parts();
         let body = Limited::new(body, 1 << 20).collect().await?.to_bytes();
-        Ok::<_, Box<dyn std::error::Error + Send + Sync>>((
-            head.status.is_success(),
-            String::from_utf8_lossy(&body).into(),
-        ))
+        Ok::<_, crate::error::AnyError>((head.status.is_success(), String::from_utf8_lossy(&body).into()))
     };
     let result = tokio::time::timeout(DEADLINE, exchange)
         .await

@@ -19,6 +19,8 @@ use std::time::Duration;
 use aws_config::SdkConfig;
 
 pub(crate) use engine::Home;
+#[cfg(feature = "sim")]
+pub(crate) use engine::Schedule;
 pub use entry::main;
 pub use handle::Handle;
 

@@ -152,3 +152,15 @@ async fn what_is_missing_at_start_is_named_and_nothing_is_consumed() {
     assert!(start_error(&rig, rig.mapping()).await.contains("no reply within"));
     assert_eq!(rig.sim.calls(Operation::Receive), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_call_that_is_no_longer_needed_stops_counting_against_health() {
+    let rig = Rig::standard();
+    rig.send("a");
+    rig.sim.fail(Operation::ChangeVisibility, Fault::ServerError, usize::MAX);
+    let worker = rig.start(rig.mapping(), |_| succeed_after(secs(20))).await;
+    sleep(secs(19)).await;
+    assert!(!worker.health().is_ready());
+    sleep(secs(60)).await;
+    assert!(worker.health().is_ready());
+}

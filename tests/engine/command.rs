@@ -117,6 +117,24 @@ async fn filter_test_exits_0_on_a_match_1_on_none_and_2_on_an_invalid_pattern() 
 }
 
 #[tokio::test]
+async fn filter_test_reads_a_body_as_a_worker_does() {
+    let shell = Shell::on(&Sim::new()).await;
+    for (pattern, event, code) in [
+        (json!({ "body": { "test": [{ "exists": false }] } }), json!({ "body": "plain text" }), 1),
+        (json!({ "body": { "test": [{ "exists": false }] } }), json!({ "body": "{}" }), 0),
+        (
+            json!({ "data": { "n": [1] }, "partitionKey": ["k"] }),
+            json!({ "kinesis": { "partitionKey": "k", "data": "eyJuIjoxfQ==" } }),
+            0,
+        ),
+    ] {
+        shell.write("pattern", pattern.to_string());
+        shell.write("event", event.to_string());
+        assert_eq!(shell.run("filter test --pattern pattern --event event").await.code, code, "{event}");
+    }
+}
+
+#[tokio::test]
 async fn new_refuses_a_name_that_is_not_plain_and_a_folder_in_use() {
     let shell = Shell::on(&Sim::new()).await;
     assert_eq!(shell.run("new orders").await.code, 0);
@@ -259,6 +277,19 @@ async fn the_policy_covers_a_kms_key_and_the_queues_own_policy_its_feed() {
         (&json!("sns.amazonaws.com"), &json!("arn:aws:sns:us-east-1:1:t"))
     );
     assert!(role["Action"].as_array().unwrap().contains(&json!("sqs:DeleteMessage")));
+}
+
+#[tokio::test]
+async fn the_policy_names_a_fan_out_consumer_with_and_without_its_time() {
+    let sim = Sim::new();
+    let (shell, stream) = (Shell::on(&sim).await, sim.stream("events", 1));
+    shell.write("worker.toml", mapping("ok", &format!("{STREAM}\nfan_out = true")));
+    let policy = shell.run("policy").await.json();
+    for suffix in ["", ":*"] {
+        let resource = format!("{}/consumer/app{suffix}", stream.arn());
+        let statement = policy["Statement"].as_array().unwrap().iter().find(|it| it["Resource"] == resource);
+        assert_eq!(statement.unwrap()["Action"][0], "kinesis:DescribeStreamConsumer");
+    }
 }
 
 #[tokio::test]

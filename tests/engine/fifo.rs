@@ -90,6 +90,37 @@ async fn a_later_message_is_not_deleted_before_an_earlier_one() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_groups_deletes_share_a_call_only_if_the_mapping_allows_it() {
+    for (batches, left) in [(false, ["a1", "a2"].as_slice()), (true, &["a1"])] {
+        let rig = Rig::fifo();
+        rig.send("a1 a2");
+        rig.sim.fail(Operation::Delete, Fault::FailEntry, usize::MAX);
+        let _worker = rig.start_batch(rig.mapping().batch_group_deletes(batches), all_succeed).await;
+        sleep(secs(10)).await;
+        assert_eq!(bodies(rig.queue.messages()), left);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_deletes_of_different_groups_share_calls() {
+    let rig = Rig::fifo();
+    ('a'..='j').for_each(|group| (10..60).for_each(|number| rig.send(&format!("{group}{number}"))));
+    let _worker = rig.start(rig.mapping(), |_| succeed_after(millis(100))).await;
+    rig.queue.drained().await;
+    assert_eq!(rig.sim.calls(Operation::Delete), 50);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_does_not_run_from_a_reply_that_may_be_older_than_its_visibility() {
+    let rig = Rig::fifo();
+    rig.send("a1");
+    rig.sim.fail(Operation::Receive, Fault::Delay(secs(4)), 1);
+    let _worker = rig.start(rig.mapping().visibility_timeout(secs(3)), succeed).await;
+    rig.queue.drained().await;
+    assert_eq!(calls_in_group(&rig, 'a'), "a1#2");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_worker_that_loses_a_group_stops_its_call_and_starts_nothing_behind_it() {
     let rig = Rig::fifo();
     rig.send("a1 a2");

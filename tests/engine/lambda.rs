@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use aws_lambda_events::kinesis::{KinesisEvent, KinesisTimeWindowEvent};
-use aws_lambda_events::sqs::SqsEvent;
+use aws_lambda_events::sqs::{SqsEvent, SqsEventObj};
 use lambda_runtime::{Error, LambdaEvent};
 use pollwright::sim::NewMessage;
 use pollwright::{Handle, Mapping, StartingPosition, Stream, Worker, lambda_function};
@@ -201,10 +201,10 @@ async fn import_writes_a_file_that_passes_the_checks_and_names_what_it_leaves() 
     let file: toml::Table = ran.out.parse().unwrap();
     let expected = json!([
         { "name": "ship", "command": ["node", "index.js"], "queue": rig.queue.arn(), "concurrency": 7, "batch_size": 50, "batching_window": "5s",
-          "filters": [r#"{"body":{"a":["$${X}'"]}}"#], "unwrap": false },
+          "filters": [r#"{"body":{"a":["$${X}'"]}}"#] },
         { "name": "ship-2", "command": ["node", "index.js"], "stream": stream, "consumer": "fast", "fan_out": true, "parallelism": 4,
-          "starting_position": "2020-09-13T12:26:40Z", "dead_letter": rig.queue.arn(), "max_attempts": 3, "unwrap": false },
-        { "name": "ship-3", "command": ["node", "index.js"], "stream": stream, "consumer": "ship", "starting_position": "latest", "enabled": false, "unwrap": false },
+          "starting_position": "2020-09-13T12:26:40Z", "dead_letter": rig.queue.arn(), "max_attempts": 3 },
+        { "name": "ship-3", "command": ["node", "index.js"], "stream": stream, "consumer": "ship", "starting_position": "latest", "enabled": false },
     ]);
     assert_eq!(json!(file["mapping"]), expected);
     shell.write("worker.toml", ran.out);
@@ -230,4 +230,47 @@ async fn import_reads_a_number_however_it_is_spelled_and_refuses_what_it_would_h
         let ran = import(size, position).await;
         assert!(ran.code == 2 && ran.err.contains(field), "{ran:?}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_body_that_the_event_type_refuses_is_dead_lettered_alone() {
+    for rig in [Rig::standard(), Rig::fifo()] {
+        rig.send("11 12 1x 13");
+        let (_worker, events) = start::<SqsEventObj<u32>>(&rig, rig.mapping(), |_, _| Value::Null).await;
+        rig.queue.drained().await;
+        let handled: usize = events.lock().unwrap().iter().map(|event| event.records.len()).sum();
+        assert_eq!((handled, rig.dead_bodies()), (3, vec!["1x".to_owned()]));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_event_type_that_fits_nothing_opens_the_breaker() {
+    let rig = Rig::standard();
+    rig.send_many(200);
+    let (worker, _) = start::<u32>(&rig, rig.mapping(), |_, _| Value::Null).await;
+    sleep(secs(600)).await;
+    assert_eq!(
+        (worker.health().mappings[0].state, rig.queue.len()),
+        (pollwright::MappingState::BreakerOpen, 200)
+    );
+}
+
+#[tokio::test]
+async fn import_keeps_two_aliases_of_a_function_apart() {
+    let shell = Shell::on(&pollwright::sim::Sim::new()).await;
+    let mapping = |alias| {
+        json!({
+            "FunctionArn": format!("arn:aws:lambda:us-east-1:000000000000:function:ship:{alias}"),
+            "EventSourceArn": "arn:aws:kinesis:us-east-1:000000000000:stream/events", "StartingPosition": "LATEST",
+        })
+    };
+    shell.write(
+        "mappings.json",
+        json!({ "EventSourceMappings": [mapping("prod"), mapping("$LATEST")] }).to_string(),
+    );
+    let file: toml::Table = shell.run("import mappings.json -- node index.js").await.out.parse().unwrap();
+    assert_eq!(
+        [0, 1].map(|place| file["mapping"][place]["consumer"].as_str().unwrap()),
+        ["ship.prod", "ship"]
+    );
 }

@@ -59,7 +59,7 @@ async fn values_come_from_the_environment_or_their_default() {
 #[tokio::test(start_paused = true)]
 async fn the_docs_have_every_key_and_their_example_starts() {
     let page = include_str!("../../docs/settings.md");
-    let example = page.split("```toml\n").nth(1).and_then(|rest| rest.split("```").next()).unwrap();
+    let example = crate::manual::blocks(page, "toml").next().unwrap();
     let rig = Rig::bare("orders");
     let _ = (rig.sim.queue("orders-failed"), rig.sim.stream("clicks", 1));
     assert_eq!(start(&rig, example).await.unwrap().health().mappings.len(), 2);
@@ -215,4 +215,27 @@ proptest! {
         let result = in_virtual_time(async { start(&Rig::standard(), format!("{HEAD}{key} = {value}")).await.map(drop) });
         prop_assert!(result.as_ref().err().is_none_or(|message| message.starts_with("worker.toml:4: ")), "{result:?}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_mappings_may_not_share_a_streams_consumer() {
+    let mapping = |name| {
+        format!(
+            "[[mapping]]\nname = '{name}'\nhandler = 'ship'\nstream = 's'\nconsumer = 'app'\nstarting_position = 'latest'\n"
+        )
+    };
+    let message = start(&Rig::standard(), mapping("a") + &mapping("b")).await.unwrap_err();
+    assert!(
+        message.starts_with("worker.toml:11: mapping \"b\": another mapping has this `consumer`"),
+        "{message}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_docs_filter_starts_and_their_error_is_the_real_one() {
+    let (rig, block) = (Rig::standard(), |page, kind| crate::manual::blocks(page, kind).next().unwrap());
+    let filters = block(include_str!("../../docs/payloads.md"), "toml");
+    assert!(start(&rig, format!("{HEAD}{filters}")).await.is_ok());
+    let message = start(&rig, format!("\n\n{HEAD}concurency = 5")).await.unwrap_err();
+    assert_eq!(block(include_str!("../../docs/settings.md"), "text"), format!("error: {message}\n"));
 }

@@ -257,8 +257,3 @@ pub fn in_virtual_time<T>(test: impl Future<Output = T>) -> T {
         .unwrap()
         .block_on(test)
 }
-
-/// How many seeds to run: `RANDOM_RUNS`, or else a number that takes a few seconds.
-pub fn random_runs(by_default: u64) -> u64 {
-    std::env::var("RANDOM_RUNS").map_or(by_default, |count| count.parse().unwrap())
-}

@@ -62,3 +62,11 @@ fn a_panic_fails_the_whole_batch() {
     );
     assert_eq!((site.ids("ok").len(), site.ids("fail").len()), (0, 2));
 }
+
+#[test]
+fn the_log_lines_in_the_docs_have_the_real_fields() {
+    let lines =
+        include_str!("../../../docs/handlers.md").lines().filter(|line| line.starts_with(r#"{"event""#));
+    let events = lines.map(|line| serde_json::from_str::<crate::support::Event>(line).unwrap().event);
+    assert_eq!(events.collect::<Vec<_>>(), ["start", "ok"]);
+}

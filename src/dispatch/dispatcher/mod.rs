@@ -87,14 +87,14 @@ impl Dispatcher {
     }
 
     pub fn offered(&mut self, now: Instant, deliveries: Vec<Delivery>) {
-        self.journal.count(Count::Polled, deliveries.len());
         let time = SystemTime::now();
+        let records = || deliveries.iter().map(|it| &it.message).filter(|it| !it.is_window_end());
+        self.journal.count(Count::Polled, records().count());
+        let ages = records()
+            .filter_map(|it| it.sent_at())
+            .map(|sent_at| time.duration_since(sent_at).unwrap_or_default());
+        self.journal.meters().time(Timing::MessageAge, ages);
         for delivery in deliveries {
-            if let Some(age) =
-                delivery.message.sent_at().map(|sent_at| time.duration_since(sent_at).unwrap_or_default())
-            {
-                self.journal.meters().time(Timing::MessageAge, age);
-            }
             let job = Job::new(now, delivery);
             self.demand.offered(job.size);
             self.partitions.of(job.partition).push(job);

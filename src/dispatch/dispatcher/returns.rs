@@ -19,7 +19,7 @@ impl Dispatcher {
         let (size, partition) = (jobs.len(), jobs[0].partition);
         self.partitions.of(partition).calls -= 1;
         self.demand.returned(now, size, now - started_at);
-        self.journal.meters().time(Timing::HandlerTime, now - started_at);
+        self.journal.meters().time(Timing::HandlerTime, [now - started_at]);
         let any_done = outcomes.iter().any(|outcome| matches!(outcome, Outcome::Done));
         let was_open = self.breaker.is_open();
         if any_done {
@@ -46,7 +46,9 @@ impl Dispatcher {
                 }
                 // A success behind a record that will run again must run again too, to end up after it.
                 Outcome::Done if !is_held_up => {
-                    self.journal.handled(&job.message.id, job.attempt);
+                    if !job.is_window_end() {
+                        self.journal.handled(&job.message.id, job.attempt);
+                    }
                     self.settle(&job, Settlement::Done);
                     continue;
                 }

@@ -1,5 +1,6 @@
 //! Which records start, and when.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use tokio::time::Instant;
@@ -25,11 +26,13 @@ impl Dispatcher {
             } else {
                 self.partitions.of(partition).take_batch(self.policy.batch)
             };
-            jobs.retain(|job| !self.dead_letter_if_expired(now, job));
+            if jobs.iter().any(|job| job.has_expired(now)) {
+                jobs = self.without_expired(now, jobs);
+            }
             let Some(first) = jobs.first() else { continue };
             self.partitions.of(first.partition).calls += 1;
             self.rate_limit.started(now, jobs.len());
-            self.journal.count(Count::Invoked, jobs.len());
+            self.journal.count(Count::Invoked, if first.is_window_end() { 0 } else { jobs.len() });
             self.calls_started += 1;
             let id = CallId(self.calls_started);
             let items =
@@ -95,14 +98,23 @@ impl Dispatcher {
         probe.map(|(partition, token)| self.partitions.of(partition).take(token)).into_iter().collect()
     }
 
-    fn dead_letter_if_expired(&mut self, now: Instant, job: &Job) -> bool {
-        let is_expired = job.expires_at.is_some_and(|time| time <= now);
-        if is_expired {
-            let failure = Failure::reject("the record is older than max_record_age");
-            self.journal.failed(&job.message.id, job.attempt, &failure, Next::DeadLetter);
-            self.settle(job, Settlement::Dead { failure, attempts: job.attempt - 1 });
+    /// Dead-letters the records that are too old. Those behind them wait until the letters are accepted.
+    fn without_expired(&mut self, now: Instant, jobs: PerRecord<Job>) -> PerRecord<Job> {
+        let (mut starting, mut waiting, mut held_keys) = (PerRecord::new(), Vec::new(), HashSet::new());
+        for job in jobs {
+            if job.has_expired(now) {
+                let failure = Failure::reject("the record is older than max_record_age");
+                self.journal.failed(&job.message.id, job.attempt, &failure, Next::DeadLetter);
+                self.settle(&job, Settlement::Dead { failure, attempts: job.attempt - 1 });
+                held_keys.extend(job.key().cloned());
+            } else if job.key().is_some_and(|key| held_keys.contains(key)) {
+                waiting.push(job);
+            } else {
+                starting.push(job);
+            }
         }
-        is_expired
+        waiting.into_iter().rev().for_each(|job| self.partitions.of(job.partition).put_back(job));
+        starting
     }
 
     /// Settles every waiting record, keeping what is left of its backoff, except those that the

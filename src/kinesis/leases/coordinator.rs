@@ -15,7 +15,7 @@ use super::lineage::Lineage;
 use super::rows::Heartbeat;
 use super::{Condition, Lease, Seat, TICK, Table};
 use crate::Error;
-use crate::aws::{Fault, Pacer};
+use crate::aws::{Class, Fault, Pacer};
 use crate::kinesis::api::{Api, Listing};
 use crate::observe::Journal;
 
@@ -33,7 +33,8 @@ pub(in crate::kinesis) enum Order {
     /// This shard has passed the stream's retention. It may be this worker's, or nobody's.
     Expired(Arc<str>),
     Retention(Duration),
-    Failing(bool),
+    BeatsFail(bool),
+    LooksFail(bool),
     Fatal(Error),
 }
 
@@ -92,7 +93,9 @@ impl Coordinator {
         let beating = async {
             while may_take_more.load(Relaxed) || !seat.held().is_empty() {
                 let sent_at = Instant::now();
-                match table.write(&seat.next_beat(sent_at), Condition::Always).await {
+                let result = table.write(&seat.next_beat(sent_at), Condition::Always).await;
+                let _ = orders.send(Order::BeatsFail(result.is_err()));
+                match result {
                     Ok(_) => {
                         seat.beat_landed(sent_at, Instant::now());
                         pacer.succeeded();
@@ -104,12 +107,12 @@ impl Coordinator {
         };
         let looking = async {
             while seat.heartbeat().accepting {
-                match self.look().await {
+                let result = self.look().await;
+                let _ = orders.send(Order::LooksFail(result.is_err() || self.stream_pacer.is_failing()));
+                match result {
                     Ok(()) => self.table_pacer.succeeded(),
                     Err(fault) => sleep_until(note_fault(&mut self.table_pacer, &fault, &orders)).await,
                 }
-                let _ = orders
-                    .send(Order::Failing(self.table_pacer.is_failing() || self.stream_pacer.is_failing()));
                 next_tick(&seat.look_now).await;
             }
             may_take_more.store(false, Relaxed);
@@ -164,7 +167,11 @@ impl Coordinator {
     async fn list_shards(&mut self, check_stream: bool) -> Result<(), Fault> {
         let listing = self.api.list_shards().await?;
         if check_stream {
-            let _ = self.orders.send(Order::Retention(self.api.check_stream().await?));
+            match self.api.check_stream().await {
+                // A whole account has only 20 of these calls a second, and this one can wait.
+                Err(fault) if fault.class == Class::Throttled => {}
+                retention => _ = self.orders.send(Order::Retention(retention?)),
+            }
         }
         (self.listing, self.wants_listing) = (listing, false);
         for shard in self.seat.held().into_iter().filter(|shard| self.lineage().has_expired(shard)) {

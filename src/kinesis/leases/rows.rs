@@ -163,6 +163,7 @@ mod tests {
     fn version_1() -> Item {
         let checkpoint =
             r#"{"through":"4977","behind":{"0cc175b9c0f1b6a8":"4960/2"},"as_of_ms":1769860800000}"#;
+        assert!(include_str!("../../../docs/formats.md").contains(checkpoint));
         let fields = [
             ("scope", S("analytics arn 1769000000".into())),
             ("id", S("lease#shardId-000000000003".into())),

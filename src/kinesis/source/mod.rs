@@ -24,7 +24,6 @@ use super::shard::{LAG_LIMIT, Phase, Shard};
 use crate::aws::{Fault, Pacer};
 use crate::handler::Message;
 use crate::observe::Journal;
-use crate::payload::Payload;
 use crate::source::{Appetite, Event, Settlement, Share, Source, Status, Token, earliest};
 
 /// The size to expect of a record, until one has been seen.
@@ -70,7 +69,8 @@ pub(super) struct StreamSource {
     write_pacer: Pacer,
     is_draining: bool,
     has_left: bool,
-    coordinator_fails: bool,
+    beats_fail: bool,
+    looks_fail: bool,
     starved: bool,
     lag: Duration,
     next_report: Instant,
@@ -114,7 +114,8 @@ impl StreamSource {
             record_size: FIRST_GUESS,
             is_draining: false,
             has_left: false,
-            coordinator_fails: false,
+            beats_fail: false,
+            looks_fail: false,
             starved: false,
             lag: Duration::ZERO,
             next_report: Instant::now() + LAG_LIMIT,
@@ -130,7 +131,7 @@ impl StreamSource {
         let shard = self.shards.get_mut(&slot).expect("a shard outlasts its records");
         shard.in_hand -= 1;
         shard.bytes -= cost(&message.body);
-        if is_finished && message.window.is_some() && !matches!(message.payload, Payload::WindowEnd) {
+        if is_finished && message.window.is_some() && !message.is_window_end() {
             shard.progress.fold(token);
         } else if is_finished {
             shard.progress.finish(token);
@@ -236,7 +237,8 @@ impl Source for StreamSource {
         let letters_fail = self.letters.as_ref().is_some_and(Letters::is_failing);
         Status {
             starved: self.starved,
-            failing: self.coordinator_fails
+            failing: self.beats_fail
+                || self.looks_fail
                 || self.read_pacer.is_failing()
                 || self.write_pacer.is_failing()
                 || letters_fail,

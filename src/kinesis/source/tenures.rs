@@ -47,7 +47,8 @@ impl StreamSource {
                 None => self.journal.data_lost(&id),
             },
             Order::Retention(retention) => self.retention = retention,
-            Order::Failing(fails) => self.coordinator_fails = fails,
+            Order::BeatsFail(fail) => self.beats_fail = fail,
+            Order::LooksFail(fail) => self.looks_fail = fail,
             Order::Fatal(error) => self.events.push_back(Event::Fatal(error)),
         }
     }

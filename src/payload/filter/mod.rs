@@ -44,8 +44,20 @@ impl Filter {
     pub fn matches(&self, event: &str) -> Result<bool, FilterError> {
         let event = Paths::of([&self.0]).read(event.as_bytes());
         match event.map_err(|error| FilterError(format!("the event cannot be read: {error}")))? {
-            event @ Value::Object(_) => Ok(self.0.matches(&event, &|_, _| true)),
+            event @ Value::Object(_) => {
+                Ok(self.0.matches(&event, &|key, is_leaf| suits_body(&event, key, is_leaf)))
+            }
             _ => Err(FilterError("the event is not a JSON object".into())),
         }
     }
+}
+
+/// As in Lambda, a pattern for JSON never matches a body of plain text, nor one for plain text JSON.
+fn suits_body(event: &Value, key: &str, is_leaf: bool) -> bool {
+    !matches!(key, "body" | "data")
+        || event.get(key).is_none_or(|body| match body {
+            Value::String(_) => is_leaf,
+            Value::Object(_) | Value::Array(_) => !is_leaf,
+            _ => true,
+        })
 }

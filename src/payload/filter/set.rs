@@ -6,9 +6,9 @@ use serde::de::{DeserializeSeed, IgnoredAny};
 use serde_json::{Map, Value};
 use tracing::warn;
 
-use super::Filter;
 use super::paths::Paths;
 use super::pattern::Pattern;
+use super::{Filter, suits_body};
 use crate::Failure;
 use crate::handler::Message;
 use crate::lambda::event;
@@ -72,9 +72,8 @@ impl Filters {
             };
             event.extend(value.map(|value| (key.clone(), value)));
         }
-        // As in Lambda, a pattern for JSON never matches plain text, nor one for plain text JSON.
-        let is_text = event.get(self.body_key).is_some_and(Value::is_string);
-        let (event, gate) = (event.into(), |key: &str, is_leaf| key != self.body_key || is_leaf == is_text);
+        let event = event.into();
+        let gate = |key: &str, is_leaf| suits_body(&event, key, is_leaf);
 
         self.seen.fetch_add(1, Relaxed);
         let mut is_wanted = false;

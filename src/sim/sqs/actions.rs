@@ -128,13 +128,7 @@ fn manage(queues: &mut Queues, action: &str, request: &Request) -> Reply {
         "GetQueueAttributes" => return reply::json(&json!({ "Attributes": attributes(queue, name) })),
         "DeleteQueue" => queues.delete(name),
         "GetQueueUrl" => {}
-        _ => {
-            return Err(Refusal::new(
-                400,
-                "InvalidAction",
-                format!("The simulator has no action {action:?}."),
-            ));
-        }
+        _ => return Err(Refusal::unknown(action)),
     }
     reply::json(&json!({ "QueueUrl": url(name) }))
 }

@@ -331,6 +331,5 @@ impl Queue {
 }
 
 pub(super) fn size(content: &NewMessage) -> usize {
-    content.body.len()
-        + content.attributes.iter().map(|(name, value)| name.len() + value.size()).sum::<usize>()
+    crate::handler::message_size(content.body.as_bytes(), &content.attributes)
 }

@@ -32,6 +32,12 @@ async fn wrapped_and_raw_delivery_give_the_same_body_and_attributes() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_envelope_is_opened_whatever_field_comes_first() {
+    let wrapped = envelope("hi").to_string().replacen('{', r#"{"relayed":true,"#, 1);
+    assert_eq!(delivered::<Text>(&Rig::standard(), [wrapped.into()]).await[0].body.0, "hi");
+}
+
+#[tokio::test(start_paused = true)]
 async fn json_that_only_looks_like_an_envelope_is_left_alone() {
     let bodies = [
         json!({ "Message": "hi", "Type": "Notification" }),

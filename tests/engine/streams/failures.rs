@@ -195,3 +195,17 @@ async fn an_outage_does_not_empty_the_stream_into_its_dead_letters() {
     rig.drained().await;
     assert!(rig.letters().is_empty() && ends_at.elapsed() < secs(30));
 }
+
+#[tokio::test(start_paused = true)]
+async fn in_a_batch_a_key_waits_for_the_letter_of_its_expired_record() {
+    let rig = Rig::new(1);
+    rig.put("a1");
+    sleep(secs(100)).await;
+    rig.put("a2 b1");
+    rig.sim.fail(Operation::Send, Fault::Hang, 1);
+    let _worker = rig.start_batch(rig.dead_lettering().max_record_age(secs(60)), all_succeed).await;
+    sleep(secs(10)).await;
+    assert_eq!(rig.calls.bodies(), ["b1"]);
+    rig.drained().await;
+    assert_eq!((rig.calls.bodies(), rig.dead_bodies()), (vec!["b1".into(), "a2".into()], vec!["a1".into()]));
+}

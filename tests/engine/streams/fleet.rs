@@ -166,3 +166,19 @@ async fn an_idle_fleet_writes_no_lease_and_a_finished_shards_row_goes_once_it_ex
     worker.shutdown().await.unwrap();
     assert_eq!(rows().await, 3);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_failing_heartbeat_shows_in_health_and_the_sdk_retries_nothing_itself() {
+    let rig = Rig::new(1);
+    let worker = rig.start(rig.mapping(), succeed).await;
+    sleep(secs(5)).await;
+    // Retries by the SDK would use these up inside one call, which would then pass.
+    rig.sim.fail(Operation::WriteTable, Fault::ServerError, 3);
+    let writes = rig.sim.calls(Operation::WriteTable);
+    while rig.sim.calls(Operation::WriteTable) == writes {
+        sleep(millis(10)).await;
+    }
+    assert!(!worker.health().is_ready());
+    sleep(secs(5)).await;
+    assert!(worker.health().is_ready());
+}

@@ -3,7 +3,6 @@
 mod aggregates;
 mod failures;
 mod fleet;
-mod random_runs;
 mod reading;
 mod starting;
 mod windows;

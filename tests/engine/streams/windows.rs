@@ -106,3 +106,15 @@ async fn windows_need_a_batch_handler_and_no_parallelism() {
             .contains("needs `parallelism = 1`")
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn idempotency_around_a_window_stops_the_worker_before_it_counts_wrong() {
+    let rig = Rig::new(1);
+    rig.put("a");
+    let once = pollwright::Idempotency::open(&rig.sim.sdk_config(), "once", "tests").await.unwrap();
+    let handler = once.by_id(rig.calls.batch_handler(crate::support::all_succeed));
+    let worker =
+        rig.sim.start(Worker::new().map_batch(rig.mapping().tumbling_window(secs(60)), handler)).await;
+    let error = worker.unwrap().wait().await.unwrap_err().to_string();
+    assert!(error.contains("replayed window") && rig.calls.count() == 0, "{error}");
+}
