@@ -40,6 +40,10 @@ impl Job {
     }
 }
 
+pub fn peer_folder() -> std::path::PathBuf {
+    std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("sqs-consumer")
+}
+
 pub fn now_us() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).expect("a time after 1970").as_micros() as u64
 }
@@ -70,6 +74,11 @@ pub enum Consumer {
     Function,
     PollwrightStream,
     HandWrittenStream,
+    /// sqs-consumer, from npm.
+    Peer {
+        loops: usize,
+    },
+    Soak,
 }
 
 impl Consumer {
@@ -133,6 +142,12 @@ impl Consumer {
                     Stream::new(SOURCE).consumer(SOURCE).starting_position(StartingPosition::TrimHorizon);
                 Ok(Worker::new().map_batch(stream.batch_size(1000).concurrency(48), Drill::default()))
             }),
+            Self::Soak => crate::soak::worker(),
+            Self::Peer { loops } => {
+                let mut node = std::process::Command::new("node");
+                node.arg(peer_folder().join("main.mjs")).args([SOURCE, &loops.to_string()]);
+                panic!("{}", std::os::unix::process::CommandExt::exec(&mut node))
+            }
             Self::HandWrittenStream => {
                 hand_written_stream();
                 ExitCode::FAILURE

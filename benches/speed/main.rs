@@ -4,7 +4,9 @@
 //! each consumer in turn, so both have the same profile and allocator. Linux only.
 
 mod consumers;
+mod fleets;
 mod queues;
+mod soak;
 mod streams;
 mod trial;
 
@@ -17,10 +19,17 @@ fn main() -> ExitCode {
     let filter = std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
     trial::pin_endpoint();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime");
+    // It takes half an hour, so it runs only by name.
+    if filter == "soak" {
+        return if runtime.block_on(soak::soak()) { ExitCode::SUCCESS } else { ExitCode::FAILURE };
+    }
     let wanted = |name: &str| name.contains(&filter);
     runtime.block_on(async {
         if wanted("drain") {
             queues::drain().await;
+        }
+        if wanted("peer") {
+            queues::peer().await;
         }
         if wanted("options") {
             queues::options().await;
@@ -44,8 +53,12 @@ fn main() -> ExitCode {
             streams::shards().await;
         }
     });
-    if wanted("leases") {
-        streams::leases();
+    for (name, scenario) in
+        [("scaling", fleets::scaling as fn()), ("groups", fleets::groups), ("leases", fleets::leases)]
+    {
+        if wanted(name) {
+            scenario();
+        }
     }
     ExitCode::SUCCESS
 }

@@ -5,10 +5,11 @@ use std::time::Duration;
 use pollwright::sim::{Operation, Sim};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::consumers::{Consumer, Job, SOURCE, now_us};
-use crate::trial::{Trial, cpu_of, heading, quantile, row};
+use crate::consumers::{Consumer, Job, SOURCE, now_us, peer_folder};
+use crate::trial::{Trial, cpu_of, heading, heading_beside, quantile, row};
 
-const ROUND_TRIP: Duration = Duration::from_millis(20);
+pub const ROUND_TRIP: Duration = Duration::from_millis(20);
+const PEER_PACKAGES: [&str; 2] = ["sqs-consumer@14.2.8", "@aws-sdk/client-sqs@3.1193.0"];
 
 fn pair(concurrency: usize) -> [Consumer; 2] {
     [
@@ -17,7 +18,7 @@ fn pair(concurrency: usize) -> [Consumer; 2] {
     ]
 }
 
-fn billed_calls(sim: &Sim) -> f64 {
+pub fn billed_calls(sim: &Sim) -> f64 {
     [Operation::Receive, Operation::Delete, Operation::ChangeVisibility]
         .map(|kind| sim.calls(kind) as f64)
         .iter()
@@ -53,10 +54,10 @@ async fn drain_once(consumer: Consumer, messages: usize, sleep_ms: u64, round_tr
 }
 
 /// Runs the two consumers in turn, and prints the median of each figure.
-async fn compare(concurrency: usize, rounds: usize, run: impl AsyncFn(Consumer) -> Drained) {
+async fn compare(consumers: [Consumer; 2], rounds: usize, run: impl AsyncFn(Consumer) -> Drained) {
     let mut results = [Vec::new(), Vec::new()];
     for _ in 0..rounds {
-        for (consumer, results) in pair(concurrency).into_iter().zip(&mut results) {
+        for (consumer, results) in consumers.into_iter().zip(&mut results) {
             results.push(run(consumer).await);
         }
     }
@@ -72,7 +73,21 @@ async fn compare(concurrency: usize, rounds: usize, run: impl AsyncFn(Consumer) 
 
 pub async fn drain() {
     heading("drain: 200,000 messages; concurrency 160 against 16 loops; median of 9");
-    compare(160, 9, async |consumer| drain_once(consumer, 200_000, 0, Duration::ZERO).await).await;
+    compare(pair(160), 9, async |consumer| drain_once(consumer, 200_000, 0, Duration::ZERO).await).await;
+}
+
+/// The drain beside sqs-consumer's, which is installed for it.
+pub async fn peer() {
+    let mut npm = std::process::Command::new("npm");
+    npm.args(["install", "--silent", "--ignore-scripts", "--prefix"]).arg(peer_folder()).args(PEER_PACKAGES);
+    assert!(npm.status().is_ok_and(|status| status.success()), "this scenario needs npm and Node.js 20");
+    std::fs::write(peer_folder().join("main.mjs"), include_str!("sqs_consumer.mjs")).unwrap();
+    heading_beside(
+        "peer: 200,000 messages; concurrency 160 against 16 consumers; median of 3",
+        "sqs-consumer",
+    );
+    let consumers = [pair(160)[0], Consumer::Peer { loops: 16 }];
+    compare(consumers, 3, async |consumer| drain_once(consumer, 200_000, 0, Duration::ZERO).await).await;
 }
 
 /// What filters and metrics add to the drain. Each round's ratio is taken by itself, which cancels drift.
@@ -115,12 +130,12 @@ pub async fn latency() {
     heading(
         "latency: 100,000 messages, 20 ms round trip, 100 ms handler; concurrency 1000 against 100 loops",
     );
-    compare(1000, 1, async |consumer| drain_once(consumer, 100_000, 100, ROUND_TRIP).await).await;
+    compare(pair(1000), 1, async |consumer| drain_once(consumer, 100_000, 100, ROUND_TRIP).await).await;
 }
 
 pub async fn backlog() {
     heading("backlog: 2,000,000 messages; concurrency 160 against 16 loops");
-    compare(160, 1, async |consumer| drain_once(consumer, 2_000_000, 0, Duration::ZERO).await).await;
+    compare(pair(160), 1, async |consumer| drain_once(consumer, 2_000_000, 0, Duration::ZERO).await).await;
 }
 
 pub async fn trickle() {

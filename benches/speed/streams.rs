@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use pollwright::sim::{Operation, Sim, SimStream};
-use pollwright::{Bytes, Record, StartingPosition, Stream, Worker};
+use pollwright::Bytes;
+use pollwright::sim::{Sim, SimStream};
 use tokio::time::sleep;
 
 use crate::consumers::{Consumer, Job, SOURCE};
@@ -54,44 +54,4 @@ pub async fn shards() {
     let trial = Trial::start(Consumer::PollwrightStream, &server);
     sleep(Duration::from_secs(30)).await;
     println!("{:<36}{:>12.3}", "the same, 10x backlog, 3 s handler", trial.peak_mib());
-}
-
-/// Counts calls, so it runs in virtual time.
-pub fn leases() {
-    println!(
-        "\nleases: DynamoDB calls per shard-minute, with 20 workers\n{:<36}{:>12}{:>14}",
-        "", "idle", "all busy"
-    );
-    for shards in [48, 1000] {
-        let runtime =
-            tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-        let [idle, busy] = runtime.block_on(table_calls(shards));
-        println!("{:<36}{idle:>12.1}{busy:>14.1}", format!("{shards} shards"));
-    }
-}
-
-async fn table_calls(shards: usize) -> [f64; 2] {
-    let sim = Sim::new();
-    let (stream, mut workers) = (sim.stream(SOURCE, shards), Vec::new());
-    for _ in 0..20 {
-        let mapping = Stream::new(SOURCE).consumer(SOURCE).starting_position(StartingPosition::TrimHorizon);
-        workers.push(
-            sim.start(Worker::new().map_batch(mapping, |_: Vec<Record<u8>>| async { Ok(()) })).await.unwrap(),
-        );
-    }
-    sleep(Duration::from_secs(30)).await;
-    let shares = stream.shares(SOURCE);
-    assert!(shares.len() == 20 && shares[19] - shares[0] <= 1, "the shards are not spread yet: {shares:?}");
-
-    let calls = || sim.calls(Operation::ReadTable) + sim.calls(Operation::WriteTable);
-    let mut per_shard_minute = [0.0; 2];
-    for (records_a_second, figure) in [0, 5 * shards].into_iter().zip(&mut per_shard_minute) {
-        let before = calls();
-        for _ in 0..60 {
-            (0..records_a_second).for_each(|_| _ = stream.put(None, "1"));
-            sleep(Duration::from_secs(1)).await;
-        }
-        *figure = (calls() - before) as f64 / shards as f64;
-    }
-    per_shard_minute
 }

@@ -43,9 +43,21 @@ impl Trial {
     }
 
     pub fn peak_mib(&self) -> f64 {
+        self.memory_mib("VmHWM:")
+    }
+
+    pub fn resident_mib(&self) -> f64 {
+        self.memory_mib("VmRSS:")
+    }
+
+    /// How many descriptors (`fd`) or threads (`task`) it has.
+    pub fn count(&self, folder: &str) -> f64 {
+        std::fs::read_dir(format!("/proc/{}/{folder}", self.process.id())).unwrap().count() as f64
+    }
+
+    fn memory_mib(&self, field: &str) -> f64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
-        let line =
-            status.lines().find_map(|line| line.strip_prefix("VmHWM:")).expect("the consumer is running");
+        let line = status.lines().find_map(|line| line.strip_prefix(field)).expect("the consumer is running");
         line.trim_end_matches("kB").trim().parse::<f64>().unwrap() / 1024.0
     }
 
@@ -76,7 +88,11 @@ pub fn quantile(mut values: Vec<f64>, share: f64) -> f64 {
 }
 
 pub fn heading(title: &str) {
-    println!("\n{title}\n{:<36}{:>12}{:>14}{:>8}", "", "pollwright", "hand-written", "ratio");
+    heading_beside(title, "hand-written");
+}
+
+pub fn heading_beside(title: &str, baseline: &str) {
+    println!("\n{title}\n{:<36}{:>12}{baseline:>14}{:>8}", "", "pollwright", "ratio");
 }
 
 pub fn row(label: &str, [ours, theirs]: [f64; 2]) {

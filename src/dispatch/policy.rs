@@ -11,6 +11,9 @@ use crate::{Failure, FailureKind};
 /// No source can hold a record back for longer.
 const LONGEST_DELAY: Duration = Duration::from_secs(12 * 60 * 60);
 
+/// Records that have failed together this often are parted, or with no last attempt they might never be.
+const MOST_SHARED_FAILURES: u32 = 5;
+
 pub(crate) struct Policy {
     pub(super) concurrency: usize,
     pub(super) batch: Load,
@@ -98,7 +101,8 @@ impl Policy {
             Exhaustion::Never => rejected,
         };
         // Only a failure of its own may end a record, or make its key wait out a backoff.
-        if case.together && (is_final || (is_in_line && named_delay.is_none())) {
+        let is_suspect = is_in_line || job.attempt >= MOST_SHARED_FAILURES;
+        if case.together && (is_final || (is_suspect && named_delay.is_none())) {
             return Verdict::Split(named_delay.unwrap_or_default());
         }
         match self.terms.exhaustion {

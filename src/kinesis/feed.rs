@@ -51,6 +51,11 @@ pub(super) struct Feed {
 }
 
 impl Feed {
+    /// Gives up its place, so that records can be read again.
+    pub fn rewound(self) -> Self {
+        Self { subscribed_at: self.subscribed_at, ..Self::default() }
+    }
+
     /// `from` is used whenever the place has to be found again, as when an iterator expires.
     pub async fn read(&mut self, api: &Api, shard: &str, from: Start, limit: usize) -> Result<Page, Fault> {
         match &api.consumer_arn {

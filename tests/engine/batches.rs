@@ -130,3 +130,16 @@ async fn only_the_record_at_fault_is_dead_lettered_when_a_batch_fails_whole() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn with_nowhere_to_dead_letter_a_bad_message_is_still_parted_from_its_batch() {
+    let rig = Rig::bare("jobs");
+    rig.send("a bad c");
+    let mapping = rig.mapping().backoff(secs(1), secs(1));
+    let fails_whole = |records: Vec<pollwright::Record<pollwright::Text>>| async move {
+        fail_if(records.iter().any(|record| record.body.0 == "bad")).await.map(Into::into)
+    };
+    let _worker = rig.start_batch(mapping, fails_whole).await;
+    sleep(secs(60)).await;
+    assert_eq!(bodies(rig.queue.messages()), ["bad"]);
+}

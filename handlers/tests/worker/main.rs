@@ -1,10 +1,12 @@
 //! The example handlers, and `example-worker` as a real process.
 
+mod chaos;
 mod drill;
 mod functions;
 mod operations;
 mod payloads;
 mod process;
+mod proxy;
 mod queues;
 mod receipts;
 mod streams;

@@ -34,8 +34,12 @@ impl Queue {
         Self { url: create(attributes.into()).await, dead_url, client }
     }
 
+    pub fn name(&self) -> &str {
+        self.url.rsplit('/').next().unwrap()
+    }
+
     pub fn site(&self, handler: &str, more: &str) -> Site {
-        let name = self.url.rsplit('/').next().unwrap();
+        let name = self.name();
         let mapping = format!(
             "handler = '{handler}'\nqueue = '{name}'\nbackoff = {{ initial = '1s', max = '1s' }}\n{more}"
         );
@@ -84,7 +88,20 @@ impl Queue {
     }
 
     pub async fn dead_letters(&self) -> Vec<Message> {
-        let request = self.client.receive_message().queue_url(&self.dead_url).max_number_of_messages(10);
+        self.receive(&self.dead_url).await
+    }
+
+    /// Receives and deletes some messages.
+    pub async fn take_from(&self, url: &str) -> Vec<Message> {
+        let messages = self.receive(url).await;
+        for receipt in messages.iter().filter_map(Message::receipt_handle) {
+            self.client.delete_message().queue_url(url).receipt_handle(receipt).send().await.unwrap();
+        }
+        messages
+    }
+
+    async fn receive(&self, url: &str) -> Vec<Message> {
+        let request = self.client.receive_message().queue_url(url).max_number_of_messages(10);
         let request = request
             .message_attribute_names("All")
             .message_system_attribute_names(MessageSystemAttributeName::All);

@@ -13,14 +13,14 @@ use crate::support::{Site, config, localstack, peer, unique};
 
 const KEYS: usize = 12;
 
-struct Stream {
+pub struct Stream {
     client: Client,
-    name: String,
+    pub name: String,
     site: Site,
 }
 
 impl Stream {
-    async fn create(endpoint: &str, shards: i32, settings: &str) -> Self {
+    pub async fn create(endpoint: &str, shards: i32, settings: &str) -> Self {
         let (client, name) = (Client::new(&config(endpoint)), unique("worker"));
         client.create_stream().stream_name(&name).shard_count(shards).send().await.unwrap();
         let site =
@@ -40,7 +40,7 @@ impl Stream {
             .await;
     }
 
-    async fn put(&self, key: &str, data: impl Into<Vec<u8>>) {
+    pub async fn put(&self, key: &str, data: impl Into<Vec<u8>>) {
         self.client
             .put_record()
             .stream_name(&self.name)

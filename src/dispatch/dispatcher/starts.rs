@@ -22,7 +22,7 @@ impl Dispatcher {
         self.partitions.iter_mut().for_each(|backlog| backlog.wake(Some(now)));
         while let Some((_, partition)) = self.next_start(now, starved).filter(|&(time, _)| time <= now) {
             let mut jobs = if self.is_probing() {
-                self.take_probe(now)
+                self.take_expired(now, partition).unwrap_or_else(|| self.take_probe(now))
             } else {
                 self.partitions.of(partition).take_batch(self.policy.batch)
             };
@@ -76,7 +76,7 @@ impl Dispatcher {
             let is_full = load.records >= limit.records || load.bytes >= limit.bytes;
             let has_run = first.failed_at.is_some() || first.split_size.is_some();
             let closes_at = if self.is_probing() {
-                self.breaker.next_probe()?
+                earliest([self.breaker.next_probe(), first.expires_at])?
             } else if is_full || has_run || starved || self.phase != Phase::Running {
                 now
             } else {
@@ -88,12 +88,20 @@ impl Dispatcher {
         Some((self.rate_limit.next_start().map_or(closes_at, |allowed| allowed.max(closes_at)), partition))
     }
 
+    /// A record that is too old must not use up a probe, or after a long outage none would reach the handler.
+    fn take_expired(&mut self, now: Instant, partition: Partition) -> Option<PerRecord<Job>> {
+        let backlog = self.partitions.of(partition);
+        let token = backlog.ready().next().filter(|job| job.has_expired(now))?.token;
+        Some([backlog.take(token)].into())
+    }
+
     fn take_probe(&mut self, now: Instant) -> PerRecord<Job> {
         let wants_untried = self.breaker.wants_untried();
         self.breaker.probed(now);
         let ready = self.free_backlogs().flat_map(Backlog::ready);
-        let probe =
-            ready.min_by_key(|job| (job.failed_at.is_none() != wants_untried, job.failed_at, job.token));
+        let probe = ready.min_by_key(|job| {
+            (job.has_expired(now), job.failed_at.is_none() != wants_untried, job.failed_at, job.token)
+        });
         let probe = probe.map(|job| (job.partition, job.token));
         probe.map(|(partition, token)| self.partitions.of(partition).take(token)).into_iter().collect()
     }

@@ -37,6 +37,9 @@ impl StreamSource {
     pub(super) fn start_reads(&mut self, now: Instant, appetite: &dyn Appetite) -> Option<Instant> {
         let (allowance, is_polling) = (self.shard_allowance(), self.api.consumer_arn.is_none());
         let (mut used, mut under_way, mut due, mut next) = (0, 0, Vec::new(), None);
+        // A page of a record or two would waste one of the five calls a second. An event that does not fit
+        // costs more: a new subscription.
+        let least_room = allowance / if is_polling { 8 } else { 2 };
         self.starved = false;
         for (&slot, shard) in &self.shards {
             used += shard.bytes + shard.reserved;
@@ -46,8 +49,7 @@ impl StreamSource {
             {
                 continue;
             }
-            // A page of a record or two would waste one of the five calls a second.
-            if shard.in_hand > 0 && shard.bytes + shard.record_size.max(allowance / 8) > allowance {
+            if shard.in_hand > 0 && shard.bytes + shard.record_size.max(least_room) > allowance {
                 self.starved |= self.intake.partitions(slot).any(|partition| appetite.is_filling(partition));
             } else if shard.pace.next_read() > now {
                 next = earliest([next, Some(shard.pace.next_read())]);
@@ -122,6 +124,8 @@ impl StreamSource {
         result: Result<Page, Fault>,
     ) {
         let (allowance, is_polling) = (self.shard_allowance(), self.api.consumer_arn.is_none());
+        let unused =
+            self.budget.ceiling().saturating_sub(self.shards.values().map(|shard| shard.bytes).sum());
         let Some(shard) = self.shards.get_mut(&slot).filter(|shard| shard.phase == Phase::Reading) else {
             return;
         };
@@ -140,7 +144,7 @@ impl StreamSource {
         let room = if is_polling {
             (2 * reserved).min(allowance.saturating_sub(shard.bytes)).max(reserved + reserved / 8)
         } else {
-            usize::MAX
+            allowance.saturating_sub(shard.bytes).min(unused)
         };
         let held_before = shard.bytes;
         let (mut deliveries, is_whole) = self.intake.admit(now, slot, shard, page.records, room);
@@ -151,7 +155,7 @@ impl StreamSource {
             shard.pace.read(now, bytes, page.behind.is_zero() && is_whole && wire_cost < reserved);
         }
         if !is_whole {
-            shard.feed = Some(Feed::default());
+            shard.feed = shard.feed.take().map(Feed::rewound);
         } else if page.is_last {
             deliveries.extend(self.intake.close_window(slot, shard, None));
             shard.stop_reading(Phase::Ended);

@@ -4,7 +4,9 @@ use pollwright::sim::{Fault, Operation};
 use pollwright::{OnExhausted, Outcomes, Record, StreamLetter, Text, Worker};
 
 use super::{CONSUMER, Rig};
-use crate::support::{Calls, Logs, all_succeed, fail_if, reject_if, secs, sleep, succeed};
+use crate::support::{
+    Call, Calls, Logs, all_succeed, fail_if, reject_if, secs, sleep, succeed, succeed_after,
+};
 
 #[tokio::test(start_paused = true)]
 async fn the_checkpoint_does_not_pass_a_batch_that_fails() {
@@ -208,4 +210,31 @@ async fn in_a_batch_a_key_waits_for_the_letter_of_its_expired_record() {
     assert_eq!(rig.calls.bodies(), ["b1"]);
     rig.drained().await;
     assert_eq!((rig.calls.bodies(), rig.dead_bodies()), (vec!["b1".into(), "a2".into()], vec!["a1".into()]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_breaker_closes_after_an_outage_that_outlasts_max_record_age() {
+    let (rig, ends_at) = (Rig::new(1), tokio::time::Instant::now() + secs(100));
+    let handler = move |call: Call| async move {
+        if call.at < ends_at { Err(pollwright::Failure::unavailable("down")) } else { Ok(()) }
+    };
+    let worker = rig.start(rig.dead_lettering().max_record_age(secs(10)), handler).await;
+    for number in 0..130 {
+        rig.put(&format!("a{number}"));
+        sleep(secs(1)).await;
+    }
+    assert!(worker.health().is_ready() && rig.calls.of("a129").len() == 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_event_larger_than_the_memory_is_taken_in_parts() {
+    let rig = Rig::new(1);
+    (0..100).for_each(|_| rig.put(&"a".repeat(50_000)));
+    let handler = rig.calls.handler(|_| succeed_after(secs(1)));
+    let worker = pollwright::Worker::new().max_buffer(1 << 20).map(rig.mapping().fan_out(true), handler);
+    let worker = rig.sim.start(worker).await.unwrap();
+    rig.calls.reach(2).await;
+    assert!(worker.health().mappings[0].held <= 20);
+    rig.drained().await;
+    assert_eq!(rig.calls.count(), 100);
 }

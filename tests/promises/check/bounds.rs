@@ -76,7 +76,6 @@ fn check_requests(story: &Story<'_>, worker: usize) -> Verdict {
     Ok(())
 }
 
-/// A subscription sends what it likes, so fan-out has a ceiling only by the event.
 fn check_memory(story: &Story<'_>) -> Verdict {
     let scenario = story.scenario;
     // A shard's first read is sized by a guess, and may bring an eighth more than was set aside.
@@ -84,12 +83,7 @@ fn check_memory(story: &Story<'_>) -> Verdict {
         scenario.max_buffer + if scenario.kind == Kind::Stream { scenario.max_buffer / 4 } else { 0 };
     for (at, fact) in story.facts() {
         let Fact::Health { worker, held, .. } = *fact else { continue };
-        let is_exempt = scenario.kind == Kind::Stream && scenario.workers[worker].fan_out;
-        require!(
-            is_exempt || held * scenario.body_size <= ceiling,
-            at,
-            "worker {worker} holds {held} records"
-        );
+        require!(held * scenario.body_size <= ceiling, at, "worker {worker} holds {held} records");
     }
     Ok(())
 }

@@ -37,7 +37,7 @@ pub fn check(story: &Story<'_>) -> Verdict {
             let is_excused = || {
                 story.was_duplicated(record, at)
                     || lost_hold(story, first, record, at)
-                    || has_stale_holder(story, second, record)
+                    || has_stale_holder(story, second, record, at)
             };
             require!(
                 !is_repeat || is_excused(),
@@ -59,8 +59,7 @@ fn lost_hold(story: &Story<'_>, call: &Call<'_>, record: usize, until: Duration)
 }
 
 /// A worker that was too troubled to keep a message may still run it, or release it under its next holder.
-fn has_stale_holder(story: &Story<'_>, second: &Call<'_>, record: usize) -> bool {
-    let until = second.span.start;
+fn has_stale_holder(story: &Story<'_>, second: &Call<'_>, record: usize, until: Duration) -> bool {
     let mut holders = receives(story, record).filter(|&(at, _)| at <= until);
     story.was_still(second.worker, &second.span)
         || (story.scenario.kind == Kind::Standard
@@ -97,9 +96,10 @@ fn is_troubled(story: &Story<'_>, worker: usize, onset: Span, until: Duration) -
         story.was_still(worker, &onset) || faults.iter().any(|fault| overlap(&fault.span, &onset));
     let is_short_of_time = story.was_leaving(worker, until)
         || (story.scenario.kind != Kind::Stream && story.scenario.visibility < ROOMY_VISIBILITY);
-    // A visibility change that lands after it was given up on undoes a later one.
+    // A change of visibility that lands late or twice can undo a later one, and no receipt fences it.
     let lands_late = faults.iter().any(|fault| {
-        fault.operation == Operation::ChangeVisibility && matches!(fault.mishap, Some(Mishap::LateRequest(_)))
+        fault.operation == Operation::ChangeVisibility
+            && !matches!(fault.mishap, Some(Mishap::Service(_) | Mishap::Hang))
     });
     has_begun && (story.was_still(worker, &whole) || faults.len() > 1 || is_short_of_time || lands_late)
 }

@@ -1,0 +1,165 @@
+#!/usr/bin/env python3
+"""Shows that the checker of the promises can fail: plants one fault at a time in a copy of the engine.
+
+With --check, it only makes sure that each fault still fits the source. Other arguments choose faults by name.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+class Fault(NamedTuple):
+    name: str
+    promise: int
+    file: str
+    sound: str
+    faulty: str
+
+
+FAULTS = [
+    Fault(
+        "a message is settled as its handler starts",
+        1,
+        "worker/mapping.rs",
+        "self.dispatcher.offered(now, deliveries);",
+        "deliveries.iter().for_each(|it| self.source.settle(now, it.token, Settlement::Done));"
+        "self.dispatcher.offered(now, deliveries);",
+    ),
+    Fault(
+        "a checkpoint passes a failure",
+        1,
+        "kinesis/progress.rs",
+        "Checkpoint { through, behind, as_of_ms }",
+        "Checkpoint { through, behind: BTreeMap::new(), as_of_ms }",
+    ),
+    Fault(
+        "a failed entry counts as sent",
+        1,
+        "sqs/send.rs",
+        "(entry.id, Err(fault))",
+        "(entry.id, Ok(()))",
+    ),
+    Fault(
+        "a batch's failure dead-letters all its records",
+        1,
+        "dispatch/policy.rs",
+        "if case.together && (is_final",
+        "if case.together && !is_final && (is_final",
+    ),
+    Fault(
+        "a child shard starts early",
+        2,
+        "kinesis/leases/lineage.rs",
+        "parents.iter().all(|parent| self.is_over(parent))",
+        "true",
+    ),
+    Fault(
+        "a FIFO group's deletes share a batch",
+        2,
+        "sqs/open.rs",
+        "batch_group_deletes: own.batch_group_deletes",
+        "batch_group_deletes: true",
+    ),
+    Fault(
+        "a worker runs on after its lease",
+        2,
+        "kinesis/source/mod.rs",
+        "self.revoke_lapsed(now);",
+        "",
+    ),
+    Fault(
+        "a key does not wait for its dead letter",
+        2,
+        "dispatch/dispatcher/mod.rs",
+        "(Some(key), Settlement::Dead { .. }) =>",
+        "(Some(key), Settlement::Dead { .. }) if false =>",
+    ),
+    Fault(
+        "visibility is never extended",
+        3,
+        "sqs/ledger.rs",
+        "due.extend(self.extension(now, hold).map(|_| token));",
+        "",
+    ),
+    Fault(
+        "a rebalance stops running calls",
+        3,
+        "kinesis/source/tenures.rs",
+        "Event::Recall(self.tokens_of(slot))",
+        "Event::Revoke(self.tokens_of(slot))",
+    ),
+    Fault(
+        "calls to AWS have no deadline",
+        4,
+        "aws/fault.rs",
+        "tokio::time::timeout(deadline, request)",
+        "tokio::time::timeout(deadline * 100, request)",
+    ),
+    Fault(
+        "a dead worker's shards are never taken",
+        4,
+        "kinesis/leases/lineage.rs",
+        ".filter(|owner| !self.fleet.is_expired(owner))",
+        "",
+    ),
+    Fault(
+        "failed calls are retried at once",
+        5,
+        "aws/retry.rs",
+        "self.paused_until = Some(now + delay);",
+        "self.paused_until = Some(now);",
+    ),
+    Fault(
+        "the memory budget grants everything",
+        5,
+        "source/budget.rs",
+        "let floor = bytes / 2 / mappings.max(1);",
+        "let bytes = bytes * 100; let floor = bytes / 2 / mappings.max(1);",
+    ),
+]
+
+
+def planted(fault: Fault) -> str:
+    source = (ROOT / "src" / fault.file).read_text()
+    if source.count(fault.sound) != 1:
+        sys.exit(f"{fault.name}: src/{fault.file} must have `{fault.sound}` once")
+    return source.replace(fault.sound, fault.faulty)
+
+
+def is_caught(fault: Fault, copy: Path) -> bool:
+    file = copy / "src" / fault.file
+    file.write_text(planted(fault))
+    command = "cargo test --workspace --all-features --test promises -- --nocapture promises_hold"
+    environment = {**os.environ, "CARGO_TARGET_DIR": str(ROOT / "target")}
+    run = subprocess.run(command.split(), cwd=copy, env=environment, capture_output=True, text=True, check=False)
+    shutil.copy(ROOT / "src" / fault.file, file)
+    if "running 1 test" not in run.stdout:
+        sys.exit(run.stderr)
+    found = re.search(rf"^(SEEDS=\d+).*(promise {fault.promise},[^;\n]*)", run.stdout, re.MULTILINE)
+    print(f"{fault.name}\n    {' broke '.join(found.groups()) if found else 'NOT CAUGHT'}", flush=True)
+    return found is not None
+
+
+def main() -> None:
+    for fault in FAULTS:
+        planted(fault)
+    if sys.argv[1:] == ["--check"]:
+        return
+    chosen = [fault for fault in FAULTS if all(word in fault.name for word in sys.argv[1:])]
+    copy = ROOT / "target" / "planted"
+    shutil.rmtree(copy, ignore_errors=True)
+    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns("target", ".git"))
+    caught = [is_caught(fault, copy) for fault in chosen]
+    print(f"{sum(caught)} of {len(caught)} were caught")
+    sys.exit(0 if caught and all(caught) else 1)
+
+
+if __name__ == "__main__":
+    main()
