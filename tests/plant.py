@@ -42,9 +42,9 @@ FAULTS = [
     Fault(
         "a failed entry counts as sent",
         1,
-        "sqs/send.rs",
-        "(entry.id, Err(fault))",
-        "(entry.id, Ok(()))",
+        "sqs/batch.rs",
+        "*place = Some(result);",
+        "*place = Some(result.or(Ok(())));",
     ),
     Fault(
         "a batch's failure dead-letters all its records",

@@ -52,6 +52,9 @@ fn main() -> ExitCode {
         if wanted("shards") {
             streams::shards().await;
         }
+        if wanted("slow") {
+            streams::slow_shards().await;
+        }
     });
     for (name, scenario) in
         [("scaling", fleets::scaling as fn()), ("groups", fleets::groups), ("leases", fleets::leases)]

@@ -6,7 +6,7 @@ use pollwright::sim::{Operation, Sim};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::consumers::{Consumer, Job, SOURCE, now_us, peer_folder};
-use crate::trial::{Trial, cpu_of, heading, heading_beside, quantile, row};
+use crate::trial::{Trial, cpu_of, heading, heading_beside, quantile, row, spread};
 
 pub const ROUND_TRIP: Duration = Duration::from_millis(20);
 const PEER_PACKAGES: [&str; 2] = ["sqs-consumer@14.2.8", "@aws-sdk/client-sqs@3.1193.0"];
@@ -65,6 +65,7 @@ async fn compare(consumers: [Consumer; 2], rounds: usize, run: impl AsyncFn(Cons
         results.each_ref().map(|runs| quantile(runs.iter().map(figure).collect(), 0.5))
     };
     row("CPU a message, µs", median(|run| run.cpu_us));
+    spread(results.each_ref().map(|runs| runs.iter().map(|run| run.cpu_us).collect()));
     row("calls a message", median(|run| run.calls));
     row("peak memory, MiB", median(|run| run.peak_mib));
     row("messages a second", median(|run| run.rate));
@@ -72,8 +73,8 @@ async fn compare(consumers: [Consumer; 2], rounds: usize, run: impl AsyncFn(Cons
 }
 
 pub async fn drain() {
-    heading("drain: 200,000 messages; concurrency 160 against 16 loops; median of 9");
-    compare(pair(160), 9, async |consumer| drain_once(consumer, 200_000, 0, Duration::ZERO).await).await;
+    heading("drain: 200,000 messages; concurrency 160 against 16 loops; median of 15");
+    compare(pair(160), 15, async |consumer| drain_once(consumer, 200_000, 0, Duration::ZERO).await).await;
 }
 
 /// The drain beside sqs-consumer's, which is installed for it.

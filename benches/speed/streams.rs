@@ -7,7 +7,7 @@ use pollwright::sim::{Sim, SimStream};
 use tokio::time::sleep;
 
 use crate::consumers::{Consumer, Job, SOURCE};
-use crate::trial::{Trial, heading, quantile, row};
+use crate::trial::{Trial, heading, quantile, row, spread};
 
 const SHARDS: usize = 48;
 const RECORDS: usize = 720_000;
@@ -25,11 +25,11 @@ fn fill(sim: &Sim, records: usize, sleep_ms: u64) -> SimStream {
 
 pub async fn shards() {
     heading(
-        "shards: 720,000 records in 48 shards; drill_batch, batch_size 1000, concurrency 48; median of 3",
+        "shards: 720,000 records in 48 shards; drill_batch, batch_size 1000, concurrency 48; median of 7",
     );
     let (mut cpu_us, mut peak_mib) = ([Vec::new(), Vec::new()], [Vec::new(), Vec::new()]);
     for (side, consumer) in
-        [Consumer::PollwrightStream, Consumer::HandWrittenStream].into_iter().enumerate().cycle().take(6)
+        [Consumer::PollwrightStream, Consumer::HandWrittenStream].into_iter().enumerate().cycle().take(14)
     {
         let sim = Sim::new();
         let (stream, server) = (fill(&sim, RECORDS, 0), sim.serve().await.unwrap());
@@ -46,12 +46,16 @@ pub async fn shards() {
         cpu_us[side].push(trial.cpu().as_secs_f64() * 1e6 / RECORDS as f64);
         peak_mib[side].push(trial.peak_mib());
     }
-    row("CPU a record, µs", cpu_us.map(|runs| quantile(runs, 0.5)));
+    row("CPU a record, µs", cpu_us.clone().map(|runs| quantile(runs, 0.5)));
+    spread(cpu_us);
     row("peak memory, MiB", peak_mib.map(|runs| quantile(runs, 0.5)));
+}
 
+pub async fn slow_shards() {
+    heading("slow: the same shards, with ten times the backlog and a 3 s handler");
     let sim = Sim::new();
     let (_stream, server) = (fill(&sim, 10 * RECORDS, 3000), sim.serve().await.unwrap());
     let trial = Trial::start(Consumer::PollwrightStream, &server);
     sleep(Duration::from_secs(30)).await;
-    println!("{:<36}{:>12.3}", "the same, 10x backlog, 3 s handler", trial.peak_mib());
+    println!("{:<36}{:>12.3}", "peak memory, MiB", trial.peak_mib());
 }

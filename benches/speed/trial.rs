@@ -98,3 +98,10 @@ pub fn heading_beside(title: &str, baseline: &str) {
 pub fn row(label: &str, [ours, theirs]: [f64; 2]) {
     println!("{label:<36}{ours:>12.3}{theirs:>14.3}{:>8.2}", ours / theirs);
 }
+
+/// Each round's ratio is taken by itself, which cancels drift, and the quartiles show the noise.
+pub fn spread([ours, theirs]: [Vec<f64>; 2]) {
+    let ratios: Vec<f64> = ours.iter().zip(theirs).map(|(ours, theirs)| ours / theirs).collect();
+    let [low, median, high] = [0.25, 0.5, 0.75].map(|share| quantile(ratios.clone(), share));
+    println!("{:<36}{:>26}{median:>8.2}", "  round by round", format!("quartiles {low:.2} to {high:.2}"));
+}

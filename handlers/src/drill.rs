@@ -1,6 +1,6 @@
 //! Handlers that do as each message says, for rehearsing failures and load on your own queues.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -155,23 +155,30 @@ impl Handler<Orders> for Drill {
 impl BatchHandler<Orders> for Drill {
     async fn handle_batch(&self, records: Vec<Record<Orders>>) -> Result<Outcomes, Failure> {
         let size = records.len();
-        let mut outcomes = Outcomes::new();
+        let mut outcomes = Outcomes::all_ok();
         // A record with a key starts only in its turn, since one ahead of it may yet fail.
-        let mut keys = std::collections::HashSet::new();
-        let mut leads =
-            |record: &Record<Orders>| record.ordering_key().is_none_or(|key| keys.insert(key.to_owned()));
-        let started: Vec<_> =
-            records.iter().map(|record| leads(record).then(|| self.start(record, size))).collect();
+        let mut keys = HashSet::with_capacity(size);
+        let leaders = records.iter().map(|record| record.ordering_key().is_none_or(|key| keys.insert(key)));
+        let started: Vec<_> = records
+            .iter()
+            .zip(leaders)
+            .map(|(record, leads)| leads.then(|| self.start(record, size)))
+            .collect();
         sleep(records.iter().map(|record| record.body.sleep_ms).max().unwrap_or(0)).await;
 
         // A panic fails every record, so the one that panics goes before any can log a success.
         let mut turns: Vec<_> = records.iter().zip(started).collect();
         turns.sort_by_key(|(record, _)| !record.body.panic);
         for (record, run) in turns {
-            if !outcomes.is_blocked(record) {
+            let result = if outcomes.is_blocked(record) {
+                Err(Failure::retry("drill: behind a failure"))
+            } else {
                 let run = run.unwrap_or_else(|| self.start(record, size));
                 let result = run.work();
                 run.end(result.is_ok());
+                result
+            };
+            if result.is_err() {
                 outcomes.set(record, result);
             }
         }

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use aws_smithy_json::protocol::aws_json_rpc::AwsJsonRpcProtocol;
 
-use super::raw_reply::RawReplies;
-use super::{Aws, START_DEADLINE, call, retry_briefly};
+use super::{Aws, START_DEADLINE, call, raw_json, retry_briefly};
 use crate::Error;
 use crate::settings::address::QueueAddress;
 
@@ -67,9 +66,9 @@ impl Clients {
         let client = self.sqs.entry(region.clone()).or_insert_with(|| {
             // The protocol is named, so that raw replies stay JSON even if the SDK's default changes.
             let json = AwsJsonRpcProtocol::aws_json_1_0().with_default_namespace("com.amazonaws.sqs");
-            aws_sdk_sqs::Client::from_conf(
-                aws_sdk_sqs::config::Builder::from(&config).protocol(json).interceptor(RawReplies).build(),
-            )
+            let mut builder = aws_sdk_sqs::config::Builder::from(&config).protocol(json);
+            builder.push_interceptor(raw_json::interceptor());
+            aws_sdk_sqs::Client::from_conf(builder.build())
         });
         let owner =
             address.account.as_ref().map(|account| format!(" of account {account}")).unwrap_or_default();
@@ -113,7 +112,8 @@ impl Clients {
     ) -> Result<(aws_sdk_kinesis::Client, String), Error> {
         let config = self.aws.in_region(region, resource)?;
         let json = AwsJsonRpcProtocol::aws_json_1_1().with_default_namespace("com.amazonaws.kinesis");
-        let builder = aws_sdk_kinesis::config::Builder::from(&config).protocol(json).interceptor(RawReplies);
+        let mut builder = aws_sdk_kinesis::config::Builder::from(&config).protocol(json);
+        builder.push_interceptor(raw_json::interceptor());
         // Named, so that the clients that are made from this one share its credentials.
         let builder = builder.identity_cache(aws_config::identity::IdentityCache::lazy().build());
         Ok((

@@ -179,16 +179,20 @@ impl fmt::Display for Fault {
 }
 
 /// Makes one attempt at a call. The deadline covers credentials, the connection and the whole reply.
-pub(crate) async fn call<T, E>(
+pub(crate) fn call<T, E>(
     deadline: Duration,
     request: impl Future<Output = Result<T, SdkError<E, HttpResponse>>>,
-) -> Result<T, Fault>
+) -> impl Future<Output = Result<T, Fault>>
 where
     E: ProvideErrorMetadata + std::error::Error + 'static,
 {
-    match tokio::time::timeout(deadline, request).await {
-        Ok(result) => result.map_err(|error| Fault::of_sdk(&error)),
-        Err(_) => Err(Fault::transient(format!("no reply within {deadline:?}"))),
+    // The SDK's futures run to kilobytes, which every future around this one would hold and copy.
+    let request = Box::pin(request);
+    async move {
+        match tokio::time::timeout(deadline, request).await {
+            Ok(result) => result.map_err(|error| Fault::of_sdk(&error)),
+            Err(_) => Err(Fault::transient(format!("no reply within {deadline:?}"))),
+        }
     }
 }
 

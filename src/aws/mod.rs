@@ -3,7 +3,7 @@
 mod clients;
 mod config;
 mod fault;
-mod raw_reply;
+mod raw_json;
 mod retry;
 #[cfg(feature = "dynamodb")]
 mod table;
@@ -11,7 +11,7 @@ mod table;
 pub(crate) use clients::{Clients, QueueEndpoint};
 pub(crate) use config::Aws;
 pub(crate) use fault::{Class, Fault, call};
-pub(crate) use raw_reply::call_raw;
+pub(crate) use raw_json::call_raw;
 pub(crate) use retry::{PATIENCE, Pacer, START_DEADLINE, retry_briefly, retry_delay};
 #[cfg(feature = "dynamodb")]
 pub(crate) use table::prepare_table;

@@ -115,7 +115,8 @@ pub(super) struct Backlog {
     ready: BTreeMap<Token, Job>,
     /// Records that wait out a backoff.
     resting: BTreeMap<(Instant, Token), Job>,
-    lanes: HashMap<Arc<str>, Lane>,
+    /// Senders choose these keys, so the hasher has a random seed.
+    lanes: HashMap<Arc<str>, Lane, foldhash::fast::RandomState>,
     /// Ready records, and those behind them.
     startable: Load,
     len: usize,

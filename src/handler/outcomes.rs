@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::{Failure, Record};
 
@@ -70,8 +70,7 @@ impl Outcomes {
 
     /// Fails if there is an outcome for an id other than these.
     pub(crate) fn checked<'a>(self, ids: impl Iterator<Item = &'a str>) -> Result<Self, Failure> {
-        let ids: FxHashSet<&str> = if self.by_id.is_empty() { FxHashSet::default() } else { ids.collect() };
-        if self.by_id.keys().any(|id| !ids.contains(&**id)) {
+        if ids.filter(|&id| self.by_id.contains_key(id)).count() < self.by_id.len() {
             return Err(Failure::retry("the handler gave an outcome for an id that is not in its batch"));
         }
         Ok(self)

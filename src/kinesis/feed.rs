@@ -87,7 +87,7 @@ impl Feed {
             api.client().get_records().stream_arn(&*api.arn).set_shard_iterator(self.iterator.clone());
         let empty =
             GetRecordsOutput::builder().set_records(Some(Vec::new())).build().expect("the records are set");
-        let reply = aws::call_raw(READ_DEADLINE, empty, request.limit(limit as i32).send()).await;
+        let reply = aws::call_raw(READ_DEADLINE, None, empty, request.limit(limit as i32).send()).await;
         let reply =
             reply.inspect_err(|fault| drop(self.iterator.take_if(|_| !fault.class.passes_by_itself())))?;
         let wire: WirePage<'_> =
@@ -203,8 +203,9 @@ struct WirePage<'a> {
 #[serde(rename_all = "PascalCase")]
 struct WireRecord<'a> {
     sequence_number: &'a str,
+    /// As bytes, which serde finds the end of much faster.
     #[serde(borrow)]
-    data: Cow<'a, str>,
+    data: Cow<'a, [u8]>,
     #[serde(borrow)]
     partition_key: Option<WireKey<'a>>,
     approximate_arrival_timestamp: Option<f64>,

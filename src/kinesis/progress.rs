@@ -21,7 +21,7 @@ pub(super) struct Progress {
     last_read: Option<Position>,
     /// Every record that arrived before this time has been read.
     read_as_of: Option<SystemTime>,
-    highest_finished: Option<Position>,
+    highest_finished: Option<(Token, Position)>,
     /// When the first record arrived that is handled, but only into the state of an open window.
     folded_since: Option<SystemTime>,
     unfinished: BTreeMap<Token, Unfinished>,
@@ -104,14 +104,16 @@ impl Progress {
 
     pub fn finish(&mut self, token: Token) {
         self.folded_since = None;
-        let position = self.unfinished.remove(&token).map(|record| record.position);
-        if position > self.highest_finished {
-            self.highest_finished = position;
+        let finished = self.unfinished.remove(&token).map(|record| (token, record.position));
+        // Tokens rise with positions, and are quicker to compare.
+        if finished > self.highest_finished {
+            self.highest_finished = finished;
         }
     }
 
     pub fn checkpoint(&self, most_keys: usize) -> Checkpoint {
-        let through = self.inherited.through.clone().max(self.highest_finished.clone());
+        let through =
+            self.inherited.through.clone().max(self.highest_finished.clone().map(|(_, position)| position));
         let mut behind = BTreeMap::new();
         if self.last_read < self.inherited.through {
             let unread = self

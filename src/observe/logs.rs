@@ -6,6 +6,8 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{EnvFilter, Layer, fmt};
 
+use super::span_fields::SpanFields;
+
 /// The SDK narrates its search for a region and credentials, which the worker reports itself.
 const QUIET_SDK: &str = "aws_config=error,aws_smithy_runtime=error,aws_runtime=error";
 
@@ -21,7 +23,13 @@ pub(crate) fn install_logs(default_level: &str) -> Logs {
         .unwrap_or_else(|_| EnvFilter::new(format!("{default_level},{QUIET_SDK}")));
     let lines = match stderr().is_terminal() {
         true => fmt::layer().with_writer(stderr).with_target(false).boxed(),
-        false => fmt::layer().with_writer(stderr).json().flatten_event(true).with_span_list(false).boxed(),
+        false => fmt::layer()
+            .with_writer(stderr)
+            .json()
+            .flatten_event(true)
+            .with_span_list(false)
+            .fmt_fields(SpanFields)
+            .boxed(),
     };
     let subscriber = tracing_subscriber::registry().with(lines).with(filter);
     #[cfg(feature = "otel")]

@@ -8,6 +8,7 @@ mod meters;
 #[cfg(feature = "otel")]
 mod otel;
 mod server;
+mod span_fields;
 
 pub(crate) use emf::Emf;
 pub(crate) use health::Vitals;

@@ -39,16 +39,14 @@ pub(crate) fn continue_traces(span: &tracing::Span, items: &[Item]) {
 }
 
 fn producer(message: &Message) -> Option<Context> {
-    let attribute =
-        |name: &str| message.attributes.get(name)?.as_str().map(|value| (name.to_owned(), value.to_owned()));
+    let attribute = |name: &str| message.attributes.get(name)?.as_str().map(str::to_owned);
     let from_xray = || match &message.source {
-        SourceDetails::Queue(queue) => {
-            Some(("traceparent".to_owned(), traceparent_of(queue.trace_header.as_deref()?)?))
-        }
+        SourceDetails::Queue(queue) => traceparent_of(queue.trace_header.as_deref()?),
         SourceDetails::Stream(_) => None,
     };
-    let headers: HashMap<_, _> =
-        [attribute("traceparent").or_else(from_xray)?].into_iter().chain(attribute("tracestate")).collect();
+    let parent = attribute("traceparent").or_else(from_xray)?;
+    let mut headers = HashMap::from([("traceparent".to_owned(), parent)]);
+    headers.extend(attribute("tracestate").map(|state| ("tracestate".to_owned(), state)));
     Some(TraceContextPropagator::new().extract_with_context(&Context::new(), &headers))
         .filter(|context| context.span().span_context().is_valid())
 }

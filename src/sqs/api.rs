@@ -3,16 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use aws_sdk_sqs::operation::delete_message_batch::DeleteMessageBatchOutput;
 use aws_sdk_sqs::operation::receive_message::ReceiveMessageOutput;
-use aws_sdk_sqs::types::{
-    BatchResultErrorEntry, ChangeMessageVisibilityBatchRequestEntry, DeleteMessageBatchRequestEntry,
-    MessageSystemAttributeName as System,
-};
+use aws_sdk_sqs::types::{ChangeMessageVisibilityBatchRequestEntry, MessageSystemAttributeName as System};
 
+use super::batch::{self, BatchResult, ENTRY_IDS, Failed, by_entry};
 use super::ledger::{Entry, Operation};
 use super::polls::Ask;
 use super::received::{self, Received};
-use super::send::{BatchResult, ENTRY_IDS, by_entry, send_batch};
+use super::send::send_batch;
 use crate::aws::{self, Fault, QueueEndpoint};
 
 /// How long past its wait a poll may take before its connection is taken for dead.
@@ -73,24 +72,21 @@ pub(crate) async fn receive(
         .message_system_attribute_names(System::All)
         .message_attribute_names("All");
     let reply =
-        aws::call_raw(wait + POLL_SLACK, ReceiveMessageOutput::builder().build(), request.send()).await?;
+        aws::call_raw(wait + POLL_SLACK, None, ReceiveMessageOutput::builder().build(), request.send())
+            .await?;
     received::parse(reply.bytes().filter(|json| !json.is_empty()).unwrap_or(b"{}"), arn, queue.is_fifo)
 }
 
 pub(crate) async fn delete(queue: &QueueEndpoint, receipts: &[&str]) -> BatchResult {
-    let entries = receipts.iter().zip(ENTRY_IDS).map(|(&receipt, id)| {
-        DeleteMessageBatchRequestEntry::builder()
-            .id(id)
-            .receipt_handle(receipt)
-            .build()
-            .expect("all fields are set")
-    });
-    let request =
-        queue.client.delete_message_batch().queue_url(&queue.url).set_entries(Some(entries.collect()));
-    let reply = aws::call(CALL_DEADLINE, request.send()).await;
+    let empty =
+        DeleteMessageBatchOutput::builder().set_successful(Some(Vec::new())).set_failed(Some(Vec::new()));
+    let (json, empty) =
+        (batch::delete_request(&queue.url, receipts), empty.build().expect("the lists are set"));
+    let reply =
+        aws::call_raw(CALL_DEADLINE, Some(json), empty, queue.client.delete_message_batch().send()).await;
     discreetly(
         receipts,
-        reply.map(|reply| (reply.successful.into_iter().map(|entry| entry.id), reply.failed)),
+        reply.and_then(|reply| batch::parse(receipts.len(), reply.bytes().unwrap_or_default())),
     )
 }
 
@@ -112,19 +108,18 @@ pub(crate) async fn change_visibility(
         (aws::call(deadline, request.send()).await, changes.iter().map(|change| change.0).collect());
     discreetly(
         &receipts,
-        reply.map(|reply| (reply.successful.into_iter().map(|entry| entry.id), reply.failed)),
+        reply.map(|reply| {
+            by_entry(
+                receipts.len(),
+                reply.successful.iter().map(|entry| entry.id()),
+                reply.failed.iter().map(Failed::from),
+            )
+        }),
     )
 }
 
 /// The results of a call with receipts in it, which a fault may not repeat.
-fn discreetly(
-    receipts: &[&str],
-    reply: Result<(impl Iterator<Item = String>, Vec<BatchResultErrorEntry>), Fault>,
-) -> BatchResult {
+fn discreetly(receipts: &[&str], results: BatchResult) -> BatchResult {
     let discreet = |fault: Fault| receipts.iter().fold(fault, |fault, receipt| fault.without(receipt));
-    let (succeeded, failed) = reply.map_err(discreet)?;
-    Ok(by_entry(receipts.len(), succeeded, failed)
-        .into_iter()
-        .map(|result| result.map_err(discreet))
-        .collect())
+    Ok(results.map_err(discreet)?.into_iter().map(|result| result.map_err(discreet)).collect())
 }

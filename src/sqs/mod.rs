@@ -1,6 +1,7 @@
 //! The SQS source: polling, holding messages hidden, and settling them.
 
 mod api;
+mod batch;
 mod describe;
 mod holds;
 mod ledger;

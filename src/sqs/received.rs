@@ -24,14 +24,16 @@ struct Reply<'a> {
     messages: Option<Vec<WireMessage<'a>>>,
 }
 
+/// The long strings are read as bytes, which serde finds the end of much faster.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct WireMessage<'a> {
     #[serde(borrow)]
     message_id: Cow<'a, str>,
     #[serde(borrow)]
-    receipt_handle: Cow<'a, str>,
-    body: String,
+    receipt_handle: Cow<'a, [u8]>,
+    #[serde(borrow)]
+    body: Cow<'a, [u8]>,
     #[serde(rename = "MD5OfBody")]
     md5_of_body: Option<&'a str>,
     #[serde(rename = "MD5OfMessageAttributes")]
@@ -102,13 +104,20 @@ impl WireMessage<'_> {
         }
         // On a standard queue a group names a tenant, and implies no order.
         let key = details.group_id.clone().filter(|_| is_fifo);
-        let handle: Arc<str> = (*self.receipt_handle).into();
+        let handle =
+            str::from_utf8(&self.receipt_handle).map_err(|_| Fault::transient("a receipt is not text"));
+        let handle: Arc<str> = handle?.into();
         let [md5_of_body, md5_of_attributes] = [self.md5_of_body, self.md5_of_attributes]
             .map(|hex| u128::from_str_radix(hex?, 16).ok()?.try_into().ok());
         let message = Message {
             attributes,
             receipt: Some(Receipt { handle: Arc::clone(&handle), md5_of_body, md5_of_attributes }),
-            ..Message::new((*self.message_id).into(), self.body.into(), key, SourceDetails::Queue(details))
+            ..Message::new(
+                (*self.message_id).into(),
+                self.body.into_owned().into(),
+                key,
+                SourceDetails::Queue(details),
+            )
         };
         Ok(Received { message: Arc::new(message), receipt: handle, receive_count })
     }

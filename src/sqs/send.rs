@@ -1,19 +1,15 @@
-//! `SendMessageBatch`, and reading the reply to any batch call.
+//! `SendMessageBatch`.
 
 use std::time::Duration;
 
 use aws_sdk_sqs::types::{
-    BatchResultErrorEntry, MessageAttributeValue, MessageSystemAttributeNameForSends,
-    MessageSystemAttributeValue, SendMessageBatchRequestEntry,
+    MessageAttributeValue, MessageSystemAttributeNameForSends, MessageSystemAttributeValue,
+    SendMessageBatchRequestEntry,
 };
 
-use crate::aws::{self, Fault, QueueEndpoint};
+use super::batch::{BatchResult, ENTRY_IDS, Failed, by_entry};
+use crate::aws::{self, QueueEndpoint};
 use crate::{AttributeValue, Outgoing};
-
-pub(super) const ENTRY_IDS: [&str; super::MAX_ENTRIES] = ["0", "1", "2", "3", "4", "5", "6", "7", "8", "9"];
-
-/// A result for each entry, in the order sent, or one fault for the whole call.
-pub(crate) type BatchResult = Result<Vec<Result<(), Fault>>, Fault>;
 
 pub(crate) async fn send_batch(
     queue: &QueueEndpoint,
@@ -24,7 +20,11 @@ pub(crate) async fn send_batch(
     let request =
         queue.client.send_message_batch().queue_url(&queue.url).set_entries(Some(entries.collect()));
     let reply = aws::call(deadline, request.send()).await?;
-    Ok(by_entry(messages.len(), reply.successful.into_iter().map(|entry| entry.id), reply.failed))
+    Ok(by_entry(
+        messages.len(),
+        reply.successful.iter().map(|entry| entry.id()),
+        reply.failed.iter().map(Failed::from),
+    ))
 }
 
 fn entry(message: &Outgoing, id: &str) -> SendMessageBatchRequestEntry {
@@ -49,26 +49,4 @@ fn entry(message: &Outgoing, id: &str) -> SendMessageBatchRequestEntry {
         );
     }
     entry.build().expect("the id and body are set")
-}
-
-/// An entry has succeeded only if the reply says so.
-pub(super) fn by_entry(
-    count: usize,
-    succeeded: impl Iterator<Item = String>,
-    failed: Vec<BatchResultErrorEntry>,
-) -> Vec<Result<(), Fault>> {
-    let mut results = vec![None; count];
-    let failures = failed.into_iter().map(|entry| {
-        let fault = Fault::of_entry(&entry.code, entry.message().unwrap_or("no message"), entry.sender_fault);
-        (entry.id, Err(fault))
-    });
-    for (id, result) in succeeded.map(|id| (id, Ok(()))).chain(failures) {
-        if let Some(place) = id.parse().ok().and_then(|index: usize| results.get_mut(index)) {
-            *place = Some(result);
-        }
-    }
-    results
-        .into_iter()
-        .map(|result| result.unwrap_or_else(|| Err(Fault::transient("the reply left this entry out"))))
-        .collect()
 }

@@ -4,17 +4,17 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
 use tokio::time::Instant;
 
 use super::api::Api;
+use super::batch::BatchResult;
 use super::holds::cost;
 use super::ledger::{Entry, Kind, Ledger};
 use super::polls::{Ask, Polls};
 use super::received::Received;
-use super::send::BatchResult;
 use crate::Error;
 use crate::aws::{Class, Fault, Pacer};
 use crate::observe::{Count, Journal};
@@ -108,9 +108,9 @@ impl QueueSource {
             let api = Arc::clone(&self.api);
             self.calls.push(Box::pin(async move {
                 let result = match kind {
-                    Kind::Visibility => api.change_visibility(&entries).boxed().await,
-                    Kind::Delete => api.delete(&entries).boxed().await,
-                    Kind::DeadLetter => api.dead_letter(&entries).boxed().await,
+                    Kind::Visibility => api.change_visibility(&entries).await,
+                    Kind::Delete => api.delete(&entries).await,
+                    Kind::DeadLetter => api.dead_letter(&entries).await,
                 };
                 Reply::Batch(kind, entries, result)
             }));
