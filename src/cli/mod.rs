@@ -137,8 +137,7 @@ mod tests {
             include_str!("../../README.md"),
             include_str!("../../docs/lambda.md"),
             include_str!("../../docs/operations.md"),
-            include_str!("../../templates/project/README.queue.md"),
-            include_str!("../../templates/project/README.stream.md"),
+            include_str!("../../templates/project/README.md"),
         ];
         for page in pages {
             let lines: Vec<&str> = page.lines().filter(|line| line.starts_with("pollwright ")).collect();

@@ -51,7 +51,10 @@ pub(super) fn run(Arguments { name: folder, stream }: &Arguments, out: Output) -
             .replace(".tmpl", "")
             .replace("gitignore", ".gitignore")
             .replace("dockerignore", ".dockerignore");
-        write(&folder.join(path), content.replace("__NAME__", name))?;
+        let content = (content.replace("__IS_STREAM__", &stream.to_string()))
+            .replace("__STREAM_FLAG__", if *stream { "--stream " } else { "" })
+            .replace("__NAME__", name);
+        write(&folder.join(path), content)?;
     }
     let vendor = folder.join("vendor/pollwright");
     for (path, content) in

@@ -2,15 +2,14 @@
 
 use std::time::Duration;
 
-use aws_sdk_sqs::types::MessageAttributeValue;
 use md5::{Digest, Md5};
 
-use super::{FailureNote, StreamLetter};
-use crate::Error;
-use crate::aws::{self, Class, Clients, Fault, QueueEndpoint};
+use super::StreamLetter;
+use crate::aws::{Class, Clients, Fault, QueueEndpoint};
 use crate::settings::MappingSettings;
 use crate::settings::address::Destination;
-use crate::sqs::MAX_MESSAGE_SIZE;
+use crate::sqs::{MAX_MESSAGE_SIZE, send_batch};
+use crate::{Error, Outgoing};
 
 /// A letter may run to megabytes.
 const DEADLINE: Duration = Duration::from_secs(20);
@@ -68,14 +67,16 @@ impl DeadLetters {
                 let stream = letter.origin.rsplit('/').next().unwrap_or_default();
                 let key = format!("{prefix}{}/{stream}/{}", letter.consumer, letter.file_name());
                 let request = client.put_object().bucket(name).key(key).content_type("application/json");
-                aws::call(DEADLINE, request.body(letter.to_json().into_bytes().into()).send()).await.map(drop)
+                crate::aws::call(DEADLINE, request.body(letter.to_json().into_bytes().into()).send())
+                    .await
+                    .map(drop)
             }
         }
     }
 }
 
 async fn send_to_queue(queue: &QueueEndpoint, letter: &StreamLetter) -> Result<(), Fault> {
-    let (body, note) = (letter.to_json(), letter.note().to_json());
+    let body = letter.to_json();
     if body.len() > MAX_MESSAGE_SIZE {
         let advice = "a queue takes 1 MiB; send dead letters to S3 instead";
         return Err(Fault::new(
@@ -83,25 +84,16 @@ async fn send_to_queue(queue: &QueueEndpoint, letter: &StreamLetter) -> Result<(
             format!("the dead letter has {} bytes, and {advice}", body.len()),
         ));
     }
-    let mut request = queue.client.send_message().queue_url(&queue.url);
-    if body.len() + note.len() + FailureNote::ATTRIBUTE.len() + "String".len() <= MAX_MESSAGE_SIZE {
-        let note = MessageAttributeValue::builder().data_type("String").string_value(note).build();
-        request = request.message_attributes(FailureNote::ATTRIBUTE, note.expect("the data type is set"));
-    }
+    let mut message = letter.note().attach_to(Outgoing::new(body));
     if queue.is_fifo {
         // A partition key may be longer than a group id, and have characters that one may not.
         let key = letter.partition_key.as_ref().unwrap_or(&letter.shard_id);
         let is_valid = (1..=128).contains(&key.len()) && key.chars().all(|c| c.is_ascii_graphic());
-        request = request
-            .message_group_id(if is_valid { key.clone() } else { hash(key) })
-            .message_deduplication_id(hash(&format!(
-                "{} {} {}",
-                letter.consumer,
-                letter.origin,
-                letter.id()
-            )));
+        message = message
+            .key(if is_valid { key.clone() } else { hash(key) })
+            .deduplication_id(hash(&format!("{} {} {}", letter.consumer, letter.origin, letter.id())));
     }
-    aws::call(DEADLINE, request.message_body(body).send()).await.map(drop)
+    send_batch(queue, &[&message], DEADLINE).await?.remove(0)
 }
 
 pub(crate) fn hash(text: &str) -> String {

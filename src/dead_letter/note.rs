@@ -2,6 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::Outgoing;
+use crate::sqs::MAX_MESSAGE_SIZE;
+
+const MAX_ATTRIBUTES: usize = 10;
+
 /// Why a message was dead-lettered: the JSON in its `pollwright.failure` attribute.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -30,6 +35,15 @@ impl FailureNote {
             origin: origin.into(),
             message_id: message_id.into(),
         }
+    }
+
+    /// The message with this note, if it fits. Any note from an earlier failure goes, as its reason is wrong.
+    pub(crate) fn attach_to(&self, message: Outgoing) -> Outgoing {
+        let mut message = message.attribute(Self::ATTRIBUTE, self.to_json().as_str());
+        if message.attributes.len() > MAX_ATTRIBUTES || message.size() > MAX_MESSAGE_SIZE {
+            message.attributes.remove(Self::ATTRIBUTE);
+        }
+        message
     }
 
     pub(crate) fn to_json(&self) -> String {

@@ -10,9 +10,10 @@ use tokio::time::Instant;
 
 use super::AwsClock;
 use super::api::{Api, Start};
+use super::describe::describe;
 use super::feed::Feed;
 use super::leases::{Condition, Heartbeat, LEASE_PERIOD, Lease, Row, Table};
-use super::open::{describe, first_start};
+use super::origin::first_start;
 use crate::aws::{Class, Clients, Fault, retry_briefly};
 use crate::observe::Journal;
 use crate::settings::{MappingSettings, StreamSettings};

@@ -5,13 +5,16 @@ mod api;
 mod checkpoint;
 #[cfg(feature = "cli")]
 mod consumer;
+mod describe;
 mod feed;
 mod leases;
 mod letters;
 mod open;
+mod origin;
 mod pace;
 mod progress;
 mod reading;
+mod registration;
 mod shard;
 mod source;
 
@@ -21,7 +24,8 @@ use tokio::time::Instant;
 
 #[cfg(feature = "cli")]
 pub(crate) use consumer::Consumer;
-pub(crate) use open::{find, open};
+pub(crate) use describe::find;
+pub(crate) use open::open;
 
 /// AWS's time of day, which stamps the records. It was read once, and moves with tokio's clock.
 #[derive(Debug, Clone, Copy)]

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "lambda")]
 mod adapter;
+#[cfg(any(feature = "lambda", feature = "cli"))]
+mod batch;
 pub(crate) mod event;
 #[cfg(any(feature = "lambda", feature = "cli"))]
 mod function;

@@ -203,6 +203,7 @@ impl Sim {
 
     /// The names of the actions called since this was last asked, such as `GetQueueUrl`. For S3, the
     /// HTTP method. It shows which permissions a worker needs.
+    #[doc(hidden)]
     pub fn take_actions(&self) -> BTreeSet<String> {
         std::mem::take(&mut self.world.lock().actions)
     }

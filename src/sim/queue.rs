@@ -164,6 +164,7 @@ impl SimQueue {
     }
 
     /// How many receives are waiting on this queue.
+    #[doc(hidden)]
     pub fn open_polls(&self) -> usize {
         self.with(|queue| queue.open_polls())
     }

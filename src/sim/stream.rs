@@ -66,6 +66,7 @@ impl SimStream {
     }
 
     /// How many polls were refused for passing a shard's limits.
+    #[doc(hidden)]
     pub fn throttled_reads(&self) -> usize {
         self.with(|stream| stream.throttled_reads)
     }

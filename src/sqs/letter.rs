@@ -1,10 +1,7 @@
 //! A message as it goes to the dead-letter queue: unchanged, with a note if one fits.
 
-use super::MAX_MESSAGE_SIZE;
 use crate::handler::Message;
 use crate::{FailureNote, Outgoing, SourceDetails};
-
-const MAX_ATTRIBUTES: usize = 10;
 
 #[derive(Clone)]
 pub(super) struct Letter {
@@ -24,13 +21,8 @@ impl Letter {
             trace_header: details.trace_header.clone(),
             ..Outgoing::new(message.body.clone())
         };
-        // This replaces any note from an earlier failure, which would give the wrong reason.
-        let note = FailureNote::new(reason, attempts, &details.queue_arn, &message.id).to_json();
-        let mut letter = Self { content: content.attribute(FailureNote::ATTRIBUTE, note.as_str()), attempts };
-        if letter.content.attributes.len() > MAX_ATTRIBUTES || letter.content.size() > MAX_MESSAGE_SIZE {
-            letter.drop_note();
-        }
-        letter
+        let note = FailureNote::new(reason, attempts, &details.queue_arn, &message.id);
+        Self { content: note.attach_to(content), attempts }
     }
 
     /// False if there was none. A queue whose size limit is lower than usual may need this.

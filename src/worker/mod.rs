@@ -1,5 +1,6 @@
 //! Start-up, supervision and shutdown.
 
+mod assembly;
 mod engine;
 mod entry;
 mod handle;

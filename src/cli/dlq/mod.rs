@@ -1,21 +1,21 @@
 //! `dlq peek`, `export`, `redrive` and `drop`
 
 mod letter;
+mod pass;
 mod redrive;
 mod shelf;
 
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::PathBuf;
-use std::time::SystemTime;
 
 use serde_json::{Value, json};
 
-use super::output::{self, confirm, inert_json};
+use super::output::{confirm, inert_json};
 use super::{Outcome, Output, mistake};
 use crate::Filter;
-use crate::cli::Fallible;
 use letter::Letter;
+use pass::pass;
 use redrive::Redrive;
 use shelf::Shelf;
 
@@ -89,70 +89,6 @@ impl Selection {
         self.reason.as_ref().is_none_or(|text| letter.reason().contains(text))
             && self.filter.as_ref().is_none_or(matches)
     }
-}
-
-#[derive(Default)]
-struct Tally {
-    met: u64,
-    chosen: u64,
-    deleted: u64,
-    was_interrupted: bool,
-}
-
-/// Gives `act` the chosen letters, `batch` at a time. It says for each whether to delete it.
-///
-/// Letters that arrive meanwhile are left alone, so a pass ends even if a worker keeps rejecting.
-async fn pass(
-    selection: &Selection,
-    mut shelf: Shelf,
-    (batch, limit): (usize, usize),
-    mut act: impl AsyncFnMut(&[Letter]) -> Fallible<Vec<bool>>,
-) -> Fallible<Tally> {
-    let (began, bar, mut tally) = (SystemTime::now(), output::progress(shelf.depth()), Tally::default());
-    let most = shelf.depth().map_or(u64::MAX, |depth| 2 * depth + 1000).min(limit as u64);
-    let interrupt = tokio::spawn(tokio::signal::ctrl_c());
-    let work = async {
-        while bar.position() < most && !interrupt.is_finished() {
-            let letters =
-                shelf.next(batch.min((most - bar.position()).try_into().unwrap_or(usize::MAX))).await?;
-            if letters.is_empty() {
-                break;
-            }
-            bar.inc(letters.len() as u64);
-            let is_old = |letter: &Letter| letter.arrived_at <= Some(began);
-            tally.met += letters.iter().filter(|letter| is_old(letter)).count() as u64;
-            let (chosen, mut staying): (Vec<_>, Vec<_>) =
-                letters.into_iter().partition(|letter| is_old(letter) && selection.takes(letter));
-            tally.chosen += chosen.len() as u64;
-            let verdicts = act(&chosen).await;
-            let mut leaving = Vec::new();
-            for (place, letter) in chosen.into_iter().enumerate() {
-                if verdicts.as_ref().is_ok_and(|verdicts| verdicts[place]) {
-                    &mut leaving
-                } else {
-                    &mut staying
-                }
-                .push(letter);
-            }
-            shelf.delete(&leaving).await?;
-            tally.deleted += leaving.len() as u64;
-            shelf.keep(&staying).await?;
-            verdicts?;
-        }
-        Ok(())
-    };
-    let worked: Fallible<()> = work.await;
-    bar.finish_and_clear();
-    tally.was_interrupted = interrupt.is_finished();
-    let unmet = shelf.depth().unwrap_or(0).saturating_sub(tally.met);
-    worked.and(shelf.close().await)?;
-    if unmet > 0 && limit == usize::MAX {
-        eprintln!(
-            "about {unmet} letters were not reached: they are hidden by another reader, or behind ones that stay in their FIFO group"
-        );
-        tally.was_interrupted = true;
-    }
-    Ok(tally)
 }
 
 const EVERYTHING: (usize, usize) = (100, usize::MAX);

@@ -1,0 +1,127 @@
+//! Builds what an engine runs: a loop for each mapping, and the services beside them.
+
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tracing::{info, warn};
+
+use super::engine::{Engine, Home};
+use super::mapping::{Command, MappingLoop};
+use super::plan::{Binding, Plan};
+use super::protection::protect;
+use super::shutdown::time_to_finish;
+use crate::aws::{Aws, Clients};
+use crate::dispatch::{Calls, Dispatcher, Policy};
+use crate::observe::{self, Emf};
+use crate::payload::{FetchMemory, Payloads};
+use crate::settings::SourceSettings;
+use crate::source::Budget;
+use crate::{Error, sqs};
+
+impl Engine {
+    /// What runs beside the mappings. The simulator has no sockets, agent or CloudWatch to offer.
+    pub async fn start_services(&self) -> Result<JoinSet<()>, Error> {
+        let (settings, mut services) = (&self.plan.settings, JoinSet::new());
+        if !matches!(self.plan.home, Home::OwnThread(_)) {
+            return Ok(services);
+        }
+        if let Some(address) = settings.listen {
+            let listener = TcpListener::bind(address).await;
+            let listener = listener.map_err(|error| {
+                settings.origin.mistake("listen", format!("cannot listen on {address}: {error}"))
+            })?;
+            info!(address = listener.local_addr().ok().map(|address| address.to_string()), "listening");
+            services.spawn(observe::serve(listener, self.vitals.clone()));
+        }
+        if !settings.emf_namespace.is_empty() {
+            services.spawn(Emf::new(settings.emf_namespace.clone(), &self.vitals).run());
+        }
+        match std::env::var("ECS_AGENT_URI").ok().filter(|_| settings.scale_in_protection) {
+            Some(agent) => {
+                let longest_call =
+                    self.plan.mappings.iter().map(|mapping| mapping.settings.handler_timeout).max();
+                services.spawn(protect(
+                    agent,
+                    longest_call.unwrap_or_default(),
+                    self.vitals.clone(),
+                    self.own_requests.clone(),
+                ));
+            }
+            None if settings.scale_in_protection => {
+                warn!("`scale_in_protection` has no effect here: ECS_AGENT_URI is not set")
+            }
+            None => {}
+        }
+        Ok(services)
+    }
+
+    /// Every source is opened before any is read, so that a mistake in one mapping consumes nothing.
+    pub async fn open(
+        &self,
+        errors: &mpsc::UnboundedSender<Error>,
+    ) -> Result<Vec<(mpsc::UnboundedSender<Command>, MappingLoop)>, Error> {
+        let Plan { settings: worker, mappings, home } = &self.plan;
+        let (aws, mut rng) = match home {
+            Home::OwnThread(config) => (Aws::load(config.clone()).await, fastrand::Rng::new()),
+            #[cfg(feature = "sim")]
+            Home::Simulator { config, seed, .. } => {
+                (Aws::new(config.clone()), fastrand::Rng::with_seed(*seed))
+            }
+        };
+        let mut clients = Clients::new(aws, rng.fork());
+        let poll_limit = time_to_finish(worker.shutdown_grace);
+        let (fetch_memory, buffer) =
+            FetchMemory::split(worker.max_buffer, mappings.iter().map(|mapping| &mapping.settings));
+        let shares = Budget::split(buffer, mappings.len());
+        let mut loops = Vec::new();
+        for ((Binding { settings, handler }, share), vitals) in mappings.iter().zip(shares).zip(&self.vitals)
+        {
+            let journal = vitals.journal().clone();
+            let (source, terms) = match &settings.source {
+                SourceSettings::Queue(queue) => {
+                    sqs::open(&mut clients, settings, queue, poll_limit, share, &journal).await?
+                }
+                #[cfg(feature = "kinesis")]
+                SourceSettings::Stream(stream) => {
+                    crate::kinesis::open(
+                        &mut clients,
+                        settings,
+                        stream,
+                        handler.takes_batches(),
+                        share,
+                        &journal,
+                    )
+                    .await?
+                }
+                #[cfg(not(feature = "kinesis"))]
+                SourceSettings::Stream(_) => {
+                    return Err(settings
+                        .mistake("stream", "this worker was built without pollwright's `kinesis` feature"));
+                }
+            };
+            let payloads = Payloads::new(settings, handler.wants_raw_bodies(), &mut clients, &fetch_memory)?;
+            let policy = Policy::new(settings, &**handler, terms);
+            let (runtime, runtime_gone) = (self.callers_runtime.clone(), self.runtime_gone.clone());
+            let (command_sender, commands) = mpsc::unbounded_channel();
+            let mapping = MappingLoop {
+                source,
+                dispatcher: Dispatcher::new(policy, journal.clone(), rng.fork()),
+                calls: Calls::new(
+                    settings.name().into(),
+                    handler.clone(),
+                    settings.handler_timeout,
+                    runtime,
+                    runtime_gone,
+                    &payloads,
+                ),
+                payloads,
+                commands,
+                errors: errors.clone(),
+                vitals: vitals.clone(),
+                journal,
+            };
+            loops.push((command_sender, mapping));
+        }
+        Ok(loops)
+    }
+}
