@@ -297,3 +297,6 @@ impl Backlog {
         self.ready.insert(job.token, job);
     }
 }
+
+#[cfg(test)]
+mod tests;

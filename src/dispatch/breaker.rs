@@ -103,4 +103,15 @@ mod tests {
         breaker.failed(Instant::now(), &"5".into());
         assert!(!breaker.is_open());
     }
+
+    #[test]
+    fn probes_begin_after_a_pause_and_every_other_one_is_untried() {
+        let (mut breaker, now) = (after([]), Instant::now());
+        breaker.trip(now);
+        assert_eq!(breaker.next_probe(), Some(now + Duration::from_secs(1)));
+        for wants_untried in [true, false, true] {
+            assert_eq!(breaker.wants_untried(), wants_untried);
+            breaker.probed(now);
+        }
+    }
 }

@@ -53,3 +53,28 @@ impl Demand {
         self.counted_at.map_or(0.0, |then| (-(now - then).as_secs_f64() / MEMORY).exp())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_rate_follows_what_is_finished_and_filtered_and_fades_in_a_stall() {
+        let (mut demand, mut now, step) = (Demand::default(), Instant::now(), Duration::from_millis(10));
+        for _ in 0..500 {
+            now += step;
+            demand.returned(now, 1, Duration::from_millis(100));
+            demand.count(now, 0, 3);
+        }
+        let rate =
+            |after, capacity| (demand.rate(now + Duration::from_secs(after), capacity) / 10.0).round() * 10.0;
+        assert_eq!([rate(0, 1000), rate(0, 5), rate(1, 1000), rate(5, 1000)], [400.0, 350.0, 50.0, 0.0]);
+    }
+
+    #[test]
+    fn bytes_are_counted_in_records_of_the_recent_size() {
+        let mut demand = Demand::default();
+        (0..100).for_each(|_| demand.offered(1000));
+        assert_eq!(demand.records_in(4500), 5);
+    }
+}

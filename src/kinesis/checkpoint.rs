@@ -99,3 +99,15 @@ pub(super) fn key_hash(key: Option<&str>, position: &Position) -> String {
     let digest = key.map_or_else(|| Md5::digest(String::from(position.clone())), Md5::digest);
     format!("{:016x}", u128::from_be_bytes(digest.into()) >> 64)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_damaged_position_is_refused() {
+        for text in ["", "/1", "12x", "12/", "12/x"] {
+            assert!(Position::try_from(text.to_owned()).is_err(), "{text}");
+        }
+    }
+}

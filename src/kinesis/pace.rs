@@ -62,3 +62,22 @@ impl Pace {
         self.next_read = time;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn throttling_halves_the_part_once_and_it_is_won_back_by_the_second() {
+        let (now, rng) = (Instant::now(), &mut fastrand::Rng::with_seed(1));
+        let mut pace = Pace::new(now);
+        let percent = |pace: &Pace| (pace.page_bytes() as f64 / BYTES_A_SECOND * 100.0).round();
+        assert_eq!(percent(&pace), 90.0);
+        for _ in 0..3 {
+            pace.throttled(now, rng);
+            assert_eq!(percent(&pace), 45.0);
+        }
+        pace.read(now + Duration::from_secs(10), 0, false);
+        assert_eq!(percent(&pace), 65.0);
+    }
+}

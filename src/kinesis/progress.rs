@@ -197,4 +197,12 @@ mod tests {
     fn a_checkpoint_that_was_cut_down_repeats_but_never_skips() {
         assert!((0..500).map(|seed| repeats_over_handovers(seed, 1)).sum::<usize>() > 0);
     }
+
+    #[test]
+    fn an_empty_page_only_ever_moves_the_time_forward() {
+        let (mut progress, time) =
+            (Progress::resume(Checkpoint::default()), |ms| UNIX_EPOCH + Duration::from_millis(ms));
+        [5, 9, 7].into_iter().for_each(|ms| progress.read_up_to(time(ms)));
+        assert_eq!(progress.checkpoint(1).as_of_ms, Some(9));
+    }
 }

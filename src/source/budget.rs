@@ -163,4 +163,31 @@ mod tests {
         only.set_used(500);
         assert_eq!(only.afford(10, 500), 0);
     }
+
+    #[test]
+    fn a_mapping_that_is_served_or_stops_waiting_leaves_the_line() {
+        for is_served in [true, false] {
+            let [holder, first, second] = shares(600);
+            holder.set_used(400);
+            for waiter in [&first, &second] {
+                waiter.set_used(100);
+                assert_eq!(waiter.afford(1, 50), 0);
+            }
+            holder.set_used(0);
+            if is_served {
+                assert_eq!(first.afford(1, 50), 1)
+            } else {
+                first.stop_waiting()
+            }
+            assert_eq!(second.afford(1, 50), 1);
+        }
+    }
+
+    #[test]
+    fn a_mapping_that_ends_gives_back_its_loan() {
+        let [ended, other] = shares(400);
+        ended.set_used(300);
+        drop(ended);
+        assert_eq!(other.afford(1000, 10), 30);
+    }
 }

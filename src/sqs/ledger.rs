@@ -418,3 +418,6 @@ impl Ledger {
 fn headroom(now: Instant, hold: &Hold) -> Duration {
     Duration::from_secs(hold.ceiling.duration_since(now).as_secs())
 }
+
+#[cfg(test)]
+mod tests;

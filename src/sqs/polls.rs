@@ -134,3 +134,47 @@ impl Polls {
         self.resting_until
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Opens a poll for ten, which brings `count` messages of this size after so many milliseconds.
+    fn poll(polls: &mut Polls, ms: u64, count: usize, size: usize) -> Instant {
+        let ask = polls.open(Instant::now(), 10, Room::default());
+        polls.answered(ask.sent_at + Duration::from_millis(ms), ask, count, size);
+        ask.sent_at
+    }
+
+    fn polls() -> Polls {
+        Polls::new(10, Duration::from_secs(20))
+    }
+
+    #[test]
+    fn only_an_empty_reply_that_ignored_the_wait_earns_a_rest() {
+        for (ms, count, rests) in [(1, 0, true), (200, 0, false), (20_000, 0, false), (1, 1, false)] {
+            let mut polls = polls();
+            let sent_at = poll(&mut polls, ms, count, 100);
+            assert_eq!(polls.resting_until(), rests.then(|| sent_at + EMPTY_POLL_GAP));
+        }
+    }
+
+    #[test]
+    fn the_size_to_expect_rises_at_once_and_falls_by_steps() {
+        let mut polls = polls();
+        let sizes = [(1, 100), (0, 0), (1, 100), (1, 900_000)].map(|(count, size)| {
+            poll(&mut polls, 1000, count, size);
+            polls.message_size()
+        });
+        assert_eq!(sizes, [256 << 10, 256 << 10, 64 << 10, 900_000]);
+    }
+
+    #[test]
+    fn the_round_trip_follows_full_replies_but_stays_near_the_quickest() {
+        let mut polls = polls();
+        (0..40).for_each(|_| _ = poll(&mut polls, 100, 10, 100));
+        assert_eq!(polls.round_trip().as_millis(), 99);
+        poll(&mut polls, 5, 10, 100);
+        assert_eq!(polls.round_trip(), Duration::from_millis(20));
+    }
+}

@@ -1,0 +1,71 @@
+use std::time::Duration;
+
+use super::*;
+use crate::{QueueDetails, SourceDetails};
+
+fn job(token: u64, key: Option<&str>, size: usize) -> Job {
+    let source = SourceDetails::Queue(QueueDetails::default());
+    let message = Message::new(token.to_string().into(), vec![0; size].into(), key.map(Arc::from), source);
+    let (token, message, partition) = (Token(token), Arc::new(message), Partition::default());
+    Job::new(
+        Instant::now(),
+        Delivery { token, message, attempt: 1, is_last: false, partition, expires_at: None },
+    )
+}
+
+/// The running totals are right if they match a count from nothing.
+fn assert_totals(backlog: &Backlog, seed: u64) {
+    let behind =
+        |job: &Job| job.key().into_iter().flat_map(|key| &backlog.lanes[key].behind).collect::<Vec<_>>();
+    let sizes: Vec<usize> =
+        backlog.ready().flat_map(|job| behind(job).into_iter().chain([job])).map(|job| job.size).collect();
+    assert_eq!(backlog.startable(), Load { records: sizes.len(), bytes: sizes.iter().sum() }, "seed {seed}");
+    let waiting: usize = backlog.lanes.values().map(|lane| lane.behind.len()).sum();
+    assert_eq!(backlog.len(), backlog.ready.len() + backlog.resting.len() + waiting, "seed {seed}");
+}
+
+#[test]
+fn the_totals_stay_right_through_any_sequence_and_nothing_is_left_over() {
+    for seed in 0..200 {
+        let (mut rng, mut backlog, now) =
+            (fastrand::Rng::with_seed(seed), Backlog::default(), Instant::now());
+        for token in 0..60 {
+            backlog.push(job(token, rng.choice([None, Some("a"), Some("b")]).unwrap(), rng.usize(1..50)));
+            match rng.u8(..8) {
+                0 => backlog.wake(None),
+                1 => drop(backlog.remove(&(0..5).map(|_| Token(rng.u64(..=token))).collect())),
+                2 | 3 => {
+                    let limit = Load { records: rng.usize(1..6), bytes: 120 };
+                    let batch = backlog.take_batch(limit);
+                    assert!(
+                        batch.len() <= limit.records
+                            && batch.iter().map(|job| job.size).sum::<usize>() <= limit.bytes
+                    );
+                    assert_totals(&backlog, seed);
+                    let (fails, rest) = (rng.bool(), rng.bool().then_some(now));
+                    for mut job in batch.into_iter().rev() {
+                        job.not_before = rest;
+                        match job.key().cloned() {
+                            _ if fails => backlog.put_back(job),
+                            key => key.iter().for_each(|key| backlog.finish(key)),
+                        }
+                    }
+                }
+                _ => {}
+            }
+            assert_totals(&backlog, seed);
+        }
+        backlog.remove(&(0..60).map(Token).collect());
+        assert!(backlog.is_unused(), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_resting_record_wakes_at_its_time() {
+    let (mut backlog, until) = (Backlog::default(), Instant::now() + Duration::from_secs(1));
+    backlog.push(Job { not_before: Some(until), ..job(1, None, 1) });
+    backlog.wake(Some(until - Duration::from_millis(1)));
+    assert_eq!((backlog.next_wake(), backlog.ready().count()), (Some(until), 0));
+    backlog.wake(Some(until));
+    assert_eq!((backlog.next_wake(), backlog.ready().count()), (None, 1));
+}
