@@ -53,6 +53,7 @@ pub(crate) struct Pacer {
     rng: fastrand::Rng,
     failures: u32,
     paused_until: Option<Instant>,
+    probe_is_out: bool,
     has_worked: bool,
     refused_since: Option<Instant>,
 }
@@ -73,6 +74,7 @@ impl Pacer {
             rng,
             failures: 0,
             paused_until: None,
+            probe_is_out: false,
             has_worked: false,
             refused_since: None,
         }
@@ -92,7 +94,17 @@ impl Pacer {
         self.failures > 0 && self.paused_until.is_some_and(|until| Instant::now() < until + RETRY_WITHIN)
     }
 
+    /// After a pause, one call goes first. The others that have piled up wait for an answer.
+    pub fn is_probing(&self) -> bool {
+        self.probe_is_out
+    }
+
+    pub fn sent(&mut self) {
+        self.probe_is_out = self.is_failing();
+    }
+
     pub fn succeeded(&mut self) {
+        self.probe_is_out = false;
         if self.failures > 2 {
             info!(mapping = self.journal.mapping(), "{} works again", self.permission);
         }
@@ -101,6 +113,7 @@ impl Pacer {
 
     /// Pauses calls, and logs why. Calls that fail during a pause count as the one that began it.
     pub fn failed(&mut self, now: Instant, fault: &Fault) {
+        self.probe_is_out = false;
         self.journal.count(Count::Throttles, usize::from(fault.class == Class::Throttled));
         if self.paused_until.is_some_and(|until| now < until) {
             return;
@@ -124,6 +137,7 @@ impl Pacer {
     /// Whether to stop the worker. A call that has never worked is set up wrongly. One that has may
     /// be caught in a change of policy, so it gets a minute.
     pub fn is_hopeless(&mut self, now: Instant, fault: &Fault) -> bool {
+        self.probe_is_out = false;
         if fault.class.passes_by_itself() || fault.class == Class::Credentials {
             self.refused_since = None;
             return false;

@@ -69,13 +69,14 @@ impl Letters {
 
     /// Sends those that are due, and returns when the next will be.
     pub fn work(&mut self, now: Instant) -> Option<Instant> {
-        while self.sends.len() < SENDS_AT_ONCE {
+        while self.sends.len() < SENDS_AT_ONCE && !self.pacer.is_probing() {
             let first = self.waiting.first_entry()?;
             let due_at = Some(first.key().0).max(self.pacer.paused_until());
             if due_at > Some(now) {
                 return due_at;
             }
             let (letter, destination) = (first.remove(), Arc::clone(&self.destination));
+            self.pacer.sent();
             self.journal.count(Count::BilledCalls, 1);
             self.sends.push(Box::pin(async move {
                 let result = destination.send(&letter.content).await;
@@ -100,6 +101,8 @@ impl Letters {
         let delay = if fault.class == Class::BadRequest {
             let (mapping, message_id, reason) = (self.journal.mapping(), &*letter.id, fault.to_string());
             error!(mapping, message_id, reason, "the destination refuses this dead letter, so its key waits");
+            // The destination is up, and the fault is this letter's own.
+            self.pacer.succeeded();
             REFUSED_GAP
         } else {
             self.pacer.failed(now, &fault);

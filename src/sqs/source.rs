@@ -94,7 +94,7 @@ impl QueueSource {
     /// Sends the batches that are due, and returns when the next will be.
     fn send_batches(&mut self, now: Instant, kind: Kind) -> Option<Instant> {
         let channel = &mut self.channels[kind as usize];
-        while channel.under_way < MAX_CALLS {
+        while channel.under_way < MAX_CALLS && !channel.pacer.is_probing() {
             let due_at = Some(self.ledger.due_at(now, kind)?).max(channel.pacer.paused_until());
             if due_at > Some(now) {
                 return due_at;
@@ -104,6 +104,7 @@ impl QueueSource {
                 continue;
             }
             channel.under_way += 1;
+            channel.pacer.sent();
             self.journal.count(Count::BilledCalls, 1);
             let api = Arc::clone(&self.api);
             self.calls.push(Box::pin(async move {

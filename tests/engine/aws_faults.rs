@@ -164,3 +164,18 @@ async fn a_failed_call_that_is_no_longer_needed_stops_counting_against_health() 
     sleep(secs(60)).await;
     assert!(worker.health().is_ready());
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_is_probed_with_one_call_however_many_wait() {
+    let rig = Rig::standard();
+    rig.send_many(500);
+    rig.sim.fail(Operation::Delete, Fault::ServerError, usize::MAX);
+    let _worker = rig.start(rig.mapping(), succeed).await;
+    sleep(secs(10)).await;
+    let before = rig.sim.calls(Operation::Delete);
+    sleep(secs(60)).await;
+    assert!(rig.sim.calls(Operation::Delete) - before <= 32);
+    rig.sim.heal();
+    rig.queue.drained().await;
+    assert_eq!(rig.calls.count(), 500);
+}

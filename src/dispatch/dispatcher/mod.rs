@@ -190,3 +190,6 @@ impl Dispatcher {
         self.calls.is_empty() && self.partitions.len() == 0
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -89,3 +89,39 @@ impl Fleet {
         self.workers.iter().map(print).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Reads the same rows every two seconds, from `now` on, for so long.
+    fn watch(fleet: &mut Fleet, now: &mut Instant, rows: &[Heartbeat], seconds: u64) {
+        for _ in 0..seconds / 2 {
+            *now += Duration::from_secs(2);
+            fleet.observe(*now, *now, rows.to_vec());
+        }
+    }
+
+    #[test]
+    fn an_owner_with_no_row_expires_after_a_whole_period_and_is_forgotten_with_its_leases() {
+        let (mut fleet, mut now, owner) = (Fleet::default(), Instant::now(), Arc::from("gone"));
+        fleet.note_owners(now, &[&owner].into());
+        watch(&mut fleet, &mut now, &[], 8);
+        assert!(!fleet.is_expired("gone"));
+        watch(&mut fleet, &mut now, &[], 2);
+        assert!(fleet.is_expired("gone") && fleet.ghosts().next().is_none());
+        fleet.note_owners(now, &BTreeSet::new());
+        assert!(fleet.fingerprint().is_empty());
+    }
+
+    #[test]
+    fn a_row_that_stops_changing_is_first_dealt_nothing_and_then_a_ghost() {
+        let (mut fleet, mut now) = (Fleet::default(), Instant::now());
+        let rows = [Heartbeat { worker: "quiet".into(), beat: 1, changes: 0, accepting: true }];
+        let counts = [6, 2, 4].map(|seconds| {
+            watch(&mut fleet, &mut now, &rows, seconds);
+            (fleet.accepting().count(), fleet.ghosts().count())
+        });
+        assert_eq!(counts, [(1, 0), (0, 0), (0, 1)]);
+    }
+}

@@ -56,3 +56,38 @@ impl<'a> Lineage<'a> {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Shards with their parents, and leases with whether they are finished. The others have an owner.
+    fn with<T>(shards: &[(&str, &[&str])], leases: &[(&str, bool)], ask: impl Fn(Lineage<'_>) -> T) -> T {
+        let listed = |&(shard, parents): &(&str, &[&str])| {
+            (shard.into(), parents.iter().map(|&it| it.into()).collect())
+        };
+        let lease = |&(shard, finished): &(&str, bool)| {
+            let owner = (!finished).then(|| "live".into());
+            (shard.into(), Lease { shard: shard.into(), owner, finished, ..Lease::default() })
+        };
+        let (listing, leases) = (shards.iter().map(listed).collect(), leases.iter().map(lease).collect());
+        ask(Lineage { listing: &listing, leases: &leases, fleet: &Fleet::default() })
+    }
+
+    #[test]
+    fn a_listing_is_stale_if_it_lacks_a_finished_shards_children_or_a_newer_shard() {
+        let is_stale = |shards, leases| with(shards, leases, |lineage| lineage.listing_is_stale());
+        assert!(is_stale(&[("1", &[])], &[("1", true)]));
+        assert!(is_stale(&[("1", &[])], &[("2", false)]));
+        assert!(!is_stale(&[("1", &[])], &[("1", false)]));
+        assert!(!is_stale(&[("1", &[]), ("2", &["1"])], &[("0", true), ("1", true)]));
+    }
+
+    #[test]
+    fn a_child_waits_for_an_expired_parent_that_a_worker_still_has() {
+        let readable = |is_finished| {
+            with(&[("2", &["1"])], &[("1", is_finished)], |lineage| format!("{:?}", lineage.readable()))
+        };
+        assert_eq!([readable(false), readable(true)], [r#"[("1", Some("live"))]"#, r#"[("2", None)]"#]);
+    }
+}

@@ -1,0 +1,230 @@
+use std::time::Duration;
+
+use super::*;
+use crate::dispatch::Outcome;
+use crate::dispatch::backlog::Load;
+use crate::handler::Message;
+use crate::settings::Backoff;
+use crate::source::{Appetite, Exhaustion, Terms};
+use crate::{Failure, QueueDetails, SourceDetails};
+
+const MINUTE: Duration = Duration::from_secs(60);
+
+/// A dispatcher with two slots, batches of three and a backoff of a minute, and a clock that is moved by hand.
+struct Desk {
+    dispatcher: Dispatcher,
+    now: Instant,
+    tokens: u64,
+}
+
+impl Desk {
+    fn new(exhaustion: Exhaustion, tune: impl FnOnce(&mut Policy)) -> Self {
+        let mut policy = Policy {
+            concurrency: 2,
+            batch: Load { records: 3, bytes: 1 << 20 },
+            batching_window: Duration::ZERO,
+            backoff: Backoff { initial: MINUTE, max: MINUTE },
+            terms: Terms { exhaustion, is_log: false },
+            takes_batches: true,
+            rate_limit: None,
+            breaker: true,
+        };
+        tune(&mut policy);
+        let dispatcher = Dispatcher::new(policy, Journal::new("jobs"), fastrand::Rng::with_seed(1));
+        Self { dispatcher, now: Instant::now(), tokens: 0 }
+    }
+
+    fn plain() -> Self {
+        Self::new(Exhaustion::DeadLetterAfter(3), |_| {})
+    }
+
+    /// Each letter is a record with that key, and `-` one with none. Tokens count them from 1.
+    fn offer(&mut self, keys: &str, tune: impl Fn(&mut Delivery)) {
+        for key in keys.chars() {
+            self.tokens += 1;
+            let (key, source) =
+                ((key != '-').then(|| key.to_string().into()), SourceDetails::Queue(QueueDetails::default()));
+            let message = Arc::new(Message::new(self.tokens.to_string().into(), "body".into(), key, source));
+            let (token, partition) = (Token(self.tokens), Partition::default());
+            let mut delivery =
+                Delivery { token, message, attempt: 1, is_last: false, partition, expires_at: None };
+            tune(&mut delivery);
+            self.dispatcher.offered(self.now, vec![delivery]);
+        }
+    }
+
+    /// What happens after so long: `[1 2]` is a call, and `1 done` a settlement.
+    fn after(&mut self, time: Duration) -> String {
+        self.now += time;
+        let tell = |action| match action {
+            Action::Start(_, items) => {
+                format!("[{}]", items.iter().map(|it| &*it.message.id).collect::<Vec<_>>().join(" "))
+            }
+            Action::Settle(Token(token), Settlement::Done) => format!("{token} done"),
+            Action::Settle(Token(token), Settlement::Unstarted) => format!("{token} back"),
+            Action::Settle(Token(token), Settlement::Retry(delay)) if delay > MINUTE / 2 => {
+                format!("{token} later")
+            }
+            Action::Settle(Token(token), Settlement::Retry(_)) => format!("{token} soon"),
+            Action::Settle(Token(token), Settlement::Dead { attempts, .. }) => {
+                format!("{token} dead after {attempts}")
+            }
+            Action::Stop(_) | Action::Fail(_) => "stop".into(),
+        };
+        self.dispatcher.step(self.now, false).map(tell).collect::<Vec<_>>().join(", ")
+    }
+
+    fn next(&mut self) -> String {
+        self.after(Duration::ZERO)
+    }
+
+    /// Ends the latest call.
+    fn end<const N: usize>(&mut self, outcomes: [Outcome; N]) -> String {
+        self.dispatcher.returned(
+            self.now,
+            CallId(self.dispatcher.calls_started),
+            outcomes.into_iter().collect(),
+        );
+        self.next()
+    }
+
+    fn counted(&self) -> [u64; 3] {
+        [Count::Polled, Count::Invoked, Count::Handled]
+            .map(|count| self.dispatcher.journal.meters().get(count))
+    }
+}
+
+fn failed() -> Outcome {
+    Outcome::Failed(Failure::retry("it broke"))
+}
+
+#[test]
+fn it_is_empty_only_when_nothing_waits_or_runs() {
+    let mut desk = Desk::plain();
+    desk.offer("-", |_| {});
+    assert!(!desk.dispatcher.is_empty());
+    desk.next();
+    assert!(!desk.dispatcher.is_empty() && desk.dispatcher.running() == 1);
+    desk.end([Outcome::Done]);
+    assert!(desk.dispatcher.is_empty() && desk.counted() == [1, 1, 1]);
+}
+
+#[test]
+fn the_end_of_a_window_counts_as_no_record() {
+    let mut desk = Desk::plain();
+    desk.offer("a", |it| Arc::make_mut(&mut it.message).payload = crate::payload::Payload::WindowEnd);
+    assert_eq!([desk.next(), desk.end([Outcome::Done])], ["[1]", "1 done"]);
+    assert_eq!(desk.counted(), [0, 0, 0]);
+}
+
+#[test]
+fn a_failed_record_waits_out_its_backoff_but_not_a_window_and_then_runs_with_none_of_its_key() {
+    let mut desk = Desk::new(Exhaustion::Never, |policy| policy.batching_window = 15 * MINUTE);
+    desk.offer("aa", |_| {});
+    assert_eq!(desk.after(15 * MINUTE), "[1 2]");
+    assert_eq!(desk.end([failed(), Outcome::Skipped]), "");
+    assert_eq!([desk.after(MINUTE / 2), desk.after(MINUTE / 2)], ["", "[1]"]);
+}
+
+#[test]
+fn a_batch_that_failed_whole_is_split_with_no_window_and_after_any_delay_that_it_named() {
+    let mut desk = Desk::new(Exhaustion::DeadLetterAfter(1), |policy| policy.batching_window = 15 * MINUTE);
+    desk.offer("---", |_| {});
+    let failure = Outcome::FailedTogether(Failure::retry_after(MINUTE, "not yet"));
+    assert_eq!([desk.next(), desk.end([(); 3].map(|()| failure.clone()))], ["[1 2 3]", ""]);
+    assert_eq!(desk.after(MINUTE), "[1 2], [3]");
+}
+
+#[test]
+fn a_key_that_rested_with_its_whole_batch_runs_together_again() {
+    let mut desk = Desk::new(Exhaustion::Never, |policy| policy.breaker = false);
+    desk.offer("aa", |_| {});
+    desk.next();
+    desk.end([(); 2].map(|()| Outcome::FailedTogether(Failure::unavailable("down"))));
+    assert_eq!(desk.after(MINUTE), "[1 2]");
+}
+
+#[test]
+fn native_redrive_hurries_only_a_reject_or_a_last_delivery() {
+    let reject = Outcome::Failed(Failure::reject("invalid"));
+    for (outcome, is_last, settled) in
+        [(failed(), false, "1 later"), (failed(), true, "1 soon"), (reject, false, "1 soon")]
+    {
+        let mut desk = Desk::new(Exhaustion::LeftToSource, |_| {});
+        desk.offer("-", |it| it.is_last = is_last);
+        desk.next();
+        assert_eq!(desk.end([outcome]), settled);
+    }
+}
+
+#[test]
+fn a_key_that_was_handed_on_does_not_wait_for_its_dead_letter() {
+    let mut desk = Desk::plain();
+    desk.offer("a", |_| {});
+    desk.next();
+    desk.dispatcher.recalled(&[Token(1)]);
+    desk.offer("a", |_| {});
+    assert_eq!(desk.end([Outcome::Failed(Failure::reject("invalid"))]), "1 dead after 1, [2]");
+}
+
+#[test]
+fn an_expired_record_has_had_no_attempt() {
+    let mut desk = Desk::plain();
+    let now = desk.now;
+    desk.offer("a", |it| it.expires_at = Some(now));
+    assert_eq!(desk.next(), "1 dead after 0");
+}
+
+#[test]
+fn a_shutdown_gives_a_resting_last_delivery_one_more_try() {
+    let mut desk = Desk::new(Exhaustion::Never, |_| {});
+    desk.offer("a", |it| it.is_last = true);
+    desk.next();
+    desk.end([failed()]);
+    desk.after(MINUTE / 10);
+    desk.dispatcher.drain(desk.now);
+    assert_eq!([desk.next(), desk.end([failed()])], ["[1]", "1 later"]);
+}
+
+#[test]
+fn probes_take_an_untried_record_and_then_one_that_has_failed() {
+    let mut desk = Desk::new(Exhaustion::Never, |policy| policy.backoff.initial = Duration::from_millis(1));
+    let down = || [Outcome::Failed(Failure::unavailable("down"))];
+    desk.offer("-", |_| {});
+    desk.next();
+    desk.offer("--", |_| {});
+    assert_eq!(
+        [desk.end(down()), desk.after(MINUTE), desk.end(down()), desk.after(MINUTE)],
+        ["", "[2]", "", "[1]"]
+    );
+}
+
+#[test]
+fn a_log_is_read_until_a_batch_can_start() {
+    let mut desk = Desk::new(Exhaustion::Never, |policy| policy.batching_window = MINUTE);
+    let appetite = |desk: &Desk| {
+        [Dispatcher::wants, Dispatcher::is_filling].map(|ask| ask(&desk.dispatcher, Partition(0)))
+    };
+    assert_eq!(appetite(&desk), [true, false]);
+    desk.offer("--", |_| {});
+    assert_eq!(appetite(&desk), [true, true]);
+    desk.offer("-", |_| {});
+    assert_eq!(appetite(&desk), [false, false]);
+    desk.next();
+    desk.offer("-", |_| {});
+    assert_eq!(appetite(&desk), [true, false]);
+    desk.dispatcher.set_paused(true);
+    assert_eq!(appetite(&desk), [false, false]);
+}
+
+#[test]
+fn a_queue_is_read_for_every_free_slot_until_too_many_are_held_back() {
+    let mut desk = Desk::new(Exhaustion::Never, |policy| policy.concurrency = 5);
+    let room = |desk: &Desk| desk.dispatcher.room(desk.now, Duration::from_millis(20)).records;
+    assert_eq!(room(&desk), 15);
+    desk.offer(&"a".repeat(10_002), |_| {});
+    desk.next();
+    assert_eq!(room(&desk), 12);
+    desk.offer("a", |_| {});
+    assert_eq!(room(&desk), 0);
+}
