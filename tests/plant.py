@@ -138,12 +138,24 @@ def is_caught(fault: Fault, copy: Path) -> bool:
     file.write_text(planted(fault))
     command = "cargo test --workspace --all-features --test promises -- --nocapture promises_hold"
     environment = {**os.environ, "CARGO_TARGET_DIR": str(ROOT / "target")}
-    run = subprocess.run(command.split(), cwd=copy, env=environment, capture_output=True, text=True, check=False)
+    run = subprocess.run(
+        command.split(),
+        cwd=copy,
+        env=environment,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
     shutil.copy(ROOT / "src" / fault.file, file)
     if "running 1 test" not in run.stdout:
         sys.exit(run.stderr)
-    found = re.search(rf"^(SEEDS=\d+).*(promise {fault.promise},[^;\n]*)", run.stdout, re.MULTILINE)
-    print(f"{fault.name}\n    {' broke '.join(found.groups()) if found else 'NOT CAUGHT'}", flush=True)
+    found = re.search(
+        rf"^(SEEDS=\d+).*(promise {fault.promise},[^;\n]*)", run.stdout, re.MULTILINE
+    )
+    print(
+        f"{fault.name}\n    {' broke '.join(found.groups()) if found else 'NOT CAUGHT'}",
+        flush=True,
+    )
     return found is not None
 
 
@@ -152,10 +164,23 @@ def main() -> None:
         planted(fault)
     if sys.argv[1:] == ["--check"]:
         return
-    chosen = [fault for fault in FAULTS if all(word in fault.name for word in sys.argv[1:])]
+    chosen = [
+        fault for fault in FAULTS if all(word in fault.name for word in sys.argv[1:])
+    ]
     copy = ROOT / "target" / "planted"
     shutil.rmtree(copy, ignore_errors=True)
     shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns("target", ".git"))
+    # The copy shares the built dependencies. Under the same version, its faults would be taken for the real build.
+    manifest = copy / "Cargo.toml"
+    manifest.write_text(
+        re.sub(
+            r'^version = ".*"',
+            'version = "0.0.0-planted"',
+            manifest.read_text(),
+            count=1,
+            flags=re.MULTILINE,
+        )
+    )
     caught = [is_caught(fault, copy) for fault in chosen]
     print(f"{sum(caught)} of {len(caught)} were caught")
     sys.exit(0 if caught and all(caught) else 1)
