@@ -28,6 +28,9 @@ fn main() -> ExitCode {
         if wanted("drain") {
             queues::drain().await;
         }
+        if wanted("batch") {
+            queues::batch().await;
+        }
         if wanted("peer") {
             queues::peer().await;
         }

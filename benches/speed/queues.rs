@@ -77,6 +77,13 @@ pub async fn drain() {
     compare(pair(160), 15, async |consumer| drain_once(consumer, 200_000, 0, Duration::ZERO).await).await;
 }
 
+/// A batch handler, which like the baseline has one task for ten messages.
+pub async fn batch() {
+    heading("batch: 200,000 messages; 16 batches at once against 16 loops; median of 15");
+    let consumers = [Consumer::PollwrightBatch, pair(160)[1]];
+    compare(consumers, 15, async |consumer| drain_once(consumer, 200_000, 0, Duration::ZERO).await).await;
+}
+
 /// The drain beside sqs-consumer's, which is installed for it.
 pub async fn peer() {
     let mut npm = std::process::Command::new("npm");
