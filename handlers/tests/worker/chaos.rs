@@ -152,7 +152,7 @@ async fn strike(
         sleep(Duration::from_millis(rng.u64(1000..4000))).await;
         // Some are shorter than the visibility timeout, and some longer than a lease.
         let (worker, length) = (&mut workers[rng.usize(..WORKERS)], Duration::from_millis(rng.u64(..15_000)));
-        assert!(worker.0.try_wait().unwrap().is_none(), "a worker ended by itself:\n{}", site.log());
+        assert_eq!(worker.0.try_wait().unwrap(), None, "a worker ended by itself:\n{}", site.log());
         match blow {
             "KILL" | "TERM" => {
                 worker.signal(blow).await;
