@@ -1,17 +1,22 @@
 //! The simulated DynamoDB: string keys, whole items, and the conditions that the engine writes.
 
 use std::cmp::Ordering;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Bound;
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
+use super::Sim;
 use super::reply::{self, Refusal, Response};
 
 /// Far below DynamoDB's megabyte, so that tests meet paging.
 const ITEMS_PER_PAGE: usize = 1000;
 const MAX_ITEM_SIZE: usize = 400 << 10;
+/// What one partition key takes in a second. A unit writes 1 KB.
+const WRITE_UNITS_A_SECOND: usize = 1000;
 
 pub(super) type Item = BTreeMap<String, Value>;
 pub(super) type Tables = BTreeMap<String, Table>;
@@ -20,6 +25,58 @@ pub(super) struct Table {
     description: Value,
     key_names: Vec<String>,
     pub items: BTreeMap<Vec<String>, Item>,
+    writes: Writes,
+}
+
+#[derive(Default)]
+struct Writes {
+    /// The last second's writes, each with its partition key and its units.
+    recent: VecDeque<(Instant, String, usize)>,
+    units: usize,
+    peak: usize,
+    throttled: usize,
+}
+
+impl Writes {
+    fn charge(&mut self, partition: &str, units: usize) -> Result<(), Refusal> {
+        let now = Instant::now();
+        while self.recent.pop_front_if(|(time, ..)| now - *time >= Duration::from_secs(1)).is_some() {}
+        let used: usize = self.recent.iter().filter(|write| write.1 == partition).map(|write| write.2).sum();
+        if used + units > WRITE_UNITS_A_SECOND {
+            self.throttled += 1;
+            let message = "The partition key's write rate is exceeded.";
+            return Err(Refusal::new(400, "ProvisionedThroughputExceededException", message));
+        }
+        self.recent.push_back((now, partition.into(), units));
+        self.units += units;
+        self.peak = self.peak.max(used + units);
+        Ok(())
+    }
+}
+
+impl Sim {
+    /// The write units that DynamoDB has charged so far: one for each KB of the old or the new item,
+    /// whichever is larger, even if the write's condition failed.
+    pub fn write_units(&self) -> usize {
+        self.world.lock().tables.values().map(|table| table.writes.units).sum()
+    }
+
+    /// The most write units that one partition key took in one second, since this was last asked.
+    /// A write that would take it past 1,000 is throttled.
+    pub fn take_peak_write_units(&self) -> usize {
+        let tables = &mut self.world.lock().tables;
+        tables.values_mut().map(|table| std::mem::take(&mut table.writes.peak)).max().unwrap_or(0)
+    }
+
+    /// How many writes were throttled for passing their partition key's limit.
+    pub fn throttled_writes(&self) -> usize {
+        self.world.lock().tables.values().map(|table| table.writes.throttled).sum()
+    }
+}
+
+fn write_units(item: &Item) -> usize {
+    let size = |value: &Value| value["S"].as_str().or(value["N"].as_str()).map_or(1, str::len);
+    item.iter().map(|(name, value)| name.len() + size(value)).sum::<usize>().div_ceil(1024)
 }
 
 #[derive(Deserialize, Default)]
@@ -50,6 +107,8 @@ pub(super) fn answer(tables: &mut Tables, action: &str, body: &[u8]) -> Result<R
         "PutItem" | "DeleteItem" if body.len() > MAX_ITEM_SIZE => Err(invalid("The item is too large.")),
         "PutItem" | "DeleteItem" => {
             let key = table.key_of(&request.item)?;
+            let units = write_units(&request.item).max(table.items.get(&key).map_or(0, write_units));
+            table.writes.charge(&key[0], units)?;
             if !request.holds_for(table.items.get(&key).unwrap_or(&Item::new()))? {
                 return Err(Refusal::new(
                     400,
@@ -93,7 +152,10 @@ fn create(tables: &mut Tables, request: Request) -> Result<Response, Refusal> {
         .filter_map(|key| key["AttributeName"].as_str().map(str::to_owned))
         .collect();
     let description = json!({ "TableStatus": "ACTIVE", "KeySchema": request.key_schema, "AttributeDefinitions": request.attribute_definitions });
-    tables.insert(request.table_name, Table { description, key_names, items: BTreeMap::new() });
+    tables.insert(
+        request.table_name,
+        Table { description, key_names, items: BTreeMap::new(), writes: Writes::default() },
+    );
     reply::json(&json!({}))
 }
 

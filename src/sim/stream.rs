@@ -65,6 +65,38 @@ impl SimStream {
         self.sim.world.lock().streams.remove(&self.name);
     }
 
+    /// Sets how long records are kept, in whole hours. It is a day at first.
+    pub fn set_retention_hours(&self, hours: u32) {
+        self.with(|stream| stream.retention = Duration::from_secs(60 * 60) * hours);
+    }
+
+    /// From now on, each poll returns between one and `most` records, however many are there.
+    pub fn shorten_replies(&self, most: usize) {
+        self.with(|stream| stream.quirks.longest_reply = Some(most.max(1)));
+    }
+
+    /// From now on, a poll crosses at most this much of a time in which its shard took no record, and
+    /// returns an empty page. Users of Kinesis report about 250 such pages in a row.
+    pub fn set_silence_per_page(&self, silence: Duration) {
+        self.with(|stream| stream.quirks.silence_per_page = Some(silence));
+    }
+
+    /// From now on, polling from the sequence number of an expired record gives no error, and nothing
+    /// but empty pages that are a whole retention period behind.
+    pub fn stall_at_expired_positions(&self) {
+        self.with(|stream| stream.quirks.expired_positions_stall = true);
+    }
+
+    /// Answers the next `times` polls with HTTP 400 and an error code that no client knows.
+    pub fn refuse_reads(&self, times: usize) {
+        self.with(|stream| stream.quirks.reads_to_refuse = times);
+    }
+
+    /// How many polls came back empty for crossing a silence, or for starting at an expired record.
+    pub fn empty_pages(&self) -> usize {
+        self.with(|stream| stream.quirks.empty_pages)
+    }
+
     /// How many polls were refused for passing a shard's limits.
     #[doc(hidden)]
     pub fn throttled_reads(&self) -> usize {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
+use super::quirks::Cursor;
 use super::store::{Page, Shard, Stream, arn, sequence_number, shard_id};
 use super::subscription::subscribe;
 use crate::sim::reply::{self, Refusal, Response};
@@ -98,7 +99,7 @@ pub(in crate::sim) fn answer(
         "SubscribeToShard" => {
             let from =
                 locate(stream, shard()?, request.starting_position.as_deref().unwrap_or(&request), clock)?;
-            return subscribe(sim, stream, name, &request.consumer_arn, shard()?, from, fault);
+            return subscribe(sim, stream, name, &request.consumer_arn, shard()?, from.from, fault);
         }
         _ => return Err(Refusal::unknown(action)),
     })
@@ -165,34 +166,41 @@ fn put_all(
     Ok(json!({ "FailedRecordCount": failures, "Records": results.collect::<Result<Vec<_>, _>>()? }))
 }
 
-/// The number of the first record to read.
-fn locate(stream: &mut Stream, shard: usize, request: &Request, clock: Clock) -> Result<u64, Refusal> {
-    let next_number = stream.next_number;
-    let records = &stream.shard(Instant::now(), shard)?.records;
-    let named = || {
-        request
-            .sequence_number
-            .strip_prefix("49")
-            .and_then(|digits| digits.parse::<u64>().ok())
-            .filter(|&number| number <= next_number)
-    };
-    let number = match &*request.shard_iterator_type {
-        "TRIM_HORIZON" => Some(0),
-        "LATEST" => Some(next_number),
-        "AT_SEQUENCE_NUMBER" => named(),
-        "AFTER_SEQUENCE_NUMBER" => named().map(|number| number + 1),
+/// Where a new iterator or subscription starts.
+fn locate(stream: &mut Stream, shard: usize, request: &Request, clock: Clock) -> Result<Cursor, Refusal> {
+    let (next_number, now) = (stream.next_number, Instant::now());
+    let shard = &*stream.shard(now, shard)?;
+    let arrival = |from| shard.first_from(from).map_or(now, |record| record.arrived_at);
+    match &*request.shard_iterator_type {
+        "TRIM_HORIZON" => Ok(Cursor { from: 0, reached: Some(arrival(0)) }),
+        "LATEST" => Ok(Cursor { from: next_number, reached: Some(now) }),
+        kind @ ("AT_SEQUENCE_NUMBER" | "AFTER_SEQUENCE_NUMBER") => {
+            let named = request.sequence_number.strip_prefix("49").and_then(|digits| digits.parse().ok());
+            let named: u64 = named
+                .filter(|&number| number <= next_number)
+                .ok_or_else(|| invalid("The StartingSequenceNumber did not come from this stream."))?;
+            let has_expired = Some(named) <= shard.expired_through;
+            Ok(Cursor {
+                from: named + u64::from(kind == "AFTER_SEQUENCE_NUMBER"),
+                reached: (!has_expired).then(|| arrival(named)),
+            })
+        }
         "AT_TIMESTAMP" => {
+            let records = &shard.records;
             let first = records
                 .partition_point(|record| seconds(clock.time_at(record.arrived_at)) < request.timestamp);
-            Some(records.get(first).map_or(next_number, |record| record.number))
+            let from = records.get(first).map_or(next_number, |record| record.number);
+            let asked = clock.1 + Duration::from_secs_f64((request.timestamp - seconds(clock.0)).max(0.0));
+            // A time before the oldest record is the same as `TRIM_HORIZON`.
+            Ok(Cursor { from, reached: Some(if first == 0 { arrival(from) } else { asked }) })
         }
-        _ => None,
-    };
-    number.ok_or_else(|| invalid("There is no such position."))
+        _ => Err(invalid("There is no such kind of position.")),
+    }
 }
 
-fn iterator(name: &str, shard: usize, from: u64, clock: Clock) -> String {
-    format!("iterator/{name}/{shard}/{from}/{}", clock.1.elapsed().as_millis())
+fn iterator(name: &str, shard: usize, cursor: Cursor, clock: Clock) -> String {
+    let reached_ms = cursor.reached.map_or(u64::MAX, |time| (time - clock.1).as_millis() as u64);
+    format!("iterator/{name}/{shard}/{}/{reached_ms}/{}", cursor.from, clock.1.elapsed().as_millis())
 }
 
 fn get_records(
@@ -202,19 +210,22 @@ fn get_records(
     clock: Clock,
     fault: Option<Fault>,
 ) -> Result<Response, Refusal> {
+    if let Some(left) = stream.quirks.reads_to_refuse.checked_sub(1) {
+        stream.quirks.reads_to_refuse = left;
+        return Err(Refusal::new(400, "UnheardOfException", "A simulated fault."));
+    }
     let fields: Vec<u64> =
         request.shard_iterator.split('/').skip(2).filter_map(|field| field.parse().ok()).collect();
-    let ([index, from, issued_ms], now) =
-        (fields.try_into().map_err(|_| invalid("That is no iterator."))?, Instant::now());
-    if fault == Some(Fault::ExpireIterator)
-        || now >= clock.1 + Duration::from_millis(issued_ms) + ITERATOR_LIFE
-    {
+    let [index, from, reached_ms, issued_ms] =
+        fields.try_into().map_err(|_| invalid("That is no iterator."))?;
+    let (now, instant) = (Instant::now(), |ms| clock.1 + Duration::from_millis(ms));
+    if fault == Some(Fault::ExpireIterator) || now >= instant(issued_ms) + ITERATOR_LIFE {
         return Err(Refusal::new(400, "ExpiredIteratorException", "The iterator has expired."));
     }
     let limit = if fault == Some(Fault::EmptyPage) { 0 } else { request.limit.unwrap_or(10_000) };
-    let (index, shard) = (index as usize, stream.shard(now, index as usize)?);
-    let bytes = shard.page(now, from, limit).records.iter().map(|record| record.data.len()).sum();
-    if !shard.admit_read(now, bytes) {
+    let cursor = Cursor { from, reached: (reached_ms != u64::MAX).then(|| instant(reached_ms)) };
+    let index = index as usize;
+    if !stream.shard(now, index)?.admit_read(now) {
         stream.throttled_reads += 1;
         return Err(Refusal::new(
             400,
@@ -222,9 +233,12 @@ fn get_records(
             "The shard's rate is exceeded.",
         ));
     }
-    let page = stream.shards[index].page(now, from, limit);
-    let next_shard_iterator = page.next.map(|next| iterator(name, index, next, clock));
-    reply::json(&WirePage { next_shard_iterator, ..WirePage::new(stream, index, &page, clock) })
+    let (page, reached) = stream.quirks.page(&stream.shards[index], now, stream.retention, cursor, limit);
+    let bytes = page.records.iter().map(|record| record.data.len()).sum();
+    let next_shard_iterator = page.next.map(|from| iterator(name, index, Cursor { from, reached }, clock));
+    let reply = reply::json(&WirePage { next_shard_iterator, ..WirePage::new(stream, index, &page, clock) });
+    stream.shards[index].charge_read(now, bytes);
+    reply
 }
 
 /// The reply to `GetRecords`, or an event of a subscription.

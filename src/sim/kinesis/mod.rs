@@ -1,6 +1,7 @@
 //! The simulated Kinesis service.
 
 mod actions;
+mod quirks;
 mod store;
 mod subscription;
 

@@ -10,6 +10,7 @@ use md5::{Digest, Md5};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use super::quirks::Quirks;
 use crate::sim::reply::Refusal;
 use crate::sim::{ACCOUNT, REGION};
 
@@ -41,6 +42,8 @@ pub(in crate::sim) struct Shard {
     pub hashes: RangeInclusive<u128>,
     pub closed_at: Option<Instant>,
     pub records: VecDeque<Stored>,
+    /// The number of the latest record that has expired.
+    pub expired_through: Option<u64>,
     recent_reads: VecDeque<Instant>,
     /// When the bytes read so far have been paid for, at 2 MiB a second.
     paid_at: Option<Instant>,
@@ -51,6 +54,7 @@ pub(in crate::sim) struct Stream {
     pub created_at: SystemTime,
     pub retention: Duration,
     pub throttled_reads: usize,
+    pub quirks: Quirks,
     /// The fan-out consumers, and when each last subscribed to each shard.
     pub consumers: BTreeMap<String, BTreeMap<usize, Instant>>,
     pub changed: Arc<Notify>,
@@ -71,9 +75,14 @@ impl Shard {
             hashes,
             closed_at: None,
             records: VecDeque::new(),
+            expired_through: None,
             recent_reads: VecDeque::new(),
             paid_at: None,
         }
+    }
+
+    pub(super) fn first_from(&self, from: u64) -> Option<&Stored> {
+        self.records.get(self.records.partition_point(|record| record.number < from))
     }
 
     /// Up to `limit` records, from the number `from` on.
@@ -96,15 +105,16 @@ impl Shard {
     }
 
     /// Counts a poll against five calls and 2 MiB a second. False if it is over either.
-    pub(super) fn admit_read(&mut self, now: Instant, bytes: usize) -> bool {
+    pub(super) fn admit_read(&mut self, now: Instant) -> bool {
         self.recent_reads.retain(|&time| now - time < SECOND);
-        let owed_until = self.paid_at.map_or(now, |time| time.max(now));
-        let is_allowed = self.recent_reads.len() < 5 && owed_until < now + SECOND / 10;
-        if is_allowed {
-            self.recent_reads.push_back(now);
-            self.paid_at = Some(owed_until + SECOND.mul_f64(bytes as f64 / f64::from(2 << 20)));
-        }
+        let is_allowed = self.recent_reads.len() < 5 && self.paid_at < Some(now + SECOND / 10);
+        self.recent_reads.extend(is_allowed.then_some(now));
         is_allowed
+    }
+
+    pub(super) fn charge_read(&mut self, now: Instant, bytes: usize) {
+        let owed_until = self.paid_at.map_or(now, |time| time.max(now));
+        self.paid_at = Some(owed_until + SECOND.mul_f64(bytes as f64 / f64::from(2 << 20)));
     }
 }
 
@@ -123,6 +133,7 @@ impl Stream {
             created_at,
             retention: 24 * 60 * 60 * SECOND,
             throttled_reads: 0,
+            quirks: Quirks::default(),
             consumers: BTreeMap::new(),
             changed: Arc::default(),
             next_number: 1,
@@ -142,7 +153,9 @@ impl Stream {
         let is_kept = |time: Instant| now - time < self.retention;
         let shard = self.shards.get_mut(index).filter(|shard| shard.closed_at.is_none_or(is_kept));
         let shard = shard.ok_or_else(|| Refusal::not_found("such shard"))?;
-        shard.records.drain(..shard.records.partition_point(|record| !is_kept(record.arrived_at)));
+        while let Some(expired) = shard.records.pop_front_if(|record| !is_kept(record.arrived_at)) {
+            shard.expired_through = Some(expired.number);
+        }
         Ok(shard)
     }
 
