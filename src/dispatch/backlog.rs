@@ -111,6 +111,8 @@ impl Lane {
 pub(super) struct Backlog {
     /// Calls under way with records from here.
     pub calls: usize,
+    /// The source wants no further call from here for now.
+    pub is_suspended: bool,
     /// Records that may start, oldest first.
     ready: BTreeMap<Token, Job>,
     /// Records that wait out a backoff.

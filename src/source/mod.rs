@@ -42,6 +42,11 @@ pub(crate) enum Event {
     /// The source is handing these on: start none, but let running calls finish.
     #[cfg_attr(not(feature = "kinesis"), expect(dead_code))]
     Recall(Vec<Token>),
+    /// Start nothing from this partition until it is resumed. Its records keep their places and attempts.
+    #[expect(dead_code)]
+    Suspend(Partition),
+    #[expect(dead_code)]
+    Resume(Partition),
     /// The dead-letter destination accepted this delivery, so the next of its key may start.
     DeadLettered(Token),
     /// This message will not be delivered again. Reported only if the mapping deletes payloads.
@@ -69,6 +74,14 @@ pub(crate) trait Appetite {
     /// For a log: whether this partition has a batch that waits only to fill.
     #[cfg_attr(not(feature = "kinesis"), expect(dead_code))]
     fn is_filling(&self, partition: Partition) -> bool;
+
+    /// For a log: the partition and the start of each running call, in no order.
+    #[expect(dead_code)]
+    fn running_calls(&self) -> Vec<(Partition, Instant)>;
+
+    /// For a log: the most calls that may run at once.
+    #[expect(dead_code)]
+    fn concurrency(&self) -> usize;
 }
 
 /// How much more dispatch can take.
@@ -124,6 +137,9 @@ pub(crate) trait Source: Send {
 
     /// Starts whatever calls are due, reading no more than dispatch has an appetite for.
     fn work(&mut self, now: Instant, appetite: &dyn Appetite);
+
+    /// The mapping was paused or resumed.
+    fn set_paused(&mut self, _paused: bool) {}
 
     /// A shutdown has begun, and there will be no more room.
     fn drain(&mut self);

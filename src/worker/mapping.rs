@@ -46,7 +46,10 @@ impl MappingLoop {
         loop {
             let now = Instant::now();
             match command.take() {
-                Some(Command::Pause(pause)) => paused = pause,
+                Some(Command::Pause(pause)) => {
+                    paused = pause;
+                    self.source.set_paused(pause);
+                }
                 Some(Command::Shutdown { grace }) if !timetable.has_begun() => timetable.begin(now, grace),
                 _ => {}
             }
@@ -154,6 +157,8 @@ impl MappingLoop {
                     self.dispatcher.revoked(&tokens);
                 }
                 Event::Recall(tokens) => self.dispatcher.recalled(&tokens),
+                Event::Suspend(partition) => self.dispatcher.set_suspended(partition, true),
+                Event::Resume(partition) => self.dispatcher.set_suspended(partition, false),
                 Event::DeadLettered(token) => self.dispatcher.dead_lettered(token),
                 Event::Fatal(error) => {
                     self.dispatcher.drain(now);

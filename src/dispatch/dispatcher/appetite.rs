@@ -56,4 +56,12 @@ impl Appetite for Dispatcher {
             .is_some_and(|backlog| backlog.calls == 0 && backlog.startable().records > 0);
         has_batch && self.wants(partition)
     }
+
+    fn running_calls(&self) -> Vec<(Partition, Instant)> {
+        self.calls.values().map(|call| (call.jobs[0].partition, call.started_at)).collect()
+    }
+
+    fn concurrency(&self) -> usize {
+        self.policy.concurrency
+    }
 }

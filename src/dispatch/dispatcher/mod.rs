@@ -152,6 +152,10 @@ impl Dispatcher {
         }
     }
 
+    pub fn set_suspended(&mut self, partition: Partition, is_suspended: bool) {
+        self.partitions.of(partition).is_suspended = is_suspended;
+    }
+
     pub fn set_paused(&mut self, paused: bool) {
         if !self.phase.is_ending() {
             self.phase = if paused { Phase::Paused } else { Phase::Running };

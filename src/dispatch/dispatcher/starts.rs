@@ -61,7 +61,9 @@ impl Dispatcher {
     /// The backlogs that may have another call.
     fn free_backlogs(&self) -> impl Iterator<Item = &Backlog> {
         let one_at_a_time = self.policy.terms.is_log && self.policy.takes_batches;
-        self.partitions.iter().filter(move |backlog| !one_at_a_time || backlog.calls == 0)
+        self.partitions
+            .iter()
+            .filter(move |backlog| !backlog.is_suspended && (!one_at_a_time || backlog.calls == 0))
     }
 
     /// When the next call may start, if only time stands in its way. The oldest record goes first.
