@@ -1,6 +1,7 @@
 //! A test's view of one simulated queue.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -110,6 +111,21 @@ impl SimQueue {
     #[must_use]
     pub fn with_max_message_size(self, bytes: usize) -> Self {
         self.with(|queue| queue.settings.max_message_size = bytes);
+        self
+    }
+
+    /// Cuts each reply to a number of messages drawn from `sizes`, however many are waiting, as SQS may.
+    #[must_use]
+    pub fn with_short_replies(self, sizes: RangeInclusive<usize>) -> Self {
+        assert!(*sizes.start() > 0 && !sizes.is_empty(), "a reply must be allowed at least one message");
+        self.with(|queue| queue.limits.reply_sizes = sizes);
+        self
+    }
+
+    /// Throttles each action past so many calls a second. An ordinary FIFO queue on AWS allows 300.
+    #[must_use]
+    pub fn with_call_quota(self, per_second: usize) -> Self {
+        self.with(|queue| queue.limits.call_quota = Some(per_second));
         self
     }
 

@@ -30,6 +30,7 @@ pub(in crate::sim) async fn answer(
         return manage(queues, action, &request);
     }
     let queue = queues.get(request.queue(), now)?;
+    queue.limits.admit(now, operation)?;
     if !action.ends_with("Batch") {
         return reply::json(&perform_entry(queue, operation, &request)?);
     }
@@ -91,7 +92,12 @@ async fn receive(sim: &Sim, request: &Request) -> Reply {
         return Err(Refusal::invalid("The count, wait or visibility timeout is out of range."));
     }
     let give_up_at = Instant::now() + seconds(request.wait_time_seconds);
-    let changed = sim.world.lock().queues.get(request.queue(), Instant::now())?.changed();
+    let changed = {
+        let queues = &mut sim.world.lock().queues;
+        let queue = queues.get(request.queue(), Instant::now())?;
+        queue.limits.admit(Instant::now(), Operation::Receive)?;
+        queue.changed()
+    };
     loop {
         let notified = changed.notified();
         let next_lapse = {

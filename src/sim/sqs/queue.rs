@@ -9,6 +9,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::Refusal;
+use super::limits::Limits;
 use crate::sim::{NewMessage, StoredMessage};
 
 const DEDUPLICATION_WINDOW: Duration = Duration::from_secs(5 * 60);
@@ -35,6 +36,7 @@ pub(super) struct Message {
     pub md5: u128,
     pub sent_at: Instant,
     pub receive_count: u32,
+    pub first_received_at: Option<Instant>,
     received_at: Option<Instant>,
     hidden_until: Option<Instant>,
 }
@@ -46,6 +48,7 @@ pub(in crate::sim) struct Sent {
 
 pub(in crate::sim) struct Queue {
     pub settings: Settings,
+    pub limits: Limits,
     name: String,
     number: u32,
     /// By sequence number.
@@ -68,6 +71,7 @@ impl Queue {
         let (messages, visible, hidden, locks, recently_sent, changed, emptied) = Default::default();
         Self {
             settings,
+            limits: Limits::new(number.into()),
             name: name.into(),
             number,
             messages,
@@ -151,6 +155,7 @@ impl Queue {
             md5,
             sent_at: now,
             receive_count: 0,
+            first_received_at: None,
             received_at: None,
             hidden_until: None,
         });
@@ -200,6 +205,7 @@ impl Queue {
         visibility: Duration,
     ) -> (Vec<u64>, Vec<Message>) {
         let (mut received, mut redriven) = (Vec::new(), Vec::new());
+        let count = self.limits.reply_size(count);
         let most_receives =
             self.settings.redrive.as_ref().map_or(u32::MAX, |redrive| redrive.max_receive_count);
         while let Some(sequence) = self.next_to_receive(received.last()).filter(|_| received.len() < count) {
@@ -209,6 +215,7 @@ impl Queue {
                 continue;
             }
             message.receive_count += 1;
+            message.first_received_at.get_or_insert(now);
             message.received_at = Some(now);
             self.hide(sequence, Some(now + visibility));
             received.push(sequence);

@@ -113,12 +113,13 @@ impl<'a> WireMessage<'a> {
     pub fn new(queue: &'a Queue, sequence: u64, request: &Request, clock: Clock) -> Self {
         let message = queue.message(sequence);
         let content = &message.content;
-        let sent_ms =
-            clock.time_at(message.sent_at).duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
+        let timestamp = |instant| {
+            clock.time_at(instant).duration_since(UNIX_EPOCH).unwrap_or_default().as_millis().to_string()
+        };
         let system = [
             ("ApproximateReceiveCount", Some(message.receive_count.to_string())),
-            ("SentTimestamp", Some(sent_ms.to_string())),
-            ("ApproximateFirstReceiveTimestamp", Some(sent_ms.to_string())),
+            ("SentTimestamp", Some(timestamp(message.sent_at))),
+            ("ApproximateFirstReceiveTimestamp", message.first_received_at.map(timestamp)),
             ("SenderId", Some(crate::sim::ACCOUNT.into())),
             ("MessageGroupId", content.group.clone()),
             ("MessageDeduplicationId", content.deduplication_id.clone()),
