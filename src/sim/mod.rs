@@ -42,7 +42,7 @@ mod transport;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use aws_config::SdkConfig;
@@ -68,6 +68,10 @@ const DRAIN_LIMIT: Duration = Duration::from_secs(24 * 60 * 60);
 pub struct Sim {
     world: Arc<Mutex<World>>,
     is_cut_off: Arc<AtomicBool>,
+    /// How many times the open connections have been silenced.
+    silences: Arc<AtomicU64>,
+    /// For a pool or a socket, that count at the time it was opened.
+    opened_after: Option<u64>,
 }
 
 struct World {
@@ -119,19 +123,53 @@ impl Sim {
             latency,
             rng,
         };
-        Self { world: Arc::new(Mutex::new(world)), is_cut_off: Arc::default() }
+        Self {
+            world: Arc::new(Mutex::new(world)),
+            is_cut_off: Arc::default(),
+            silences: Arc::default(),
+            opened_after: None,
+        }
     }
 
     /// The same account over a connection of its own, which can be [cut](Self::cut_off) alone.
     #[must_use]
     pub fn connection(&self) -> Self {
-        Self { world: Arc::clone(&self.world), is_cut_off: Arc::default() }
+        Self {
+            world: Arc::clone(&self.world),
+            is_cut_off: Arc::default(),
+            silences: Arc::default(),
+            opened_after: None,
+        }
     }
 
     /// While this connection is cut, none of its calls is answered. To AWS and to other workers, that
     /// is the same as a crash.
     pub fn cut_off(&self, is_cut_off: bool) {
         self.is_cut_off.store(is_cut_off, Relaxed);
+    }
+
+    /// Makes every connection that is open now go silent for good, as when a NAT gateway forgets them.
+    /// Their calls, those under way included, are never answered. New connections work.
+    ///
+    /// It affects the clients of this [`connection`](Self::connection) alone. Under
+    /// [`serve`](Self::serve), the open sockets go silent. Under [`sdk_config`](Self::sdk_config), whole
+    /// pools do: like the SDK's own HTTP client, that one keeps a pool for each set of connector
+    /// settings. To put a connector in between, pass it the settings and forward to what it returns.
+    pub fn silence_open_connections(&self) {
+        self.silences.fetch_add(1, Relaxed);
+    }
+
+    /// A pool or a socket, which works until the next silence.
+    fn open(&self) -> Self {
+        Self { opened_after: Some(self.silences.load(Relaxed)), ..self.clone() }
+    }
+
+    fn is_silent(&self) -> bool {
+        self.is_cut_off.load(Relaxed) || self.is_dead()
+    }
+
+    fn is_dead(&self) -> bool {
+        self.opened_after.is_some_and(|silences| silences < self.silences.load(Relaxed))
     }
 
     /// The stream of this name, created with so many shards if need be.

@@ -1,7 +1,6 @@
 //! Takes a call to its service, after its latency and with any fault that waits for it.
 
 use std::future::pending;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -25,11 +24,8 @@ pub(super) async fn answer(sim: &Sim, call: Call<'_>) -> Response {
         if !world.actions.contains(action) {
             world.actions.insert(action.into());
         }
-        let fault = if sim.is_cut_off.load(Relaxed) {
-            Some(Fault::Hang)
-        } else {
-            world.faults.arrive(Operation::of(action))
-        };
+        let fault =
+            if sim.is_silent() { Some(Fault::Hang) } else { world.faults.arrive(Operation::of(action)) };
         (fault, world.latency / 2)
     };
     pause(one_way).await;
@@ -50,7 +46,7 @@ pub(super) async fn answer(sim: &Sim, call: Call<'_>) -> Response {
         }
         _ => Err(Refusal::unknown(action)),
     };
-    if fault == Some(Fault::LoseReply) || sim.is_cut_off.load(Relaxed) {
+    if fault == Some(Fault::LoseReply) || sim.is_silent() {
         pending::<()>().await;
     }
     pause(one_way).await;

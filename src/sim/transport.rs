@@ -1,8 +1,10 @@
 //! The two ways into the simulator: the SDK's HTTP client hook, and a loopback server.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::task::{Poll, ready};
 use std::time::SystemTime;
 
 use aws_config::{BehaviorVersion, Region, SdkConfig};
@@ -21,6 +23,7 @@ use http_body_util::combinators::BoxBody;
 use http_body_util::{BodyExt, Full, Limited, StreamBody};
 use hyper::body::{Frame, Incoming};
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::Instant;
@@ -49,9 +52,13 @@ fn config(endpoint: &str) -> SdkConfig {
 }
 
 pub(super) fn in_process(sim: &Sim) -> SdkConfig {
-    let connector = SharedHttpConnector::new(sim.clone());
     let builder = config(sqs::ENDPOINT).into_builder().time_source(sim.world.lock().clock);
-    builder.http_client(http_client_fn(move |_, _| connector.clone())).build()
+    let (sim, pools) = (sim.clone(), Mutex::new(BTreeMap::new()));
+    let client = http_client_fn(move |settings, _| {
+        let key = (settings.connect_timeout(), settings.read_timeout());
+        pools.lock().entry(key).or_insert_with(|| SharedHttpConnector::new(sim.open())).clone()
+    });
+    builder.http_client(client).build()
 }
 
 impl TimeSource for Clock {
@@ -71,7 +78,7 @@ impl HttpConnector for Sim {
             );
             let response =
                 answer(&sim, Call { method: request.method(), path: uri.path(), target, body }).await;
-            HttpResponse::try_from(response.map(|body| SdkBody::from_body_1_x(body.into_http())))
+            HttpResponse::try_from(response.map(|body| SdkBody::from_body_1_x(body.into_http(&sim))))
                 .map_err(|error| ConnectorError::other(error.into(), None))
         })
     }
@@ -93,7 +100,7 @@ impl Server {
             while let Ok((stream, _)) = listener.accept().await {
                 while connections.try_join_next().is_some() {}
                 let _ = stream.set_nodelay(true);
-                let sim = sim.clone();
+                let sim = sim.open();
                 let service = hyper::service::service_fn(move |request| serve(sim.clone(), request));
                 connections.spawn(
                     hyper::server::conn::http1::Builder::new()
@@ -132,16 +139,21 @@ async fn serve(
     let target = head.headers.get(TARGET_HEADER).and_then(|target| target.to_str().ok());
     Ok(answer(&sim, Call { method: head.method.as_str(), path: head.uri.path(), target, body: &body })
         .await
-        .map(Body::into_http))
+        .map(|body| body.into_http(&sim)))
 }
 
 impl Body {
-    fn into_http(self) -> BoxBody<Bytes, Infallible> {
+    fn into_http(self, sim: &Sim) -> BoxBody<Bytes, Infallible> {
         match self {
             Self::Whole(bytes) => Full::new(bytes).boxed(),
             Self::Events(mut events) => {
+                let sim = sim.clone();
                 let frames = futures_util::stream::poll_fn(move |cx| {
-                    events.poll_recv(cx).map(|event| event.map(|bytes| Ok(Frame::data(bytes))))
+                    let event = ready!(events.poll_recv(cx));
+                    if sim.is_dead() {
+                        return Poll::Pending;
+                    }
+                    Poll::Ready(event.map(|bytes| Ok(Frame::data(bytes))))
                 });
                 StreamBody::new(frames).boxed()
             }
