@@ -82,7 +82,7 @@ pub fn main() -> ExitCode {
     let level = if matches!(command, Command::Run(_)) { "info" } else { "warn" };
     #[cfg(not(unix))]
     let level = "warn";
-    let _logs = crate::observe::install_logs(level);
+    let logs = crate::observe::install_logs(level);
     let out = Output { json };
     let run = async {
         match command {
@@ -109,10 +109,7 @@ pub fn main() -> ExitCode {
     };
     match tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| runtime.block_on(run)) {
         Ok(is_yes) => ExitCode::from(u8::from(!is_yes)),
-        Err(error) => {
-            eprintln!("error: {}", output::inert(&with_causes(&*error)));
-            ExitCode::from(crate::error::exit_code(&*error))
-        }
+        Err(error) => logs.exit_printing(&error, &output::inert(&with_causes(&*error))),
     }
 }
 

@@ -1,10 +1,10 @@
 //! The same numbers in CloudWatch's embedded metric format, on standard output.
 
-use std::io::Write;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 
+use super::stdio::{self, STDOUT};
 use super::{Count, Timing, Vitals};
 
 const PERIOD: Duration = Duration::from_secs(60);
@@ -58,7 +58,7 @@ impl Emf {
             let now_ms = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
             let mut line = json!({ "_aws": { "Timestamp": now_ms, "CloudWatchMetrics": [directive] }, "mapping": vitals.journal().mapping() });
             figures.into_iter().for_each(|(name, _, value)| line[name] = value);
-            let _ = std::io::stdout().write_all(format!("{line}\n").as_bytes());
+            stdio::print(&STDOUT, format!("{line}\n"));
         }
     }
 }

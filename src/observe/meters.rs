@@ -44,6 +44,8 @@ struct Timer {
     count: AtomicU64,
     sum: AtomicU64,
     max: AtomicU64,
+    /// The same maximum, never reset.
+    longest: AtomicU64,
     histogram: OnceLock<metrics::Histogram>,
 }
 
@@ -65,7 +67,14 @@ impl Meters {
         }
         timer.count.fetch_add(count, Relaxed);
         timer.sum.fetch_add(sum, Relaxed);
-        timer.max.fetch_max(max, Relaxed);
+        if timer.max.fetch_max(max, Relaxed) < max {
+            timer.longest.fetch_max(max, Relaxed);
+        }
+    }
+
+    /// The longest that any handler call has taken.
+    pub fn longest_call(&self) -> Duration {
+        Duration::from_micros(self.timings[Timing::HandlerTime as usize].longest.load(Relaxed))
     }
 
     pub(super) fn feed(&self, timing: Timing, histogram: metrics::Histogram) {

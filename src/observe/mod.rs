@@ -7,8 +7,11 @@ mod logs;
 mod meters;
 #[cfg(feature = "otel")]
 mod otel;
+mod relay;
 mod server;
 mod span_fields;
+mod spool;
+mod stdio;
 
 pub(crate) use emf::Emf;
 pub(crate) use health::Vitals;
@@ -18,4 +21,6 @@ pub(crate) use logs::install_logs;
 pub(crate) use meters::{Count, Meters, Timing};
 #[cfg(feature = "otel")]
 pub(crate) use otel::continue_traces;
+pub(crate) use relay::NonBlockingLogs;
 pub(crate) use server::serve;
+pub(crate) use stdio::flush_limit;

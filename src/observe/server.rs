@@ -1,6 +1,7 @@
 //! `/healthz`, `/readyz` and `/metrics`. They are served by the engine's thread, so if that is
 //! wedged they do not answer, and a handler that blocks cannot silence them.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,13 +12,15 @@ use hyper_util::rt::TokioIo;
 use metrics::{Key, Level, Metadata, Recorder};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::timeout;
 
+use super::spool::dropped_lines;
 use super::{Count, Health, Timing, Vitals};
 
 const BUCKETS: [f64; 12] = [0.001, 0.005, 0.025, 0.1, 0.5, 1.0, 5.0, 30.0, 120.0, 900.0, 3600.0, 43_200.0];
 const METADATA: Metadata<'static> = Metadata::new("pollwright", Level::INFO, None);
+/// One more closes the oldest. A probe asks as soon as it connects, so idle clients cannot keep it out.
 const MAX_CONNECTIONS: usize = 64;
 const REQUEST_DEADLINE: Duration = Duration::from_secs(5);
 
@@ -34,6 +37,7 @@ pub(crate) async fn serve(listener: TcpListener, vitals: Vec<Vitals>) {
         mapping.journal().meters().feed(timing, recorder.register_histogram(&key(name, mapping), &METADATA));
     }
     let (shared, mut connections) = (Arc::new((vitals, recorder)), JoinSet::new());
+    let mut oldest_first = VecDeque::<AbortHandle>::new();
     // Samples pile up until they are sorted into buckets, whether or not anyone scrapes.
     let mut upkeep = tokio::time::interval(Duration::from_secs(1));
     loop {
@@ -41,8 +45,17 @@ pub(crate) async fn serve(listener: TcpListener, vitals: Vec<Vitals>) {
             biased;
             _ = upkeep.tick() => shared.1.handle().run_upkeep(),
             Some(_) = connections.join_next() => {}
-            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                Ok((stream, _)) => _ = connections.spawn(timeout(REQUEST_DEADLINE, answer(stream, Arc::clone(&shared)))),
+            accepted = listener.accept() => match accepted {
+                Ok((stream, _)) => {
+                    oldest_first.retain(|connection| !connection.is_finished());
+                    if oldest_first.len() >= MAX_CONNECTIONS && let Some(oldest) = oldest_first.pop_front() {
+                        oldest.abort();
+                    }
+                    let exchange = timeout(REQUEST_DEADLINE, answer(stream, Arc::clone(&shared)));
+                    oldest_first.push_back(connections.spawn(exchange));
+                    // In a burst, each connection is served before the next ones can push it out.
+                    tokio::task::yield_now().await;
+                }
                 // Out of descriptors, most likely. Trying again at once would only spin.
                 Err(_) => _ = upkeep.tick().await,
             },
@@ -79,6 +92,8 @@ fn respond(path: &str, vitals: &[Vitals], recorder: &PrometheusRecorder) -> Resp
                     recorder.register_gauge(&key(name, mapping), &METADATA).set(value);
                 }
             }
+            let dropped = Key::from_static_name("pollwright_dropped_lines_total");
+            recorder.register_counter(&dropped, &METADATA).absolute(dropped_lines());
             (StatusCode::OK, recorder.handle().render())
         }
         _ => (StatusCode::NOT_FOUND, "try /healthz, /readyz or /metrics\n".into()),

@@ -1,5 +1,7 @@
 //! Builds what an engine runs: a loop for each mapping, and the services beside them.
 
+use std::time::Duration;
+
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -18,10 +20,27 @@ use crate::settings::SourceSettings;
 use crate::source::Budget;
 use crate::{Error, sqs};
 
+/// How long the ECS agent gets to take the task's protection back, after the mappings have stopped.
+const RELEASE_LIMIT: Duration = Duration::from_secs(1);
+
+/// What runs beside the mappings. Dropping it ends all of that.
+#[derive(Default)]
+pub(super) struct Services {
+    endless: JoinSet<()>,
+    protection: JoinSet<()>,
+}
+
+impl Services {
+    pub async fn stop(mut self) {
+        self.endless.shutdown().await;
+        let _ = tokio::time::timeout(RELEASE_LIMIT, self.protection.join_next()).await;
+    }
+}
+
 impl Engine {
-    /// What runs beside the mappings. The simulator has no sockets, agent or CloudWatch to offer.
-    pub async fn start_services(&self) -> Result<JoinSet<()>, Error> {
-        let (settings, mut services) = (&self.plan.settings, JoinSet::new());
+    /// The simulator has no sockets, agent or CloudWatch to offer.
+    pub async fn start_services(&self) -> Result<Services, Error> {
+        let (settings, mut services) = (&self.plan.settings, Services::default());
         if !matches!(self.plan.home, Home::OwnThread(_)) {
             return Ok(services);
         }
@@ -31,19 +50,18 @@ impl Engine {
                 settings.origin.mistake("listen", format!("cannot listen on {address}: {error}"))
             })?;
             info!(address = listener.local_addr().ok().map(|address| address.to_string()), "listening");
-            services.spawn(observe::serve(listener, self.vitals.clone()));
+            services.endless.spawn(observe::serve(listener, self.vitals.clone()));
         }
         if !settings.emf_namespace.is_empty() {
-            services.spawn(Emf::new(settings.emf_namespace.clone(), &self.vitals).run());
+            services.endless.spawn(Emf::new(settings.emf_namespace.clone(), &self.vitals).run());
         }
         match std::env::var("ECS_AGENT_URI").ok().filter(|_| settings.scale_in_protection) {
             Some(agent) => {
-                let longest_call =
-                    self.plan.mappings.iter().map(|mapping| mapping.settings.handler_timeout).max();
-                services.spawn(protect(
+                let timeouts = self.plan.mappings.iter().map(|mapping| mapping.settings.handler_timeout);
+                services.protection.spawn(protect(
                     agent,
-                    longest_call.unwrap_or_default(),
-                    self.vitals.clone(),
+                    self.vitals.iter().cloned().zip(timeouts).collect(),
+                    time_to_finish(settings.shutdown_grace),
                     self.own_requests.clone(),
                 ));
             }

@@ -13,10 +13,10 @@ use tracing::info;
 use super::Handle;
 use super::handle::Request;
 use super::mapping::Command;
-use super::os_signals::OsSignals;
+use super::os_signals::{OsSignals, Stop};
 use super::plan::Plan;
 use crate::Error;
-use crate::observe::Vitals;
+use crate::observe::{NonBlockingLogs, Vitals, flush_limit};
 
 /// Where the engine runs, and what it talks to.
 #[derive(Clone)]
@@ -64,17 +64,25 @@ pub(super) async fn launch(plan: Plan, hears_signals: bool) -> Result<Handle, Er
         callers_runtime: runtime::Handle::current(),
         runtime_gone: Arc::default(),
     };
-    let life =
-        engine.run(hears_signals, opened_sender).map(move |result| drop(ending_sender.send(Some(result))));
+    let life = engine.run(hears_signals, opened_sender);
+    let end = move |result| drop(ending_sender.send(Some(result)));
     match home {
         Home::OwnThread(_) => {
             let failed = |error| Error::Engine(format!("cannot start its thread: {error}"));
             let runtime = runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
             let thread = std::thread::Builder::new().name("pollwright".into());
-            thread.spawn(move || runtime.block_on(life)).map_err(failed)?;
+            let work = move || {
+                let logs = NonBlockingLogs::begin();
+                let result = runtime.block_on(life);
+                // This ends the tasks, which prints the last metrics, and waits for no DNS lookup.
+                runtime.shutdown_background();
+                logs.flush(flush_limit(matches!(result, Err(Error::Interrupted))));
+                end(result);
+            };
+            thread.spawn(work).map_err(failed)?;
         }
         #[cfg(feature = "sim")]
-        Home::Simulator { .. } => drop(tokio::spawn(life)),
+        Home::Simulator { .. } => drop(tokio::spawn(life.map(end))),
     }
 
     let handle = Handle { requests: request_sender, ending, vitals };
@@ -99,11 +107,11 @@ impl Engine {
         let signals = hears_signals.then(OsSignals::listen).transpose();
         let mut signals =
             signals.map_err(|error| Error::Engine(format!("cannot listen for signals: {error}")))?;
-        let mut services = self.start_services().await?;
+        let services = self.start_services().await?;
         let (error_sender, mut errors) = mpsc::unbounded_channel();
         let (commands, loops): (Vec<_>, Vec<_>) = tokio::select! {
             biased;
-            () = OsSignals::next(&mut signals) => return Ok(()),
+            _ = OsSignals::next(&mut signals) => return Ok(()),
             () = opened.closed() => return Ok(()),
             loops = self.open(&error_sender) => loops?.into_iter().unzip(),
         };
@@ -116,14 +124,11 @@ impl Engine {
                 let _ = mapping.send(command);
             }
         };
-        let (mut signalled, mut is_paused, mut is_aside) = (false, false, false);
+        let (mut is_paused, mut is_aside) = (false, false);
         let mut result = loop {
             tokio::select! {
                 biased;
-                () = OsSignals::next(&mut signals) => {
-                    signalled = true;
-                    break Ok(());
-                }
+                _ = OsSignals::next(&mut signals) => break Ok(()),
                 Some(error) = errors.recv() => break Err(error),
                 Some(Err(panic)) = loops.join_next() => break Err(Error::Engine(panic.to_string())),
                 _ = self.runtime_gone.wait() => break Err(Error::Engine("the handlers' runtime has shut down".into())),
@@ -139,13 +144,14 @@ impl Engine {
         };
 
         let grace = self.plan.settings.shutdown_grace;
-        let hint = if signalled { "; signal again to stop at once" } else { "" };
+        let is_signalled = signals.as_ref().is_some_and(OsSignals::has_heard_one);
+        let hint = if is_signalled { "; signal again to stop at once" } else { "" };
         info!(grace_s = grace.as_secs(), "shutting down: waiting for running calls and open polls{hint}");
         command_all(Command::Shutdown { grace });
         loop {
             tokio::select! {
                 biased;
-                () = OsSignals::next(&mut signals) => if std::mem::replace(&mut signalled, true) {
+                stop = OsSignals::next(&mut signals) => if stop == Stop::AtOnce {
                     return Err(Error::Interrupted);
                 },
                 Some(error) = errors.recv() => result = result.and(Err(error)),
@@ -155,7 +161,7 @@ impl Engine {
                 },
             }
         }
-        services.shutdown().await;
+        services.stop().await;
         info!("stopped");
         result
     }

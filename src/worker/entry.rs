@@ -1,6 +1,5 @@
 //! A whole `main` for a worker binary.
 
-use std::io::IsTerminal;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -9,11 +8,10 @@ use clap::Parser;
 
 use super::Worker;
 use crate::error::AnyError;
-use crate::error::{exit_code, with_causes};
 use crate::observe::install_logs;
 use crate::settings::{WorkerSettings, read_file};
 
-/// Consumes queues and streams until SIGTERM or Ctrl-C. RUST_LOG sets the log level.
+/// Consumes queues and streams until SIGTERM, SIGHUP or Ctrl-C. RUST_LOG sets the log level.
 #[derive(Parser)]
 struct Flags {
     /// The TOML file that maps sources to this worker's handlers
@@ -49,15 +47,11 @@ pub fn main(setup: impl Future<Output = Result<Worker, AnyError>>) -> ExitCode {
             return ExitCode::from(usage.exit_code() as u8);
         }
     };
-    let _logs = install_logs("info");
-    let Err(error) = run(flags, setup) else { return ExitCode::SUCCESS };
-    let message = with_causes(&*error);
-    if std::io::stderr().is_terminal() || !tracing::enabled!(tracing::Level::ERROR) {
-        eprintln!("error: {message}");
-    } else {
-        tracing::error!("{message}");
+    let logs = install_logs("info");
+    match run(flags, setup) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => logs.exit_logging(&error),
     }
-    ExitCode::from(exit_code(&*error))
 }
 
 /// Asks a running worker for its health, since its image has no curl.

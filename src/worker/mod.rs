@@ -131,7 +131,10 @@ impl Worker {
         Self { home, ..self }
     }
 
-    /// Works until SIGTERM or Ctrl-C, then shuts down within the grace. A second signal stops at once.
+    /// Works until SIGTERM, SIGHUP or Ctrl-C, then shuts down within the grace. A second SIGTERM or
+    /// Ctrl-C, half a second or more after the first, stops at once.
+    ///
+    /// SIGHUP is left alone if it is ignored, as under `nohup`, or if on Linux the program already handles it.
     ///
     /// Handlers run on the caller's runtime.
     pub async fn run(self) -> Result<(), Error> {

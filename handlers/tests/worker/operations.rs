@@ -155,30 +155,20 @@ async fn a_span_continues_the_producers_trace() {
 }
 
 #[tokio::test]
-async fn the_task_is_protected_while_it_works_and_steps_aside_for_a_deployment() {
-    const GRANTED: &str = r#"{"protection":{}}"#;
-    for (replies, handled) in [
-        (&[r#"{"error":{"Code":"ThrottlingException"}}"#, GRANTED], 2),
-        (&[r#"{"failure":{"Reason":"DEPLOYMENT_BLOCKED"}}"#, GRANTED], 1),
-    ] {
-        let sim = Sim::new();
-        let (server, queue, (agent, mut requests)) =
-            (sim.serve().await.unwrap(), sim.queue("jobs"), stand_in(replies).await);
-        let site = Site::new(
-            &server.endpoint_url(),
-            &format!("scale_in_protection = true\n{MAPPING}concurrency = 1"),
-        );
-        queue.send_json(&json!({ "id": "a", "sleep_ms": 3000 }));
-        queue.send_json(&json!({ "id": "b" }));
-        let worker = Process(site.command().env("ECS_AGENT_URI", agent).spawn().unwrap());
-        for enabled in [true, true, false] {
-            let request: Value = serde_json::from_slice(&requests.recv().await.unwrap()).unwrap();
-            assert_eq!(
-                (&request["ProtectionEnabled"], request["ExpiresInMinutes"].is_number()),
-                (&json!(enabled), enabled)
-            );
-        }
-        worker.terminate().await;
-        assert_eq!(site.ids("ok").len(), handled);
-    }
+async fn a_refusal_pauses_nothing_and_protection_lasts_to_the_calls_deadline_or_the_workers_end() {
+    let replies = &[r#"{"failure":{"Reason":"DEPLOYMENT_BLOCKED"}}"#, r#"{"protection":{}}"#];
+    let sim = Sim::new();
+    let (server, queue, (agent, mut requests)) =
+        (sim.serve().await.unwrap(), sim.queue("jobs"), stand_in(replies).await);
+    let settings = format!("scale_in_protection = true\n{MAPPING}handler_timeout = '8h'");
+    let site = Site::new(&server.endpoint_url(), &settings);
+    let mut next = async || serde_json::from_slice::<Value>(&requests.recv().await.unwrap()).unwrap();
+    queue.send_json(&json!({ "id": "a", "sleep_ms": 3_600_000 }));
+    let worker = Process(site.command().env("ECS_AGENT_URI", agent).spawn().unwrap());
+    assert_eq!(next().await, json!({ "ProtectionEnabled": true, "ExpiresInMinutes": 482 }));
+    queue.send_json(&json!({ "id": "b" }));
+    site.until_events("ok", 1).await;
+    assert_eq!(next().await, json!({ "ProtectionEnabled": true, "ExpiresInMinutes": 482 }));
+    worker.terminate().await;
+    assert_eq!(next().await, json!({ "ProtectionEnabled": false }));
 }

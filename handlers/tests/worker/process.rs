@@ -15,8 +15,8 @@ const DRILL: &str =
     "shutdown_grace = '5s'\n[[mapping]]\nhandler = 'drill'\nqueue = 'jobs'\nconcurrency = 2\n";
 
 #[tokio::test]
-async fn sigterm_and_ctrl_c_let_calls_finish_and_exit_0() {
-    for signal in ["TERM", "INT"] {
+async fn sigterm_sighup_and_ctrl_c_let_calls_finish_and_exit_0() {
+    for signal in ["TERM", "HUP", "INT"] {
         let (site, queue, _sim, _server) = site(&DRILL.replace("5s", "25s")).await;
         (0..5).for_each(|id| drop(queue.send_json(&json!({ "id": id.to_string(), "sleep_ms": 2000 }))));
         let worker = site.start();
@@ -38,6 +38,8 @@ async fn a_second_signal_stops_at_once_even_under_a_blocked_thread() {
     site.until_events("start", 1).await;
     worker.signal("INT").await;
     site.until(async || site.log().contains("signal again to stop at once")).await;
+    // Any sooner, it would be taken for an echo of the first.
+    tokio::time::sleep(std::time::Duration::from_millis(600)).await;
     worker.signal("INT").await;
     assert_eq!((worker.exit_code().await, queue.len()), (Some(130), 1));
 }

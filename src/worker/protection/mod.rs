@@ -1,0 +1,105 @@
+//! Asks ECS to spare the task while it works.
+
+mod policy;
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+use tracing::{info, warn};
+
+use super::handle::Request;
+use crate::MappingState;
+use crate::observe::{Count, Vitals};
+use policy::{Answer, Change, Protection, Work};
+
+const LOOK_EVERY: Duration = Duration::from_millis(200);
+const COMPLAIN_EVERY: Duration = Duration::from_secs(60);
+
+/// Follows one mapping's calls.
+struct Watch {
+    vitals: Vitals,
+    timeout: Duration,
+    /// At the last look, the calls under way and the records invoked so far.
+    seen: (usize, u64),
+    deadline: Instant,
+}
+
+impl Watch {
+    /// A time by which every running call will have timed out, if any runs.
+    fn deadline(&mut self, now: Instant) -> Option<Instant> {
+        let (calls, invoked) = (self.vitals.read().calls, self.vitals.journal().meters().get(Count::Invoked));
+        if calls > self.seen.0 || invoked > self.seen.1 {
+            self.deadline = now + self.timeout;
+        }
+        self.seen = (calls, invoked);
+        (calls > 0).then_some(self.deadline)
+    }
+}
+
+/// Takes each mapping with its `handler_timeout`, and the time that a shutdown gives calls. Ends once
+/// the mappings have stopped.
+pub(super) async fn protect(
+    agent: String,
+    mappings: Vec<(Vitals, Duration)>,
+    time_to_finish: Duration,
+    requests: mpsc::WeakUnboundedSender<Request>,
+) {
+    let now = Instant::now();
+    let mut watches: Vec<_> = mappings
+        .into_iter()
+        .map(|(vitals, timeout)| Watch { vitals, timeout, seen: (0, 0), deadline: now })
+        .collect();
+    let mut protection = Protection::new(now, watches.iter().map(|it| it.timeout).max().unwrap_or_default());
+    let (mut was_paused, mut complained_at) = (false, None::<Instant>);
+    while !watches.iter().all(|watch| watch.vitals.read().state == MappingState::Stopped) {
+        let now = Instant::now();
+        let work = Work {
+            deadline: watches.iter_mut().filter_map(|watch| watch.deadline(now)).max(),
+            has_long_calls: watches
+                .iter()
+                .any(|it| it.vitals.journal().meters().longest_call() > time_to_finish),
+        };
+        if let Some(change) = protection.step(now, work) {
+            let result = ask(&agent, change).await;
+            let answer = match &result {
+                Ok(()) => Answer::Granted,
+                Err(reason) if reason.contains("DEPLOYMENT_BLOCKED") => Answer::Blocked,
+                Err(_) => Answer::Failed,
+            };
+            protection.answered(now, change, answer);
+            if let Err(reason) = result
+                && complained_at.is_none_or(|time| now - time >= COMPLAIN_EVERY)
+            {
+                warn!(reason, "ECS did not change the task's protection; will retry");
+                complained_at = Some(now);
+            }
+        }
+        let is_paused = protection.is_paused();
+        if std::mem::replace(&mut was_paused, is_paused) != is_paused {
+            if is_paused {
+                info!("starting no more calls for now, so that ECS can stop this task");
+            } else {
+                info!("starting calls again");
+            }
+            requests.upgrade().map(|requests| requests.send(Request::StepAside(is_paused)));
+        }
+        tokio::time::sleep(LOOK_EVERY).await;
+    }
+    // The program may outlive its worker, and the protection may have hours left.
+    if protection.may_be_protected(Instant::now()) {
+        let _ = ask(&agent, Change::Release).await;
+    }
+}
+
+async fn ask(agent: &str, change: Change) -> Result<(), String> {
+    let body = match change {
+        Change::Protect { minutes } => json!({ "ProtectionEnabled": true, "ExpiresInMinutes": minutes }),
+        Change::Release => json!({ "ProtectionEnabled": false }),
+    };
+    let url = format!("{}/task-protection/v1/state", agent.trim_end_matches('/'));
+    let (_, reply) = super::http::request("PUT", &url, body.to_string()).await?;
+    let is_granted = serde_json::from_str::<Value>(&reply).is_ok_and(|reply| reply["protection"].is_object());
+    if is_granted { Ok(()) } else { Err(reply) }
+}
