@@ -10,7 +10,7 @@ use crate::settings::address::QueueAddress;
 
 pub(crate) struct Clients {
     aws: Aws,
-    /// One a region, so that mappings share connections and credentials.
+    /// One a region, so that mappings share connections.
     sqs: BTreeMap<String, aws_sdk_sqs::Client>,
     pub rng: fastrand::Rng,
 }
@@ -114,8 +114,6 @@ impl Clients {
         let json = AwsJsonRpcProtocol::aws_json_1_1().with_default_namespace("com.amazonaws.kinesis");
         let mut builder = aws_sdk_kinesis::config::Builder::from(&config).protocol(json);
         builder.push_interceptor(raw_json::interceptor());
-        // Named, so that the clients that are made from this one share its credentials.
-        let builder = builder.identity_cache(aws_config::identity::IdentityCache::lazy().build());
         Ok((
             aws_sdk_kinesis::Client::from_conf(builder.build()),
             config.region().map(ToString::to_string).unwrap_or_default(),

@@ -8,6 +8,7 @@ use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
 use aws_smithy_runtime_api::client::result::SdkError;
 use aws_smithy_types::error::metadata::ProvideErrorMetadata;
 
+use super::signing;
 use crate::error::with_causes;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -51,7 +52,7 @@ impl Class {
             "ResourceNotFound" | "NoSuchBucket" | "NoSuchKey" | "NotFound" => Self::Missing,
             "ResourceInUse" => Self::Busy,
             "InternalError" | "InternalFailure" | "ServiceUnavailable" | "RequestTimeout" => Self::Transient,
-            // The SDK corrects its clock from such a reply, so the next try passes.
+            // The clock is corrected from such a reply, so the next try passes.
             "RequestExpired" | "RequestTimeTooSkewed" | "RequestInTheFuture" => Self::Transient,
             // A start at "now", by a clock that is a moment ahead of AWS's.
             "InvalidArgument" if message.contains("currentTimestampInMillis") => Self::Transient,
@@ -139,7 +140,7 @@ impl Fault {
             let message = elsewhere.as_deref().or(reply.err().message()).unwrap_or("no message");
             let code = reply.err().code().map_or_else(|| format!("HTTP {status}"), str::to_owned);
             let class = Class::of_code(&code, message).unwrap_or(Class::of_status(status));
-            return Self::new(class, format!("{code}: {message}"));
+            return Self::new(signing::learn_from(reply.raw(), class), format!("{code}: {message}"));
         }
         let causes = || std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source());
         match (causes().find_map(|cause| cause.downcast_ref::<CredentialsError>()), error) {

@@ -1,12 +1,17 @@
-//! What every AWS service shares: configuration, deadlines, classes of error, and retries.
+//! What every AWS service shares: configuration, connections, credentials, deadlines, classes of error, and retries.
 
 mod clients;
+mod clock;
 mod config;
+mod credentials;
 mod fault;
+mod pool;
 mod raw_json;
 mod retry;
+mod signing;
 #[cfg(feature = "dynamodb")]
 mod table;
+mod tls;
 
 pub(crate) use clients::{Clients, QueueEndpoint};
 pub(crate) use config::Aws;
@@ -15,3 +20,5 @@ pub(crate) use raw_json::call_raw;
 pub(crate) use retry::{PATIENCE, Pacer, START_DEADLINE, retry_briefly, retry_delay};
 #[cfg(feature = "dynamodb")]
 pub(crate) use table::prepare_table;
+#[cfg(feature = "otel")]
+pub(crate) use tls::add_certificates;

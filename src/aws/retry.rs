@@ -135,14 +135,22 @@ impl Pacer {
     }
 
     /// Whether to stop the worker. A call that has never worked is set up wrongly. One that has may
-    /// be caught in a change of policy, so it gets a minute.
+    /// be caught in a change of policy, so it gets a minute. So does a resource that is missing, since
+    /// it was there at start.
     pub fn is_hopeless(&mut self, now: Instant, fault: &Fault) -> bool {
         self.probe_is_out = false;
         if fault.class.passes_by_itself() || fault.class == Class::Credentials {
             self.refused_since = None;
             return false;
         }
-        !self.has_worked || now - *self.refused_since.get_or_insert(now) >= REFUSAL_PATIENCE
+        if !self.has_worked && fault.class != Class::Missing {
+            return true;
+        }
+        // A refusal long ago, of a call that was then no longer needed, is not part of this one.
+        if !self.is_failing() {
+            self.refused_since = None;
+        }
+        now - *self.refused_since.get_or_insert(now) >= REFUSAL_PATIENCE
     }
 
     pub fn explain(&self, fault: &Fault) -> String {

@@ -50,9 +50,11 @@ impl QueueAddress {
         let ["arn", _, "sqs", region, account, name] = text.split(':').collect::<Vec<_>>()[..] else {
             return None;
         };
-        (is_region(region) && !account.is_empty()).then(|| Self {
+        // An emulator may put a word there, such as `elasticmq`. Its queues are in the worker's region.
+        let is_word = !region.is_empty() && region.chars().all(|c| c.is_ascii_lowercase());
+        ((is_region(region) || is_word) && !account.is_empty()).then(|| Self {
             name: name.into(),
-            region: Some(region.into()),
+            region: (!is_word).then(|| region.into()),
             account: Some(account.into()),
             url: None,
         })
@@ -154,6 +156,7 @@ mod tests {
         for (text, region) in [
             ("orders", None),
             ("arn:aws-us-gov:sqs:us-gov-west-1:111122223333:orders", Some("us-gov-west-1")),
+            ("arn:aws:sqs:elasticmq:000000000000:orders", None),
             ("https://sqs.eu-west-1.amazonaws.com/111122223333/orders", Some("eu-west-1")),
             ("https://sqs.cn-north-1.amazonaws.com.cn/111122223333/orders/", Some("cn-north-1")),
             ("https://eu-west-1.queue.amazonaws.com/111122223333/orders", Some("eu-west-1")),
@@ -176,6 +179,8 @@ mod tests {
             ".fifo",
             "my queue",
             "arn:aws:sns:eu-west-1:1:orders",
+            "arn:aws:sqs:eu-west1:1:orders",
+            "arn:aws:sqs::1:orders",
             "s3://bucket/a/b",
             "https://sqs.amazonaws.com/",
         ] {

@@ -179,3 +179,44 @@ async fn an_outage_is_probed_with_one_call_however_many_wait() {
     rig.queue.drained().await;
     assert_eq!(rig.calls.count(), 500);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_queue_that_is_missing_for_ten_seconds_at_the_first_delete_is_outlasted() {
+    let rig = Rig::bare("jobs");
+    rig.send("a");
+    let worker = rig.start(rig.mapping(), |_| succeed_after(secs(1))).await;
+    rig.calls.reach(1).await;
+    rig.queue.delete();
+    sleep(secs(10)).await;
+    assert!(rig.sim.calls(Operation::Delete) > 1);
+    let queue = rig.sim.queue("jobs");
+    queue.send("b");
+    queue.drained().await;
+    worker.shutdown().await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_long_ago_does_not_count_toward_a_later_one() {
+    let rig = Rig::standard();
+    rig.send("a");
+    let worker = rig.start(rig.mapping(), |_| succeed_after(secs(20))).await;
+    rig.queue.drained().await;
+    // Each message is done, and so needs no extension, before the refusals end.
+    for _ in 0..2 {
+        rig.sim.fail(Operation::ChangeVisibility, Fault::Deny, usize::MAX);
+        rig.send("b");
+        sleep(secs(600)).await;
+    }
+    worker.shutdown().await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn elasticmqs_arns_name_queues_in_the_workers_region() {
+    let rig = Rig::bare("jobs");
+    let failed = rig.sim.queue("failed");
+    rig.send("a");
+    let arn = |name| format!("arn:aws:sqs:elasticmq:000000000000:{name}");
+    let _worker = rig.start(Queue::new(arn("jobs")).dead_letter(arn("failed")), |_| reject_if(true)).await;
+    rig.queue.drained().await;
+    assert_eq!(failed.len(), 1);
+}

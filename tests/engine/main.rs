@@ -4,6 +4,8 @@ mod aws_faults;
 mod batches;
 mod breaker;
 mod command;
+#[cfg(feature = "kinesis")]
+mod connections;
 mod contract;
 mod dead_letters;
 mod failures;
@@ -17,6 +19,8 @@ mod polling;
 mod settings;
 mod shutdown;
 mod signatures;
+#[cfg(feature = "kinesis")]
+mod signing;
 #[cfg(feature = "kinesis")]
 mod streams;
 mod support;

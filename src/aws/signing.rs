@@ -1,0 +1,61 @@
+//! What requests are signed with, and what a refusal teaches about it.
+
+use std::sync::Arc;
+
+use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
+use aws_smithy_types::DateTime;
+use aws_smithy_types::date_time::Format;
+
+use super::Class;
+use super::clock::Clock;
+use super::credentials::CredentialCache;
+
+/// Shared by all of a worker's clients, so that what one learns serves the rest.
+#[derive(Debug)]
+pub(super) struct Signing {
+    pub clock: Clock,
+    pub corrects_clock: bool,
+    pub credentials: Option<CredentialCache>,
+}
+
+impl Signing {
+    /// For a request that has just been signed.
+    pub fn signature(self: &Arc<Self>) -> Signature {
+        Signature { signing: Arc::clone(self), offset: self.clock.offset() }
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Signature {
+    signing: Arc<Signing>,
+    offset: i64,
+}
+
+impl Signature {
+    /// Goes along with a reply that may be a refusal, for [`learn_from`] once its error has been read.
+    pub fn review(self, response: &mut HttpResponse) {
+        if response.status().is_client_error() {
+            response.add_extension(self);
+        }
+    }
+}
+
+/// Corrects the clock or has the credentials refreshed, as a refusal calls for. Returns its true class.
+///
+/// Services have many codes for a skewed clock, and most also mean bad keys. So the reply's date decides.
+pub(super) fn learn_from(response: &HttpResponse, class: Class) -> Class {
+    let Some(Signature { signing, offset }) = response.extension() else { return class };
+    let date =
+        response.headers().get("date").and_then(|date| DateTime::from_str(date, Format::HttpDate).ok());
+    let was_skewed = signing.corrects_clock && date.is_some_and(|date| signing.clock.correct(*offset, date));
+    if !matches!(class, Class::Credentials | Class::Denied) {
+        return class;
+    }
+    if was_skewed {
+        return Class::Transient;
+    }
+    if let Some(credentials) = &signing.credentials {
+        credentials.refused(class);
+    }
+    class
+}
