@@ -61,6 +61,8 @@ pub(super) struct Protection {
     blocked_since: Option<Instant>,
     last_busy: Option<Instant>,
     next_request: Instant,
+    /// A release does not wait out the backoff of refused requests for protection.
+    next_release: Instant,
     retry_delay: Duration,
 }
 
@@ -75,6 +77,7 @@ impl Protection {
             blocked_since: None,
             last_busy: None,
             next_request: now,
+            next_release: now,
             retry_delay: FIRST_RETRY,
         }
     }
@@ -96,15 +99,14 @@ impl Protection {
         self.granted.take_if(|(_, until)| now >= *until);
         self.phase = self.next_phase(now, work);
         let is_idle = self.last_busy.is_none_or(|time| now - time >= IDLE_AFTER);
-        if now < self.next_request {
-            return None;
-        }
         if is_idle || matches!(self.phase, Phase::Unprotected { .. }) {
-            return self.may_be_protected(now).then_some(Change::Release);
+            return (self.may_be_protected(now) && now >= self.next_release).then_some(Change::Release);
         }
         // A call that blocks its thread can run past its deadline.
         let needed_until = work.deadline?.max(now) + MARGIN;
-        if self.granted.is_some_and(|(_, until)| until >= needed_until) {
+        let is_covered = self.granted.is_some_and(|(_, until)| until >= needed_until);
+        // Only asking again shows that a block is over.
+        if now < self.next_request || is_covered && self.blocked_since.is_none() {
             return None;
         }
         // The extra minute spares a busy worker a request for each call.
@@ -134,7 +136,9 @@ impl Protection {
         if answer == Answer::Granted {
             (self.blocked_since, self.retry_delay) = (None, FIRST_RETRY);
         } else {
-            self.next_request = asked_at + self.retry_delay;
+            let next =
+                if change == Change::Release { &mut self.next_release } else { &mut self.next_request };
+            *next = asked_at + self.retry_delay;
             self.retry_delay = LONGEST_RETRY.min(self.retry_delay * 2);
         }
         let Change::Protect { minutes } = change else {
