@@ -3,11 +3,14 @@
 mod chaos;
 mod drill;
 mod functions;
+mod network;
 mod operations;
 mod payloads;
+mod pipes;
 mod process;
 mod proxy;
 mod queues;
 mod receipts;
 mod streams;
 mod support;
+mod tls_proxy;

@@ -7,6 +7,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
 
 use crate::support::{Process, Site};
+use crate::tls_proxy::{CERTIFICATE, TlsProxy};
 
 const MAPPING: &str = "shutdown_grace = '4s'\n[[mapping]]\nhandler = 'drill'\nqueue = 'jobs'\n";
 
@@ -18,7 +19,14 @@ async fn get(address: &str, path: &str) -> String {
 }
 
 /// A loopback server that passes each request's body on, and answers with these replies and then the last again.
-async fn stand_in(replies: &'static [&str]) -> (String, mpsc::UnboundedReceiver<Vec<u8>>) {
+pub async fn stand_in(replies: &'static [&str]) -> (String, mpsc::UnboundedReceiver<Vec<u8>>) {
+    stand_in_with_status(200, replies).await
+}
+
+pub async fn stand_in_with_status(
+    status: u16,
+    replies: &'static [&str],
+) -> (String, mpsc::UnboundedReceiver<Vec<u8>>) {
     let (listener, (sender, bodies)) =
         (TcpListener::bind("127.0.0.1:0").await.unwrap(), mpsc::unbounded_channel());
     let url = format!("http://{}", listener.local_addr().unwrap());
@@ -42,7 +50,7 @@ async fn stand_in(replies: &'static [&str]) -> (String, mpsc::UnboundedReceiver<
             let _ = stream
                 .write_all(
                     format!(
-                        "HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{reply}",
+                        "HTTP/1.1 {status} Reply\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{reply}",
                         reply.len()
                     )
                     .as_bytes(),
@@ -54,7 +62,7 @@ async fn stand_in(replies: &'static [&str]) -> (String, mpsc::UnboundedReceiver<
 }
 
 #[tokio::test]
-async fn an_outage_or_a_blocked_thread_leaves_the_worker_live_and_a_frozen_one_fails_its_probe() {
+async fn the_probe_passes_an_outage_a_blocked_thread_and_idle_clients_but_fails_a_frozen_worker() {
     let sim = Sim::new();
     let (server, queue) = (sim.serve().await.unwrap(), sim.queue("jobs").with_redrive(5));
     let site = Site::new(&server.endpoint_url(), &format!("listen = '127.0.0.1:0'\n{MAPPING}"));
@@ -69,6 +77,10 @@ async fn an_outage_or_a_blocked_thread_leaves_the_worker_live_and_a_frozen_one_f
     site.until(async || get(address, "/readyz").await.contains("503")).await;
     std::fs::write(site.folder.path().join("worker.toml"), format!("listen = '{address}'")).unwrap();
     let probe = async || Process(site.command().arg("--probe").spawn().unwrap()).exit_code().await;
+    let mut idle = Vec::new();
+    for _ in 0..300 {
+        idle.push(TcpStream::connect(address).await.unwrap());
+    }
     assert_eq!(probe().await, Some(0));
     worker.signal("STOP").await;
     assert_eq!(probe().await, Some(1));
@@ -151,6 +163,31 @@ async fn a_span_continues_the_producers_trace() {
     let protobuf: Vec<u8> = std::iter::from_fn(|| exports.try_recv().ok()).flatten().collect();
     for id in [&[0x11; 16][..], &[0x22; 8], &[0x33; 16], &[0x44; 8]] {
         assert!(protobuf.windows(id.len()).any(|bytes| bytes == id), "{id:?} was not exported");
+    }
+}
+
+#[tokio::test]
+async fn spans_reach_a_collector_over_tls_even_if_xray_did_not_sample_their_producer() {
+    for variable in ["OTEL_EXPORTER_OTLP_CERTIFICATE", "SSL_CERT_FILE"] {
+        let sim = Sim::new();
+        let (server, queue, (collector, mut exports)) =
+            (sim.serve().await.unwrap(), sim.queue("jobs"), stand_in(&[""]).await);
+        let collector = TlsProxy::start(&collector, "http/1.1").await;
+        let xray = format!("Root=1-33333333-{};Parent={};Sampled=0", "33".repeat(12), "44".repeat(8));
+        let sender = pollwright::Sender::queue(&sim.sdk_config(), "jobs").await.unwrap();
+        sender.send(pollwright::Outgoing::new(r#"{"id":"a"}"#).trace_header(xray)).await.unwrap();
+        let site = Site::new(&server.endpoint_url(), MAPPING);
+        let mut command = site.command();
+        command.env("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.endpoint).env(variable, CERTIFICATE);
+        let worker = Process(command.spawn().unwrap());
+        queue.drained().await;
+        worker.terminate().await;
+
+        let protobuf = exports.try_recv().unwrap_or_else(|_| panic!("nothing was exported: {}", site.log()));
+        assert!(
+            protobuf.windows(16).any(|bytes| bytes == [0x33; 16]),
+            "the span has no link to its producer"
+        );
     }
 }
 

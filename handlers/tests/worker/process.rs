@@ -31,6 +31,35 @@ async fn sigterm_sighup_and_ctrl_c_let_calls_finish_and_exit_0() {
 }
 
 #[tokio::test]
+async fn a_signal_that_is_delivered_twice_still_drains() {
+    let (site, queue, _sim, _server) = site(&DRILL.replace("5s", "25s").replace("= 2", "= 1")).await;
+    (0..5).for_each(|id| drop(queue.send_json(&json!({ "id": id.to_string(), "sleep_ms": 2000 }))));
+    let worker = site.start();
+    site.until_events("start", 1).await;
+    let script = r#"kill -s TERM "$0"; kill -s INT "$0"; sleep 0.02; kill -s TERM "$0""#;
+    let mut shell = tokio::process::Command::new("sh");
+    assert!(
+        shell.args(["-c", script, &worker.0.id().unwrap().to_string()]).status().await.unwrap().success()
+    );
+    assert_eq!((worker.exit_code().await, site.ids("ok").len(), queue.visible()), (Some(0), 1, 4));
+}
+
+#[tokio::test]
+async fn under_nohup_a_hangup_changes_nothing() {
+    let (site, queue, _sim, _server) = site(DRILL).await;
+    let mut command = site.command_of("nohup".as_ref());
+    command.arg(env!("CARGO_BIN_EXE_example-worker")).stdout(std::process::Stdio::null());
+    let worker = Process(command.spawn().unwrap());
+    for id in ["a", "b", "c"] {
+        queue.send_json(&json!({ "id": id }));
+        site.until(async || queue.is_empty()).await;
+        worker.signal("HUP").await;
+    }
+    assert!(!site.log().contains("shutting down"));
+    worker.terminate().await;
+}
+
+#[tokio::test]
 async fn a_second_signal_stops_at_once_even_under_a_blocked_thread() {
     let (site, queue, _sim, _server) = site(&DRILL.replace("5s", "1h")).await;
     queue.send_json(&json!({ "id": "a", "block_ms": 3_600_000 }));
