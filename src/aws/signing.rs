@@ -48,14 +48,10 @@ pub(super) fn learn_from(response: &HttpResponse, class: Class) -> Class {
     let date =
         response.headers().get("date").and_then(|date| DateTime::from_str(date, Format::HttpDate).ok());
     let was_skewed = signing.corrects_clock && date.is_some_and(|date| signing.clock.correct(*offset, date));
-    if !matches!(class, Class::Credentials | Class::Denied) {
-        return class;
+    let is_refusal = matches!(class, Class::Credentials | Class::Denied);
+    // After a correction too, since the credentials' lifetime was reckoned by the wrong clock.
+    if let Some(credentials) = signing.credentials.as_ref().filter(|_| is_refusal || was_skewed) {
+        credentials.refused(if was_skewed { Class::Denied } else { class });
     }
-    if was_skewed {
-        return Class::Transient;
-    }
-    if let Some(credentials) = &signing.credentials {
-        credentials.refused(class);
-    }
-    class
+    if is_refusal && was_skewed { Class::Transient } else { class }
 }

@@ -27,6 +27,19 @@ async fn a_queue_resumes_within_35_seconds_and_no_visibility_timeout_lapses() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_busy_queue_resumes_within_35_seconds_and_repeats_nothing() {
+    let rig = Rig::standard();
+    rig.send_many(3000);
+    rig.sim.set_latency(millis(20));
+    let _worker = rig.start(rig.mapping().concurrency(200), |_| succeed_after(millis(100))).await;
+    rig.calls.reach(1000).await;
+    rig.sim.silence_open_connections();
+    assert!(timeout(secs(35), rig.calls.reach(2000)).await.is_ok());
+    rig.queue.drained().await;
+    assert_eq!(rig.calls.count(), 3000);
+}
+
+#[tokio::test(start_paused = true)]
 async fn one_call_that_hangs_does_not_cut_short_the_others_on_its_pool() {
     let rig = Rig::standard();
     rig.send("a");

@@ -1,6 +1,6 @@
 //! Standard output and standard error, when nobody reads them.
 
-use std::io::{ErrorKind, Read, Write};
+use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::process::Stdio;
@@ -69,4 +69,24 @@ async fn a_reader_that_comes_late_gets_every_line() {
     let lines: Vec<Value> = text.trim().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert_eq!(lines.iter().filter(|line| line["message"] == "dead-lettered").count(), 500);
     assert_eq!(lines.last().unwrap()["message"], "stopped");
+}
+
+#[tokio::test]
+async fn lines_that_overflow_the_queue_are_counted_and_reported() {
+    let sim = Sim::new();
+    let (server, queue) = (sim.serve().await.unwrap(), sim.queue("jobs").with_redrive(5));
+    let (site, (stderr, reader)) = (Site::new(&server.endpoint_url(), SETTINGS), full_output());
+    (0..1000).for_each(|id| drop(queue.send_json(&json!({ "id": id.to_string(), "reject": true }))));
+    // At this level, the SDK writes tens of kilobytes for each call.
+    let _worker = Process(
+        site.command().env("RUST_LOG", "trace").stdout(Stdio::null()).stderr(stderr).spawn().unwrap(),
+    );
+    site.until(async || queue.is_empty()).await;
+    let reading = tokio::task::spawn_blocking(move || {
+        let mut lines = BufReader::new(reader).lines().map(Result::unwrap);
+        lines.find(|line| line.contains("lines were dropped, since standard error did not keep up"))
+    });
+    site.until(async || reading.is_finished()).await;
+    let report: Value = serde_json::from_str(&reading.await.unwrap().unwrap()).unwrap();
+    assert!(report["lines"].as_u64().unwrap() > 0);
 }

@@ -16,6 +16,8 @@ const DRILL: &str =
 
 #[tokio::test]
 async fn sigterm_sighup_and_ctrl_c_let_calls_finish_and_exit_0() {
+    // If the tests run under `nohup`, the worker would inherit that. A handler is not inherited.
+    let _hangups = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup()).unwrap();
     for signal in ["TERM", "HUP", "INT"] {
         let (site, queue, _sim, _server) = site(&DRILL.replace("5s", "25s")).await;
         (0..5).for_each(|id| drop(queue.send_json(&json!({ "id": id.to_string(), "sleep_ms": 2000 }))));

@@ -38,8 +38,11 @@ impl TlsProxy {
     pub async fn start(upstream: &str, protocol: &str) -> Self {
         let certificate = CertificateDer::from_pem_file(CERTIFICATE).unwrap();
         let key = PrivateKeyDer::from_pem_file(CERTIFICATE).unwrap();
-        let config = rustls::ServerConfig::builder().with_no_client_auth();
-        let mut config = config.with_single_cert(vec![certificate], key).unwrap();
+        let crypto = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let config =
+            rustls::ServerConfig::builder_with_provider(crypto).with_safe_default_protocol_versions();
+        let mut config =
+            config.unwrap().with_no_client_auth().with_single_cert(vec![certificate], key).unwrap();
         config.alpn_protocols = vec![protocol.into()];
         let acceptor = TlsAcceptor::from(Arc::new(config));
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
