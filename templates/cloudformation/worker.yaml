@@ -5,7 +5,7 @@ Parameters:
   Image:
     Type: String
     Description: An image in a private ECR repository
-    AllowedPattern: '\d{12}\.dkr\.ecr\.[a-z0-9-]+\.amazonaws\.com/.+'
+    AllowedPattern: '\d{12}\.dkr\.ecr(-fips)?\.[a-z0-9-]+\.amazonaws\.(com|com\.cn|eu)/.+'
   VpcId: {Type: "AWS::EC2::VPC::Id"}
   Subnets: {Type: "List<AWS::EC2::Subnet::Id>"}
   SecurityGroups: {Type: CommaDelimitedList, Default: "", Description: Empty makes one that admits nothing}
@@ -17,7 +17,12 @@ Parameters:
     Description: An existing stream. Empty makes a queue
     AllowedPattern: "(arn:[^:]+:kinesis:[^:]+:[0-9]{12}:stream/[^/]+)?"
   Fifo: {Type: String, Default: "false", AllowedValues: ["true", "false"]}
-  MaxReceiveCount: {Type: Number, Default: 5, MinValue: 5, MaxValue: 1000}
+  MaxReceiveCount:
+    Type: Number
+    Default: 100
+    MinValue: 5
+    MaxValue: 1000
+    Description: A backstop. SQS counts every receive, so keep it well above the worker's max_attempts
   FeedTopicArn: {Type: String, Default: "", Description: An SNS topic to subscribe the queue to}
   FeedBucket: {Type: String, Default: "", Description: The name of a bucket that may notify the queue}
   CreateFeedBucket: {Type: String, Default: "false", AllowedValues: ["true", "false"]}
@@ -181,9 +186,23 @@ Resources:
                   - arn:${AWS::Partition}:ecr:${Region}:${Account}:repository/${Repository}
                   - Account: !Select [0, !Split [".", !Ref Image]]
                     Region: !Select [3, !Split [".", !Ref Image]]
+                    # A delimiter must be a literal, so each partition's end of the host becomes "@".
+                    # The repository then follows the first "@", up to a digest's "@" or a tag's ":".
                     Repository: !Select
                       - 0
-                      - !Split [":", !Select [0, !Split ["@", !Select [1, !Split [".amazonaws.com/", !Ref Image]]]]]
+                      - !Split
+                        - ":"
+                        - !Select
+                          - 1
+                          - !Split
+                            - "@"
+                            - !Join
+                              - "@"
+                              - !Split
+                                - .amazonaws.com/
+                                - !Join
+                                  - "@"
+                                  - !Split [.amazonaws.com.cn/, !Join ["@", !Split [.amazonaws.eu/, !Ref Image]]]
               - {Effect: Allow, Action: ["logs:CreateLogStream", "logs:PutLogEvents"], Resource: !GetAtt Logs.Arn}
 
   TaskRole:

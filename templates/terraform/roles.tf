@@ -1,5 +1,5 @@
 locals {
-  image = regex("^(?P<account>\\d+)\\.dkr\\.ecr\\.(?P<region>[^.]+)[^/]+/(?P<repository>[^:@]+)", var.image)
+  image = regex("^(?P<account>\\d+)\\.dkr\\.ecr(?:-fips)?\\.(?P<region>[^.]+)[^/]+/(?P<repository>[^:@]+)", var.image)
 
   trust = jsonencode({
     Version = "2012-10-17"

@@ -11,7 +11,7 @@ variable "image" {
   description = "An image in a private ECR repository"
   type        = string
   validation {
-    condition     = can(regex("^\\d{12}\\.dkr\\.ecr\\.[^/]+/.+", var.image))
+    condition     = can(regex("^\\d{12}\\.dkr\\.ecr(-fips)?\\.[^/]+/.+", var.image))
     error_message = "The image must be in a private ECR repository."
   }
 }
@@ -75,8 +75,9 @@ variable "fifo" {
 }
 
 variable "max_receive_count" {
-  type    = number
-  default = 5
+  description = "A backstop. SQS counts every receive, so keep it well above the worker's max_attempts"
+  type        = number
+  default     = 100
   validation {
     condition     = var.max_receive_count >= 5 && var.max_receive_count <= 1000
     error_message = "Use 5 to 1000. SQS counts every receive, so with fewer a few deploys can dead-letter a good message."

@@ -282,7 +282,7 @@ def check(name, options, topic):
     redrive = json.loads(source["RedrivePolicy"])
     same(
         (redrive["deadLetterTargetArn"], int(redrive["maxReceiveCount"])),
-        (dead["QueueArn"], 5),
+        (dead["QueueArn"], 100),
     )
     same(alarms["age"]["Dimensions"], [{"Name": "QueueName", "Value": name + suffix}])
     if "topic" in options:

@@ -33,7 +33,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn only_an_empty_order_is_dead_lettered() {
         let sim = pollwright::sim::Sim::new();
-        let queue = sim.queue("__NAME__").with_redrive(5);
+        let queue = sim.queue("__NAME__").with_redrive(100);
         queue.send(r#"{"id": "a", "quantity": 2}"#);
         queue.send(r#"{"id": "b", "quantity": 0}"#);
 
