@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::resources::{self, Config, Live, LiveSource};
 use super::{Outcome, mistake, output};
+use crate::aws::{Clients, START_DEADLINE, call, retry_briefly};
 use crate::settings::{MappingSettings, SourceSettings};
 use crate::{OnExhausted, StartingPosition};
 
@@ -38,6 +39,9 @@ pub(super) async fn run(arguments: &Arguments) -> Outcome {
     for mapping in &mappings {
         let live = resources::find(&mut clients, mapping).await?;
         keys.extend(grant(&mut grants, mapping, &live).into_iter().flatten());
+        if arguments.principal.is_none() {
+            keys.extend(bucket_keys(&mut clients, mapping, &live).await?);
+        }
         sources.extend(if let LiveSource::Queue(queue) = live.source { Some(queue.about.arn) } else { None });
     }
     let policy = match &arguments.principal {
@@ -52,7 +56,8 @@ pub(super) async fn run(arguments: &Arguments) -> Outcome {
             let statements = grants.0.iter().map(
                 |(resource, actions)| json!({ "Effect": "Allow", "Action": actions, "Resource": resource }),
             );
-            document(statements.chain(keys))
+            let mut seen = BTreeSet::new();
+            document(statements.chain(keys).filter(|statement| seen.insert(statement.to_string())))
         }
     };
     output::print(serde_json::to_string_pretty(&policy)?)?;
@@ -134,6 +139,48 @@ fn grant(grants: &mut Grants, mapping: &MappingSettings, live: &Live) -> [Option
         key_statement(&target.arn, &target.kms_key, &["kms:Decrypt", "kms:GenerateDataKey"])
     });
     [key_statement(arn, key, &["kms:Decrypt"]), target_key]
+}
+
+/// The statements for the default keys of the mapping's buckets.
+async fn bucket_keys(
+    clients: &mut Clients,
+    mapping: &MappingSettings,
+    live: &Live,
+) -> Result<Vec<Value>, crate::Error> {
+    let source = match &live.source {
+        LiveSource::Queue(queue) => &*queue.about.arn,
+        LiveSource::Stream(consumer) => &*consumer.api.arn,
+    };
+    let letters =
+        live.dead_letter_bucket.as_ref().filter(|_| mapping.on_exhausted == OnExhausted::DeadLetter);
+    let uses = [
+        (mapping.payload_bucket.as_ref(), "kms:Decrypt"),
+        (letters.map(|(name, _)| name), "kms:GenerateDataKey"),
+    ];
+    let mut statements = Vec::new();
+    for (bucket, action) in uses {
+        let Some(bucket) = bucket else { continue };
+        let region = place(source).map(|[_, region, _]| region);
+        let request = clients.s3(region.as_deref())?.get_bucket_encryption().bucket(bucket);
+        match retry_briefly(&mut clients.rng, || call(START_DEADLINE, request.clone().send())).await {
+            Ok(reply) => {
+                let rules = reply.server_side_encryption_configuration.into_iter().flat_map(|it| it.rules);
+                let key = rules
+                    .filter_map(|rule| rule.apply_server_side_encryption_by_default?.kms_master_key_id)
+                    .next();
+                statements.extend(key_statement(source, &key, &[action]));
+            }
+            // The bucket may be another account's, or not made yet. The rest of the policy is still of use.
+            Err(fault) => {
+                let reason = fault.explain("s3:GetEncryptionConfiguration", &format!("the bucket {bucket}"));
+                eprintln!(
+                    "note: if the bucket {bucket} has a KMS key, add {action} on it: {}",
+                    output::inert(&reason)
+                );
+            }
+        }
+    }
+    Ok(statements)
 }
 
 /// AWS's own keys need no grant. An alias cannot be a resource, so it becomes a condition.

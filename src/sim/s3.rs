@@ -7,7 +7,13 @@ use bytes::Bytes;
 use super::Sim;
 use super::reply::{Refusal, Response, respond};
 
-pub(super) type Buckets = BTreeMap<String, BTreeMap<String, Bytes>>;
+pub(super) type Buckets = BTreeMap<String, Bucket>;
+
+#[derive(Debug, Default)]
+pub(super) struct Bucket {
+    objects: BTreeMap<String, Bytes>,
+    kms_key: Option<String>,
+}
 
 pub(super) fn answer(
     buckets: &mut Buckets,
@@ -20,11 +26,13 @@ pub(super) fn answer(
     if (method, key) == ("PUT", "") {
         buckets.entry(bucket.into()).or_default();
     }
-    let objects = buckets
+    let Bucket { objects, kms_key } = buckets
         .get_mut(bucket)
         .ok_or_else(|| Refusal::new(404, "NoSuchBucket", "There is no such bucket."))?;
     let content = match (method, key) {
         ("PUT" | "HEAD", "") => None,
+        // Of the calls that read a bucket itself, only `GetBucketEncryption` is simulated.
+        ("GET", "") => Some(encryption(kms_key.as_deref()).into()),
         ("PUT", _) => objects.insert(key.into(), body).and(None),
         ("DELETE", _) => objects.remove(key).and(None),
         ("GET", _) => Some(
@@ -34,6 +42,17 @@ pub(super) fn answer(
     };
     let content = content.unwrap_or_default();
     Ok(respond(http::Response::builder().header("content-length", content.len()), content))
+}
+
+fn encryption(kms_key: Option<&str>) -> String {
+    let default = match kms_key {
+        Some(key) => format!("<SSEAlgorithm>aws:kms</SSEAlgorithm><KMSMasterKeyID>{key}</KMSMasterKeyID>"),
+        None => "<SSEAlgorithm>AES256</SSEAlgorithm>".into(),
+    };
+    format!(
+        "<ServerSideEncryptionConfiguration><Rule><ApplyServerSideEncryptionByDefault>{default}\
+         </ApplyServerSideEncryptionByDefault></Rule></ServerSideEncryptionConfiguration>"
+    )
 }
 
 /// A simulated bucket, from [`Sim::bucket`].
@@ -52,11 +71,17 @@ impl SimBucket {
             .buckets
             .entry(self.name.clone())
             .or_default()
+            .objects
             .insert(key.into(), content.into());
+    }
+
+    /// Names the bucket's default KMS key. Nothing is encrypted.
+    pub fn set_kms_key(&self, key: &str) {
+        self.sim.world.lock().buckets.entry(self.name.clone()).or_default().kms_key = Some(key.into());
     }
 
     /// Every object, by key.
     pub fn objects(&self) -> BTreeMap<String, Bytes> {
-        self.sim.world.lock().buckets.get(&self.name).cloned().unwrap_or_default()
+        self.sim.world.lock().buckets.get(&self.name).map(|bucket| bucket.objects.clone()).unwrap_or_default()
     }
 }
