@@ -2,19 +2,28 @@
 
 use serde_json::json;
 
+use super::output::inert;
 use super::resources::{self, Config, LiveSource};
 use super::{Outcome, Output};
 use crate::aws::Clients;
+use crate::payload::refuse_shared_queues;
 use crate::settings::{MappingSettings, SourceSettings};
+use crate::source::Exhaustion;
 use crate::{Error, OnExhausted};
 
 pub(super) async fn run(config: &Config, out: Output) -> Outcome {
     let (mut clients, mut rows) = (resources::clients().await, Vec::new());
-    for mapping in config.read()?.1 {
-        let problems = problems(&mut clients, &mapping).await.unwrap_or_else(|error| vec![error.to_string()]);
+    let mappings = config.read()?.1;
+    for mapping in &mappings {
+        let problems = problems(&mut clients, mapping).await.unwrap_or_else(|error| vec![error.to_string()]);
         rows.extend(
             problems.into_iter().map(|problem| json!({ "mapping": mapping.name(), "problem": problem })),
         );
+    }
+    // A queue that cannot be found has its row already.
+    let views: Vec<_> = mappings.iter().map(|mapping| (mapping, !mapping.command.is_empty())).collect();
+    if let Err(problem @ Error::Settings(_)) = refuse_shared_queues(&mut clients, &views).await {
+        rows.push(json!({ "mapping": null, "problem": problem.to_string() }));
     }
     if rows.is_empty() {
         out.say(&json!([]), "no problems found")
@@ -38,11 +47,13 @@ async fn problems(clients: &mut Clients, mapping: &MappingSettings) -> Result<Ve
     let retention = match (&live.source, &mapping.source) {
         (LiveSource::Queue(queue), SourceSettings::Queue(own)) => {
             let redrive = queue.about.redrive.as_ref();
-            problems.extend(
-                crate::sqs::exhaustion(mapping, own, &queue.endpoint, redrive)
-                    .err()
-                    .map(|error| error.to_string()),
-            );
+            match (crate::sqs::exhaustion(mapping, own, &queue.endpoint, redrive), redrive) {
+                (Err(error), _) => problems.push(error.to_string()),
+                (Ok(Exhaustion::DeadLetterAfter(attempts)), Some(redrive)) => {
+                    advise_on_receives(mapping, attempts, redrive.max_receive_count);
+                }
+                _ => {}
+            }
             if let Some(count @ ..5) = redrive.map(|redrive| redrive.max_receive_count) {
                 problems.push(format!("maxReceiveCount is {count}: SQS counts every receive, so deploys can dead-letter a good message; use 5 or more"));
             }
@@ -79,4 +90,18 @@ async fn problems(clients: &mut Clients, mapping: &MappingSettings) -> Result<Ve
         ));
     }
     Ok(problems)
+}
+
+/// Advice goes to standard error, and does not fail the check. A count under 5 is a problem instead.
+fn advise_on_receives(mapping: &MappingSettings, max_attempts: u32, max_receive_count: u32) {
+    // SQS allows no more than 1,000.
+    let enough = (2 * max_attempts + 10).min(1000);
+    if (5..enough).contains(&max_receive_count) {
+        eprintln!(
+            "note: mapping \"{}\": maxReceiveCount is {max_receive_count}, and `max_attempts` is {max_attempts}. SQS counts \
+             every receive, so deploys can dead-letter a good message; set `max_attempts`, and raise maxReceiveCount to {}",
+            inert(mapping.name()),
+            enough.max(100)
+        );
+    }
 }

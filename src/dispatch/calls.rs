@@ -14,7 +14,8 @@ use tracing::{Instrument, info_span};
 use super::invoke::timed_out;
 use super::{AnyHandler, CallId, Item, Outcome, PerRecord};
 use crate::Signals;
-use crate::payload::Payloads;
+use crate::handler::Message;
+use crate::payload::{Payload, Payloads, Screen};
 
 /// A call that has not returned this long after its timeout is taken never to return.
 const STUCK_AFTER: Duration = Duration::from_secs(5 * 60);
@@ -38,6 +39,7 @@ struct Shared {
     handler: Arc<dyn AnyHandler>,
     reports: mpsc::UnboundedSender<Report>,
     runtime_gone: Arc<SetOnce<()>>,
+    screen: Arc<Screen>,
     #[cfg(feature = "s3")]
     store: Option<Arc<crate::payload::Store>>,
 }
@@ -50,7 +52,7 @@ impl Calls {
         timeout: Duration,
         runtime: runtime::Handle,
         runtime_gone: Arc<SetOnce<()>>,
-        #[cfg_attr(not(feature = "s3"), expect(unused_variables))] payloads: &Payloads,
+        payloads: &Payloads,
     ) -> Self {
         let (sender, reports) = mpsc::unbounded_channel();
         Self {
@@ -59,6 +61,7 @@ impl Calls {
                 handler,
                 reports: sender,
                 runtime_gone,
+                screen: Arc::clone(&payloads.screen),
                 #[cfg(feature = "s3")]
                 store: payloads.store.clone(),
             }),
@@ -156,6 +159,9 @@ impl Call {
         };
         #[cfg(feature = "otel")]
         crate::observe::continue_traces(&span, &self.items);
+        if self.items.iter().any(is_unfiltered) {
+            Box::pin(filter(&mut self.items, &self.shared.screen, &self.signals)).await;
+        }
         #[cfg(feature = "s3")]
         let _memory = match &self.shared.store {
             // Boxed, so that calls which fetch nothing do not carry it.
@@ -172,6 +178,23 @@ impl Call {
             None => None,
         };
         self.outcomes = Some(self.shared.handler.call(&self.items, &self.signals).instrument(span).await);
+        // The payloads must go before their memory is offered to another call.
+        self.items.clear();
+    }
+}
+
+fn is_unfiltered(item: &Item) -> bool {
+    matches!(item.message.payload, Payload::Unfiltered)
+}
+
+/// Filters the records that were too slow for the engine's thread, unless the call is stopped first.
+async fn filter(items: &mut [Item], screen: &Arc<Screen>, signals: &Signals) {
+    for item in items.iter_mut().filter(|item| is_unfiltered(item)) {
+        tokio::select! {
+            biased;
+            () = signals.stopped() => return,
+            message = screen.in_full(Message::clone(&item.message)) => item.message = Arc::new(message),
+        }
     }
 }
 

@@ -11,6 +11,7 @@ use futures_util::FutureExt;
 use smallvec::smallvec;
 
 use super::{Item, Outcome, PerRecord};
+use crate::handler::window;
 use crate::payload::Payload;
 use crate::{BatchHandler, Body, Failure, Handler, Outcomes, Record, Signals};
 
@@ -24,6 +25,10 @@ pub(crate) trait AnyHandler: Send + Sync {
         false
     }
     fn default_concurrency(&self) -> Option<usize>;
+    /// Says what to do if the handler does not suit a mapping with, or without, a `tumbling_window`.
+    fn check_windows(&self, _has_windows: bool) -> Result<(), &'static str> {
+        Ok(())
+    }
 }
 
 pub(crate) fn any_handler<T: Body>(handler: impl Handler<T>) -> Arc<dyn AnyHandler> {
@@ -61,7 +66,7 @@ struct Batched<H, T>(H, PhantomData<fn(T)>);
 impl<T: Body, H: BatchHandler<T>> AnyHandler for Batched<H, T> {
     async fn call(&self, items: &[Item], signals: &Signals) -> PerRecord<Outcome> {
         if let (Payload::WindowEnd, Some(window)) = (&items[0].message.payload, &items[0].message.window) {
-            let closed = supervise(signals, self.0.close_window(window, signals.clone())).await;
+            let closed = supervise(signals, window::close(&self.0, window, signals)).await;
             return smallvec![closed.map_or(Outcome::Unfinished, outcome_of)];
         }
         let mut outcomes = smallvec![Outcome::Unfinished; items.len()];
@@ -88,7 +93,10 @@ impl<T: Body, H: BatchHandler<T>> AnyHandler for Batched<H, T> {
         }
 
         let id = |place: usize| &*items[place].message.id;
-        let work = async { self.0.handle_batch(records).await?.checked(places.iter().copied().map(id)) };
+        let work = async {
+            let reported = self.0.handle_batch(records).await;
+            signals.misuse().map_or(reported, Err)?.checked(places.iter().copied().map(id))
+        };
         let Some(result) = supervise(signals, work).await else { return outcomes };
         for &place in &places {
             outcomes[place] = match &result {
@@ -106,6 +114,10 @@ impl<T: Body, H: BatchHandler<T>> AnyHandler for Batched<H, T> {
 
     fn wants_raw_bodies(&self) -> bool {
         self.0.wants_raw_bodies()
+    }
+
+    fn check_windows(&self, has_windows: bool) -> Result<(), &'static str> {
+        window::check(&self.0, has_windows)
     }
 
     fn default_concurrency(&self) -> Option<usize> {
@@ -132,8 +144,8 @@ fn decode<T: Body>(item: &Item, signals: &Signals) -> Result<Record<T>, Outcome>
         Payload::Ready => {}
         Payload::Unwanted | Payload::WindowEnd => return Err(Outcome::Skipped),
         Payload::Failed(failure) => return Err(Outcome::Failed(Failure::clone(failure))),
-        // The call was stopped before it could fetch.
-        Payload::Stored(_) => return Err(Outcome::Unfinished),
+        // The call was stopped first, or had no room for the payload.
+        Payload::Stored(_) | Payload::Unfiltered => return Err(Outcome::Unfinished),
     }
     let body = std::panic::catch_unwind(AssertUnwindSafe(|| T::decode(&item.message.body)));
     match body.map_err(Failure::panicked).flatten().map_err(Outcome::Failed)? {

@@ -15,6 +15,8 @@ use crate::payload::Payload;
 pub(crate) struct Message {
     pub id: Arc<str>,
     pub body: Bytes,
+    /// The SNS envelope that the body came in, for filters that name its fields.
+    pub envelope: Option<Bytes>,
     pub attributes: BTreeMap<String, Attribute>,
     /// Messages with the same key are handled one after another.
     pub key: Option<Arc<str>>,
@@ -40,6 +42,7 @@ impl Message {
         Self {
             id,
             body,
+            envelope: None,
             attributes: BTreeMap::new(),
             key,
             source,

@@ -7,8 +7,9 @@ mod outcomes;
 mod record;
 mod signals;
 mod state;
-mod window;
+pub(crate) mod window;
 
+use std::pin::Pin;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -21,6 +22,7 @@ pub use outcomes::Outcomes;
 pub use record::Record;
 pub use signals::Signals;
 pub use state::{WithState, with_state};
+use window::WindowUse;
 pub use window::{Window, windowed};
 
 /// Handles one record a call.
@@ -79,8 +81,29 @@ pub trait BatchHandler<T>: Send + Sync + 'static {
     async fn handle_batch(&self, records: Vec<Record<T>>) -> Result<Outcomes, Failure>;
 
     /// Called after a tumbling window's last batch, and again until it succeeds. See [`windowed`].
-    async fn close_window(&self, _window: &Window, _signals: Signals) -> Result<(), Failure> {
-        Ok(())
+    ///
+    /// A mapping with a `tumbling_window` does not start unless its handler implements this, as
+    /// `async fn close_window(&self, window: &Window, signals: Signals) -> Result<(), Failure>`.
+    /// A handler that wraps another must pass the call on.
+    // This is the signature that `async_trait` gives that function. It is written out so that the default
+    // shows itself when it is called, with no need to poll a future that might be the user's.
+    fn close_window<'life0, 'life1, 'async_trait>(
+        &'life0 self,
+        window: &'life1 Window,
+        _signals: Signals,
+    ) -> Pin<Box<dyn Future<Output = Result<(), Failure>> + Send + 'async_trait>>
+    where
+        'life0: 'async_trait,
+        'life1: 'async_trait,
+        Self: 'async_trait,
+    {
+        window.note_default_close();
+        Box::pin(std::future::ready(Ok(())))
+    }
+
+    #[doc(hidden)]
+    fn window_use(&self) -> WindowUse {
+        WindowUse::default()
     }
 
     /// Whether bodies must come as they were sent, with SNS envelopes unopened whatever `unwrap` says.
@@ -138,8 +161,22 @@ impl<T: Send + 'static, H: BatchHandler<T> + ?Sized> BatchHandler<T> for Arc<H> 
         H::handle_batch(self, records).await
     }
 
-    async fn close_window(&self, window: &Window, signals: Signals) -> Result<(), Failure> {
-        H::close_window(self, window, signals).await
+    // Written out, so that the start can see through to a default.
+    fn close_window<'life0, 'life1, 'async_trait>(
+        &'life0 self,
+        window: &'life1 Window,
+        signals: Signals,
+    ) -> Pin<Box<dyn Future<Output = Result<(), Failure>> + Send + 'async_trait>>
+    where
+        'life0: 'async_trait,
+        'life1: 'async_trait,
+        Self: 'async_trait,
+    {
+        H::close_window(self, window, signals)
+    }
+
+    fn window_use(&self) -> WindowUse {
+        H::window_use(self)
     }
 
     fn wants_raw_bodies(&self) -> bool {

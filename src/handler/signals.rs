@@ -1,13 +1,14 @@
 //! How the engine tells a running call to wind down.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::SetOnce;
 use tokio::time::Instant;
 
+use super::Failure;
 use crate::settings::DEFAULT_HANDLER_TIMEOUT;
 
 /// A call's deadline and its two signals, for synchronous and async code alike. Cheap to clone.
@@ -22,6 +23,8 @@ struct Call {
     draining: Arc<SetOnce<()>>,
     stop: SetOnce<()>,
     threads: AtomicUsize,
+    /// Why the handler can never work, if this call has shown that.
+    misuse: OnceLock<&'static str>,
 }
 
 impl Signals {
@@ -56,8 +59,8 @@ impl Signals {
     }
 
     pub(crate) fn new(timeout: Duration, draining: Arc<SetOnce<()>>) -> Self {
-        let (deadline, stop, threads) = Default::default();
-        Self(Arc::new(Call { timeout, deadline, draining, stop, threads }))
+        let (deadline, stop, threads, misuse) = Default::default();
+        Self(Arc::new(Call { timeout, deadline, draining, stop, threads, misuse }))
     }
 
     pub(super) fn detached() -> Self {
@@ -79,13 +82,21 @@ impl Signals {
         let _ = self.0.stop.set(());
     }
 
+    /// Stops the worker, whatever a wrapper makes of the failure that this returns.
+    pub(crate) fn report_misuse(&self, reason: &'static str) -> Failure {
+        Failure::fatal(*self.0.misuse.get_or_init(|| reason))
+    }
+
+    pub(crate) fn misuse(&self) -> Option<Failure> {
+        self.0.misuse.get().map(|&reason| Failure::fatal(reason))
+    }
+
     /// Whether the engine stopped the call, as opposed to its time running out.
     pub(crate) fn was_stopped(&self) -> bool {
         self.0.stop.initialized()
     }
 
     /// Waits for that, without starting the call's clock.
-    #[cfg(feature = "s3")]
     pub(crate) async fn stopped(&self) {
         self.0.stop.wait().await;
     }

@@ -3,12 +3,18 @@
 use std::any::Any;
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
 
 use super::{BatchHandler, Failure, Outcomes, Record, Signals};
+
+const NEEDS_WINDOWS: &str =
+    "a `windowed` handler needs a stream with a `tumbling_window`; set one, or use a plain batch handler";
+const NEVER_CLOSES: &str = "the handler does not close windows, so each `tumbling_window`'s result would be lost; \
+    use `windowed`, or implement `close_window` and have every wrapper pass it on, or remove `tumbling_window`";
 
 /// One shard's window, on a stream with a `tumbling_window`. Cheap to clone.
 #[derive(Debug, Clone)]
@@ -21,12 +27,25 @@ struct Shared {
     times: [SystemTime; 2],
     /// It lives only in memory, which is why the checkpoint waits for the window's end.
     state: Mutex<Box<dyn Any + Send>>,
+    /// What has happened since the latest attempt to close it began.
+    met_default_close: AtomicBool,
+    state_was_read: AtomicBool,
 }
 
 impl Window {
-    #[cfg(feature = "kinesis")]
     pub(crate) fn new(stream_arn: Arc<str>, shard_id: Arc<str>, start: SystemTime, end: SystemTime) -> Self {
-        Self(Arc::new(Shared { stream_arn, shard_id, times: [start, end], state: Mutex::new(Box::new(())) }))
+        Self(Arc::new(Shared {
+            stream_arn,
+            shard_id,
+            times: [start, end],
+            state: Mutex::new(Box::new(())),
+            met_default_close: AtomicBool::new(false),
+            state_was_read: AtomicBool::new(false),
+        }))
+    }
+
+    pub(super) fn note_default_close(&self) {
+        self.0.met_default_close.store(true, Relaxed);
     }
 
     /// Its first instant, by the records' arrival times.
@@ -51,6 +70,7 @@ impl Window {
 
     /// A copy of the state that was last set, or else the default.
     pub fn state<S: Clone + Default + 'static>(&self) -> S {
+        self.0.state_was_read.store(true, Relaxed);
         self.0.state.lock().downcast_ref().cloned().unwrap_or_default()
     }
 
@@ -58,6 +78,46 @@ impl Window {
     pub fn set_state<S: Send + 'static>(&self, state: S) {
         *self.0.state.lock() = Box::new(state);
     }
+}
+
+/// What this crate's own handlers say about windows before the start.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct WindowUse {
+    pub(crate) is_needed: bool,
+    /// Why the handler cannot work with them.
+    pub(crate) refusal: Option<&'static str>,
+}
+
+/// Says what to do if the handler does not suit a mapping with, or without, a `tumbling_window`.
+pub(crate) fn check<T>(handler: &impl BatchHandler<T>, has_windows: bool) -> Result<(), &'static str> {
+    let WindowUse { is_needed, refusal } = handler.window_use();
+    if !has_windows {
+        return if is_needed { Err(NEEDS_WINDOWS) } else { Ok(()) };
+    }
+    if let Some(refusal) = refusal {
+        return Err(refusal);
+    }
+    // The future is never polled, so the body of a user's `async fn` does not run.
+    let probe = Window::new("".into(), "".into(), UNIX_EPOCH, UNIX_EPOCH);
+    drop(handler.close_window(&probe, Signals::detached()));
+    if probe.0.met_default_close.load(Relaxed) { Err(NEVER_CLOSES) } else { Ok(()) }
+}
+
+/// The start cannot see through a user's wrapper. If that only passes the call on to a handler that does
+/// not close windows, the worker stops here, with the checkpoint still before the window.
+pub(crate) async fn close<T>(
+    handler: &impl BatchHandler<T>,
+    window: &Window,
+    signals: &Signals,
+) -> Result<(), Failure> {
+    let Shared { met_default_close, state_was_read, .. } = &*window.0;
+    met_default_close.store(false, Relaxed);
+    state_was_read.store(false, Relaxed);
+    handler.close_window(window, signals.clone()).await?;
+    if met_default_close.load(Relaxed) && !state_was_read.load(Relaxed) {
+        return Err(Failure::fatal(NEVER_CLOSES));
+    }
+    Ok(())
 }
 
 /// Makes a batch handler of two functions: one folds each batch into the window's state, and the
@@ -105,14 +165,17 @@ where
     Closing: Future<Output = Result<(), Failure>> + Send,
 {
     async fn handle_batch(&self, records: Vec<Record<T>>) -> Result<Outcomes, Failure> {
-        let window = records.first().and_then(Record::window).cloned();
-        let window = window
-            .ok_or_else(|| Failure::fatal("a windowed handler needs a stream with a `tumbling_window`"))?;
+        let Some(first) = records.first() else { return Ok(Outcomes::all_ok()) };
+        let window = first.window().cloned().ok_or_else(|| first.signals().report_misuse(NEEDS_WINDOWS))?;
         window.set_state((self.0)(window.state(), records).await?);
         Ok(Outcomes::all_ok())
     }
 
     async fn close_window(&self, window: &Window, _: Signals) -> Result<(), Failure> {
         (self.1)(window.state(), window.clone()).await
+    }
+
+    fn window_use(&self) -> WindowUse {
+        WindowUse { is_needed: true, refusal: None }
     }
 }

@@ -10,10 +10,13 @@ use async_trait::async_trait;
 use aws_config::SdkConfig;
 use futures_util::{StreamExt, stream};
 
+use crate::handler::window::WindowUse;
 use crate::{BatchHandler, Error, Failure, Handler, Outcomes, Record, Signals, Window};
 use claims::{Claim, Claims};
 
 const CALLS_AT_ONCE: usize = 25;
+const NO_WINDOWS: &str =
+    "`Idempotency` would leave a replayed window short; remove it, and store each window by its start";
 
 /// Remembers finished work in DynamoDB, so that a duplicate is skipped.
 ///
@@ -105,10 +108,8 @@ impl<T: Send + 'static, H: Handler<T>> Handler<T> for Idempotent<T, H> {
 #[async_trait]
 impl<T: Send + 'static, H: BatchHandler<T>> BatchHandler<T> for Idempotent<T, H> {
     async fn handle_batch(&self, records: Vec<Record<T>>) -> Result<Outcomes, Failure> {
-        if records.iter().any(|record| record.window().is_some()) {
-            return Err(Failure::fatal(
-                "`Idempotency` would leave a replayed window short; remove it, and store each window by its start",
-            ));
+        if let Some(record) = records.iter().find(|record| record.window().is_some()) {
+            return Err(record.signals().report_misuse(NO_WINDOWS));
         }
         let mut keys = HashSet::new();
         let mut take = |record: &Record<T>| {
@@ -148,6 +149,10 @@ impl<T: Send + 'static, H: BatchHandler<T>> BatchHandler<T> for Idempotent<T, H>
 
     async fn close_window(&self, window: &Window, signals: Signals) -> Result<(), Failure> {
         H::close_window(&self.handler, window, signals).await
+    }
+
+    fn window_use(&self) -> WindowUse {
+        WindowUse { refusal: Some(NO_WINDOWS), ..H::window_use(&self.handler) }
     }
 
     fn wants_raw_bodies(&self) -> bool {

@@ -11,6 +11,7 @@ pub(super) struct Response(Value);
 
 impl Response {
     pub fn read(json: &[u8]) -> Result<Self, Failure> {
+        let json = crate::payload::without_bom(json);
         let json = if json.trim_ascii().is_empty() { b"null" } else { json };
         serde_json::from_slice(json).map(Self).map_err(|_| malformed("is not JSON"))
     }

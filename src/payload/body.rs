@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 
+use super::{lenient, without_bom};
 use crate::{Failure, ResultExt};
 
 /// A type that a record's body can be decoded as.
@@ -34,7 +35,11 @@ pub struct Binary(pub Bytes);
 #[diagnostic::do_not_recommend]
 impl<T: DeserializeOwned + Send + 'static> Body for T {
     fn decode(bytes: &Bytes) -> Result<Self, Failure> {
-        serde_json::from_slice(bytes).map_err(undecodable)
+        let json = without_bom(bytes);
+        serde_json::from_slice(json).or_else(|error| {
+            let second_try = if error.is_syntax() { lenient::decode(json) } else { None };
+            second_try.ok_or_else(|| undecodable(error))
+        })
     }
 }
 

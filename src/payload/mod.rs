@@ -2,12 +2,19 @@
 //!
 //! [`Payloads`] does on arrival what needs no I/O, so that batches fill with records worth handling. A
 //! stored payload is fetched by the call that needs it, which gives it the call's place in line, its
-//! hold on the message and its retries. The source keeps the original throughout, for a dead letter.
+//! hold on the message and its retries. A record that is slow to filter is also left to its call.
+//! The source keeps the original throughout, for a dead letter.
 
 mod body;
 mod events;
 mod filter;
+mod json;
+mod lenient;
 mod pointer;
+#[cfg(feature = "s3")]
+mod reservation;
+mod screen;
+mod shared_queue;
 mod sns;
 mod stage;
 #[cfg(feature = "s3")]
@@ -15,10 +22,15 @@ mod store;
 
 pub use body::{Binary, Body, Text};
 pub use events::{EventBridge, LogEvents, S3Notification};
-pub(crate) use filter::Filters;
+pub(crate) use filter::{Effort, Filters, Verdict};
 pub use filter::{Filter, FilterError};
+pub(crate) use json::without_bom;
 pub(crate) use pointer::Pointer;
+pub(crate) use screen::Screen;
+pub(crate) use shared_queue::refuse_shared_queues;
 pub(crate) use stage::{FetchMemory, Payloads};
+#[cfg(feature = "cli")]
+pub(crate) use stage::{Opened, open};
 #[cfg(feature = "s3")]
 pub(crate) use store::Store;
 
@@ -35,8 +47,9 @@ pub(crate) enum Payload {
     /// This is no record, but stands in line behind a tumbling window's last one.
     #[cfg_attr(not(feature = "kinesis"), expect(dead_code))]
     WindowEnd,
-    /// It was fetched, and matches no filter.
-    #[cfg_attr(not(feature = "s3"), expect(dead_code))]
+    /// Filtering it would take too long for the engine's thread, and is left to its call.
+    Unfiltered,
+    /// Its call has found that it matches no filter.
     Unwanted,
 }
 

@@ -1,9 +1,11 @@
 //! The SQS extended clients' format: a body that points to an object in S3.
 
+use std::sync::OnceLock;
+
 use serde::{Deserialize, Serialize};
 
-use crate::Failure;
 use crate::handler::Message;
+use crate::{Body, Failure};
 
 /// The current name first, which is the one that is written.
 const CLASSES: [&str; 2] =
@@ -19,13 +21,17 @@ pub(crate) struct Pointer {
     /// What the sender said, which may be nothing or wrong.
     #[serde(skip)]
     pub size: usize,
+    /// What S3 said, once a call has asked.
+    #[serde(skip)]
+    #[cfg_attr(not(feature = "s3"), expect(dead_code))]
+    pub measured: OnceLock<usize>,
 }
 
 impl Pointer {
     /// `None` if the body is no pointer.
     pub(super) fn read(message: &Message) -> Option<Result<Self, Failure>> {
-        let class =
-            message.body.trim_ascii_start().strip_prefix(b"[")?.trim_ascii_start().strip_prefix(b"\"")?;
+        let body = super::without_bom(&message.body);
+        let class = body.trim_ascii_start().strip_prefix(b"[")?.trim_ascii_start().strip_prefix(b"\"")?;
         CLASSES
             .iter()
             .find(|name| class.strip_prefix(name.as_bytes()).is_some_and(|rest| rest.starts_with(b"\"")))?;
@@ -33,7 +39,7 @@ impl Pointer {
             .iter()
             .find_map(|name| message.attributes.get(*name)?.as_str()?.parse().ok())
             .unwrap_or(0);
-        let pointer = serde_json::from_slice::<(String, Self)>(&message.body)
+        let pointer = <(String, Self) as Body>::decode(&message.body)
             .ok()
             .filter(|(_, pointer)| !pointer.key.is_empty());
         Some(

@@ -4,66 +4,52 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
-use serde::Deserialize;
-use serde_json::Value;
 
+use super::json;
 use crate::handler::Message;
 use crate::{Attribute, AttributeValue, Failure};
 
 /// Spares nearly every other body a parse.
 static TOPIC_ARN: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new("\"TopicArn\""));
 
-#[derive(Deserialize, Default)]
-#[serde(rename_all = "PascalCase", default)]
-struct Envelope {
-    r#type: Value,
-    topic_arn: Value,
-    message_id: Value,
-    message: Value,
-    message_attributes: Value,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct WireAttribute {
-    r#type: String,
-    value: String,
-}
-
 /// The message as raw delivery would have brought it, or `None` if it is in no envelope.
 pub(super) fn unwrap(message: &Message) -> Option<Result<Message, Failure>> {
-    let body = message.body.trim_ascii_start();
+    let body = json::without_bom(&message.body).trim_ascii_start();
     TOPIC_ARN.find(body.strip_prefix(b"{")?)?;
+    let body = json::text(body);
     let damaged = |what| Failure::reject(format!("the SNS envelope is damaged: {what}"));
-    let Ok(envelope) = serde_json::from_slice::<Envelope>(body) else {
-        let has = |text: &str| memchr::memmem::find(body, text.as_bytes()).is_some();
-        let is_json = serde_json::from_slice::<serde::de::IgnoredAny>(body).is_ok();
-        return (!is_json && has("\"Notification\"") && has(":sns:")).then(|| Err(damaged("it is not JSON")));
+    let Ok([kind, topic, id, inner, attributes]) =
+        json::pick(&body, ["Type", "TopicArn", "MessageId", "Message", "MessageAttributes"])
+    else {
+        let was_envelope = body.contains("\"Notification\"") && body.contains(":sns:");
+        return was_envelope.then(|| Err(damaged("it is not JSON")));
     };
-    let is_topic = envelope
-        .topic_arn
-        .as_str()
-        .is_some_and(|arn| arn.starts_with("arn:") && arn.split(':').nth(2) == Some("sns"));
-    if envelope.r#type != "Notification" || !is_topic || !envelope.message_id.is_string() {
+    let [kind, topic, _id] = [json::string(kind?)?, json::string(topic?)?, json::string(id?)?];
+    if kind != "Notification" || !topic.starts_with("arn:") || topic.split(':').nth(2) != Some("sns") {
         return None;
     }
-    let Value::String(inner) = envelope.message else { return Some(Err(damaged("its Message is not text"))) };
-    let Some(attributes) = attributes(envelope.message_attributes) else {
-        return Some(Err(damaged("its MessageAttributes cannot be read")));
+    let Some(inner) = inner.and_then(|inner| serde_json::from_str::<String>(inner).ok()) else {
+        return Some(Err(damaged("its Message is not text")));
     };
-    let mut unwrapped = Message { body: inner.into(), ..message.clone() };
-    unwrapped.attributes.extend(attributes);
+    let mut unwrapped =
+        Message { body: inner.into(), envelope: Some(message.body.clone()), ..message.clone() };
+    unwrapped.attributes.extend(attributes.map(read_attributes).unwrap_or_default());
     Some(Ok(unwrapped))
 }
 
-fn attributes(json: Value) -> Option<BTreeMap<String, Attribute>> {
-    let wire: Option<BTreeMap<String, WireAttribute>> = serde_json::from_value(json).ok()?;
-    let read = |(name, WireAttribute { r#type: data_type, value }): (String, WireAttribute)| {
-        let value = match data_type.starts_with("Binary") {
-            true => AttributeValue::Binary(base64_simd::STANDARD.decode_to_vec(value).ok()?),
-            false => AttributeValue::Text(value),
-        };
-        Some((name, Attribute { data_type, value }))
-    };
-    wire.into_iter().flatten().map(read).collect()
+/// The handler may never look at them, so one that is not as SNS writes it is passed on as text.
+fn read_attributes(object: &str) -> BTreeMap<String, Attribute> {
+    let mut attributes = BTreeMap::new();
+    // What is no object holds no attributes.
+    let _ = json::members(object, |name, attribute| {
+        let [data_type, value] = json::pick(attribute.get(), ["Type", "Value"]).unwrap_or_default();
+        let data_type = data_type.and_then(json::string).unwrap_or("String".into()).into_owned();
+        let value = value.unwrap_or(attribute.get());
+        let text = json::string(value).unwrap_or(value.into()).into_owned();
+        let bytes = data_type.starts_with("Binary").then(|| base64_simd::STANDARD.decode_to_vec(&text));
+        let value = bytes.and_then(Result::ok).map_or(AttributeValue::Text(text), AttributeValue::Binary);
+        let name = json::string(name.get()).unwrap_or_default().into_owned();
+        attributes.insert(name, Attribute { data_type, value });
+    });
+    attributes
 }

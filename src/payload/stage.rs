@@ -8,17 +8,17 @@ use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 
-use super::{Filters, Payload, Pointer, sns};
+use super::{Filters, Payload, Pointer, Screen, sns};
 use crate::aws::Clients;
 use crate::handler::Message;
 use crate::settings::{MappingSettings, SourceSettings};
-use crate::source::{Delivery, Settlement, Token};
+use crate::source::{Delivery, Settlement, Terms, Token};
 use crate::{Error, Failure};
 
 /// The memory for fetched payloads, which a worker's mappings share.
 pub(crate) struct FetchMemory {
     #[cfg(feature = "s3")]
-    pool: (Arc<tokio::sync::Semaphore>, usize),
+    pool: super::reservation::Pool,
     #[cfg(feature = "s3")]
     max_size: usize,
 }
@@ -32,7 +32,7 @@ impl FetchMemory {
         let bytes = if mappings.any(|mapping| mapping.payload_bucket.is_some()) { max_buffer / 2 } else { 0 };
         let memory = Self {
             #[cfg(feature = "s3")]
-            pool: super::Store::memory(bytes),
+            pool: super::reservation::Pool::new(bytes),
             #[cfg(feature = "s3")]
             max_size: max_buffer,
         };
@@ -44,7 +44,7 @@ pub(crate) struct Payloads {
     mapping: Arc<str>,
     unwraps: bool,
     bucket: Option<String>,
-    filters: Arc<Filters>,
+    pub screen: Arc<Screen>,
     #[cfg(feature = "s3")]
     pub store: Option<Arc<super::Store>>,
     /// If the mapping deletes payloads, those whose messages may yet be handled and deleted.
@@ -57,11 +57,12 @@ impl Payloads {
     pub fn new(
         settings: &MappingSettings,
         wants_raw_bodies: bool,
+        terms: Terms,
         clients: &mut Clients,
         memory: &FetchMemory,
     ) -> Result<Self, Error> {
-        let filters =
-            Arc::new(Filters::compile(settings).map_err(|problem| settings.mistake("filters", problem))?);
+        let filters = Filters::compile(settings).map_err(|problem| settings.mistake("filters", problem))?;
+        let screen = Arc::new(Screen { mapping: settings.name().into(), filters, terms });
         #[cfg(not(feature = "s3"))]
         if settings.payload_bucket.is_some() {
             return Err(
@@ -78,14 +79,15 @@ impl Payloads {
                 Some(_) => Some(Arc::new(super::Store {
                     fetcher: clients.s3(None)?,
                     deleter: clients.s3(None)?,
-                    filters: Arc::clone(&filters),
+                    screen: Arc::clone(&screen),
+                    batch_bytes: settings.batch_bytes,
                     memory: memory.pool.clone(),
                     max_size: memory.max_size,
                     rng: clients.rng.fork(),
                 })),
                 None => None,
             },
-            filters,
+            screen,
             to_delete: deletes.then(BTreeMap::new),
             deletions: FuturesUnordered::new(),
         })
@@ -139,38 +141,51 @@ impl Payloads {
     }
 
     pub fn warn_of_unmatched_filters(&self) {
-        self.filters.warn_of_unmatched(&self.mapping);
+        self.screen.filters.warn_of_unmatched(&self.mapping);
     }
 
     /// A message that cannot be opened goes on as a failure, so that it keeps its place in line.
     fn admit(&self, message: &mut Arc<Message>) -> bool {
-        self.open(message).unwrap_or_else(|failure| {
-            Arc::make_mut(message).payload = failure.into();
-            true
-        })
+        if message.is_window_end() {
+            return true;
+        }
+        let payload = match open(message, self.unwraps, self.bucket.is_some()) {
+            Ok(Opened::Body) => self.screen.at_once(message),
+            Ok(Opened::Pointer(pointer)) => self.follow(message, pointer),
+            Err(failure) => failure.into(),
+        };
+        match payload {
+            Payload::Unwanted => return false,
+            Payload::Ready => {}
+            payload => Arc::make_mut(message).payload = payload,
+        }
+        true
     }
 
-    fn open(&self, message: &mut Arc<Message>) -> Result<bool, Failure> {
-        if message.is_window_end() {
-            return Ok(true);
-        }
-        if let Some(unwrapped) = self.unwraps.then(|| sns::unwrap(message)).flatten() {
-            *message = Arc::new(unwrapped?);
-        }
-        // A mapping that wants neither envelopes opened nor payloads fetched gets the body as it is.
-        let follows_pointers = self.unwraps || self.bucket.is_some();
-        let Some(pointer) = follows_pointers.then(|| Pointer::read(message)).flatten().transpose()? else {
-            return self.filters.admit(message);
-        };
+    fn follow(&self, message: &mut Arc<Message>, pointer: Pointer) -> Payload {
         if self.bucket.as_ref() != Some(&pointer.bucket) {
-            return Err(Failure::reject(format!(
+            let reason = format!(
                 "the payload is in the bucket {:?}, which is not this mapping's `payload_bucket`",
                 pointer.bucket
-            )));
+            );
+            return Failure::reject(reason).into();
         }
-        let message = Arc::make_mut(message);
-        message.attributes.retain(|name, _| !Pointer::is_marker(name));
-        message.payload = Payload::Stored(Box::new(pointer));
-        Ok(true)
+        Arc::make_mut(message).attributes.retain(|name, _| !Pointer::is_marker(name));
+        Payload::Stored(Box::new(pointer))
     }
+}
+
+pub(crate) enum Opened {
+    Body,
+    Pointer(Pointer),
+}
+
+/// Takes a message out of its envelope, and says whether its body is here. `filter test` does the same.
+pub(crate) fn open(message: &mut Arc<Message>, unwraps: bool, has_bucket: bool) -> Result<Opened, Failure> {
+    if let Some(unwrapped) = unwraps.then(|| sns::unwrap(message)).flatten() {
+        *message = Arc::new(unwrapped?);
+    }
+    // A mapping that wants neither envelopes opened nor payloads fetched gets the body as it is.
+    let pointer = (unwraps || has_bucket).then(|| Pointer::read(message)).flatten().transpose()?;
+    Ok(pointer.map_or(Opened::Body, Opened::Pointer))
 }

@@ -1,96 +1,150 @@
 //! Fetches large payloads from the one bucket that a mapping trusts.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use parking_lot::Mutex;
 use tracing::warn;
 
-use super::{Filters, Payload, Pointer};
-use crate::Failure;
+use super::reservation::{Pool, Reservation};
+use super::{Payload, Pointer, Screen};
 use crate::aws::{self, Class, Fault};
 use crate::dispatch::Item;
 use crate::handler::Message;
+use crate::{Failure, FailureKind};
 
 const DEADLINE: Duration = Duration::from_secs(10);
-const KIB: usize = 1024;
 
 pub(crate) struct Store {
     /// Used on the handlers' runtime. The other is the engine's, which may share no connection with it.
-    pub fetcher: aws_sdk_s3::Client,
-    pub deleter: aws_sdk_s3::Client,
-    pub filters: Arc<Filters>,
-    /// The KiB that the whole worker may have fetched at once, and how many those are in all.
-    pub memory: (Arc<Semaphore>, usize),
-    pub max_size: usize,
-    pub rng: fastrand::Rng,
+    pub(super) fetcher: aws_sdk_s3::Client,
+    pub(super) deleter: aws_sdk_s3::Client,
+    pub(super) screen: Arc<Screen>,
+    pub(super) memory: Pool,
+    pub(super) batch_bytes: usize,
+    pub(super) max_size: usize,
+    pub(super) rng: fastrand::Rng,
 }
 
 enum Fetched {
     Body(Bytes),
-    /// It is larger than was allowed for, and was left unread.
-    Larger(usize),
+    /// There is no room for this many bytes, so it was left unread.
+    NoRoom(usize),
 }
 
 impl Store {
-    pub fn memory(bytes: usize) -> (Arc<Semaphore>, usize) {
-        (Arc::new(Semaphore::new(bytes / KIB)), bytes / KIB)
-    }
-
-    /// Replaces each pointer with its payload or a failure. The permit stands for their memory.
-    ///
-    /// A call reserves for all its payloads at once, since calls that each held a part could wait on
-    /// each other for ever. Payloads that need more than there is go alone.
-    pub async fn fetch(&self, items: &mut [Item]) -> Option<OwnedSemaphorePermit> {
-        let stored = |(place, item): (usize, &Item)| match &item.message.payload {
-            Payload::Stored(pointer) => {
-                Some((place, Pointer { size: pointer.size.min(self.max_size), ..Pointer::clone(pointer) }))
+    /// Replaces pointers with their payloads or failures, in order, for as long as the payloads fit in
+    /// memory and in `batch_bytes`. The rest stay pointers, and so are unfinished. The first always fits.
+    pub async fn fetch(&self, items: &mut [Item]) -> Option<Reservation> {
+        let first = items.iter().position(|item| pointer_of(&item.message).is_some())?;
+        let mut reservation = self.memory.reserve(self.expected_bytes(&items[first..])).await;
+        let (mut held, mut failed_keys) = (0, HashSet::new());
+        for item in items {
+            let message = Arc::clone(&item.message);
+            // What stands behind a failure will not run in this call.
+            if message.key.as_ref().is_some_and(|key| failed_keys.contains(key)) {
+                continue;
             }
-            _ => None,
-        };
-        let mut pointers: Vec<_> = items.iter().enumerate().filter_map(stored).collect();
-        'reserve: while !pointers.is_empty() {
-            let kib = pointers
-                .iter()
-                .map(|(_, pointer)| pointer.size.div_ceil(KIB))
-                .sum::<usize>()
-                .min(self.memory.1);
-            let permit = Arc::clone(&self.memory.0).acquire_many_owned(kib as u32).await.ok()?;
-            let mut bodies = Vec::new();
-            for (place, pointer) in &mut pointers {
-                match self.get(pointer).await {
-                    Ok(Fetched::Larger(size)) => {
-                        pointer.size = size;
-                        continue 'reserve;
-                    }
-                    Ok(Fetched::Body(body)) => bodies.push((*place, Ok(body))),
-                    Err(failure) => bodies.push((*place, Err(failure))),
-                }
+            if let Some(pointer) = pointer_of(&message) {
+                let body = if held == 0 {
+                    let body;
+                    (reservation, body) = self.get_first(pointer, reservation).await;
+                    Some(body)
+                } else {
+                    self.get_further(pointer, &mut reservation, held).await
+                };
+                let Some(body) = body else { break };
+                item.message = Arc::new(self.complete(&message, body).await);
             }
-            for (place, body) in bodies {
-                items[place].message = Arc::new(self.complete(&items[place].message, body));
+            match &item.message.payload {
+                // Each further pointer would wait as long to learn the same.
+                Payload::Failed(failure) if failure.kind() == FailureKind::Unavailable => break,
+                Payload::Failed(_) => failed_keys.extend(message.key.clone()),
+                Payload::Ready if pointer_of(&message).is_some() => held += item.message.body.len(),
+                _ => {}
             }
-            return Some(permit);
         }
-        None
+        reservation.shrink_to(held);
+        Some(reservation)
     }
 
-    fn complete(&self, message: &Message, body: Result<Bytes, Failure>) -> Message {
-        let mut message = message.clone();
-        let is_wanted = body.and_then(|body| {
-            message.body = body;
-            self.filters.admit(&message)
-        });
-        message.payload =
-            is_wanted.map_or_else(
-                Payload::from,
-                |is_wanted| if is_wanted { Payload::Ready } else { Payload::Unwanted },
-            );
-        message
+    /// The most that a call with several payloads may hold.
+    fn batch_limit(&self) -> usize {
+        self.batch_bytes.min(self.memory.bytes())
     }
 
-    async fn get(&self, pointer: &Pointer) -> Result<Fetched, Failure> {
+    fn expected_size(&self, pointer: &Pointer) -> usize {
+        pointer.measured.get().copied().unwrap_or(pointer.size).min(self.max_size)
+    }
+
+    /// Reserving for all that is known at once keeps a batch whole while other calls want memory too.
+    fn expected_bytes(&self, items: &[Item]) -> usize {
+        let pointers = items.iter().filter_map(|item| pointer_of(&item.message));
+        let mut total = 0;
+        for size in pointers.map(|pointer| self.expected_size(pointer)) {
+            if total > 0 && total + size > self.batch_limit() {
+                break;
+            }
+            total += size;
+        }
+        total
+    }
+
+    /// The call holds no payload yet, so it can give up its reservation and wait for a larger one.
+    async fn get_first(
+        &self,
+        pointer: &Pointer,
+        mut reservation: Reservation,
+    ) -> (Reservation, Result<Bytes, Failure>) {
+        let mut size = self.expected_size(pointer);
+        loop {
+            if !reservation.try_cover(size) {
+                drop(reservation);
+                reservation = self.memory.reserve(size).await;
+            }
+            match self.get(pointer, |size| reservation.try_cover(size)).await {
+                Ok(Fetched::NoRoom(actual)) => size = actual,
+                Ok(Fetched::Body(body)) => return (reservation, Ok(body)),
+                Err(failure) => return (reservation, Err(failure)),
+            }
+        }
+    }
+
+    /// `None` if it does not fit beside the bytes that the call holds.
+    async fn get_further(
+        &self,
+        pointer: &Pointer,
+        reservation: &mut Reservation,
+        held: usize,
+    ) -> Option<Result<Bytes, Failure>> {
+        let mut make_room = |size| held + size <= self.batch_limit() && reservation.try_cover(held + size);
+        if !make_room(self.expected_size(pointer)) {
+            return None;
+        }
+        match self.get(pointer, make_room).await {
+            Ok(Fetched::NoRoom(_)) => None,
+            Ok(Fetched::Body(body)) => Some(Ok(body)),
+            Err(failure) => Some(Err(failure)),
+        }
+    }
+
+    async fn complete(&self, message: &Message, body: Result<Bytes, Failure>) -> Message {
+        let payload = match body {
+            Ok(body) => match self.screen.in_full(Message { body, ..message.clone() }).await {
+                whole @ Message { payload: Payload::Ready, .. } => return whole,
+                // The handler will not see it, so its bytes can go now.
+                Message { payload, .. } => payload,
+            },
+            Err(failure) => failure.into(),
+        };
+        Message { payload, ..message.clone() }
+    }
+
+    /// The reply's headers give the size, and the body is read only if `make_room` finds memory for it.
+    async fn get(&self, pointer: &Pointer, make_room: impl FnMut(usize) -> bool) -> Result<Fetched, Failure> {
+        let make_room = Mutex::new(make_room);
         let attempt = || async {
             let object = aws::call(
                 DEADLINE,
@@ -104,8 +158,10 @@ impl Store {
                     format!("it has {size} bytes, and `max_buffer` limits a payload to {}", self.max_size);
                 return Err(Fault::new(Class::BadRequest, problem));
             }
-            if size > pointer.size {
-                return Ok(Fetched::Larger(size));
+            let _ = pointer.measured.set(size);
+            let has_room = make_room.lock()(size);
+            if !has_room {
+                return Ok(Fetched::NoRoom(size));
             }
             let (mut body, mut stream) = (Vec::with_capacity(size), object.body);
             let silent = |_| Fault::transient("the download stalled");
@@ -136,5 +192,12 @@ impl Store {
             let reason = fault.explain("s3:DeleteObject", &format!("the bucket {}", pointer.bucket));
             warn!(mapping, key = pointer.key, reason, "a handled payload could not be deleted");
         }
+    }
+}
+
+fn pointer_of(message: &Message) -> Option<&Pointer> {
+    match &message.payload {
+        Payload::Stored(pointer) => Some(pointer),
+        _ => None,
     }
 }

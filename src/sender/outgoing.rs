@@ -73,6 +73,7 @@ impl Outgoing {
             return Ok(self);
         }
         let pointer = crate::payload::Pointer {
+            measured: std::sync::OnceLock::new(),
             bucket: bucket.into(),
             key: format!("{:032x}", fastrand::u128(..)),
             size: self.body.len(),

@@ -1,6 +1,6 @@
 //! Every check on the settings that needs no call to AWS.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
@@ -28,7 +28,7 @@ pub(crate) fn check<'a>(
     mappings: impl IntoIterator<Item = &'a MappingSettings>,
 ) -> Result<(), Error> {
     check_worker(worker).map_err(|(key, message)| worker.origin.mistake(key, message))?;
-    let (mut names, mut consumers) = (BTreeSet::new(), BTreeSet::new());
+    let (mut names, mut consumers) = (BTreeSet::new(), BTreeMap::<_, Vec<Option<(String, String)>>>::new());
     for mapping in mappings {
         check_shared(mapping)
             .and_then(|()| match &mapping.source {
@@ -41,12 +41,16 @@ pub(crate) fn check<'a>(
                 mapping.mistake("name", "another mapping has this name; give one of them its own `name`")
             );
         }
-        if let (SourceSettings::Stream(stream), true) = (&mapping.source, mapping.enabled)
-            && !consumers.insert((&mapping.address, &stream.consumer, &stream.lease_table))
-        {
-            let message =
-                "another mapping has this `consumer`, so each would get only some of the stream; rename one";
-            return Err(mapping.mistake("consumer", message));
+        if let (SourceSettings::Stream(stream), true) = (&mapping.source, mapping.enabled) {
+            let StreamAddress { name, arn } = mapping.address.parse().map_err(Error::Settings)?;
+            let arns = consumers.entry((name, &stream.consumer, &stream.lease_table)).or_default();
+            // A bare name may well be the stream that an ARN names.
+            if arns.iter().any(|other| other.is_none() || arn.is_none() || *other == arn) {
+                let message = "another mapping has this `consumer`, so each would get only some of the stream; \
+                    rename one, or if these are two streams, write the ARN of each";
+                return Err(mapping.mistake("consumer", message));
+            }
+            arns.push(arn);
         }
     }
     Ok(())

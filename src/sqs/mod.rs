@@ -13,12 +13,13 @@ mod received;
 mod send;
 mod source;
 
+pub(crate) use describe::describe;
 pub(crate) use open::open;
 pub(crate) use send::send_batch;
 #[cfg(feature = "cli")]
 pub(crate) use {
     api::{change_visibility, delete, receive},
-    describe::{Description, describe},
+    describe::Description,
     open::exhaustion,
 };
 

@@ -87,6 +87,7 @@ impl Engine {
             }
         };
         let mut clients = Clients::new(aws, rng.fork());
+        self.plan.refuse_shared_queues(&mut clients).await?;
         let poll_limit = time_to_finish(worker.shutdown_grace);
         let (fetch_memory, buffer) =
             FetchMemory::split(worker.max_buffer, mappings.iter().map(|mapping| &mapping.settings));
@@ -117,7 +118,8 @@ impl Engine {
                         .mistake("stream", "this worker was built without pollwright's `kinesis` feature"));
                 }
             };
-            let payloads = Payloads::new(settings, handler.wants_raw_bodies(), &mut clients, &fetch_memory)?;
+            let payloads =
+                Payloads::new(settings, handler.wants_raw_bodies(), terms, &mut clients, &fetch_memory)?;
             let policy = Policy::new(settings, &**handler, terms);
             let (runtime, runtime_gone) = (self.callers_runtime.clone(), self.runtime_gone.clone());
             let (command_sender, commands) = mpsc::unbounded_channel();

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use super::{Home, Worker};
 use crate::Error;
+use crate::aws::Clients;
 use crate::dispatch::AnyHandler;
+use crate::payload::refuse_shared_queues;
 use crate::settings::{self, MappingSettings, SourceSettings, WorkerSettings, nearest};
 
 /// A mapping, with its handler.
@@ -58,12 +60,32 @@ impl Worker {
         }
         settings::check(&settings, mappings.iter().map(|mapping| &mapping.settings))?;
         mappings.retain(|mapping| mapping.settings.enabled);
+        mappings.iter().try_for_each(Binding::check_windows)?;
         mappings.iter().for_each(Binding::warn_of_idle_keys);
         Ok(Plan { settings, mappings, home })
     }
 }
 
+impl Plan {
+    /// The one check on the plan as a whole that may have to ask AWS.
+    pub async fn refuse_shared_queues(&self, clients: &mut Clients) -> Result<(), Error> {
+        let mappings: Vec<_> = self
+            .mappings
+            .iter()
+            .map(|mapping| (&mapping.settings, mapping.handler.wants_raw_bodies()))
+            .collect();
+        refuse_shared_queues(clients, &mappings).await
+    }
+}
+
 impl Binding {
+    fn check_windows(&self) -> Result<(), Error> {
+        let has_windows = matches!(&self.settings.source, SourceSettings::Stream(stream) if stream.tumbling_window.is_some());
+        self.handler
+            .check_windows(has_windows)
+            .map_err(|advice| self.settings.mistake("tumbling_window", advice))
+    }
+
     fn warn_of_idle_keys(&self) {
         let batches = self.settings.batch_size.is_some_and(|size| size > 1)
             || self.settings.batching_window > Duration::ZERO

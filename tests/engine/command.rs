@@ -280,6 +280,54 @@ async fn the_policy_covers_a_kms_key_and_the_queues_own_policy_its_feed() {
 }
 
 #[tokio::test]
+async fn the_policy_covers_the_keys_of_buckets_or_says_that_it_could_not_look() {
+    let rig = Rig::standard();
+    let (shell, _stream) = (Shell::on(&rig.sim).await, rig.sim.stream("events", 1));
+    let key = |id| format!("arn:aws:kms:us-east-1:000000000000:key/{id}");
+    rig.sim.bucket("big").set_kms_key("reading");
+    rig.sim.bucket("dead").set_kms_key(&key("writing"));
+    rig.sim.bucket("plain");
+    let stream = format!("{STREAM}payload_bucket = 'big'\ndead_letter = 's3://dead/x'");
+    shell.write(
+        "worker.toml",
+        mapping("ok", &stream) + &mapping("ok", "queue = 'jobs'\npayload_bucket = 'plain'"),
+    );
+    let policy = shell.run("policy").await.json();
+    let keys: Vec<_> =
+        policy["Statement"].as_array().unwrap().iter().filter(|it| it.to_string().contains("kms:")).collect();
+    let allow = |action, id| json!({ "Effect": "Allow", "Action": [action], "Resource": key(id) });
+    assert_eq!(keys, [&allow("kms:Decrypt", "reading"), &allow("kms:GenerateDataKey", "writing")]);
+
+    rig.sim.fail(Operation::GetObject, Fault::Deny, usize::MAX);
+    let ran = shell.run("policy").await;
+    assert!(ran.code == 0 && ran.err.contains("if the bucket big has a KMS key, add kms:Decrypt"), "{ran:?}");
+}
+
+#[tokio::test]
+async fn check_advises_a_max_receive_count_well_above_max_attempts_and_still_passes() {
+    for (count, advises) in [(5, true), (19, true), (100, false)] {
+        let rig = Rig::bare("jobs").with_redrive(count);
+        let shell = Shell::on(&rig.sim).await;
+        shell.write("worker.toml", mapping("ok", "queue = 'jobs'\nmax_attempts = 5"));
+        let ran = shell.run("check").await;
+        assert_eq!((ran.code, ran.err.contains("raise maxReceiveCount to 100")), (0, advises), "{ran:?}");
+    }
+}
+
+#[tokio::test]
+async fn the_dlq_filter_reads_past_a_byte_order_mark_and_a_flaw_elsewhere() {
+    let (_rig, shell, dead) = with_dead_letters(Rig::standard(), "a1").await;
+    for body in ["\u{FEFF}{\"n\":1}", r#"{"n":1,"x":"\ud83d"}"#, "\u{FEFF}{\"n\":2}", r#"{"N":1}"#] {
+        dead.send(body);
+    }
+    sleep(millis(5)).await;
+    assert_eq!(
+        shell.run(r#"dlq drop jobs-dlq --yes --filter {"body":{"n":[1]}}"#).await.out.trim(),
+        "2 dropped"
+    );
+}
+
+#[tokio::test]
 async fn the_policy_names_a_fan_out_consumer_with_and_without_its_time() {
     let sim = Sim::new();
     let (shell, stream) = (Shell::on(&sim).await, sim.stream("events", 1));

@@ -76,15 +76,9 @@ pub(super) struct Selection {
 impl Selection {
     fn takes(&self, letter: &Letter) -> bool {
         let matches = |filter: &Filter| {
-            let mut event = letter.to_json();
-            if let Some(body) = event["body"]
-                .as_str()
-                .and_then(|body| serde_json::from_str(body).ok())
-                .filter(|body: &Value| body.is_object())
-            {
-                event["body"] = body;
-            }
-            filter.matches(&event.to_string()) == Ok(true)
+            let body = letter.original.as_ref().ok().map(|original| &original.body[..]);
+            let text = body.filter(|body| str::from_utf8(body).is_ok());
+            filter.matches_with_body(&letter.to_json().to_string(), text) == Ok(true)
         };
         self.reason.as_ref().is_none_or(|text| letter.reason().contains(text))
             && self.filter.as_ref().is_none_or(matches)

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde_json::{Number, Value};
 
+use super::node::Node;
 use crate::settings::nearest;
 
 const OPERATORS: [&str; 8] =
@@ -70,23 +71,69 @@ impl Matcher {
         Ok(Self::Text { parts, ignores_case })
     }
 
-    pub fn matches(&self, value: &Value) -> bool {
+    pub fn matches(&self, value: &Node<'_>) -> bool {
         match (self, value) {
-            (Self::Equal(Value::Number(expected)), Value::Number(number)) => {
-                compare(number, expected) == Some(Ordering::Equal)
-            }
-            (Self::Equal(expected), _) => expected == value,
-            (Self::Text { parts, ignores_case: true }, Value::String(text)) => fits(parts, &fold(text)),
-            (Self::Text { parts, .. }, Value::String(text)) => fits(parts, text),
-            (Self::Numeric(bounds), Value::Number(number)) => bounds
-                .iter()
-                .all(|(bound, passing)| compare(number, bound).is_some_and(|order| passing.contains(&order))),
-            (Self::Cidr(block), Value::String(text)) => {
-                text.parse::<IpAddr>().is_ok_and(|address| block.contains(&address))
-            }
             (Self::Exists(exists), _) => *exists,
             (Self::AnythingBut(excluded), _) => !excluded.iter().any(|matcher| matcher.matches(value)),
+            (Self::Equal(expected), Node::Null) => expected.is_null(),
+            (Self::Equal(expected), Node::Bool(flag)) => expected == flag,
+            (_, Node::Number(number)) => self.matches_number(number),
+            _ => value.text().is_some_and(|text| self.matches_text(text)),
+        }
+    }
+
+    fn matches_number(&self, number: &Number) -> bool {
+        match self {
+            Self::Equal(Value::Number(expected)) => compare(number, expected) == Some(Ordering::Equal),
+            Self::Numeric(bounds) => bounds
+                .iter()
+                .all(|(bound, passing)| compare(number, bound).is_some_and(|order| passing.contains(&order))),
             _ => false,
+        }
+    }
+
+    fn matches_text(&self, text: &str) -> bool {
+        match self {
+            Self::Equal(expected) => expected == text,
+            Self::Text { parts, ignores_case: true } => fits(parts, &fold(text)),
+            Self::Text { parts, .. } => fits(parts, text),
+            Self::Cidr(block) => text.parse::<IpAddr>().is_ok_and(|address| block.contains(&address)),
+            _ => false,
+        }
+    }
+
+    /// Only a whole value counts: many words share a prefix by chance.
+    pub fn matches_but_for_case(&self, value: &Node<'_>) -> bool {
+        match (self, value.text()) {
+            (Self::Equal(Value::String(expected)), Some(text)) => expected.eq_ignore_ascii_case(text),
+            _ => false,
+        }
+    }
+
+    pub fn matches_but_for_quotes(&self, value: &Node<'_>) -> bool {
+        let spells = |text: &str, flag: bool| text.eq_ignore_ascii_case(if flag { "true" } else { "false" });
+        match (self, value, value.text()) {
+            (Self::Equal(Value::String(expected)), Node::Bool(flag), _) => spells(expected, *flag),
+            (Self::Equal(Value::String(expected)), Node::Number(number), _) => {
+                expected.parse().is_ok_and(|expected| compare(number, &expected) == Some(Ordering::Equal))
+            }
+            (Self::Equal(Value::Bool(expected)), _, Some(text)) => spells(text, *expected),
+            (Self::Equal(Value::Number(_)) | Self::Numeric(_), _, Some(text)) => {
+                text.parse().is_ok_and(|number| self.matches_number(&number))
+            }
+            _ => false,
+        }
+    }
+
+    /// About how many steps it takes to try this value.
+    pub fn cost(&self, value: &Node<'_>) -> usize {
+        let length = value.text().map_or(0, str::len);
+        match self {
+            Self::AnythingBut(excluded) => excluded.len() * excluded[0].cost(value),
+            Self::Text { ignores_case: true, .. } => 2 + length,
+            Self::Text { parts, .. } if parts.len() <= 2 => 1,
+            Self::Equal(Value::String(_)) | Self::Exists(_) => 1,
+            _ => 1 + length / 4,
         }
     }
 }

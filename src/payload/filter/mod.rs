@@ -1,15 +1,23 @@
 //! Lambda's filter patterns, with all of EventBridge's operators.
 
+mod effort;
+mod envelope;
+mod fit;
 mod matcher;
+mod node;
 mod paths;
 mod pattern;
 mod set;
+mod trial;
 
 use serde_json::Value;
 
+pub(crate) use effort::Effort;
+use node::{Node, Reader};
 use paths::Paths;
 use pattern::Pattern;
-pub(crate) use set::Filters;
+pub(crate) use set::{Filters, Verdict};
+use trial::Trial;
 
 const MAX_PATTERN_LENGTH: usize = 4096;
 
@@ -21,7 +29,10 @@ const MAX_PATTERN_LENGTH: usize = 4096;
 /// # Ok::<(), pollwright::FilterError>(())
 /// ```
 #[derive(Debug, Clone)]
-pub struct Filter(Pattern);
+pub struct Filter {
+    pattern: Pattern,
+    paths: Paths,
+}
 
 /// Why a pattern is invalid, or an event cannot be read.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -37,27 +48,31 @@ impl Filter {
         if json.to_string().chars().count() > MAX_PATTERN_LENGTH {
             return Err(FilterError(format!("it has more than {MAX_PATTERN_LENGTH} characters")));
         }
-        Pattern::compile(&json, &[]).map(Self).map_err(FilterError)
+        let pattern = Pattern::compile(&json, &[]).map_err(FilterError)?;
+        Ok(Self { paths: Paths::of([&pattern]), pattern })
     }
 
     /// Whether an event, which is a JSON object, matches.
+    ///
+    /// The event is taken as it stands. `pollwright filter test` also opens its body, as a worker does.
     pub fn matches(&self, event: &str) -> Result<bool, FilterError> {
-        let event = Paths::of([&self.0]).read(event.as_bytes());
-        match event.map_err(|error| FilterError(format!("the event cannot be read: {error}")))? {
-            event @ Value::Object(_) => {
-                Ok(self.0.matches(&event, &|key, is_leaf| suits_body(&event, key, is_leaf)))
-            }
-            _ => Err(FilterError("the event is not a JSON object".into())),
-        }
+        self.matches_with_body(event, None)
     }
-}
 
-/// As in Lambda, a pattern for JSON never matches a body of plain text, nor one for plain text JSON.
-fn suits_body(event: &Value, key: &str, is_leaf: bool) -> bool {
-    !matches!(key, "body" | "data")
-        || event.get(key).is_none_or(|body| match body {
-            Value::String(_) => is_leaf,
-            Value::Object(_) | Value::Array(_) => !is_leaf,
-            _ => true,
-        })
+    /// `body` takes the place of the event's own, and may be JSON or plain text.
+    pub(crate) fn matches_with_body(&self, event: &str, body: Option<&[u8]>) -> Result<bool, FilterError> {
+        let effort = Effort::unlimited();
+        let event = Reader(&effort).json(event.trim_start_matches('\u{FEFF}').trim_ascii(), &self.paths, 0);
+        let event = event.map_err(|error| FilterError(format!("the event cannot be read: {error}")))?;
+        let Node::Object(mut fields) = event else {
+            return Err(FilterError("the event is not a JSON object".into()));
+        };
+        if let (Some(body), Some(branch)) = (body, self.paths.find("body")) {
+            fields.retain(|(key, _)| key != "body");
+            fields.push(("body".into(), Reader(&effort).body(body, &branch.inner)));
+        }
+        let event = Node::Object(fields);
+        let trial = Trial::new(&event, None, &effort);
+        Ok(trial.fit(&self.pattern).is_yes())
+    }
 }

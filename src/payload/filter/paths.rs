@@ -1,18 +1,19 @@
-//! Reads only those parts of a JSON document that some pattern looks at.
+//! The keys that patterns name, as a tree.
 
-use std::borrow::Cow;
-use std::collections::BTreeMap;
-use std::fmt;
-
-use serde::Deserialize;
-use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use serde_json::{Map, Value};
+use std::cmp::Ordering;
 
 use super::pattern::{Clause, Pattern};
 
-/// The keys that patterns name, as a tree.
-#[derive(Debug, Default)]
-pub(super) struct Paths(pub BTreeMap<String, Paths>);
+/// Sorted by [`compare_loosely`], so that a key is found under any spelling.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Paths(pub Vec<Branch>);
+
+#[derive(Debug, Clone)]
+pub(super) struct Branch {
+    /// Each way in which the patterns spell the key. There is at least one.
+    pub spellings: Vec<String>,
+    pub inner: Paths,
+}
 
 impl Paths {
     pub fn of<'a>(patterns: impl IntoIterator<Item = &'a Pattern>) -> Self {
@@ -21,86 +22,46 @@ impl Paths {
         paths
     }
 
+    pub fn find(&self, key: &str) -> Option<&Branch> {
+        self.search(key).ok().map(|place| &self.0[place])
+    }
+
+    /// Whether a pattern has exactly this key.
+    pub fn names(&self, key: &str) -> bool {
+        self.find(key).is_some_and(|branch| branch.spellings.iter().any(|spelling| spelling == key))
+    }
+
+    fn search(&self, key: &str) -> Result<usize, usize> {
+        self.0.binary_search_by(|branch| compare_loosely(&branch.spellings[0], key))
+    }
+
     fn add(&mut self, pattern: &Pattern) {
         for clause in &pattern.0 {
             match clause {
-                Clause::Leaf { key, .. } => _ = self.0.entry(key.clone()).or_default(),
-                Clause::Nested { key, pattern } => self.0.entry(key.clone()).or_default().add(pattern),
+                Clause::Leaf(leaf) => _ = self.add_key(&leaf.key),
+                Clause::Nested { key, pattern, .. } => self.add_key(key).add(pattern),
                 Clause::Or(options) => options.iter().for_each(|option| self.add(option)),
             }
         }
     }
 
-    /// The document without the rest, and with dotted keys opened out into objects.
-    pub fn read(&self, json: &[u8]) -> serde_json::Result<Value> {
-        let mut deserializer = serde_json::Deserializer::from_slice(json);
-        let value = self.deserialize(&mut deserializer)?;
-        deserializer.end().map(|()| value)
-    }
-}
-
-impl<'de> DeserializeSeed<'de> for &Paths {
-    type Value = Value;
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
-        deserializer.deserialize_any(self)
-    }
-}
-
-#[derive(Deserialize)]
-struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
-
-macro_rules! leaves {
-    ($($visit:ident($kind:ty)),*) => {
-        $(fn $visit<E>(self, value: $kind) -> Result<Value, E> {
-            Ok(value.into())
-        })*
-    };
-}
-
-impl<'de> Visitor<'de> for &Paths {
-    type Value = Value;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("JSON")
-    }
-
-    leaves!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
-
-    fn visit_unit<E>(self) -> Result<Value, E> {
-        Ok(Value::Null)
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut elements: A) -> Result<Value, A::Error> {
-        std::iter::from_fn(|| elements.next_element_seed(self).transpose()).collect()
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
-        let mut fields = Map::new();
-        while let Some(Key(key)) = entries.next_key()? {
-            match key.split('.').try_fold(self, |paths, part| paths.0.get(part)) {
-                Some(paths) => insert(&mut fields, &key, entries.next_value_seed(paths)?),
-                None => _ = entries.next_value::<IgnoredAny>()?,
-            }
+    fn add_key(&mut self, key: &str) -> &mut Self {
+        let place = self.search(key).unwrap_or_else(|place| {
+            self.0.insert(place, Branch { spellings: Vec::new(), inner: Self::default() });
+            place
+        });
+        let branch = &mut self.0[place];
+        if !branch.spellings.iter().any(|spelling| spelling == key) {
+            branch.spellings.push(key.into());
         }
-        Ok(fields.into())
+        &mut branch.inner
     }
 }
 
-/// `{"a.b": 1}` and `{"a": {"c": 2}}` in one object both end up under `a`.
-fn insert(fields: &mut Map<String, Value>, key: &str, value: Value) {
-    let (key, value) = match key.split_once('.') {
-        Some((first, rest)) => {
-            let mut inner = Map::new();
-            insert(&mut inner, rest, value);
-            (first, inner.into())
-        }
-        None => (key, value),
-    };
-    match (fields.get_mut(key), value) {
-        (Some(Value::Object(existing)), Value::Object(more)) => {
-            more.into_iter().for_each(|(key, value)| insert(existing, &key, value))
-        }
-        (_, value) => _ = fields.insert(key.into(), value),
+/// Takes `orderId`, `OrderID`, `order_id` and `order-id` for one key.
+pub(super) fn compare_loosely(a: &str, b: &str) -> Ordering {
+    fn letters(key: &str) -> impl Iterator<Item = char> {
+        key.chars().filter(|c| !matches!(c, '_' | '-' | ' ')).flat_map(char::to_lowercase)
     }
+    if a == b { Ordering::Equal } else { letters(a).cmp(letters(b)) }
 }

@@ -9,22 +9,24 @@ pub(super) struct Pattern(pub Vec<Clause>);
 
 #[derive(Debug, Clone)]
 pub(super) enum Clause {
-    /// A field whose value must satisfy a matcher, or which may be missing. `path` ends in `key`.
-    Leaf {
-        key: String,
-        path: Vec<String>,
-        matchers: Vec<Matcher>,
-        may_be_absent: bool,
-    },
+    Leaf(Leaf),
+    /// `path` ends in `key`.
     Nested {
         key: String,
+        path: Vec<String>,
         pattern: Pattern,
     },
     Or(Vec<Pattern>),
 }
 
-/// Asked about each top-level key, and whether the pattern takes it for a leaf.
-pub(super) type Gate<'a> = &'a dyn Fn(&str, bool) -> bool;
+/// A field whose value must satisfy a matcher, or which may be missing. `path` ends in `key`.
+#[derive(Debug, Clone)]
+pub(super) struct Leaf {
+    pub key: String,
+    pub path: Vec<String>,
+    pub matchers: Vec<Matcher>,
+    pub may_be_absent: bool,
+}
 
 impl Pattern {
     pub fn compile(json: &Value, path: &[String]) -> Result<Self, String> {
@@ -43,32 +45,16 @@ impl Pattern {
         };
         fields.iter().map(clause).collect::<Result<_, _>>().map(Self)
     }
-
-    pub fn matches(&self, event: &Value, gate: Gate<'_>) -> bool {
-        self.holds(event, event, gate)
-    }
-
-    /// In a list of objects, one and the same element has to satisfy every key.
-    fn holds(&self, value: &Value, event: &Value, gate: Gate<'_>) -> bool {
-        if let Some(elements) = value.as_array().filter(|elements| !elements.is_empty()) {
-            return elements.iter().any(|element| self.holds(element, event, gate));
-        }
-        self.0.iter().all(|clause| match clause {
-            Clause::Or(options) => options.iter().any(|option| option.holds(value, event, gate)),
-            Clause::Nested { key, pattern } => {
-                gate(key, false) && pattern.holds(&value[key], event, &|_, _| true)
-            }
-            Clause::Leaf { key, path, matchers, may_be_absent } => {
-                let satisfies = |leaf: &Value| matchers.iter().any(|matcher| matcher.matches(leaf));
-                gate(key, true)
-                    && (any_leaf(value, std::slice::from_ref(key), &satisfies)
-                        || (*may_be_absent && !any_leaf(event, path, &|_| true)))
-            }
-        })
-    }
 }
 
 impl Clause {
+    pub fn key(&self) -> Option<&str> {
+        match self {
+            Self::Leaf(Leaf { key, .. }) | Self::Nested { key, .. } => Some(key),
+            Self::Or(_) => None,
+        }
+    }
+
     /// A key with dots in it is the same as nested objects.
     fn compile(key: &str, value: &Value, parent: &[String]) -> Result<Self, String> {
         let (key, rest) = key.split_once('.').map_or((key, None), |(key, rest)| (key, Some(rest)));
@@ -78,9 +64,11 @@ impl Clause {
         }
         match (rest, value) {
             (Some(rest), _) => {
-                Ok(Self::Nested { key, pattern: Pattern(vec![Self::compile(rest, value, &path)?]) })
+                Ok(Self::Nested { key, pattern: Pattern(vec![Self::compile(rest, value, &path)?]), path })
             }
-            (None, Value::Object(_)) => Ok(Self::Nested { key, pattern: Pattern::compile(value, &path)? }),
+            (None, Value::Object(_)) => {
+                Ok(Self::Nested { key, pattern: Pattern::compile(value, &path)?, path })
+            }
             (None, Value::Array(options)) if !options.is_empty() => {
                 let matchers = options
                     .iter()
@@ -88,24 +76,12 @@ impl Clause {
                     .collect::<Result<Vec<_>, _>>()
                     .map_err(|problem| at(&path, &problem))?;
                 let may_be_absent = matchers.iter().any(|matcher| matches!(matcher, Matcher::Exists(false)));
-                Ok(Self::Leaf { key, path, matchers, may_be_absent })
+                Ok(Self::Leaf(Leaf { key, path, matchers, may_be_absent }))
             }
             (None, _) => {
                 Err(at(&path, "expected an object, or a list of one or more values such as [\"a\"]"))
             }
         }
-    }
-}
-
-/// Whether any value at the end of `path` passes the test. Lists are looked through, and an object is no value.
-fn any_leaf(value: &Value, path: &[String], test: &dyn Fn(&Value) -> bool) -> bool {
-    match (value, path) {
-        (Value::Array(elements), _) => elements.iter().any(|element| any_leaf(element, path, test)),
-        (Value::Object(fields), [key, rest @ ..]) => {
-            fields.get(key).is_some_and(|field| any_leaf(field, rest, test))
-        }
-        (Value::Object(_), []) | (_, [_, ..]) => false,
-        (leaf, []) => test(leaf),
     }
 }
 

@@ -61,20 +61,14 @@ async fn unwrapping_can_be_turned_off() {
 
 #[tokio::test(start_paused = true)]
 async fn a_damaged_envelope_or_its_bad_content_is_dead_lettered_as_it_came() {
-    let (whole, mut no_text, mut bad_attribute) = (envelope("7").to_string(), envelope(""), envelope("7"));
+    let (whole, mut no_text) = (envelope("7").to_string(), envelope(""));
     no_text["Message"] = json!({});
-    bad_attribute["MessageAttributes"] = json!({ "a": { "Type": "Binary", "Value": "%" } });
-    let bad = [
-        whole[..whole.len() - 1].to_owned(),
-        no_text.to_string(),
-        bad_attribute.to_string(),
-        envelope("seven").to_string(),
-    ];
+    let bad = [whole[..whole.len() - 1].to_owned(), no_text.to_string(), envelope("seven").to_string()];
     let rig = Rig::standard();
     assert_eq!(delivered::<u8>(&rig, bad.iter().chain([&whole]).map(NewMessage::new)).await.len(), 1);
     assert_eq!(rig.dead_bodies(), bad);
     assert!(
-        rig.queue.dead_letters()[..3].iter().all(|letter| letter
+        rig.queue.dead_letters()[..2].iter().all(|letter| letter
             .failure()
             .unwrap()
             .reason

@@ -99,7 +99,7 @@ async fn a_body_nested_too_deep_for_the_filters_is_dead_lettered_and_not_deleted
     rig.queue.send(format!(r#"{{"n":{}1{}}}"#, "[".repeat(5000), "]".repeat(5000)));
     let _worker = rig.start(rig.mapping().filter(r#"{"body":{"n":[1]}}"#), succeed).await;
     rig.queue.drained().await;
-    assert!(rig.queue.dead_letters()[0].failure().unwrap().reason.contains("recursion limit"));
+    assert!(rig.queue.dead_letters()[0].failure().unwrap().reason.contains("nested too deep"));
 }
 
 #[cfg(feature = "kinesis")]

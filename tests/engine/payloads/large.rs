@@ -1,5 +1,8 @@
 //! Pointers to payloads in S3.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use pollwright::sim::{Fault, NewMessage, Operation};
 use pollwright::{Queue, Worker};
 use proptest::prelude::*;
@@ -122,6 +125,65 @@ async fn if_asked_a_payload_is_deleted_after_its_message_but_never_a_dead_letter
     rig.sim.heal();
     worker.shutdown().await.unwrap();
     assert_eq!(rig.sim.bucket("big").objects().into_keys().collect::<Vec<_>>(), ["bad"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_of_pointers_with_no_size_takes_one_request_each() {
+    let rig = Rig::standard();
+    for key in (0..100).map(|key| key.to_string()) {
+        rig.sim.bucket("big").put(&key, "x".repeat(2000));
+        rig.queue.send(pointer(CURRENT, "big", &key));
+    }
+    let _worker = rig.start_batch(mapping(&rig).batch_size(100).batching_window(secs(5)), all_succeed).await;
+    rig.queue.drained().await;
+    assert_eq!((rig.calls.batch_sizes(), rig.sim.calls(Operation::GetObject)), (vec![100], 100));
+}
+
+#[tokio::test(start_paused = true)]
+async fn payloads_that_do_not_fit_cut_their_batch_whatever_their_sizes_say() {
+    const SIZE: usize = 300 << 10;
+    for (is_fifo, stated) in [(false, None), (false, Some("1")), (false, Some("99999999999")), (true, None)] {
+        let rig = if is_fifo { Rig::fifo() } else { Rig::standard() };
+        for key in (10..50).map(|key| key.to_string()) {
+            rig.sim.bucket("big").put(&key, key.repeat(SIZE / 2));
+            let message = NewMessage::new(pointer(CURRENT, "big", &key)).group("g");
+            rig.queue
+                .send(stated.into_iter().fold(message, |it, size| it.attribute("ExtendedPayloadSize", size)));
+        }
+        let (held, most) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(0)));
+        let peak = Arc::clone(&most);
+        let handler = rig.calls.batch_handler(move |records| {
+            let (held, bytes) = (Arc::clone(&held), records.len() * SIZE);
+            peak.fetch_max(held.fetch_add(bytes, Relaxed) + bytes, Relaxed);
+            async move {
+                sleep(secs(1)).await;
+                held.fetch_sub(bytes, Relaxed);
+                all_succeed(records).await
+            }
+        });
+        let worker = Worker::new()
+            .max_buffer(4 << 20)
+            .map_batch(mapping(&rig).batch_size(20).batching_window(secs(1)), handler);
+        let _worker = rig.sim.start(worker).await.unwrap();
+        rig.queue.drained().await;
+
+        let (calls, requests) = (rig.calls.all(), rig.sim.calls(Operation::GetObject));
+        assert!(calls.len() == 40 && calls.iter().all(|call| call.attempt == 1));
+        assert!(most.load(Relaxed) <= 2 << 20 && requests <= 80, "{most:?} bytes, {requests} requests");
+        assert!(!is_fifo || rig.calls.bodies().is_sorted());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn missing_payloads_in_one_group_take_one_request_each() {
+    let rig = Rig::fifo();
+    (0..10).for_each(|key| {
+        _ = rig.queue.send(NewMessage::new(pointer(CURRENT, "big", &key.to_string())).group("g"))
+    });
+    rig.sim.bucket("big");
+    let _worker = rig.start_batch(mapping(&rig), all_succeed).await;
+    rig.queue.drained().await;
+    assert_eq!((rig.dead_bodies().len(), rig.sim.calls(Operation::GetObject)), (10, 10));
 }
 
 proptest! {

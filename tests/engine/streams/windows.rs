@@ -3,10 +3,13 @@
 use std::sync::{Arc, Mutex};
 use std::time::UNIX_EPOCH;
 
-use pollwright::{Failure, Handle, Record, Text, Window, Worker, windowed};
+use pollwright::{
+    BatchHandler, Failure, Handle, Outcomes, Record, ResultExt, Signals, Stream, Text, Window, Worker,
+    async_trait, blocking, windowed, with_state,
+};
 
 use super::{CONSUMER, Rig};
-use crate::support::{fail_if, secs, sleep};
+use crate::support::{all_succeed, fail_if, secs, sleep};
 
 /// The final state of each window that has closed.
 type Closed = Arc<Mutex<Vec<String>>>;
@@ -107,14 +110,106 @@ async fn windows_need_a_batch_handler_and_no_parallelism() {
     );
 }
 
+fn counting() -> impl BatchHandler<Text> {
+    let fold = |count: usize, records: Vec<Record<Text>>| async move { Ok(count + records.len()) };
+    windowed(fold, |_: usize, _: Window| fail_if(false))
+}
+
+/// Leaves `close_window` out, and makes a reject of every failure.
+struct Forgetful<H>(H);
+
+#[async_trait]
+impl<H: BatchHandler<Text>> BatchHandler<Text> for Forgetful<H> {
+    async fn handle_batch(&self, records: Vec<Record<Text>>) -> Result<Outcomes, Failure> {
+        self.0.handle_batch(records).await.map_err(|failure| failure.to_string()).or_reject()
+    }
+}
+
+/// Passes every call on, and notes the shard of each window that it is asked to close.
+struct Faithful<H>(H, Closed);
+
+#[async_trait]
+impl<H: BatchHandler<Text>> BatchHandler<Text> for Faithful<H> {
+    async fn handle_batch(&self, records: Vec<Record<Text>>) -> Result<Outcomes, Failure> {
+        self.0.handle_batch(records).await
+    }
+
+    async fn close_window(&self, window: &Window, signals: Signals) -> Result<(), Failure> {
+        self.1.lock().unwrap().push(window.shard_id().into());
+        self.0.close_window(window, signals).await
+    }
+}
+
+async fn try_start(rig: &Rig, mapping: Stream, handler: impl BatchHandler<Text>) -> Result<Handle, String> {
+    rig.sim.start(Worker::new().map_batch(mapping, handler)).await.map_err(|error| error.to_string())
+}
+
 #[tokio::test(start_paused = true)]
-async fn idempotency_around_a_window_stops_the_worker_before_it_counts_wrong() {
+async fn a_handler_that_closes_no_window_stops_the_start() {
+    let rig = Rig::new(1);
+    let mapping = || rig.mapping().tumbling_window(secs(60));
+    let shared: Arc<dyn BatchHandler<Text>> = Arc::new(Forgetful(counting()));
+    for started in [
+        try_start(&rig, mapping(), all_succeed).await,
+        try_start(&rig, mapping(), Forgetful(counting())).await,
+        try_start(&rig, mapping(), Arc::new(shared)).await,
+        try_start(&rig, mapping(), with_state((), |(), records| all_succeed(records))).await,
+        try_start(&rig, mapping(), blocking(|_: Vec<Record<Text>>| Ok(()))).await,
+    ] {
+        assert!(started.unwrap_err().contains("implement `close_window`"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_windowed_handler_without_windows_stops_the_start() {
+    let rig = Rig::new(1);
+    for started in [
+        try_start(&rig, rig.mapping(), counting()).await,
+        try_start(&rig, rig.mapping(), Arc::new(counting())).await,
+    ] {
+        assert!(started.unwrap_err().contains("needs a stream with a `tumbling_window`"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_users_close_window_sees_only_real_windows() {
+    let (rig, closed) = rig().await;
+    rig.put("a");
+    let handler = Arc::new(Faithful(counting(), Arc::clone(&closed)));
+    let _worker = try_start(&rig, rig.mapping().tumbling_window(secs(60)), handler).await.unwrap();
+    rig.drained().await;
+    assert_eq!(*closed.lock().unwrap(), ["shardId-000000000000"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_wrapper_hides_from_the_start_stops_the_worker_before_the_checkpoint_moves() {
+    for (has_windows, advice) in [(true, "implement `close_window`"), (false, "needs a stream with")] {
+        let (rig, closed) = rig().await;
+        rig.put("a b");
+        let mapping =
+            if has_windows { rig.dead_lettering().tumbling_window(secs(60)) } else { rig.dead_lettering() };
+        let worker = try_start(&rig, mapping, Faithful(Forgetful(counting()), closed)).await.unwrap();
+        let error = tokio::time::timeout(secs(600), worker.wait()).await.unwrap().unwrap_err().to_string();
+        assert!(error.contains(advice) && rig.letters().is_empty(), "{error}");
+
+        let closed = Closed::default();
+        let _mended = start(&rig, &closed, 0).await;
+        rig.drained().await;
+        assert_eq!(*closed.lock().unwrap(), ["ab"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn idempotency_around_a_window_stops_the_start_or_else_the_worker() {
     let rig = Rig::new(1);
     rig.put("a");
+    let mapping = || rig.mapping().tumbling_window(secs(60));
     let once = pollwright::Idempotency::open(&rig.sim.sdk_config(), "once", "tests").await.unwrap();
-    let handler = once.by_id(rig.calls.batch_handler(crate::support::all_succeed));
-    let worker =
-        rig.sim.start(Worker::new().map_batch(rig.mapping().tumbling_window(secs(60)), handler)).await;
-    let error = worker.unwrap().wait().await.unwrap_err().to_string();
+    assert!(
+        try_start(&rig, mapping(), once.by_id(counting())).await.unwrap_err().contains("replayed window")
+    );
+
+    let hidden = Faithful(once.by_id(rig.calls.batch_handler(all_succeed)), Closed::default());
+    let error = try_start(&rig, mapping(), hidden).await.unwrap().wait().await.unwrap_err().to_string();
     assert!(error.contains("replayed window") && rig.calls.count() == 0, "{error}");
 }
