@@ -2,12 +2,13 @@
 
 use std::any::Any;
 use std::marker::PhantomData;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
+use tokio::runtime;
 
 use super::{BatchHandler, Failure, Outcomes, Record, Signals};
 
@@ -27,6 +28,8 @@ struct Shared {
     times: [SystemTime; 2],
     /// It lives only in memory, which is why the checkpoint waits for the window's end.
     state: Mutex<Box<dyn Any + Send>>,
+    /// Where the state was made.
+    runtime: OnceLock<runtime::Handle>,
     /// What has happened since the latest attempt to close it began.
     met_default_close: AtomicBool,
     state_was_read: AtomicBool,
@@ -39,6 +42,7 @@ impl Window {
             shard_id,
             times: [start, end],
             state: Mutex::new(Box::new(())),
+            runtime: OnceLock::new(),
             met_default_close: AtomicBool::new(false),
             state_was_read: AtomicBool::new(false),
         }))
@@ -76,7 +80,20 @@ impl Window {
 
     /// Keeps this for the window's next call.
     pub fn set_state<S: Send + 'static>(&self, state: S) {
+        if let Ok(runtime) = runtime::Handle::try_current() {
+            let _ = self.0.runtime.set(runtime);
+        }
         *self.0.state.lock() = Box::new(state);
+    }
+}
+
+// The engine is often a window's last holder, and dropping a user's state may take long, or panic.
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if let Some(runtime) = self.runtime.get() {
+            let state = std::mem::replace(self.state.get_mut(), Box::new(()));
+            runtime.spawn(async move { drop(state) });
+        }
     }
 }
 
@@ -177,5 +194,31 @@ where
 
     fn window_use(&self) -> WindowUse {
         WindowUse { is_needed: true, refusal: None }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::thread::{self, ThreadId};
+
+    use tokio::sync::mpsc;
+
+    use super::*;
+
+    struct TellsItsThread(mpsc::UnboundedSender<ThreadId>);
+
+    impl Drop for TellsItsThread {
+        fn drop(&mut self) {
+            let _ = self.0.send(thread::current().id());
+        }
+    }
+
+    #[tokio::test]
+    async fn state_is_dropped_where_it_was_set_whichever_thread_lets_go_last() {
+        let (sender, mut dropped_on) = mpsc::unbounded_channel();
+        let window = Window::new("".into(), "".into(), UNIX_EPOCH, UNIX_EPOCH);
+        window.set_state(TellsItsThread(sender));
+        thread::spawn(move || drop(window)).join().unwrap();
+        assert_eq!(dropped_on.recv().await, Some(thread::current().id()));
     }
 }

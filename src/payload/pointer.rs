@@ -4,8 +4,8 @@ use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Failure;
 use crate::handler::Message;
-use crate::{Body, Failure};
 
 /// The current name first, which is the one that is written.
 const CLASSES: [&str; 2] =
@@ -39,7 +39,7 @@ impl Pointer {
             .iter()
             .find_map(|name| message.attributes.get(*name)?.as_str()?.parse().ok())
             .unwrap_or(0);
-        let pointer = <(String, Self) as Body>::decode(&message.body)
+        let pointer = serde_json::from_slice::<(String, Self)>(body)
             .ok()
             .filter(|(_, pointer)| !pointer.key.is_empty());
         Some(

@@ -7,7 +7,7 @@ use super::fit::{Fit, Slip};
 use super::matcher::Matcher;
 use super::node::Node;
 use super::paths::{Paths, compare_loosely};
-use super::pattern::{Clause, Pattern};
+use super::pattern::{Clause, Leaf, Pattern};
 use super::trial::{Trial, View};
 
 /// A message of a user's own is unlikely to have these.
@@ -19,10 +19,6 @@ const IN_SOME_ENVELOPES: [&str; 3] = ["Subject", "SequenceNumber", "Signature"];
 
 fn envelope_keys() -> impl Iterator<Item = &'static str> {
     ONLY_IN_ENVELOPES.into_iter().chain(IN_EVERY_ENVELOPE).chain(IN_SOME_ENVELOPES)
-}
-
-fn is_envelope_key(key: &str) -> bool {
-    envelope_keys().any(|known| known == key)
 }
 
 /// Whether the envelope is worth reading for patterns with these keys under `body`.
@@ -39,57 +35,18 @@ impl<'a> Trial<'a> {
         message: &'a Node<'a>,
         envelope: &'a Node<'a>,
     ) -> Fit<'a> {
-        if !self.spend(4 * pattern.0.len()) {
+        if !self.spend((16 + message.fields().len()) * pattern.0.len()) {
             return Fit::No;
         }
         let keys = || pattern.0.iter().filter_map(Clause::key);
         let is_for_envelope = keys().any(|key| ONLY_IN_ENVELOPES.contains(&key));
         let is_for_message =
             keys().any(|key| !envelope_keys().any(|known| compare_loosely(known, key).is_eq()));
-        let in_message = |clause| match message {
-            Node::Text(_) => Fit::No,
-            Node::Encoded(_, inner) if matches!(**inner, Node::Unreadable) => {
-                Fit::Nearly(Slip::Unreadable, path)
+        let try_clause = |clause: &'a Clause| match clause {
+            Clause::Or(options) => {
+                Fit::any(options.iter().map(|option| self.in_notification(option, path, message, envelope)))
             }
-            Node::Encoded(_, inner) => {
-                self.clause(clause, path, inner, View::Event).despite(Slip::EncodedTwice, path)
-            }
-            _ => self.clause(clause, path, message, View::Event),
-        };
-        let in_envelope = |clause| self.clause(clause, path, envelope, View::Envelope);
-        let try_clause = |clause: &'a Clause| {
-            let key = match clause {
-                Clause::Or(options) => {
-                    return Fit::any(
-                        options.iter().map(|option| self.in_notification(option, path, message, envelope)),
-                    );
-                }
-                _ => clause.key().unwrap_or_default(),
-            };
-            let is_alike = |name: &str| compare_loosely(name, key).is_eq();
-            let message_has =
-                |is_it: &dyn Fn(&str) -> bool| message.fields().iter().any(|(name, _)| is_it(name));
-            if !is_envelope_key(key) {
-                let is_misspelled = !message_has(&is_alike)
-                    && (is_for_envelope || ONLY_IN_ENVELOPES.into_iter().any(is_alike));
-                let slip = envelope_keys().find(|known| is_misspelled && is_alike(known)).map(Slip::Spelling);
-                return in_message(clause)
-                    .or(|| slip.map_or(Fit::No, |slip| in_envelope(clause).despite(slip, path)));
-            }
-            // Every envelope's `Type` is the same, so a message's `type` is the likelier aim.
-            let is_shared = message_has(&|name| name == key || (key == "Type" && is_alike(name)));
-            match (is_shared, is_for_envelope) {
-                (true, true) => in_message(clause).or(|| in_envelope(clause)),
-                (true, false) => in_message(clause).or(|| self.by_own_value(clause, envelope)),
-                // Asking for the absence of what every envelope has can only mean the message.
-                (false, false) if IN_EVERY_ENVELOPE.contains(&key) => {
-                    in_envelope(clause).or(|| in_message(clause))
-                }
-                (false, _) => in_envelope(clause).or(|| match in_message(clause) {
-                    Fit::Nearly(slip @ Slip::Spelling(_), path) => Fit::Nearly(slip, path),
-                    _ => Fit::No,
-                }),
-            }
+            _ => self.in_either(clause, path, [message, envelope], is_for_envelope),
         };
         match message {
             _ if is_for_message && !is_for_envelope => self.in_body(pattern, path, message),
@@ -100,15 +57,67 @@ impl<'a> Trial<'a> {
         }
     }
 
-    /// For a key that the message has too, the envelope counts only if the pattern describes its value.
-    fn by_own_value(&self, clause: &'a Clause, envelope: &'a Node<'a>) -> Fit<'a> {
-        let Clause::Leaf(leaf) = clause else { return Fit::No };
-        let Some(value) = envelope.get(&leaf.key) else { return Fit::No };
-        let describes = |matcher: &Matcher| !matches!(matcher, Matcher::Exists(_) | Matcher::AnythingBut(_));
-        self.any_value(leaf, value, &describes).or(|| match leaf.key.as_str() {
-            // The sender chose both subjects, so nothing tells which one the filter means.
-            "Subject" => self.any_value(leaf, value, &|_| true).despite(Slip::InBothViews, &leaf.path),
-            _ => Fit::No,
-        })
+    /// `is_for_envelope` says that the clause stands beside a key that only envelopes have.
+    fn in_either(
+        &self,
+        clause: &'a Clause,
+        path: &'a [String],
+        [message, envelope]: [&'a Node<'a>; 2],
+        is_for_envelope: bool,
+    ) -> Fit<'a> {
+        let key = clause.key().unwrap_or_default();
+        let is_alike = |name: &str| compare_loosely(name, key).is_eq();
+        let message_has_alike = message.fields().iter().any(|(name, _)| is_alike(name));
+        let in_message = || self.in_message(clause, path, message);
+        let in_envelope = || self.clause(clause, path, envelope, View::Envelope);
+        let Some(envelope_key) = envelope_keys().find(|known| is_alike(known)) else { return in_message() };
+        if envelope_key != key {
+            let respelled = || match clause {
+                _ if message_has_alike => Fit::No,
+                Clause::Leaf(leaf) => self.describes(leaf, envelope.get(envelope_key)),
+                _ => in_envelope(),
+            };
+            return in_message().or(|| respelled().despite(Slip::Spelling(envelope_key), path));
+        }
+
+        // Every envelope's `Type` is the same, so a message's `type` is the likelier aim.
+        let is_shared = message.get(key).is_some() || (key == "Type" && message_has_alike);
+        match clause {
+            Clause::Leaf(leaf) if is_shared && !is_for_envelope => in_message()
+                .or(|| self.describes(leaf, envelope.get(key)))
+                // The sender chose both subjects, so nothing tells which one the filter means.
+                .or(|| match envelope.get(key) {
+                    Some(_) if key == "Subject" => in_envelope().despite(Slip::InBothViews, &leaf.path),
+                    _ => Fit::No,
+                }),
+            _ if is_shared && !is_for_envelope => in_message(),
+            _ if is_shared => in_message().or(in_envelope),
+            // Asking for the absence of what every envelope has can only mean the message.
+            _ if !is_for_envelope && IN_EVERY_ENVELOPE.contains(&key) => in_envelope().or(in_message),
+            _ => in_envelope().or(|| match in_message() {
+                near_miss @ Fit::Nearly(Slip::Spelling(_), _) => near_miss,
+                _ => Fit::No,
+            }),
+        }
+    }
+
+    fn in_message(&self, clause: &'a Clause, path: &'a [String], message: &'a Node<'a>) -> Fit<'a> {
+        match message {
+            Node::Text(_) => Fit::No,
+            Node::Encoded(_, inner) if matches!(**inner, Node::Unreadable) => {
+                Fit::Nearly(Slip::Unreadable, path)
+            }
+            Node::Encoded(_, inner) => {
+                self.clause(clause, path, inner, View::Event).despite(Slip::EncodedTwice, path)
+            }
+            _ => self.clause(clause, path, message, View::Event),
+        }
+    }
+
+    /// Tries only the matchers that say what the value is, which do not match by accident.
+    fn describes(&self, leaf: &'a Leaf, value: Option<&'a Node<'a>>) -> Fit<'a> {
+        let is_positive =
+            |matcher: &Matcher| !matches!(matcher, Matcher::Exists(_) | Matcher::AnythingBut(_));
+        value.map_or(Fit::No, |value| self.any_value(leaf, value, &is_positive))
     }
 }

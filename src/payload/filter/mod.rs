@@ -13,6 +13,7 @@ mod trial;
 use serde_json::Value;
 
 pub(crate) use effort::Effort;
+use fit::{Fit, Slip};
 use node::{Node, Reader};
 use paths::Paths;
 use pattern::Pattern;
@@ -73,6 +74,11 @@ impl Filter {
         }
         let event = Node::Object(fields);
         let trial = Trial::new(&event, None, &effort);
-        Ok(trial.fit(&self.pattern).is_yes())
+        match trial.fit(&self.pattern) {
+            Fit::Nearly(slip @ Slip::Unreadable, path) => {
+                Err(FilterError(format!("at {:?}, {slip}", path.join("."))))
+            }
+            fit => Ok(fit.is_yes()),
+        }
     }
 }

@@ -17,6 +17,8 @@ use crate::payload::sns;
 use crate::settings::{MappingSettings, SourceSettings, nearest};
 
 const MAX_FILTERS: usize = 20;
+/// What it costs to put an attribute in Lambda's shape. An SNS envelope can bring thousands.
+const STEPS_AN_ATTRIBUTE: usize = 100;
 
 pub(crate) struct Filters {
     /// Each pattern, and whether it has matched or been warned of.
@@ -108,7 +110,9 @@ impl Filters {
                 fields.push((key.into(), reader.body(&message.body, paths)));
                 let wrapped = message.envelope.as_ref().filter(|_| self.names_envelope);
                 envelope = wrapped.map(|wrapped| reader.body(wrapped, paths));
-            } else if let Some(value) = metadata(message, key) {
+            } else if effort.spend(STEPS_AN_ATTRIBUTE * message.attributes.len())
+                && let Some(value) = metadata(message, key)
+            {
                 fields.push((
                     key.into(),
                     reader.json(&value.to_string(), paths, 0).unwrap_or(Node::Unreadable),

@@ -37,6 +37,7 @@ fn cases() -> Vec<(Value, &'static str, Option<bool>)> {
         (json!({ "$or": [{ "Subject": ["other"] }, { "n": [1] }] }), r#"{"n":1}"#, Some(true)),
         (json!({ "Message": [{ "prefix": "{\"n\"" }] }), r#"{"n":1,"Message":"x"}"#, Some(true)),
         (json!({ "Message": { "n": [1] } }), r#"{"n":1}"#, None),
+        (json!({ "subject": ["news"] }), "{}", None),
         (json!({ "Subject": [absent] }), "{}", Some(false)),
         (json!({ "Subject": [absent], "n": [1] }), r#"{"n":1}"#, Some(true)),
         (json!({ "Subject": [but("news")] }), "{}", Some(false)),
