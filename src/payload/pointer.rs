@@ -1,7 +1,5 @@
 //! The SQS extended clients' format: a body that points to an object in S3.
 
-use std::sync::OnceLock;
-
 use serde::{Deserialize, Serialize};
 
 use crate::Failure;
@@ -22,9 +20,9 @@ pub(crate) struct Pointer {
     #[serde(skip)]
     pub size: usize,
     /// What S3 said, once a call has asked.
+    #[cfg(feature = "s3")]
     #[serde(skip)]
-    #[cfg_attr(not(feature = "s3"), expect(dead_code))]
-    pub measured: OnceLock<usize>,
+    pub measured: std::sync::OnceLock<usize>,
 }
 
 impl Pointer {
