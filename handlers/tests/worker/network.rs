@@ -87,7 +87,7 @@ async fn a_rewritten_credentials_file_is_read_again() {
     write_key("old");
     queue.send_json(&json!({ "id": "a" }));
     let _worker = start_without_keys(&site);
-    queue.drained().await;
+    site.until(async || queue.is_empty()).await;
 
     let (refuser, _bodies) = stand_in_with_status(403, &[r#"{"__type":"InvalidClientTokenId"}"#]).await;
     proxy.divert("old", &refuser);
