@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::store::{Page, Shard};
+use super::store::{Page, Shard, Stored};
 
 /// Where an iterator stands.
 #[derive(Debug, Clone, Copy)]
@@ -42,7 +42,13 @@ impl Quirks {
         }
         self.polls += 1;
         let most = self.longest_reply.map(|most| fastrand::Rng::with_seed(self.polls).usize(1..=most));
-        let page = shard.page(now, cursor.from, limit.min(most.unwrap_or(limit)));
+        let mut page = shard.page(now, cursor.from, limit.min(most.unwrap_or(limit)));
+        let is_silence = |pair: &[&Stored]| {
+            self.silence_per_page.is_some_and(|step| pair[0].arrived_at + step < pair[1].arrived_at)
+        };
+        if let Some(last) = page.records.windows(2).position(is_silence) {
+            page = shard.page(now, cursor.from, last + 1);
+        }
 
         let next_stir = shard.first_from(cursor.from).map(|record| record.arrived_at);
         let next_stir = next_stir.or(shard.closed_at).unwrap_or(now);
