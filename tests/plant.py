@@ -36,8 +36,8 @@ FAULTS = [
         "a checkpoint passes a failure",
         1,
         "kinesis/progress.rs",
-        "Checkpoint { through, behind, as_of_ms }",
-        "Checkpoint { through, behind: BTreeMap::new(), as_of_ms }",
+        "Checkpoint { through, behind, as_of_ms,",
+        "Checkpoint { through, behind: BTreeMap::new(), as_of_ms,",
     ),
     Fault(
         "a failed entry counts as sent",

@@ -25,19 +25,67 @@ struct Inner {
     data: Option<Vec<u8>>,
 }
 
-/// The partition key and data of each record inside, or `None` unless this is a sound aggregate.
+/// The records inside an aggregate that are not taken yet. They take about the room that it did.
+pub(super) struct Parts {
+    keys: Vec<Arc<str>>,
+    data: Vec<u8>,
+    /// For each record, the index of its key and the end of its data.
+    records: Vec<(u32, u32)>,
+    taken: usize,
+}
+
+pub(super) struct Part {
+    pub number: u32,
+    pub key: Arc<str>,
+    pub data: Bytes,
+}
+
+/// A record that does not start as an aggregate does is surely none.
+pub(super) fn has_magic(data: &[u8]) -> bool {
+    data.starts_with(&MAGIC)
+}
+
+/// `None` unless this is a sound aggregate.
 ///
 /// The KCL drops an aggregate if a key in it belongs to another shard. Here nothing is ever dropped.
-pub(super) fn open(data: &[u8]) -> Option<Vec<(Arc<str>, Bytes)>> {
+pub(super) fn open(data: &[u8]) -> Option<Parts> {
     let (message, digest) = data.strip_prefix(&MAGIC)?.split_last_chunk::<DIGEST_SIZE>()?;
     if Md5::digest(message)[..] != digest[..] {
         return None;
     }
     let aggregate = Aggregate::decode(message).ok().filter(|aggregate| !aggregate.records.is_empty())?;
     let keys: Vec<Arc<str>> = aggregate.partition_keys.into_iter().map(Arc::from).collect();
-    let unpack = |inner: Inner| {
-        let key = keys.get(usize::try_from(inner.partition_key_index?).ok()?)?;
-        Some((Arc::clone(key), inner.data?.into()))
-    };
-    aggregate.records.into_iter().map(unpack).collect()
+    let (mut data, mut records) =
+        (Vec::with_capacity(message.len()), Vec::with_capacity(aggregate.records.len()));
+    for inner in aggregate.records {
+        let key = inner.partition_key_index.filter(|&index| index < keys.len() as u64)?;
+        data.extend_from_slice(&inner.data?);
+        records.push((key as u32, data.len() as u32));
+    }
+    data.shrink_to_fit();
+    Some(Parts { keys, data, records, taken: 0 })
+}
+
+impl Parts {
+    pub fn is_empty(&self) -> bool {
+        self.taken == self.records.len()
+    }
+
+    /// About how much memory it holds.
+    pub fn size(&self) -> usize {
+        let keys: usize = self.keys.iter().map(|key| key.len() + 48).sum();
+        keys + self.data.len() + size_of_val(&self.records[..])
+    }
+
+    /// The data is copied, so that a record that stays for long does not keep all the others'.
+    pub fn take(&mut self) -> Option<Part> {
+        let &(key, end) = self.records.get(self.taken)?;
+        let start = self.taken.checked_sub(1).map_or(0, |previous| self.records[previous].1);
+        self.taken += 1;
+        Some(Part {
+            number: self.taken as u32 - 1,
+            key: Arc::clone(&self.keys[key as usize]),
+            data: Bytes::copy_from_slice(&self.data[start as usize..end as usize]),
+        })
+    }
 }

@@ -129,12 +129,15 @@ pub(super) enum Start {
 }
 
 impl Start {
-    /// Inside an aggregate, the whole record is read again.
-    pub fn after(position: &Position) -> Self {
-        if position.part.is_some() {
-            Self::At(Arc::clone(&position.sequence))
-        } else {
-            Self::After(Arc::clone(&position.sequence))
+    /// Where to find what follows a position. With no position, the shard is read from `origin`.
+    pub fn resuming(after: Option<&Position>, quiet_until: Option<SystemTime>, origin: &Self) -> Self {
+        match (after, quiet_until, origin) {
+            (None, Some(time), Self::Time(first)) => Self::Time(time.max(*first)),
+            (_, Some(time), _) => Self::Time(time),
+            (None, None, _) => origin.clone(),
+            // Inside an aggregate, the whole record is read again.
+            (Some(Position { sequence, part: Some(_) }), ..) => Self::At(Arc::clone(sequence)),
+            (Some(Position { sequence, part: None }), ..) => Self::After(Arc::clone(sequence)),
         }
     }
 }

@@ -3,13 +3,17 @@
 //! Each key is handled in order, so what is unfinished of a key is all its records from some point
 //! on. A checkpoint is therefore one position, and the few keys that lag behind it. A stuck key takes
 //! one entry however many of its records wait, where a list of finished ranges would grow with each.
+//! When many keys lag, [`Runs`] says the same in less room.
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use md5::{Digest, Md5};
 use serde::{Deserialize, Serialize};
+
+use super::runs::Runs;
 
 /// A place in a shard. It is stored as `SEQUENCE`, or as `SEQUENCE/SUB_SEQUENCE` inside an aggregate.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,12 +72,21 @@ pub(super) struct Checkpoint {
     pub behind: BTreeMap<String, Option<Position>>,
     /// No unfinished record arrived before this time. It shows when some have expired.
     pub as_of_ms: Option<u64>,
+    /// The record after the low-water mark arrived no earlier, so reading may skip the silence before it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quiet_until_ms: Option<u64>,
+    /// More records that are finished. A reader that ignores them only repeats them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runs: Option<Runs>,
 }
 
 impl Checkpoint {
     /// The low-water mark, after which reading resumes.
     pub fn resume_after(&self) -> Option<&Position> {
-        self.behind.values().chain([&self.through]).min()?.as_ref()
+        match &self.runs {
+            Some(runs) => runs.after.as_ref(),
+            None => self.behind.values().chain([&self.through]).min()?.as_ref(),
+        }
     }
 
     pub fn covers(&self, key: Option<&str>, position: &Position) -> bool {
@@ -91,6 +104,14 @@ impl Checkpoint {
             self.behind.retain(|_, mark| *mark < self.through);
         }
     }
+}
+
+pub(super) fn time_of(ms: u64) -> Option<SystemTime> {
+    UNIX_EPOCH.checked_add(Duration::from_millis(ms))
+}
+
+pub(super) fn ms_of(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
 }
 
 /// Keys are users' data and may be long, so a hash is stored. A collision could only repeat records.

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use super::AwsClock;
 use super::api::{Api, Start};
+use super::checkpoint::time_of;
 use super::describe::describe;
 use super::feed::Feed;
 use super::leases::{Condition, Heartbeat, LEASE_PERIOD, Lease, Row, Table};
@@ -79,11 +80,12 @@ impl Consumer {
                 () => "free",
             };
             let after = lease.checkpoint.resume_after();
-            let from = after.map_or(origin.clone(), Start::after);
+            let from = Start::resuming(after, lease.checkpoint.quiet_until_ms.and_then(time_of), &origin);
             let lag = if lease.finished { Duration::ZERO } else { self.lag(shard, from).await? };
             Ok(json!({
                 "mapping": mapping, "shard": **shard, "state": state, "owner": lease.owner.as_deref(),
                 "checkpoint": after, "keys_behind": lease.checkpoint.behind.len(), "lag_s": lag.as_secs(),
+                "records_behind": lease.checkpoint.runs.as_ref().map(|runs| runs.lengths.unfinished()),
             }))
         };
         stream::iter(&listing).map(row).buffered(16).try_collect().await
@@ -93,14 +95,14 @@ impl Consumer {
     async fn lag(&self, shard: &str, from: Start) -> Result<Duration, Error> {
         let page = retry_briefly(&mut fastrand::Rng::new(), || async {
             let mut feed = Feed::default();
-            let mut page = feed.read(&self.api, shard, from.clone(), 1).await?;
+            let mut page = feed.read(&self.api, shard, from.clone(), 1, None).await?;
             // From an old position in a quiet shard, Kinesis sends empty pages that seem far behind.
             for _ in 0..MOST_EMPTY_PAGES {
                 if !page.records.is_empty() || page.behind.is_zero() || page.is_last {
                     break;
                 }
                 tokio::time::sleep(EMPTY_PAGE_GAP).await;
-                page = feed.read(&self.api, shard, from.clone(), 1).await?;
+                page = feed.read(&self.api, shard, from.clone(), 1, None).await?;
             }
             Ok(page)
         })

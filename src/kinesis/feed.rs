@@ -16,6 +16,7 @@ use serde::Deserialize;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::api::{Api, DEADLINE, Start};
+use super::transit::ReplyLimit;
 use crate::aws::{self, Class, Fault};
 use crate::error::with_causes;
 
@@ -39,6 +40,8 @@ pub(super) struct Page {
     pub records: Vec<Raw>,
     pub behind: Duration,
     pub is_last: bool,
+    /// Kinesis made the page no earlier than this. It may be read much later.
+    pub asked_at: Instant,
 }
 
 /// The place in a shard that Kinesis keeps for a reader. A new one has none, and starts where it is told.
@@ -48,6 +51,7 @@ pub(super) struct Feed {
     events: Option<Box<EventReceiver<SubscribeToShardEventStream, SubscribeToShardEventStreamError>>>,
     continuation: Option<Arc<str>>,
     subscribed_at: Option<Instant>,
+    asked_at: Option<Instant>,
 }
 
 impl Feed {
@@ -57,17 +61,36 @@ impl Feed {
     }
 
     /// `from` is used whenever the place has to be found again, as when an iterator expires.
-    pub async fn read(&mut self, api: &Api, shard: &str, from: Start, limit: usize) -> Result<Page, Fault> {
+    pub async fn read(
+        &mut self,
+        api: &Api,
+        shard: &str,
+        from: Start,
+        limit: usize,
+        memory: Option<&ReplyLimit>,
+    ) -> Result<Page, Fault> {
         match &api.consumer_arn {
-            None => self.poll(api, shard, from, limit).await.inspect_err(|fault| api.reconnect_after(fault)),
+            None => self.poll(api, shard, from, limit, memory).await.inspect_err(|fault| {
+                if memory.and_then(ReplyLimit::refused_bytes).is_none() {
+                    api.reconnect_after(fault);
+                }
+            }),
             Some(consumer) => self
-                .listen(api, consumer, shard, from)
+                .listen(api, consumer, shard, from, memory)
                 .await
                 .map_err(|fault| fault.needing("kinesis:SubscribeToShard")),
         }
     }
 
-    async fn poll(&mut self, api: &Api, shard: &str, from: Start, limit: usize) -> Result<Page, Fault> {
+    async fn poll(
+        &mut self,
+        api: &Api,
+        shard: &str,
+        from: Start,
+        limit: usize,
+        memory: Option<&ReplyLimit>,
+    ) -> Result<Page, Fault> {
+        let asked_at = Instant::now();
         if self.iterator.is_none() {
             let (kind, sequence, time) = from.into_fields();
             let request = api
@@ -87,7 +110,11 @@ impl Feed {
             api.client().get_records().stream_arn(&*api.arn).set_shard_iterator(self.iterator.clone());
         let empty =
             GetRecordsOutput::builder().set_records(Some(Vec::new())).build().expect("the records are set");
-        let reply = aws::call_raw(READ_DEADLINE, None, empty, request.limit(limit as i32).send()).await;
+        let mut request = request.limit(limit as i32).customize();
+        if let Some(memory) = memory {
+            request = request.interceptor(memory.clone());
+        }
+        let reply = aws::call_raw(READ_DEADLINE, None, empty, request.send()).await;
         let reply =
             reply.inspect_err(|fault| drop(self.iterator.take_if(|_| !fault.class.passes_by_itself())))?;
         let wire: WirePage<'_> =
@@ -98,10 +125,18 @@ impl Feed {
             records,
             behind: Duration::from_millis(wire.millis_behind_latest.unwrap_or(0)),
             is_last: self.iterator.is_none(),
+            asked_at,
         })
     }
 
-    async fn listen(&mut self, api: &Api, consumer: &str, shard: &str, from: Start) -> Result<Page, Fault> {
+    async fn listen(
+        &mut self,
+        api: &Api,
+        consumer: &str,
+        shard: &str,
+        from: Start,
+        memory: Option<&ReplyLimit>,
+    ) -> Result<Page, Fault> {
         loop {
             let mut events = match self.events.take() {
                 Some(events) => events,
@@ -118,7 +153,12 @@ impl Feed {
                         .set_timestamp(time);
                     let request =
                         api.separate_client().subscribe_to_shard().consumer_arn(consumer).shard_id(shard);
-                    let request = request.starting_position(position.build().expect("the type is set"));
+                    let mut request =
+                        request.starting_position(position.build().expect("the type is set")).customize();
+                    if let Some(memory) = memory {
+                        request = request.interceptor(memory.for_events());
+                    }
+                    self.asked_at = Some(Instant::now());
                     let reply = aws::call(IDLE_LIMIT, request.send()).await;
                     self.continuation
                         .take_if(|_| reply.as_ref().is_err_and(|fault| fault.class == Class::BadRequest));
@@ -157,8 +197,15 @@ impl Feed {
             records: records.collect(),
             behind: Duration::from_millis(event.millis_behind_latest.unsigned_abs()),
             is_last,
+            asked_at: self.asked_at.expect("an event comes from a subscription"),
         }
     }
+}
+
+/// Whether Kinesis refused the sequence number that it was asked to start at.
+pub(super) fn is_unknown_position(fault: &Fault) -> bool {
+    let text = fault.to_string();
+    text.starts_with("InvalidArgument") && text.to_lowercase().replace(' ', "").contains("sequencenumber")
 }
 
 /// Such an error is named in a header of its frame, and so may have no code.

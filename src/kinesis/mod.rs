@@ -2,11 +2,14 @@
 
 mod aggregate;
 mod api;
+mod buffer;
 mod checkpoint;
 #[cfg(feature = "cli")]
 mod consumer;
 mod describe;
 mod feed;
+mod handover;
+mod isolation;
 mod leases;
 mod letters;
 mod open;
@@ -15,17 +18,37 @@ mod pace;
 mod progress;
 mod reading;
 mod registration;
+mod runs;
 mod shard;
+mod silences;
 mod source;
+mod transit;
 
+use std::sync::Arc;
 use std::time::SystemTime;
 
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 #[cfg(feature = "cli")]
 pub(crate) use consumer::Consumer;
 pub(crate) use describe::find;
 pub(crate) use open::open;
+
+/// What the streams of one worker share.
+#[derive(Clone)]
+pub(crate) struct Shared {
+    /// Bytes for replies that are larger than expected.
+    spare: Arc<Semaphore>,
+    /// The right to run records that may kill the process.
+    turn: Arc<Semaphore>,
+}
+
+impl Default for Shared {
+    fn default() -> Self {
+        Self { spare: Arc::new(Semaphore::new(transit::SPARE_BYTES)), turn: Arc::new(Semaphore::new(1)) }
+    }
+}
 
 /// AWS's time of day, which stamps the records. It was read once, and moves with tokio's clock.
 #[derive(Debug, Clone, Copy)]
@@ -34,5 +57,10 @@ struct AwsClock(SystemTime, Instant);
 impl AwsClock {
     fn at(self, instant: Instant) -> SystemTime {
         self.0 + (instant - self.1)
+    }
+
+    /// A time that had surely passed at `instant`, even if the local clock gains a second in every thousand.
+    fn at_least(self, instant: Instant) -> SystemTime {
+        self.at(instant) - (instant - self.1) / 1000
     }
 }

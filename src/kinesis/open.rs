@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use tracing::{info, warn};
 
+use super::Shared;
 use super::describe::describe;
+use super::isolation::deaths_to_reject;
 use super::leases::Table;
 use super::letters::Letters;
 use super::origin::origin;
@@ -24,6 +26,7 @@ pub(crate) async fn open(
     own: &StreamSettings,
     takes_batches: bool,
     budget: Share,
+    shared: Shared,
     journal: &Journal,
 ) -> Result<(Box<dyn Source>, Terms), Error> {
     if own.tumbling_window.is_some() && !takes_batches {
@@ -48,10 +51,8 @@ pub(crate) async fn open(
         api.consumer_arn = Some(register(&api, &consumer, &mut clients.rng).await?);
     }
 
-    let exhaustion = match destination {
-        Some(_) => Exhaustion::DeadLetterAfter(settings.max_attempts.unwrap_or(DEFAULT_MAX_ATTEMPTS)),
-        None => Exhaustion::Never,
-    };
+    let max_attempts = destination.as_ref().map(|_| settings.max_attempts.unwrap_or(DEFAULT_MAX_ATTEMPTS));
+    let exhaustion = max_attempts.map_or(Exhaustion::Never, Exhaustion::DeadLetterAfter);
     if destination.is_none() && settings.on_exhausted == OnExhausted::DeadLetter {
         warn!(
             mapping,
@@ -76,8 +77,10 @@ pub(crate) async fn open(
     };
     let letters = destination
         .map(|destination| Letters::new(destination, consumer, journal.clone(), clients.rng.fork()));
+    let calls_per_shard = if takes_batches { own.parallelism as usize } else { usize::MAX };
+    let deaths_to_reject = max_attempts.map(deaths_to_reject);
     let source = StreamSource::new(
-        Parts { api, table, listing, origin, intake, letters },
+        Parts { api, table, listing, origin, intake, letters, deaths_to_reject, calls_per_shard, shared },
         budget,
         journal.clone(),
         clients.rng.fork(),

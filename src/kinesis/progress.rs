@@ -1,41 +1,74 @@
 //! Decides how far a shard's checkpoint may move, from the records read and finished.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
-use super::checkpoint::{Checkpoint, Position, key_hash};
+use super::checkpoint::{Checkpoint, Position, key_hash, ms_of, time_of};
+use super::runs::{Lengths, Runs};
+use super::silences::Silences;
 use crate::source::Token;
+
+/// What one lagging key takes in a stored checkpoint.
+const KEY_SIZE: usize = 85;
+/// This many lagging keys are always listed. Unlike runs, a list holds when records have expired.
+const FEW_KEYS: usize = 4;
 
 struct Unfinished {
     key: Option<Arc<str>>,
     position: Position,
     /// The position of the record before it in the shard.
     previous: Option<Position>,
+    /// How many records this worker had read before it.
+    index: usize,
     arrived_at: SystemTime,
+}
+
+/// The records of one key that left dispatch unfinished, and those of their batches that then succeeded.
+/// If the first run again, so must the others, to end up after them.
+#[derive(Default)]
+struct Gap {
+    open: BTreeSet<Token>,
+    followers: Vec<Token>,
+    /// A record that is read later is in none of those batches.
+    records_read: usize,
 }
 
 pub(super) struct Progress {
     /// What earlier owners finished. It matters until reading has passed it.
     inherited: Checkpoint,
+    /// Their runs, from the next record on.
+    inherited_runs: Lengths,
     last_read: Option<Position>,
+    records_read: usize,
     /// Every record that arrived before this time has been read.
     read_as_of: Option<SystemTime>,
+    silences: Silences,
     highest_finished: Option<(Token, Position)>,
     /// When the first record arrived that is handled, but only into the state of an open window.
     folded_since: Option<SystemTime>,
+    /// Records are folded and marked, so they cannot be counted.
+    has_windows: bool,
     unfinished: BTreeMap<Token, Unfinished>,
+    gaps: HashMap<Arc<str>, Gap>,
 }
 
 impl Progress {
-    pub fn resume(inherited: Checkpoint) -> Self {
+    pub fn resume(mut inherited: Checkpoint, has_windows: bool) -> Self {
+        let (last_read, as_of) = (inherited.resume_after().cloned(), inherited.as_of_ms.and_then(time_of));
+        let runs = inherited.runs.take().filter(|_| !has_windows);
         Self {
-            last_read: inherited.resume_after().cloned(),
-            read_as_of: inherited.as_of_ms.and_then(|ms| UNIX_EPOCH.checked_add(Duration::from_millis(ms))),
+            silences: Silences::resume(last_read.as_ref(), inherited.quiet_until_ms.and_then(time_of), as_of),
+            last_read,
+            records_read: 0,
+            read_as_of: as_of,
+            inherited_runs: runs.map(|runs| runs.lengths).unwrap_or_default(),
             inherited,
             highest_finished: None,
             folded_since: None,
+            has_windows,
             unfinished: BTreeMap::new(),
+            gaps: HashMap::new(),
         }
     }
 
@@ -47,6 +80,11 @@ impl Progress {
         self.read_as_of
     }
 
+    /// The next record to read arrived no earlier than this, and long after the last.
+    pub fn quiet_until(&self) -> Option<SystemTime> {
+        self.silences.end_after(self.last_read())
+    }
+
     /// When the oldest record that is not finished arrived, as far as is known.
     pub fn as_of(&self) -> Option<SystemTime> {
         self.unfinished.values().next().map(|first| first.arrived_at).or(self.read_as_of)
@@ -56,8 +94,17 @@ impl Progress {
         self.unfinished.keys().copied()
     }
 
+    pub fn position_of(&self, token: Token) -> Option<&Position> {
+        self.unfinished.get(&token).map(|record| &record.position)
+    }
+
     pub fn all_finished(&self) -> bool {
         self.unfinished.is_empty()
+    }
+
+    /// For when counting records is not safe. What earlier owners' runs had as finished runs again.
+    pub fn forget_runs(&mut self) {
+        self.inherited_runs = Lengths::default();
     }
 
     /// Takes the next record of the shard. False if it needs no handling, having had it already.
@@ -71,11 +118,18 @@ impl Progress {
         if Some(&position) <= self.last_read.as_ref() {
             return false;
         }
-        let previous = self.last_read.replace(position.clone());
+        let (previous, index) = (self.last_read.replace(position.clone()), self.records_read);
+        self.records_read += 1;
         self.read_as_of = Some(arrived_at);
+        self.silences.record_arrived(previous.as_ref(), arrived_at);
+        if self.inherited_runs.next_is_finished() {
+            self.highest_finished = Some((token, position));
+            return false;
+        }
         let is_new = !self.inherited.covers(key.map(|key| &**key), &position);
         if is_new {
-            self.unfinished.insert(token, Unfinished { key: key.cloned(), position, previous, arrived_at });
+            let record = Unfinished { key: key.cloned(), position, previous, index, arrived_at };
+            self.unfinished.insert(token, record);
         }
         is_new
     }
@@ -85,12 +139,19 @@ impl Progress {
         self.read_as_of = self.read_as_of.max(Some(time));
     }
 
+    /// Reading had caught up at this time or later. The next owner skips what is before it, so it may
+    /// never be too late.
+    pub fn caught_up(&mut self, time: SystemTime) {
+        self.silences.nothing_before(self.last_read.as_ref(), time);
+    }
+
     /// Stands for all that was read so far, which is finished when this token is.
     pub fn mark(&mut self, token: Token, time: SystemTime) {
         let marked = self.last_read.clone().map(|position| Unfinished {
             key: None,
             position,
             previous: None,
+            index: self.records_read,
             arrived_at: time,
         });
         self.unfinished.extend(marked.map(|marked| (token, marked)));
@@ -102,8 +163,39 @@ impl Progress {
             self.folded_since.or(self.unfinished.remove(&token).map(|record| record.arrived_at));
     }
 
+    /// Dispatch is done with this record, which was given back or waits for its dead letter.
+    pub fn leave_open(&mut self, token: Token) {
+        if let Some(key) = self.unfinished.get(&token).and_then(|record| record.key.clone()) {
+            let gap = self.gaps.entry(key).or_default();
+            gap.open.insert(token);
+            gap.records_read = self.records_read;
+        }
+    }
+
     pub fn finish(&mut self, token: Token) {
         self.folded_since = None;
+        if self.gaps.is_empty() || !self.waits_behind_gap(token) {
+            self.pass(token);
+        }
+    }
+
+    fn waits_behind_gap(&mut self, token: Token) -> bool {
+        let Some(Unfinished { key: Some(key), index, .. }) = self.unfinished.get(&token) else {
+            return false;
+        };
+        let Some(gap) = self.gaps.get_mut(key) else { return false };
+        gap.open.remove(&token);
+        let Some(&first) = gap.open.first() else {
+            let followers = self.gaps.remove(key).map(|gap| gap.followers);
+            followers.into_iter().flatten().for_each(|follower| self.pass(follower));
+            return false;
+        };
+        let follows = first < token && *index < gap.records_read;
+        gap.followers.extend(follows.then_some(token));
+        follows
+    }
+
+    fn pass(&mut self, token: Token) {
         let finished = self.unfinished.remove(&token).map(|record| (token, record.position));
         // Tokens rise with positions, and are quicker to compare.
         if finished > self.highest_finished {
@@ -111,7 +203,29 @@ impl Progress {
         }
     }
 
-    pub fn checkpoint(&self, most_keys: usize) -> Checkpoint {
+    /// What is finished, as far as that can be said in about so many bytes.
+    pub fn checkpoint(&mut self, most_bytes: usize) -> Checkpoint {
+        let mut checkpoint = self.checkpoint_by_keys();
+        let (keys, has_unread_runs) = (checkpoint.behind.len(), !self.inherited_runs.is_empty());
+        if self.has_windows {
+            checkpoint.shrink_to(most_bytes / KEY_SIZE);
+        } else if keys > FEW_KEYS || has_unread_runs {
+            let mut runs = self.runs();
+            runs.lengths.shrink_to(most_bytes.saturating_sub(FEW_KEYS * KEY_SIZE));
+            let runs_size = runs.lengths.size();
+            if has_unread_runs || keys > FEW_KEYS + runs_size / KEY_SIZE {
+                // Only its keys tell what an earlier owner finished among the records that are not read yet.
+                let needs_keys = self.last_read < self.inherited.through;
+                checkpoint.shrink_to(if needs_keys { (most_bytes - runs_size) / KEY_SIZE } else { FEW_KEYS });
+                checkpoint.runs = Some(runs);
+            }
+        }
+        checkpoint.quiet_until_ms = self.silences.end_after(checkpoint.resume_after()).map(ms_of);
+        self.silences.forget_before(checkpoint.resume_after());
+        checkpoint
+    }
+
+    fn checkpoint_by_keys(&self) -> Checkpoint {
         let through =
             self.inherited.through.clone().max(self.highest_finished.clone().map(|(_, position)| position));
         let mut behind = BTreeMap::new();
@@ -131,78 +245,24 @@ impl Progress {
                 mark.clone_from(&record.previous);
             }
         }
-        let as_of_ms = self
-            .folded_since
-            .or(self.as_of())
-            .and_then(|time| time.duration_since(UNIX_EPOCH).ok())
-            .map(|time| time.as_millis() as u64);
-        let mut checkpoint = Checkpoint { through, behind, as_of_ms };
-        checkpoint.shrink_to(most_keys);
-        checkpoint
+        let as_of_ms = self.folded_since.or(self.as_of()).map(ms_of);
+        Checkpoint { through, behind, as_of_ms, ..Checkpoint::default() }
+    }
+
+    fn runs(&self) -> Runs {
+        let first = self.unfinished.values().next();
+        let mut next_index = first.map_or(self.records_read, |first| first.index);
+        let mut lengths = Lengths::default();
+        for record in self.unfinished.values() {
+            lengths.push(true, record.index - next_index);
+            lengths.push(false, 1);
+            next_index = record.index + 1;
+        }
+        lengths.push(true, self.records_read - next_index);
+        lengths.append(&self.inherited_runs);
+        Runs { after: first.map_or(&self.last_read, |first| &first.previous).clone(), lengths }
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use std::collections::BTreeSet;
-
-    use super::*;
-
-    /// Hands a shard from owner to owner. Each reads part of it, and finishes a random part of that,
-    /// in order within each key. Returns how many records ran twice.
-    fn repeats_over_handovers(seed: u64, most_keys: usize) -> usize {
-        let mut rng = fastrand::Rng::with_seed(seed);
-        let record = |n: u32| Position {
-            sequence: (95 + n / 3).to_string().into(),
-            part: (n % 3 < 2).then_some(n % 3),
-        };
-        let shard: Vec<_> = (0..60)
-            .map(|n| {
-                (
-                    record(n),
-                    rng.choice(["a", "b", "c", "d", ""]).filter(|key| !key.is_empty()).map(Arc::<str>::from),
-                )
-            })
-            .collect();
-        let (mut stored, mut finished, mut repeats) = (Checkpoint::default(), BTreeSet::new(), 0);
-        for owner in 0..=12 {
-            let is_last = owner == 12;
-            let (mut progress, mut stuck) = (Progress::resume(stored), BTreeSet::new());
-            for (n, (position, key)) in
-                shard.iter().enumerate().take(if is_last { 60 } else { rng.usize(..60) })
-            {
-                if !progress.read(Token(n as u64), key.as_ref(), position.clone(), UNIX_EPOCH) {
-                    assert!(finished.contains(&n), "seed {seed} skipped record {n}");
-                } else if !is_last && (rng.u8(..6) == 0 || stuck.contains(key)) {
-                    stuck.extend(key.is_some().then(|| key.clone()));
-                } else {
-                    progress.finish(Token(n as u64));
-                    repeats += usize::from(!finished.insert(n));
-                }
-            }
-            stored = serde_json::from_str(&serde_json::to_string(&progress.checkpoint(most_keys)).unwrap())
-                .unwrap();
-            assert!(stored.behind.len() <= most_keys);
-        }
-        assert_eq!((finished.len(), stored.resume_after()), (60, Some(&record(59))), "seed {seed}");
-        repeats
-    }
-
-    #[test]
-    fn a_handover_neither_skips_nor_repeats() {
-        assert_eq!((0..500).map(|seed| repeats_over_handovers(seed, 100)).sum::<usize>(), 0);
-    }
-
-    #[test]
-    fn a_checkpoint_that_was_cut_down_repeats_but_never_skips() {
-        assert!((0..500).map(|seed| repeats_over_handovers(seed, 1)).sum::<usize>() > 0);
-    }
-
-    #[test]
-    fn an_empty_page_only_ever_moves_the_time_forward() {
-        let (mut progress, time) =
-            (Progress::resume(Checkpoint::default()), |ms| UNIX_EPOCH + Duration::from_millis(ms));
-        [5, 9, 7].into_iter().for_each(|ms| progress.read_up_to(time(ms)));
-        assert_eq!(progress.checkpoint(1).as_of_ms, Some(9));
-    }
-}
+mod tests;

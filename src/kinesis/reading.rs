@@ -1,4 +1,4 @@
-//! Turns a shard's page into deliveries.
+//! Turns a shard's records into deliveries.
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -8,21 +8,15 @@ use bytes::Bytes;
 use rustc_hash::FxBuildHasher;
 use tokio::time::Instant;
 
+use super::AwsClock;
+use super::buffer::{Unpacked, cost};
 use super::checkpoint::Position;
 use super::feed::Raw;
 use super::shard::Shard;
-use super::{AwsClock, aggregate};
 use crate::handler::Message;
 use crate::payload::Payload;
 use crate::source::{Delivery, Partition, Token};
 use crate::{SourceDetails, StreamDetails, Window};
-
-/// What a record costs beyond its data: its id, key and position, and the bookkeeping.
-const OVERHEAD: usize = 768;
-
-pub(super) fn cost(data: &[u8]) -> usize {
-    data.len() + OVERHEAD
-}
 
 /// Names one tenure of a shard, so that nothing left over from an earlier one is mistaken for it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,47 +38,19 @@ impl Intake {
         (slot.0 * count..(slot.0 + 1) * count).map(Partition)
     }
 
-    /// Takes in the records that fit in `room` bytes, and always one. The flag is false if some were left.
-    pub fn admit(
-        &mut self,
-        now: Instant,
-        slot: Slot,
-        shard: &mut Shard,
-        records: Vec<Raw>,
-        room: usize,
-    ) -> (Vec<Delivery>, bool) {
-        let (mut deliveries, limit) = (Vec::with_capacity(records.len()), shard.bytes.saturating_add(room));
-        for mut raw in records {
-            let data = std::mem::take(&mut raw.data);
-            deliveries.extend(self.close_window(slot, shard, Some(raw.arrived_at)));
-            let mut admit = |key, data: Bytes, part, is_last_part| {
-                let has_room = deliveries.is_empty() || shard.bytes + cost(&data) <= limit;
-                if has_room {
-                    deliveries.extend(self.deliver(
-                        now,
-                        slot,
-                        shard,
-                        &raw,
-                        (key, data),
-                        (part, is_last_part),
-                    ));
-                }
-                has_room
-            };
-            let admitted = match aggregate::open(&data) {
-                None => admit(raw.key.clone(), data, None, true),
-                Some(parts) => {
-                    let last = parts.len() as u32 - 1;
-                    (0..)
-                        .zip(parts)
-                        .all(|(part, (key, data))| admit(Some(key), data, Some(part), part == last))
-                }
-            };
-            if !admitted {
-                return (deliveries, false);
-            }
+    pub fn slot_of(&self, partition: Partition) -> Slot {
+        Slot(partition.0 / u64::from(self.parallelism))
+    }
+
+    /// Takes records out of the shard's buffer, while the shard holds less than `limit` bytes.
+    pub fn admit(&mut self, now: Instant, slot: Slot, shard: &mut Shard, limit: usize) -> Vec<Delivery> {
+        let mut deliveries = Vec::new();
+        while shard.in_hand == 0 || shard.memory() < limit || !shard.buffer.next_needs_room() {
+            let Some(next) = shard.buffer.take() else { break };
+            deliveries.extend(self.close_window(slot, shard, Some(next.record.arrived_at)));
+            deliveries.extend(self.deliver(now, slot, shard, next));
         }
-        (deliveries, true)
+        deliveries
     }
 
     fn window_for(&self, shard: &mut Shard, arrived_at: SystemTime) -> Option<Window> {
@@ -138,24 +104,17 @@ impl Intake {
         })
     }
 
-    fn deliver(
-        &mut self,
-        now: Instant,
-        slot: Slot,
-        shard: &mut Shard,
-        raw: &Raw,
-        (key, body): (Option<Arc<str>>, Bytes),
-        (part, is_last_part): (Option<u32>, bool),
-    ) -> Option<Delivery> {
+    fn deliver(&mut self, now: Instant, slot: Slot, shard: &mut Shard, next: Unpacked) -> Option<Delivery> {
+        let Unpacked { record: Raw { sequence, key, data: body, arrived_at }, part, is_last_part } = next;
         // A KCL checkpoint names a record's last part by its number, and a plain record as part 0.
-        let by_number = Position { sequence: Arc::clone(&raw.sequence), part: Some(part.unwrap_or(0)) };
+        let by_number = Position { sequence: Arc::clone(&sequence), part: Some(part.unwrap_or(0)) };
         if shard.progress.last_read() == Some(&by_number) {
             return None;
         }
         let position = Position { part: part.filter(|_| !is_last_part), ..by_number };
         self.tokens_issued += 1;
         let token = Token(self.tokens_issued);
-        if !shard.progress.read(token, key.as_ref(), position, raw.arrived_at) {
+        if !shard.progress.read(token, key.as_ref(), position, arrived_at) {
             return None;
         }
         shard.in_hand += 1;
@@ -163,22 +122,22 @@ impl Intake {
 
         let count = u64::from(self.parallelism);
         let lane = key.as_ref().map_or(token.0, |key| FxBuildHasher.hash_one(key)) % count;
-        let age = || self.clock.at(now).duration_since(raw.arrived_at).unwrap_or_default();
+        let age = || self.clock.at(now).duration_since(arrived_at).unwrap_or_default();
         let expires_at = self.max_record_age.map(|most| now + most.saturating_sub(age()));
         let id = match part {
-            Some(part) => format!("{}:{}:{part}", shard.id, raw.sequence),
-            None => [&*shard.id, &*raw.sequence].join(":"),
+            Some(part) => format!("{}:{sequence}:{part}", shard.id),
+            None => [&*shard.id, &*sequence].join(":"),
         };
         let source = SourceDetails::Stream(StreamDetails {
             stream_arn: Arc::clone(&self.stream_arn),
             shard_id: Arc::clone(&shard.id),
-            sequence_number: Arc::clone(&raw.sequence),
+            sequence_number: sequence,
             sub_sequence: part,
             partition_key: key.clone(),
-            arrived_at: raw.arrived_at,
+            arrived_at,
         });
         // A window's state goes from call to call, so its whole shard is one key.
-        let window = self.window_for(shard, raw.arrived_at);
+        let window = self.window_for(shard, arrived_at);
         let key = if window.is_some() { Some(Arc::clone(&shard.id)) } else { key };
         let message = Arc::new(Message { window, ..Message::new(id.into(), body, key, source) });
         Some(Delivery {

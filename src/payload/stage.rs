@@ -146,7 +146,8 @@ impl Payloads {
 
     /// A message that cannot be opened goes on as a failure, so that it keeps its place in line.
     fn admit(&self, message: &mut Arc<Message>) -> bool {
-        if message.is_window_end() {
+        // A source may offer a record that it has rejected already.
+        if message.is_window_end() || matches!(message.payload, Payload::Failed(_)) {
             return true;
         }
         let payload = match open(message, self.unwraps, self.bucket.is_some()) {

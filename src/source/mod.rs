@@ -43,9 +43,9 @@ pub(crate) enum Event {
     #[cfg_attr(not(feature = "kinesis"), expect(dead_code))]
     Recall(Vec<Token>),
     /// Start nothing from this partition until it is resumed. Its records keep their places and attempts.
-    #[expect(dead_code)]
+    #[cfg_attr(not(feature = "kinesis"), expect(dead_code))]
     Suspend(Partition),
-    #[expect(dead_code)]
+    #[cfg_attr(not(feature = "kinesis"), expect(dead_code))]
     Resume(Partition),
     /// The dead-letter destination accepted this delivery, so the next of its key may start.
     DeadLettered(Token),
@@ -76,11 +76,11 @@ pub(crate) trait Appetite {
     fn is_filling(&self, partition: Partition) -> bool;
 
     /// For a log: the partition and the start of each running call, in no order.
-    #[expect(dead_code)]
+    #[cfg_attr(not(feature = "kinesis"), expect(dead_code))]
     fn running_calls(&self) -> Vec<(Partition, Instant)>;
 
     /// For a log: the most calls that may run at once.
-    #[expect(dead_code)]
+    #[cfg_attr(not(feature = "kinesis"), expect(dead_code))]
     fn concurrency(&self) -> usize;
 }
 

@@ -92,6 +92,8 @@ impl Engine {
         let (fetch_memory, buffer) =
             FetchMemory::split(worker.max_buffer, mappings.iter().map(|mapping| &mapping.settings));
         let shares = Budget::split(buffer, mappings.len());
+        #[cfg(feature = "kinesis")]
+        let streams = crate::kinesis::Shared::default();
         let mut loops = Vec::new();
         for ((Binding { settings, handler }, share), vitals) in mappings.iter().zip(shares).zip(&self.vitals)
         {
@@ -108,6 +110,7 @@ impl Engine {
                         stream,
                         handler.takes_batches(),
                         share,
+                        streams.clone(),
                         &journal,
                     )
                     .await?

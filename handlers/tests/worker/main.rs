@@ -11,6 +11,7 @@ mod process;
 mod proxy;
 mod queues;
 mod receipts;
+mod stream_memory;
 mod streams;
 mod support;
 mod tls_proxy;

@@ -13,6 +13,7 @@ use super::deal::deal;
 use super::fleet::{Fingerprint, Fleet};
 use super::lineage::Lineage;
 use super::rows::Heartbeat;
+use super::seat::process_of;
 use super::{Condition, Lease, Seat, TICK, Table};
 use crate::Error;
 use crate::aws::{Class, Fault, Pacer};
@@ -21,8 +22,8 @@ use crate::observe::Journal;
 
 /// The leases and the shards are read this often, even if nothing seems to have changed.
 const REFRESH: Duration = Duration::from_secs(60);
-/// News that comes in a burst is acted on together.
-const SHORTEST_TICK: Duration = Duration::from_millis(200);
+/// Leases are taken for this long at a time, so that the fleet is not left unwatched.
+const TAKING_TIME: Duration = Duration::from_secs(1);
 const TAKES_AT_ONCE: usize = 32;
 
 pub(in crate::kinesis) enum Order {
@@ -85,7 +86,7 @@ impl Coordinator {
         (coordinator, receiver)
     }
 
-    /// Ends once the worker has stopped accepting shards, and has given up all that it had.
+    /// Ends once the worker is leaving, and has given up all that it had.
     pub async fn run(mut self) {
         let (table, seat, orders) = (Arc::clone(&self.table), Arc::clone(&self.seat), self.orders.clone());
         let mut pacer = self.beat_pacer.take().expect("a coordinator runs once");
@@ -99,21 +100,21 @@ impl Coordinator {
                     Ok(_) => {
                         seat.beat_landed(sent_at, Instant::now());
                         pacer.succeeded();
-                        next_tick(&seat.beat_now).await;
+                        next_tick(&table, &seat.beat_now).await;
                     }
                     Err(fault) => sleep_until(note_fault(&mut pacer, &fault, &orders)).await,
                 }
             }
         };
         let looking = async {
-            while seat.heartbeat().accepting {
+            while !seat.is_leaving() {
                 let result = self.look().await;
                 let _ = orders.send(Order::LooksFail(result.is_err() || self.stream_pacer.is_failing()));
                 match result {
                     Ok(()) => self.table_pacer.succeeded(),
                     Err(fault) => sleep_until(note_fault(&mut self.table_pacer, &fault, &orders)).await,
                 }
-                next_tick(&seat.look_now).await;
+                next_tick(&table, &seat.look_now).await;
             }
             may_take_more.store(false, Relaxed);
             seat.beat_now.notify_one();
@@ -127,6 +128,7 @@ impl Coordinator {
         let (asked_at, own_changes) = (Instant::now(), self.seat.heartbeat().changes);
         let heartbeats = self.table.read().await?;
         self.fleet.observe(asked_at, Instant::now(), heartbeats);
+        self.table.rate.lock().set_workers(asked_at, self.fleet.size());
         let is_refresh = asked_at >= self.refresh_at;
         if is_refresh || self.leases_as_of != Some((self.fleet.fingerprint(), own_changes)) {
             self.read_leases(own_changes).await?;
@@ -191,7 +193,8 @@ impl Coordinator {
         // A take whose reply was lost leaves a row that names this worker, which is not reading it.
         let strays = shards.iter().filter(|(_, owner)| *owner == Some(me)).map(|&(shard, _)| shard);
         let wanted = strays.chain(hand.take).filter(|shard| !held.contains(*shard));
-        let takes: Vec<_> = wanted.map(|shard| self.take(shard, me)).collect();
+        let stop_at = Instant::now() + TAKING_TIME;
+        let takes: Vec<_> = wanted.map(|shard| self.take(shard, me, stop_at)).collect();
         let results: Vec<_> = stream::iter(takes).buffered(TAKES_AT_ONCE).collect().await;
         let _ = self.orders.send(Order::Keep(hand.quota));
 
@@ -203,11 +206,18 @@ impl Coordinator {
     }
 
     /// The write holds only if the row is as it was read, so its checkpoint is the latest.
-    async fn take(&self, shard: &str, me: &Arc<str>) -> Result<(), Fault> {
+    async fn take(&self, shard: &str, me: &Arc<str>, stop_at: Instant) -> Result<(), Fault> {
+        let next_write = self.table.rate.lock().next_write(Instant::now());
+        if next_write > stop_at {
+            return Ok(());
+        }
         let seen = self.leases.get(shard);
         let condition = seen.map_or(Condition::Absent, |lease| Condition::Revision(lease.revision));
         let mut lease = seen.cloned().unwrap_or_else(|| Lease { shard: shard.into(), ..Lease::default() });
+        let has_survived = |owner: &str| process_of(owner) == process_of(me) || self.fleet.has_renamed(owner);
+        lease.crashes.take_over(lease.owner.as_deref(), has_survived);
         (lease.owner, lease.revision) = (Some(Arc::clone(me)), lease.revision + 1);
+        self.table.pace(&lease).await;
         if self.table.write(&lease, condition).await? {
             self.seat.took(&lease.shard);
             let _ = self.orders.send(Order::Open(lease));
@@ -238,9 +248,10 @@ impl Coordinator {
     }
 }
 
-async fn next_tick(news: &Notify) {
-    sleep(SHORTEST_TICK).await;
-    let _ = timeout(TICK - SHORTEST_TICK, news.notified()).await;
+async fn next_tick(table: &Table, news: &Notify) {
+    let shortest = table.rate.lock().shortest_tick();
+    sleep(shortest).await;
+    let _ = timeout(TICK - shortest, news.notified()).await;
 }
 
 /// Reports a fault, and returns when to try again.

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::LEASE_PERIOD;
 use super::rows::Heartbeat;
+use super::seat::process_of;
 
 /// A worker that has been silent this long keeps its shards for now, but is dealt no more.
 const DOUBT_AFTER: Duration = Duration::from_secs(5);
@@ -62,6 +63,21 @@ impl Fleet {
 
     pub fn is_expired(&self, worker: &str) -> bool {
         self.workers.get(worker).is_some_and(|sighting| self.silence(sighting) >= LEASE_PERIOD)
+    }
+
+    fn living(&self) -> impl Iterator<Item = &Arc<str>> {
+        let beats =
+            |sighting: &Sighting| sighting.heartbeat.is_some() && self.silence(sighting) < LEASE_PERIOD;
+        self.workers.iter().filter(move |(_, sighting)| beats(sighting)).map(|(worker, _)| worker)
+    }
+
+    pub fn size(&self) -> usize {
+        self.living().count()
+    }
+
+    /// Whether the process that had this name beats under another.
+    pub fn has_renamed(&self, worker: &str) -> bool {
+        self.living().any(|other| **other != *worker && process_of(other) == process_of(worker))
     }
 
     /// The workers to deal shards to.

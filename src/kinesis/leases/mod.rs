@@ -5,6 +5,7 @@
 //! it, and gives up what it has too much of.
 
 mod coordinator;
+mod crashes;
 mod deal;
 mod fleet;
 mod kcl;
@@ -12,10 +13,12 @@ mod lineage;
 mod rows;
 mod seat;
 mod table;
+mod write_rate;
 
 use std::time::Duration;
 
 pub(super) use coordinator::{Coordinator, Order};
+pub(super) use crashes::{Crashes, Stretch};
 pub(super) use kcl::import_kcl;
 pub(super) use rows::Lease;
 #[cfg(feature = "cli")]

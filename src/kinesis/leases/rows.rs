@@ -6,6 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use aws_sdk_dynamodb::types::AttributeValue::{self, Bool, N, S};
 
+use super::crashes::Crashes;
 use crate::aws::{Class, Fault};
 use crate::kinesis::api::Start;
 use crate::kinesis::checkpoint::Checkpoint;
@@ -67,6 +68,7 @@ pub(in crate::kinesis) struct Lease {
     pub checkpoint: Checkpoint,
     /// The shard is closed, and all its records are handled.
     pub finished: bool,
+    pub crashes: Crashes,
 }
 
 impl Row for Lease {
@@ -83,7 +85,10 @@ impl Row for Lease {
             ("checkpoint", S(checkpoint)),
             ("finished", Bool(self.finished)),
         ];
-        always.into_iter().chain(self.owner.as_ref().map(|owner| ("owner", S(owner.to_string())))).collect()
+        let owner = self.owner.as_ref().map(|owner| ("owner", S(owner.to_string())));
+        let crashes = (self.crashes != Crashes::default())
+            .then(|| ("crashes", S(serde_json::to_string(&self.crashes).expect("crashes serialise"))));
+        always.into_iter().chain(owner).chain(crashes).collect()
     }
 
     fn from_fields(id: &str, item: &Item) -> Option<Self> {
@@ -93,6 +98,7 @@ impl Row for Lease {
             revision: number(item, "revision")?,
             checkpoint: serde_json::from_str(text(item, "checkpoint")?).ok()?,
             finished: switch(item, "finished")?,
+            crashes: text(item, "crashes").map_or(Ok(Crashes::default()), serde_json::from_str).ok()?,
         })
     }
 }
@@ -104,7 +110,7 @@ pub(in crate::kinesis) struct Heartbeat {
     pub beat: u64,
     /// Rises when the worker takes or gives up a lease, so that others read the leases only then.
     pub changes: u64,
-    /// False once it is shutting down.
+    /// False while it is paused, and once it is shutting down.
     pub accepting: bool,
 }
 
@@ -186,5 +192,22 @@ mod tests {
             covers("a", "4960/2") && !covers("a", "4960/3") && covers("b", "4977") && !covers("b", "10000")
         );
         assert_eq!(lease.to_item("analytics arn 1769000000"), version_1());
+    }
+
+    /// A worker of the first release ignores fields that it does not know, but refuses a higher version.
+    #[test]
+    fn the_optional_fields_are_read_and_written_as_documented() {
+        let checkpoint = r#"{"through":"4960","behind":{},"as_of_ms":1769860800000,"quiet_until_ms":1769860740000,"runs":{"after":"4960","lengths":"AgUBrAI="}}"#;
+        let crashes = r#"{"owners":["5f2c","09ab"],"started":{"first":"4961","last":"4961"},"suspects":{"first":"4961","last":"4970"},"accused":{"position":"4961","owners":["09ab"]},"fatal":["4960/2"]}"#;
+        let mut item = version_1();
+        for (name, json) in [("checkpoint", checkpoint), ("crashes", crashes)] {
+            assert!(include_str!("../../../docs/formats.md").contains(json));
+            item.insert(name.into(), S(json.into()));
+        }
+        let lease = Lease::from_item(&item).unwrap();
+        assert_eq!(lease.to_item("analytics arn 1769000000"), item);
+        let mut lengths = lease.checkpoint.runs.unwrap().lengths;
+        let unfinished: Vec<_> = (0..309).filter(|_| !lengths.next_is_finished()).collect();
+        assert_eq!(unfinished, [0, 1, 7, 308]);
     }
 }

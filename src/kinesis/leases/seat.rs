@@ -23,13 +23,20 @@ struct State {
     /// The shards that were taken, and are not given up yet.
     held: BTreeSet<Arc<str>>,
     wants_listing: bool,
-    rng: fastrand::Rng,
+    is_leaving: bool,
 }
 
 impl Seat {
     pub fn new(mut rng: fastrand::Rng) -> Self {
-        let heartbeat = Heartbeat { worker: new_name(&mut rng), beat: 0, changes: 0, accepting: true };
-        let state = State { heartbeat, valid_until: None, held: BTreeSet::new(), wants_listing: false, rng };
+        let worker = format!("{:016x}", rng.u64(..)).into();
+        let heartbeat = Heartbeat { worker, beat: 0, changes: 0, accepting: true };
+        let state = State {
+            heartbeat,
+            valid_until: None,
+            held: BTreeSet::new(),
+            wants_listing: false,
+            is_leaving: false,
+        };
         Self { state: Mutex::new(state), beat_now: Notify::new(), look_now: Notify::new() }
     }
 
@@ -46,7 +53,8 @@ impl Seat {
         let state = &mut *self.state.lock();
         // Others may have seen the old name expire, so nothing may bring it back.
         if state.valid_until.take_if(|until| now >= *until).is_some() {
-            state.heartbeat.worker = new_name(&mut state.rng);
+            let Heartbeat { worker, beat, .. } = &mut state.heartbeat;
+            *worker = format!("{}-{beat}", process_of(worker)).into();
         }
         state.heartbeat.beat += 1;
         state.heartbeat.clone()
@@ -71,8 +79,16 @@ impl Seat {
         self.change(|state| state.held.remove(shard));
     }
 
-    pub fn stop_accepting(&self) {
-        self.change(|state| state.heartbeat.accepting = false);
+    pub fn set_paused(&self, is_paused: bool) {
+        self.change(|state| state.heartbeat.accepting = !is_paused && !state.is_leaving);
+    }
+
+    pub fn leave(&self) {
+        self.change(|state| (state.heartbeat.accepting, state.is_leaving) = (false, true));
+    }
+
+    pub(super) fn is_leaving(&self) -> bool {
+        self.state.lock().is_leaving
     }
 
     /// Asks for the shards to be listed again.
@@ -101,6 +117,7 @@ impl Seat {
     }
 }
 
-fn new_name(rng: &mut fastrand::Rng) -> Arc<str> {
-    format!("{:016x}", rng.u64(..)).into()
+/// The part of a worker's name that stays when its leases run out.
+pub(super) fn process_of(worker: &str) -> &str {
+    worker.split_once('-').map_or(worker, |(process, _)| process)
 }

@@ -3,9 +3,12 @@
 use std::time::Duration;
 
 use aws_sdk_dynamodb::Client;
-use aws_sdk_dynamodb::types::AttributeValue::{N, S};
+use aws_sdk_dynamodb::types::AttributeValue::{self, N, S};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep_until};
 
-use super::rows::Row;
+use super::rows::{Lease, Row};
+use super::write_rate::WriteRate;
 use crate::aws::{self, Class, Fault};
 use crate::kinesis::api::Api;
 use crate::observe::{Count, Journal};
@@ -31,6 +34,7 @@ pub(in crate::kinesis) enum Condition<'a> {
 pub(in crate::kinesis) struct Table {
     pub client: Client,
     pub name: String,
+    pub rate: Mutex<WriteRate>,
     /// The consumer, the stream's ARN and its creation time.
     scope: String,
     journal: Journal,
@@ -40,7 +44,13 @@ impl Table {
     pub fn new(client: Client, settings: &StreamSettings, api: &Api, journal: Journal) -> Self {
         let scope =
             format!("{} {} {}", settings.consumer.as_deref().unwrap_or_default(), api.arn, api.created_at);
-        Self { client, name: settings.lease_table.clone(), scope, journal }
+        Self {
+            client,
+            name: settings.lease_table.clone(),
+            rate: Mutex::new(WriteRate::new()),
+            scope,
+            journal,
+        }
     }
 
     pub fn label(&self) -> String {
@@ -67,6 +77,22 @@ impl Table {
             if after.is_none() {
                 return Ok(rows);
             }
+        }
+    }
+
+    /// The write units that a row takes.
+    pub fn units(&self, lease: &Lease) -> usize {
+        let size = |value: &AttributeValue| value.as_s().or(value.as_n()).map_or(1, String::len);
+        let item = lease.to_item(&self.scope);
+        item.iter().map(|(name, value)| name.len() + size(value)).sum::<usize>().div_ceil(1024)
+    }
+
+    /// Waits until the write rate allows this row.
+    pub async fn pace(&self, lease: &Lease) {
+        let (now, units) = (Instant::now(), self.units(lease));
+        let allowed_at = self.rate.lock().spend(now, units);
+        if allowed_at > now {
+            sleep_until(allowed_at).await;
         }
     }
 

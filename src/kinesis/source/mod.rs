@@ -1,7 +1,10 @@
 //! Reads the shards that this worker has the leases of, and settles their records.
 
+mod pages;
 mod reads;
+mod rebalance;
 mod tenures;
+mod turns;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -12,14 +15,17 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use rustc_hash::FxHashMap;
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::time::Instant;
 
+use self::turns::Turn;
+use super::Shared;
 use super::api::{Api, Listing, Start};
+use super::buffer::cost;
 use super::feed::{Feed, Page};
 use super::leases::{Coordinator, Order, Seat, Table};
 use super::letters::Letters;
-use super::reading::{Intake, Slot, cost};
+use super::reading::{Intake, Slot};
 use super::shard::{LAG_LIMIT, Phase, Shard};
 use crate::aws::{Fault, Pacer};
 use crate::handler::Message;
@@ -28,9 +34,19 @@ use crate::source::{Appetite, Event, Settlement, Share, Source, Status, Token, e
 
 /// The size to expect of a record, until one has been seen.
 const FIRST_GUESS: usize = 8 << 10;
+/// At a shutdown, the last checkpoints are written within about this time, however many there are.
+const TIME_TO_LEAVE: Duration = Duration::from_secs(10);
 
 enum Reply {
     Read(Slot, Feed, Result<Page, Fault>),
+    /// A poll for `limit` records, whose reply was dropped unread.
+    TooLarge {
+        slot: Slot,
+        feed: Feed,
+        bytes: usize,
+        limit: usize,
+    },
+    Turn(OwnedSemaphorePermit),
     /// A write of a lease, and whether it gave the lease up.
     Write(Slot, bool, Result<bool, Fault>),
     Aborted,
@@ -47,6 +63,11 @@ pub(super) struct Parts {
     pub origin: Start,
     pub intake: Intake,
     pub letters: Option<Letters>,
+    /// How many deaths under a record reject it. `None` if there is no destination for it.
+    pub deaths_to_reject: Option<usize>,
+    /// The most calls that one shard can have at once.
+    pub calls_per_shard: usize,
+    pub shared: Shared,
 }
 
 pub(super) struct StreamSource {
@@ -58,6 +79,13 @@ pub(super) struct StreamSource {
     retention: Duration,
     intake: Intake,
     letters: Option<Letters>,
+    deaths_to_reject: Option<usize>,
+    calls_per_shard: usize,
+    shared: Shared,
+    turn: Turn,
+    /// The most shards to keep, if that is news, and since when there have been more.
+    quota: Option<usize>,
+    rebalance_due_since: Option<Instant>,
     shards: BTreeMap<Slot, Shard>,
     slots_issued: u64,
     in_hand: FxHashMap<Token, (Slot, Arc<Message>)>,
@@ -67,6 +95,7 @@ pub(super) struct StreamSource {
     record_size: usize,
     read_pacer: Pacer,
     write_pacer: Pacer,
+    is_paused: bool,
     is_draining: bool,
     has_left: bool,
     beats_fail: bool,
@@ -81,7 +110,8 @@ pub(super) struct StreamSource {
 
 impl StreamSource {
     pub fn new(parts: Parts, budget: Share, journal: Journal, mut rng: fastrand::Rng) -> Self {
-        let Parts { api, table, listing, origin, intake, letters } = parts;
+        let Parts { api, table, listing, origin, intake, letters, deaths_to_reject, calls_per_shard, shared } =
+            parts;
         let (api, table, seat) = (Arc::new(api), Arc::new(table), Arc::new(Seat::new(rng.fork())));
         let (coordinator, orders) = Coordinator::new(
             Arc::clone(&api),
@@ -105,6 +135,12 @@ impl StreamSource {
             origin,
             intake,
             letters,
+            deaths_to_reject,
+            calls_per_shard,
+            shared,
+            turn: Turn::Elsewhere,
+            quota: None,
+            rebalance_due_since: None,
             shards: BTreeMap::new(),
             slots_issued: 0,
             in_hand: FxHashMap::default(),
@@ -112,6 +148,7 @@ impl StreamSource {
             events: VecDeque::new(),
             budget,
             record_size: FIRST_GUESS,
+            is_paused: false,
             is_draining: false,
             has_left: false,
             beats_fail: false,
@@ -131,12 +168,14 @@ impl StreamSource {
         let shard = self.shards.get_mut(&slot).expect("a shard outlasts its records");
         shard.in_hand -= 1;
         shard.bytes -= cost(&message.body);
+        shard.isolation.settled(token, is_finished);
         if is_finished && message.window.is_some() && !message.is_window_end() {
             shard.progress.fold(token);
         } else if is_finished {
             shard.progress.finish(token);
             shard.note_news();
         } else {
+            shard.progress.leave_open(token);
             // Nothing behind it may pass it, so its shard has to start again from the checkpoint.
             self.hand_on(slot);
         }
@@ -167,7 +206,11 @@ impl Source for StreamSource {
 
     fn settle(&mut self, now: Instant, token: Token, settlement: Settlement) {
         match (settlement, &mut self.letters, self.in_hand.get(&token)) {
-            (Settlement::Dead { failure, attempts }, Some(letters), Some((_, message))) => {
+            (Settlement::Dead { failure, attempts }, Some(letters), Some((slot, message))) => {
+                let shard = self.shards.get_mut(slot).expect("a shard outlasts its records");
+                shard.progress.leave_open(token);
+                // Its call is over, so a death would say nothing about it.
+                shard.isolation.settled(token, false);
                 letters.push(now, token, message, &failure, attempts)
             }
             (settlement, ..) => self.let_go(token, matches!(settlement, Settlement::Done)),
@@ -182,18 +225,35 @@ impl Source for StreamSource {
             self.shards.values_mut().for_each(|shard| shard.report(self.journal.mapping(), time));
         }
         let lapse = self.seat.tenure(now).map(|(_, until)| until);
-        let due = [self.send_letters(now), self.write_leases(now), self.start_reads(now, appetite), lapse];
-        self.wake_at = earliest(due);
+        let rebalance = self.rebalance(now, appetite);
+        self.empty_buffers(now);
+        let (step, letter) = (self.isolate(now, appetite), self.send_letters(now));
+        let (write, read) = (self.write_leases(now), self.start_reads(now, appetite));
+        // The records of a step do not wait for their batch to fill.
+        self.starved |= matches!(self.turn, Turn::Taken(..));
+        self.wake_at = earliest([rebalance, step, letter, write, read, lapse]);
+    }
+
+    fn set_paused(&mut self, paused: bool) {
+        if std::mem::replace(&mut self.is_paused, paused) != paused {
+            self.seat.set_paused(paused);
+        }
+        if paused {
+            self.hand_all_on();
+        }
     }
 
     fn drain(&mut self) {
         self.is_draining = true;
-        self.seat.stop_accepting();
-        self.shards.keys().copied().collect::<Vec<_>>().into_iter().for_each(|slot| self.hand_on(slot));
+        self.seat.leave();
+        let units: usize = self.shards.values().map(|shard| shard.stored_units).sum();
+        self.table.rate.lock().hurry(units as f64 / TIME_TO_LEAVE.as_secs_f64());
+        self.hand_all_on();
     }
 
     fn wind_up(&mut self, _: Instant) {
-        // The last checkpoints cannot wait for a call that is stuck, or a letter that hangs.
+        // The last checkpoints cannot wait for the write rate, a call that is stuck, or a letter that hangs.
+        self.table.rate.lock().hurry(f64::INFINITY);
         self.in_hand
             .keys()
             .copied()
@@ -206,7 +266,17 @@ impl Source for StreamSource {
         let mut progressed = !self.events.is_empty() || self.budget.poll_freed(cx).is_ready();
         while let Poll::Ready(Some(reply)) = self.calls.poll_next_unpin(cx) {
             match reply {
-                Reply::Read(slot, feed, result) => self.read_answered(Instant::now(), slot, feed, result),
+                Reply::Read(slot, feed, result) => match (self.end_read(slot, feed), result) {
+                    (Some(reserved), Ok(page)) => self.take_page(Instant::now(), slot, page, reserved),
+                    (Some(_), Err(fault)) => self.read_failed(Instant::now(), slot, &fault),
+                    (None, _) => {}
+                },
+                Reply::TooLarge { slot, feed, bytes, limit } => {
+                    if self.end_read(slot, feed).is_some() {
+                        self.reply_dropped(Instant::now(), slot, bytes, limit);
+                    }
+                }
+                Reply::Turn(permit) => self.turn = Turn::Granted(permit),
                 Reply::Write(slot, gave_up, result) => {
                     self.write_answered(Instant::now(), slot, gave_up, result)
                 }
@@ -244,7 +314,8 @@ impl Source for StreamSource {
                 || letters_fail,
             held: self.in_hand.len(),
             busy: !self.has_left,
-            lag: Some(self.lag),
+            // A paused worker has no shard to measure.
+            lag: (!self.is_paused).then_some(self.lag),
         }
     }
 }

@@ -8,41 +8,27 @@ use tracing::{info, warn};
 use super::{Reply, StreamSource};
 use crate::Error;
 use crate::aws::Fault;
-use crate::kinesis::leases::{Condition, Order};
+use crate::kinesis::isolation::Isolation;
+use crate::kinesis::leases::{Condition, Lease, Order};
 use crate::kinesis::reading::Slot;
-use crate::kinesis::shard::{Phase, Shard};
+use crate::kinesis::shard::{CHECKPOINT_GAP, Phase, Shard};
 use crate::source::{Event, Token, earliest};
+
+/// The most write units of a routine checkpoint.
+const ROUTINE_UNITS: usize = 16;
+/// What a lease takes beside its lagging keys and its runs.
+const ROW_BYTES: usize = 600;
 
 impl StreamSource {
     pub(super) fn obey(&mut self, now: Instant, order: Order) {
         match order {
-            Order::Open(lease) => {
-                info!(mapping = self.journal.mapping(), shard = &*lease.shard, "took a shard");
-                self.slots_issued += 1;
-                let slot = Slot(self.slots_issued);
-                self.shards.insert(slot, Shard::new(now, lease, self.record_size));
-                if self.is_draining {
-                    self.hand_on(slot);
-                }
-            }
-            Order::Keep(quota) => {
-                let staying = self.shards.iter().filter(|(_, shard)| shard.phase != Phase::Leaving);
-                let excess = staying.clone().count().saturating_sub(quota);
-                // One that has ended is about to go anyway. Of the others, the quietest move soonest.
-                let mut movable: Vec<_> = staying
-                    .filter(|(_, shard)| shard.phase == Phase::Reading)
-                    .map(|(&slot, shard)| (shard.in_hand, slot))
-                    .collect();
-                movable.sort_unstable();
-                movable.into_iter().take(excess).for_each(|(_, slot)| self.hand_on(slot));
-            }
-            Order::Expired(id) => match self.shards.iter_mut().find(|(_, shard)| shard.id == id) {
-                Some((_, shard)) if shard.phase != Phase::Reading => {}
-                Some((&slot, shard)) => {
+            Order::Open(lease) => self.open(now, lease),
+            Order::Keep(quota) => self.quota = Some(quota),
+            Order::Expired(id) => match self.shards.values_mut().find(|shard| shard.id == id) {
+                Some(shard) if shard.phase != Phase::Reading || shard.is_at_end => {}
+                Some(shard) => {
                     self.journal.data_lost(&id);
-                    shard.stop_reading(Phase::Ended);
-                    let closing = self.intake.close_window(slot, shard, None);
-                    self.offer(slot, closing.into_iter().collect());
+                    shard.reach_end();
                 }
                 None => self.journal.data_lost(&id),
             },
@@ -51,6 +37,32 @@ impl StreamSource {
             Order::LooksFail(fail) => self.looks_fail = fail,
             Order::Fatal(error) => self.events.push_back(Event::Fatal(error)),
         }
+    }
+
+    fn open(&mut self, now: Instant, mut lease: Lease) {
+        let (mapping, shard) = (self.journal.mapping(), &*lease.shard);
+        info!(mapping, shard, "took a shard");
+        let (units, has_windows) = (self.table.units(&lease), self.intake.tumbling_window.is_some());
+        let crashes = std::mem::take(&mut lease.crashes);
+        let isolation =
+            Isolation::new(crashes, self.deaths_to_reject, self.intake.clock.at(now), has_windows);
+        if isolation.is_searching() {
+            warn!(
+                mapping,
+                shard,
+                "this shard's last owners died; running a few records at a time, in case one kills the process"
+            );
+        }
+        self.slots_issued += 1;
+        let slot = Slot(self.slots_issued);
+        self.shards.insert(slot, Shard::new(now, lease, units, isolation, has_windows));
+        if self.is_draining || self.is_paused {
+            self.hand_on(slot);
+        }
+    }
+
+    pub(super) fn hand_all_on(&mut self) {
+        self.shards.keys().copied().collect::<Vec<_>>().into_iter().for_each(|slot| self.hand_on(slot));
     }
 
     fn tokens_of(&self, slot: Slot) -> Vec<Token> {
@@ -64,9 +76,20 @@ impl StreamSource {
         };
         // One that has ended and is all handled only needs marking as finished.
         if shard.phase == Phase::Reading || !shard.progress.all_finished() {
-            shard.stop_reading(Phase::Leaving);
-            self.events.push_back(Event::Recall(self.tokens_of(slot)));
+            self.begin_leaving(slot, Event::Recall(self.tokens_of(slot)));
+        } else {
+            self.resume(slot);
         }
+    }
+
+    /// `news` takes the shard's records out of dispatch.
+    fn begin_leaving(&mut self, slot: Slot, news: Event) {
+        let Some(shard) = self.shards.get_mut(&slot) else { return };
+        shard.begin_leaving();
+        let never_offered = shard.isolation.withdraw();
+        self.events.push_back(news);
+        self.resume(slot);
+        never_offered.into_iter().for_each(|token| self.let_go(token, false));
     }
 
     /// Another worker may have the shard. Its last checkpoint is still written, in case none has.
@@ -74,8 +97,7 @@ impl StreamSource {
         let Some(shard) = self.shards.get_mut(&slot).filter(|shard| !shard.is_revoked) else { return };
         warn!(mapping = self.journal.mapping(), shard = &*shard.id, reason, "lost a shard");
         shard.is_revoked = true;
-        shard.stop_reading(Phase::Leaving);
-        self.events.push_back(Event::Revoke(self.tokens_of(slot)));
+        self.begin_leaving(slot, Event::Revoke(self.tokens_of(slot)));
     }
 
     pub(super) fn revoke_lapsed(&mut self, now: Instant) {
@@ -87,30 +109,43 @@ impl StreamSource {
         }
     }
 
-    /// Writes the checkpoints that are due, and returns when the next will be.
+    /// Writes the checkpoints that are due, as fast as the table's rate allows, and returns when the next will be.
     pub(super) fn write_leases(&mut self, now: Instant) -> Option<Instant> {
-        let mut next = None;
-        for (&slot, shard) in &mut self.shards {
-            let Some(due_at) = shard
-                .write_due_at(now)
-                .map(|due_at| self.write_pacer.paused_until().map_or(due_at, |until| until.max(due_at)))
-            else {
-                continue;
-            };
-            if due_at > now {
-                next = earliest([next, Some(due_at)]);
-                continue;
+        let allowed_at = Some(self.table.rate.lock().next_write(now)).max(self.write_pacer.paused_until())?;
+        let (mut due, mut next) = (Vec::new(), None);
+        for (&slot, shard) in &self.shards {
+            match shard.write_due_at() {
+                Some(due_at) if due_at.max(allowed_at) <= now => {
+                    due.push((!shard.write_is_urgent(), due_at, slot))
+                }
+                due_at => next = earliest([next, due_at.map(|due_at| due_at.max(allowed_at))]),
             }
-            let (lease, owner, table) =
-                (shard.begin_write(now), Arc::clone(&shard.owner), Arc::clone(&self.table));
-            self.calls.push(Box::pin(async move {
-                let result = table
-                    .write(&lease, Condition::Owned { by: &owner, below_revision: lease.revision })
-                    .await;
-                Reply::Write(slot, lease.owner.is_none(), result)
-            }));
+        }
+        due.sort_unstable();
+        for (_, _, slot) in due {
+            let allowed_at = self.table.rate.lock().next_write(now);
+            if allowed_at > now {
+                return earliest([next, Some(allowed_at)]);
+            }
+            self.write_lease(now, slot);
         }
         next
+    }
+
+    fn write_lease(&mut self, now: Instant, slot: Slot) {
+        // With many shards, checkpoints get smaller before they get rarer.
+        let units_a_round = self.table.rate.lock().units_a_second() * CHECKPOINT_GAP.as_secs_f64();
+        let routine_units = (units_a_round as usize / self.shards.len()).clamp(1, ROUTINE_UNITS);
+        let shard = self.shards.get_mut(&slot).expect("the shard was just found due");
+        let lease = shard.begin_write(now, routine_units * 1024 - ROW_BYTES);
+        let units = self.table.units(&lease);
+        self.table.rate.lock().spend(now, units.max(std::mem::replace(&mut shard.stored_units, units)));
+
+        let (owner, table) = (Arc::clone(&shard.owner), Arc::clone(&self.table));
+        self.calls.push(Box::pin(async move {
+            let condition = Condition::Owned { by: &owner, below_revision: lease.revision };
+            Reply::Write(slot, lease.owner.is_none(), table.write(&lease, condition).await)
+        }));
     }
 
     pub(super) fn write_answered(
@@ -121,7 +156,7 @@ impl StreamSource {
         result: Result<bool, Fault>,
     ) {
         let Some(shard) = self.shards.get_mut(&slot) else { return };
-        shard.end_write(result.is_ok());
+        shard.end_write(result.as_ref().ok().copied());
         let was_owner = match result {
             Ok(was_owner) => was_owner,
             Err(fault) => {

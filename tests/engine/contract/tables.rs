@@ -94,3 +94,21 @@ async fn a_query_finds_a_prefix_within_one_partition(client: Client) {
         ["b#1", "b#2"]
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_simulator_throttles_one_partition_key_past_a_thousand_units_a_second() {
+    let sim = pollwright::sim::Sim::new();
+    let client = Client::new(&sim.sdk_config());
+    let table = create(&client).await;
+    let put = |partition: &str| {
+        let key =
+            client.put_item().table_name(&table).item("pk", S(partition.into())).item("sk", S("s".into()));
+        key.item("data", S("x".repeat(299 << 10))).send()
+    };
+    for partition in ["p", "p", "p", "q"] {
+        put(partition).await.unwrap();
+    }
+    assert_eq!((sim.write_units(), sim.take_peak_write_units(), sim.throttled_writes()), (1200, 900, 0));
+    let _ = put("p").await;
+    assert!(sim.throttled_writes() > 0);
+}

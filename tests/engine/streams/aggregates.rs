@@ -1,10 +1,14 @@
 //! KPL aggregates.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use md5::{Digest, Md5};
 use pollwright::{Binary, Record, Worker};
 use proptest::prelude::*;
 
 use super::Rig;
-use crate::support::{Calls, fail_if, in_virtual_time, secs, seeded, sleep, succeed, succeed_after};
+use crate::support::{Calls, fail_if, in_virtual_time, millis, secs, seeded, sleep, succeed, succeed_after};
 
 /// `a1 b1 a2 b2 a3`, each keyed by its letter, as aws-kinesis-agg 1.2.3 packs them.
 pub fn aggregate() -> Vec<u8> {
@@ -61,5 +65,49 @@ proptest! {
             bodies.recv().await.unwrap()
         });
         prop_assert_eq!(delivered, damaged);
+    }
+}
+
+/// An aggregate of so many records of 50 bytes, each with a key of its own.
+fn aggregate_of(records: u8) -> Vec<u8> {
+    let keys = (0..records).flat_map(|key| [0x0A, 2, b'a' + key / 26, b'a' + key % 26]);
+    let inner = |key| [0x1A, 54, 0x08, key, 0x1A, 50].into_iter().chain([b'x'; 50]);
+    let message: Vec<u8> = keys.chain((0..records).flat_map(inner)).collect();
+    [&[0xF3, 0x89, 0x9A, 0xC2][..], &message, &Md5::digest(&message)].concat()
+}
+
+#[tokio::test(start_paused = true)]
+async fn small_records_are_read_faster_than_a_shard_takes_them_in() {
+    for shards in [1, 64] {
+        let (rig, data) = (Rig::new(shards), pollwright::Bytes::from(aggregate_of(100)));
+        rig.sim.set_latency(millis(20));
+        let (mebibytes, count) = (4, Arc::new(AtomicUsize::new(0)));
+        let aggregates = (mebibytes << 20) / data.len();
+        (0..aggregates).for_each(|_| _ = rig.stream.put("hot", data.clone()));
+        let add = |count: Arc<AtomicUsize>, records: Vec<Record<Binary>>| async move {
+            assert!(records.iter().all(|record| record.body.0[..] == [b'x'; 50]));
+            count.fetch_add(records.len(), Relaxed);
+            Ok(())
+        };
+        let worker = Worker::new().map_batch(rig.mapping(), pollwright::with_state(count.clone(), add));
+        let _worker = rig.sim.start(worker).await.unwrap();
+        sleep(secs(3)).await;
+        assert_eq!(
+            (count.load(Relaxed), rig.stream.throttled_reads()),
+            (aggregates * 100, 0),
+            "{shards} shards"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn aggregates_are_opened_only_as_far_as_the_memory_goes() {
+    let rig = Rig::new(1);
+    (0..200).for_each(|_| _ = rig.stream.put("hot", aggregate_of(100)));
+    let handler = rig.calls.handler(|_| succeed_after(secs(1)));
+    let worker = rig.sim.start(Worker::new().max_buffer(1 << 20).map(rig.mapping(), handler)).await.unwrap();
+    for _ in 0..10 {
+        sleep(secs(10)).await;
+        assert!((1..1300).contains(&worker.health().mappings[0].held));
     }
 }

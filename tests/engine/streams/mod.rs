@@ -1,9 +1,13 @@
 //! Kinesis streams, on the simulator.
 
 mod aggregates;
+mod checkpoints;
+mod crashes;
 mod failures;
 mod fleet;
+mod kcl;
 mod reading;
+mod rebalance;
 mod starting;
 mod windows;
 
@@ -15,6 +19,11 @@ use pollwright::{Failure, Handle, Outcomes, Record, StartingPosition, Stream, St
 use crate::support::{Call, Calls};
 
 const CONSUMER: &str = "app";
+
+/// The simulator numbers a stream's records from 1.
+fn sequence(number: u64) -> String {
+    format!("49{number:054}")
+}
 
 /// A simulator with one stream. A record's key is the first letter of its body.
 struct Rig {

@@ -211,3 +211,16 @@ async fn fan_out_renews_its_subscription_and_replaces_a_silent_one() {
     assert_eq!((rig.repeats_in_rounds(41), put_at.elapsed()), (0, secs(0)));
     assert_eq!((rig.sim.calls(Operation::ReadShard), rig.sim.calls(Operation::GetIterator)), (5, 0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn short_replies_and_a_long_silence_neither_skip_nor_repeat() {
+    let rig = Rig::new(2);
+    rig.stream.shorten_replies(7);
+    rig.stream.set_silence_per_page(secs(60));
+    rig.put_rounds(0..5);
+    sleep(secs(3600)).await;
+    rig.put_rounds(5..10);
+    let _worker = rig.start(rig.mapping(), succeed).await;
+    rig.drained().await;
+    assert!(rig.repeats_in_rounds(10) == 0 && rig.stream.empty_pages() > 100);
+}

@@ -3,12 +3,12 @@
 use std::time::SystemTime;
 
 use aws_sdk_dynamodb::Client;
-use aws_sdk_dynamodb::types::AttributeValue::{N, S};
-use aws_sdk_dynamodb::types::{AttributeDefinition, KeySchemaElement, KeyType, ScalarAttributeType};
+use aws_sdk_dynamodb::types::AttributeValue::N;
 use pollwright::sim::{Fault, Operation};
 use pollwright::{StartingPosition, Stream};
 
 use super::Rig;
+use super::kcl::create_kcl_table;
 use crate::support::{Logs, secs, sleep, succeed};
 
 const DAY: u64 = 24 * 60 * 60;
@@ -66,6 +66,7 @@ async fn a_stream_made_anew_has_checkpoints_of_its_own_and_stops_a_running_worke
 async fn a_checkpoint_past_the_retention_is_logged_and_counted_and_reading_goes_on() {
     for (away_for, shard_expires, losses) in [(DAY / 2, false, 0), (2 * DAY, false, 1), (2 * DAY, true, 1)] {
         let (rig, logs) = (Rig::new(1), Logs::capture());
+        rig.stream.stall_at_expired_positions();
         rig.put("a1");
         let worker = rig.start(rig.mapping(), succeed).await;
         rig.drained().await;
@@ -84,80 +85,6 @@ async fn a_checkpoint_past_the_retention_is_logged_and_counted_and_reading_goes_
             (losses, losses)
         );
     }
-}
-
-async fn create_kcl_table(rig: &Rig, name: &str) -> Client {
-    let client = Client::new(&rig.sim.sdk_config());
-    let key = KeySchemaElement::builder().attribute_name("leaseKey").key_type(KeyType::Hash).build().unwrap();
-    let kind = AttributeDefinition::builder()
-        .attribute_name("leaseKey")
-        .attribute_type(ScalarAttributeType::S)
-        .build()
-        .unwrap();
-    client.create_table().table_name(name).key_schema(key).attribute_definitions(kind).send().await.unwrap();
-    client
-}
-
-async fn put_kcl_lease(client: &Client, key: &str, checkpoint: &str, sub_sequence: u32, counter: u32) {
-    let lease = client
-        .put_item()
-        .table_name("kcl")
-        .item("leaseKey", S(key.into()))
-        .item("leaseOwner", S("java".into()));
-    let lease = lease.item("checkpoint", S(checkpoint.into())).item("leaseCounter", N(counter.to_string()));
-    lease.item("checkpointSubSequenceNumber", N(sub_sequence.to_string())).send().await.unwrap();
-}
-
-/// The simulator numbers a stream's records from 1.
-fn sequence(number: u64) -> String {
-    format!("49{number:054}")
-}
-
-fn from_kcl(rig: &Rig) -> Stream {
-    rig.mapping().starting_position(StartingPosition::Kcl("kcl".into()))
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_stopped_kcl_application_is_taken_over_at_its_checkpoints() {
-    let multi_stream = "000000000000:events:1700000000:";
-    for (prefix, last_handled, part, rest) in
-        [("", 3, 0, "a1 b1 a2 b2 a3 a6"), (multi_stream, 4, 1, "a2 b2 a3 a6"), ("", 4, 4, "a6")]
-    {
-        let rig = Rig::new(2);
-        rig.put("old1");
-        rig.stream.merge(0, 1);
-        rig.put("old2 old3");
-        rig.stream.put("a", super::aggregates::aggregate());
-        rig.put("a6");
-        let client = create_kcl_table(&rig, "kcl").await;
-        put_kcl_lease(&client, &format!("{prefix}shardId-000000000001"), "SHARD_END", 0, 1).await;
-        put_kcl_lease(&client, &format!("{prefix}shardId-000000000002"), &sequence(last_handled), part, 1)
-            .await;
-        put_kcl_lease(&client, "000000000000:other:1:shardId-000000000000", "TRIM_HORIZON", 0, 1).await;
-        let scan = async || client.scan().table_name("kcl").send().await.unwrap().items;
-        let before = scan().await;
-
-        let _worker = rig.start(from_kcl(&rig).concurrency(1), succeed).await;
-        rig.calls.reach(rest.split(' ').count()).await;
-        sleep(secs(10)).await;
-        assert_eq!((rig.calls.bodies().join(" "), scan().await), (rest.into(), before));
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_kcl_application_that_still_runs_is_not_taken_over() {
-    let rig = Rig::new(1);
-    assert!(rig.start_error(from_kcl(&rig)).await.starts_with("the KCL table kcl does not exist"));
-    let client = create_kcl_table(&rig, "kcl").await;
-    assert!(rig.start_error(from_kcl(&rig)).await.contains("has no lease for a shard of the stream events"));
-    let renewing = async {
-        for counter in 0..5 {
-            put_kcl_lease(&client, "shardId-000000000000", "TRIM_HORIZON", 0, counter).await;
-            sleep(secs(3)).await;
-        }
-    };
-    let (_, message) = tokio::join!(biased; renewing, rig.start_error(from_kcl(&rig)));
-    assert!(message.contains("are still being renewed"), "{message}");
 }
 
 #[tokio::test(start_paused = true)]

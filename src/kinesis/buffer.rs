@@ -1,0 +1,91 @@
+//! The records of a shard that were read, and are not deliveries yet.
+//!
+//! A small record takes fifteen times the memory as a delivery that it takes inside an aggregate. So
+//! pages are kept as they came, and aggregates are opened as room is made.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::aggregate::{self, Parts};
+use super::checkpoint::Position;
+use super::feed::Raw;
+
+/// What a record costs beyond its data: its id, key and position, and the bookkeeping.
+const OVERHEAD: usize = 768;
+
+pub(super) fn cost(data: &[u8]) -> usize {
+    data.len() + OVERHEAD
+}
+
+/// A user's record.
+pub(super) struct Unpacked {
+    pub record: Raw,
+    /// Its number, if it was inside an aggregate.
+    pub part: Option<u32>,
+    /// Nothing more of its Kinesis record follows.
+    pub is_last_part: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Buffer {
+    records: VecDeque<Raw>,
+    /// The aggregate that is being taken apart, and its cost.
+    open: Option<(Raw, Parts, usize)>,
+    bytes: usize,
+}
+
+impl Buffer {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.records.is_empty() && self.open.is_none()
+    }
+
+    /// Keeps the records after `last_read` that fit in `room` bytes, and always one. False if some were left.
+    pub fn fill(&mut self, records: Vec<Raw>, last_read: Option<&Position>, room: usize) -> bool {
+        let mut has_new_record = false;
+        for raw in records {
+            if Some(&Position { sequence: Arc::clone(&raw.sequence), part: None }) <= last_read {
+                continue;
+            }
+            if has_new_record && self.bytes + cost(&raw.data) > room {
+                return false;
+            }
+            // The record that reading stopped inside may have nothing left.
+            has_new_record |= last_read.is_none_or(|last| last.sequence != raw.sequence);
+            self.bytes += cost(&raw.data);
+            self.records.push_back(raw);
+        }
+        true
+    }
+
+    /// Whether taking the next record needs more memory than it frees.
+    pub fn next_needs_room(&self) -> bool {
+        self.open.is_some() || self.records.front().is_some_and(|raw| aggregate::has_magic(&raw.data))
+    }
+
+    pub fn take(&mut self) -> Option<Unpacked> {
+        if self.open.is_none() {
+            let mut record = self.records.pop_front()?;
+            self.bytes -= cost(&record.data);
+            let Some(parts) = aggregate::open(&record.data) else {
+                return Some(Unpacked { record, part: None, is_last_part: true });
+            };
+            record.data = bytes::Bytes::new();
+            let size = parts.size() + OVERHEAD;
+            self.bytes += size;
+            self.open = Some((record, parts, size));
+        }
+        let (outer, parts, size) = self.open.as_mut()?;
+        let (part, is_last_part) = (parts.take()?, parts.is_empty());
+        let (sequence, arrived_at) = (Arc::clone(&outer.sequence), outer.arrived_at);
+        if is_last_part {
+            self.bytes -= *size;
+            self.open = None;
+        }
+        let record = Raw { sequence, key: Some(part.key), data: part.data, arrived_at };
+        Some(Unpacked { record, part: Some(part.number), is_last_part })
+    }
+}

@@ -1,0 +1,112 @@
+use std::time::{Duration, UNIX_EPOCH};
+
+use super::*;
+
+const RECORDS: usize = 300;
+const AMPLE: usize = 1 << 20;
+
+fn position(n: usize) -> Position {
+    Position { sequence: (95 + n / 3).to_string().into(), part: (n % 3 < 2).then_some(n as u32 % 3) }
+}
+
+/// A checkpoint as a worker of the first release stores it again: with only the fields that it knows.
+fn first_release(checkpoint: Checkpoint) -> Checkpoint {
+    Checkpoint { runs: None, quiet_until_ms: None, ..checkpoint }
+}
+
+/// Hands a shard from owner to owner. Each reads part of it, and finishes a random part of that, in
+/// order within each key. Returns how many records ran twice.
+fn repeats_over_handovers(seed: u64, most_bytes: usize, has_old_workers: bool) -> usize {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let keys = rng.choice([4, 30, 10_000]).unwrap();
+    let shard: Vec<Option<Arc<str>>> = (0..RECORDS)
+        .map(|_| Some(rng.usize(..=keys)).filter(|&key| key > 0).map(|key| key.to_string().into()))
+        .collect();
+    let (mut stored, mut finished, mut repeats) = (Checkpoint::default(), BTreeSet::new(), 0);
+    let mut latest = BTreeMap::new();
+    for owner in 0..=12 {
+        let is_last = owner == 12;
+        if has_old_workers && rng.bool() {
+            stored = first_release(stored);
+        }
+        let (mut progress, mut stuck) = (Progress::resume(stored, false), BTreeSet::new());
+        for (n, key) in shard.iter().enumerate().take(if is_last { RECORDS } else { rng.usize(..RECORDS) }) {
+            if !progress.read(Token(n as u64), key.as_ref(), position(n), UNIX_EPOCH) {
+                assert!(finished.contains(&n), "seed {seed} skipped record {n}");
+            } else if !is_last && (rng.u8(..6) == 0 || stuck.contains(key)) {
+                stuck.extend(key.is_some().then(|| key.clone()));
+            } else {
+                progress.finish(Token(n as u64));
+                repeats += usize::from(!finished.insert(n));
+                let before = shard[..n].iter().rposition(|other| key.is_some() && other == key);
+                assert!(latest.insert(key, n) >= before, "seed {seed} ran record {n} too early");
+            }
+        }
+        let json = serde_json::to_string(&progress.checkpoint(most_bytes)).unwrap();
+        assert!(json.len() <= most_bytes.max(FEW_KEYS * KEY_SIZE), "{json}");
+        stored = serde_json::from_str(&json).unwrap();
+    }
+    assert_eq!(
+        (finished.len(), stored.resume_after()),
+        (RECORDS, Some(&position(RECORDS - 1))),
+        "seed {seed}"
+    );
+    repeats
+}
+
+#[test]
+fn a_handover_neither_skips_nor_repeats() {
+    assert_eq!((0..200).map(|seed| repeats_over_handovers(seed, AMPLE, false)).sum::<usize>(), 0);
+}
+
+#[test]
+fn a_checkpoint_that_was_cut_down_repeats_but_never_skips() {
+    assert!((0..200).map(|seed| repeats_over_handovers(seed, 360, false)).sum::<usize>() > 0);
+}
+
+#[test]
+fn a_worker_that_knows_no_runs_repeats_but_never_skips() {
+    assert!((0..200).map(|seed| repeats_over_handovers(seed, AMPLE, true)).sum::<usize>() > 0);
+}
+
+#[test]
+fn a_success_behind_a_record_that_was_given_back_runs_again_after_it() {
+    let read = |progress: &mut Progress, n: usize| {
+        let key = if n < 18 { n.to_string() } else { "shared".into() };
+        progress.read(Token(n as u64), Some(&key.into()), position(n), UNIX_EPOCH)
+    };
+    for is_given_back in [true, false] {
+        let mut progress = Progress::resume(Checkpoint::default(), false);
+        (0..20).for_each(|n| _ = read(&mut progress, n));
+        progress.finish(Token(17));
+        progress.leave_open(Token(18));
+        progress.finish(Token(19));
+        if !is_given_back {
+            progress.finish(Token(18));
+        }
+        let mut next = Progress::resume(progress.checkpoint(AMPLE), false);
+        let runs_again: Vec<bool> = (0..20).map(|n| read(&mut next, n)).collect();
+        assert_eq!(runs_again[16..], [true, false, is_given_back, is_given_back]);
+    }
+}
+
+#[test]
+fn an_empty_page_only_ever_moves_the_time_forward() {
+    let mut progress = Progress::resume(Checkpoint::default(), false);
+    [5, 9, 7].into_iter().for_each(|ms| progress.read_up_to(UNIX_EPOCH + Duration::from_millis(ms)));
+    assert_eq!(progress.checkpoint(AMPLE).as_of_ms, Some(9));
+}
+
+#[test]
+fn a_silence_ends_a_minute_before_the_first_unfinished_record() {
+    let (mut progress, minutes) = (Progress::resume(Checkpoint::default(), false), |n: u64| n * 60_000);
+    for (n, minute) in [(0, 10), (1, 100), (2, 100)] {
+        progress.read(Token(n as u64), None, position(n), time_of(minutes(minute)).unwrap());
+    }
+    progress.caught_up(time_of(minutes(500)).unwrap());
+    let ends = [0, 1, 2].map(|token| {
+        progress.finish(Token(token));
+        progress.checkpoint(AMPLE).quiet_until_ms
+    });
+    assert_eq!(ends, [Some(minutes(99)), None, Some(minutes(499))]);
+}
