@@ -28,7 +28,7 @@ const TAKES_AT_ONCE: usize = 32;
 
 pub(in crate::kinesis) enum Order {
     /// This lease was taken: read its shard.
-    Open(Lease),
+    Open(Box<Lease>),
     /// Hand on all but this many shards.
     Keep(usize),
     /// This shard has passed the stream's retention. It may be this worker's, or nobody's.
@@ -220,7 +220,7 @@ impl Coordinator {
         self.table.pace(&lease).await;
         if self.table.write(&lease, condition).await? {
             self.seat.took(&lease.shard);
-            let _ = self.orders.send(Order::Open(lease));
+            let _ = self.orders.send(Order::Open(Box::new(lease)));
         }
         Ok(())
     }

@@ -22,7 +22,7 @@ const ROW_BYTES: usize = 600;
 impl StreamSource {
     pub(super) fn obey(&mut self, now: Instant, order: Order) {
         match order {
-            Order::Open(lease) => self.open(now, lease),
+            Order::Open(lease) => self.open(now, *lease),
             Order::Keep(quota) => self.quota = Some(quota),
             Order::Expired(id) => match self.shards.values_mut().find(|shard| shard.id == id) {
                 Some(shard) if shard.phase != Phase::Reading || shard.is_at_end => {}

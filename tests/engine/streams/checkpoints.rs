@@ -137,7 +137,7 @@ async fn records_are_not_counted_once_some_may_have_expired() {
     put(0..21);
     sleep(secs(12 * HOUR)).await;
     put(21..40);
-    let is_stuck = |call: &Call| call.body.parse::<u8>().unwrap() % 2 == 0;
+    let is_stuck = |call: &Call| call.body.parse::<u8>().unwrap().is_multiple_of(2);
     let worker = rig
         .start(rig.mapping().concurrency(40), move |call| {
             succeed_after(secs(if is_stuck(&call) { 600 } else { 0 }))

@@ -136,7 +136,10 @@ async fn a_window_closes_without_its_fatal_records() {
             process.call(is_fatal, millis(0)).map(move |result| result.map(|()| total + records.len()))
         };
         let totals = Arc::clone(&totals);
-        let store = move |total: usize, _| std::future::ready(Ok(totals.lock().push(total)));
+        let store = move |total: usize, _| {
+            totals.lock().push(total);
+            std::future::ready(Ok(()))
+        };
         Worker::new().map_batch(rig.dead_lettering().tumbling_window(secs(60)), windowed(count, store))
     };
     supervise(&rig, 1, program, || rig.stream.is_drained(CONSUMER)).await;
