@@ -22,8 +22,8 @@ use crate::observe::Journal;
 
 /// The leases and the shards are read this often, even if nothing seems to have changed.
 const REFRESH: Duration = Duration::from_secs(60);
-/// Leases are taken for this long at a time, so that the fleet is not left unwatched.
-const TAKING_TIME: Duration = Duration::from_secs(1);
+/// Leases are taken for this long at a time, since the fleet, and with it the write rate, may have changed.
+const TAKING_TIME: Duration = Duration::from_millis(300);
 const TAKES_AT_ONCE: usize = 32;
 
 pub(in crate::kinesis) enum Order {
