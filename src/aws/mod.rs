@@ -16,7 +16,7 @@ mod tls;
 pub(crate) use clients::{Clients, QueueEndpoint};
 pub(crate) use config::Aws;
 pub(crate) use fault::{Class, Fault, call};
-pub(crate) use raw_json::call_raw;
+pub(crate) use raw_json::{call_raw, call_raw_up_to};
 pub(crate) use retry::{PATIENCE, Pacer, START_DEADLINE, retry_briefly, retry_delay};
 #[cfg(feature = "dynamodb")]
 pub(crate) use table::prepare_table;

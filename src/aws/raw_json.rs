@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use aws_smithy_runtime_api::box_error::BoxError;
 use aws_smithy_runtime_api::client::interceptors::context::{
-    BeforeDeserializationInterceptorContextRef, BeforeTransmitInterceptorContextMut, Output, OutputOrError,
+    BeforeDeserializationInterceptorContextMut, BeforeDeserializationInterceptorContextRef,
+    BeforeTransmitInterceptorContextMut, Output, OutputOrError,
 };
 use aws_smithy_runtime_api::client::interceptors::{Intercept, SharedInterceptor};
 use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
@@ -31,6 +32,8 @@ struct Exchange {
     request: Cell<Option<Vec<u8>>>,
     empty: Cell<Option<Output>>,
     reply: Cell<Option<SdkBody>>,
+    /// The body of a longer reply is returned unread.
+    longest_read: Option<u64>,
 }
 
 /// Like [`call`](super::call), but returns the body of the reply. The client needs the [`interceptor`]
@@ -46,8 +49,23 @@ where
     T: Debug + Send + Sync + 'static,
     E: ProvideErrorMetadata + std::error::Error + 'static,
 {
-    let exchange =
-        Exchange { request: json.into(), empty: Some(Output::erase(empty)).into(), reply: None.into() };
+    call_raw_up_to(None, deadline, json, empty, request)
+}
+
+/// The same, but a body of more than `longest_read` bytes is left for the caller to read.
+pub(crate) fn call_raw_up_to<T, E>(
+    longest_read: Option<u64>,
+    deadline: Duration,
+    json: Option<Vec<u8>>,
+    empty: T,
+    request: impl Future<Output = Result<T, SdkError<E, HttpResponse>>>,
+) -> impl Future<Output = Result<SdkBody, Fault>>
+where
+    T: Debug + Send + Sync + 'static,
+    E: ProvideErrorMetadata + std::error::Error + 'static,
+{
+    let empty = Some(Output::erase(empty)).into();
+    let exchange = Exchange { request: json.into(), empty, reply: None.into(), longest_read };
     let call = super::call(deadline, request);
     EXCHANGE.scope(exchange, async {
         call.await?;
@@ -83,6 +101,24 @@ impl Intercept for RawJson {
         Ok(())
     }
 
+    fn modify_before_deserialization(
+        &self,
+        context: &mut BeforeDeserializationInterceptorContextMut<'_>,
+        _: &RuntimeComponents,
+        _: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        let response = context.response_mut();
+        let _ = EXCHANGE.try_with(|exchange| {
+            let is_long = |most| response.body().content_length().is_none_or(|length| length > most);
+            if response.status().is_success() && exchange.longest_read.is_some_and(is_long) {
+                // The SDK would check the empty body against it.
+                response.headers_mut().remove("content-length");
+                exchange.reply.set(Some(std::mem::replace(response.body_mut(), SdkBody::empty())));
+            }
+        });
+        Ok(())
+    }
+
     fn read_before_deserialization(
         &self,
         context: &BeforeDeserializationInterceptorContextRef<'_>,
@@ -99,7 +135,7 @@ impl Intercept for RawJson {
 impl DeserializeResponse for RawJson {
     fn deserialize_nonstreaming_with_config(&self, response: &HttpResponse, _: &ConfigBag) -> OutputOrError {
         EXCHANGE.with(|exchange| {
-            exchange.reply.set(response.body().try_clone());
+            exchange.reply.set(exchange.reply.take().or_else(|| response.body().try_clone()));
             Ok(exchange.empty.take().expect("the SDK's retries are off, so a call has one reply"))
         })
     }

@@ -11,7 +11,7 @@ use super::{Outcome, Output, mistake};
 use crate::Error;
 use crate::aws::{self, Class, Clients, Fault, START_DEADLINE};
 use crate::settings::address::{Destination, QueueAddress, StreamAddress};
-use crate::settings::{MappingSettings, SourceSettings};
+use crate::settings::{DEFAULT_MAX_ATTEMPTS, MappingSettings, SourceSettings};
 
 const FOURTEEN_DAYS: &str = "1209600";
 
@@ -53,6 +53,14 @@ async fn refuse_aws() -> Result<(), Error> {
     Ok(())
 }
 
+/// SQS counts deploys and outages too, so its limit is only a backstop, unless it is all that there is.
+fn max_receive_count(mapping: &MappingSettings) -> u32 {
+    match &mapping.source {
+        SourceSettings::Queue(queue) if queue.native_redrive => DEFAULT_MAX_ATTEMPTS,
+        _ => (4 * mapping.max_attempts.unwrap_or(0)).clamp(crate::sqs::BACKSTOP, 1000),
+    }
+}
+
 struct Emulator {
     clients: Clients,
     rows: Vec<Value>,
@@ -84,7 +92,8 @@ impl Emulator {
         if destination.is_none() {
             let name = format!("{}-dlq{}", &stem[..stem.len().min(71)], &address.name[stem.len()..]);
             let target = self.queue(&QueueAddress { name, url: None, ..address.clone() }, lasting()).await?;
-            let policy = json!({ "deadLetterTargetArn": target, "maxReceiveCount": mapping.max_attempts.unwrap_or(5).clamp(5, 1000) });
+            let policy =
+                json!({ "deadLetterTargetArn": target, "maxReceiveCount": max_receive_count(mapping) });
             attributes.insert(Attribute::RedrivePolicy, policy.to_string());
         }
         self.queue(&address, attributes).await.map(drop)

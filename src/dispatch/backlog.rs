@@ -7,71 +7,8 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::PerRecord;
-use crate::handler::Message;
-use crate::payload::Payload;
-use crate::source::{Delivery, Partition, Token};
-
-/// A delivery, and its history in this worker.
-pub(super) struct Job {
-    pub token: Token,
-    pub message: Arc<Message>,
-    pub attempt: u32,
-    pub is_last: bool,
-    pub partition: Partition,
-    pub expires_at: Option<Instant>,
-    pub size: usize,
-    pub arrived_at: Instant,
-    pub failed_at: Option<Instant>,
-    pub not_before: Option<Instant>,
-    /// It failed by itself, so nothing of its key may ride behind it in a batch.
-    pub is_blamed: bool,
-    /// It was in a batch that failed whole, and may only join one of this size, with other suspects.
-    pub split_size: Option<usize>,
-}
-
-impl Job {
-    pub fn new(
-        now: Instant,
-        Delivery { token, message, attempt, is_last, partition, expires_at }: Delivery,
-    ) -> Self {
-        let size = match &message.payload {
-            Payload::Stored(pointer) => pointer.size.min(u32::MAX as usize),
-            _ => message.size(),
-        };
-        Self {
-            token,
-            message,
-            attempt,
-            is_last,
-            partition,
-            expires_at,
-            size,
-            arrived_at: now,
-            failed_at: None,
-            not_before: None,
-            is_blamed: false,
-            split_size: None,
-        }
-    }
-
-    pub fn is_window_end(&self) -> bool {
-        self.message.is_window_end()
-    }
-
-    pub fn has_expired(&self, now: Instant) -> bool {
-        self.expires_at.is_some_and(|time| time <= now)
-    }
-
-    /// Only records with the same limit share a batch. So a window's end goes alone, and parts its
-    /// window's records from the next one's.
-    fn size_limit(&self) -> Option<usize> {
-        if self.is_window_end() { Some(1) } else { self.split_size }
-    }
-
-    pub fn key(&self) -> Option<&Arc<str>> {
-        self.message.key.as_ref()
-    }
-}
+use super::job::Job;
+use crate::source::{Partition, Suspicion, Token};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Load {
@@ -91,7 +28,7 @@ impl Load {
     }
 }
 
-/// A key in use: its first record is ready, resting or out, and the others wait here.
+/// A key in use: its first record is ready, resting, a suspect or out, and the others wait here.
 #[derive(Default)]
 struct Lane {
     behind: VecDeque<Job>,
@@ -117,10 +54,13 @@ pub(super) struct Backlog {
     ready: BTreeMap<Token, Job>,
     /// Records that wait out a backoff.
     resting: BTreeMap<(Instant, Token), Job>,
+    /// Records that may have killed a worker, and wait to run apart from each other.
+    suspects: BTreeMap<Token, Job>,
     /// Senders choose these keys, so the hasher has a random seed.
     lanes: HashMap<Arc<str>, Lane, foldhash::fast::RandomState>,
     /// Ready records, and those behind them.
     startable: Load,
+    ready_retries: usize,
     len: usize,
 }
 
@@ -141,8 +81,17 @@ impl Backlog {
         self.ready.values()
     }
 
-    pub fn next_wake(&self) -> Option<Instant> {
-        self.resting.first_key_value().map(|((until, _), _)| *until)
+    pub fn ready_retries(&self) -> usize {
+        self.ready_retries
+    }
+
+    pub fn suspects(&self) -> impl Iterator<Item = &Job> {
+        self.suspects.values()
+    }
+
+    /// When the first backoff ends.
+    pub fn next_to_wake(&self) -> Option<(Instant, Partition)> {
+        self.resting.first_key_value().map(|(&(until, _), job)| (until, job.partition))
     }
 
     pub fn push(&mut self, job: Job) {
@@ -159,12 +108,33 @@ impl Backlog {
         lane.behind.push_back(job);
     }
 
-    /// Makes ready the records whose backoff ends by `time`, or all of them.
-    pub fn wake(&mut self, time: Option<Instant>) {
-        while let Some(first) =
-            self.resting.first_entry().filter(|first| time.is_none_or(|time| first.key().0 <= time))
-        {
-            let job = first.remove();
+    /// Makes ready the record whose backoff ends first.
+    pub fn wake_next(&mut self) {
+        if let Some((_, job)) = self.resting.pop_first() {
+            self.make_ready(job);
+        }
+    }
+
+    /// Makes ready the resting records that are `wanted`, and returns them.
+    pub fn wake_where(&mut self, mut wanted: impl FnMut(&Job) -> bool) -> Vec<(Partition, Token)> {
+        let jobs: Vec<Job> = self.resting.extract_if(.., |_, job| wanted(job)).map(|(_, job)| job).collect();
+        let woken = jobs.iter().map(|job| (job.partition, job.token)).collect();
+        jobs.into_iter().for_each(|job| self.make_ready(job));
+        woken
+    }
+
+    /// Makes ready every record that is first in its key.
+    pub fn wake_all(&mut self) {
+        self.wake_where(|_| true);
+        while let Some(&token) = self.suspects.keys().next() {
+            self.clear_suspect(token);
+        }
+    }
+
+    /// Makes a suspect ready, as an ordinary record.
+    pub fn clear_suspect(&mut self, token: Token) {
+        if let Some(mut job) = self.suspects.remove(&token) {
+            job.redelivery.suspicion = Suspicion::None;
             self.make_ready(job);
         }
     }
@@ -174,6 +144,7 @@ impl Backlog {
         let job = self.ready.remove(&token).expect("only ready records are taken");
         self.len -= 1;
         self.startable.remove(&job);
+        self.ready_retries -= usize::from(job.is_retry());
         if let Some(lane) = job.key().and_then(|key| self.lanes.get_mut(key)) {
             lane.head_is_ready = false;
             lane.out += 1;
@@ -200,7 +171,8 @@ impl Backlog {
             load.records == 0
                 || (load.records < most
                     && load.bytes + job.size <= limit.bytes
-                    && job.size_limit() == split_size)
+                    && job.size_limit() == split_size
+                    && job.redelivery.suspicion == Suspicion::None)
         };
         let (mut batch, mut load) =
             (PerRecord::with_capacity(most.min(self.startable.records)), Load::default());
@@ -269,8 +241,10 @@ impl Backlog {
                 removed.push(job.token);
             }
         }
-        let resting: Vec<_> = self.resting.extract_if(.., |(_, token), _| tokens.contains(token)).collect();
-        resting.into_iter().for_each(|(_, job)| self.make_ready(job));
+        self.wake_where(|job| tokens.contains(&job.token));
+        let suspects: Vec<Token> =
+            self.suspects.keys().copied().filter(|token| tokens.contains(token)).collect();
+        suspects.into_iter().for_each(|token| self.clear_suspect(token));
         let heads: Vec<Token> = self.ready.keys().copied().filter(|token| tokens.contains(token)).collect();
         for token in heads {
             if let Some(key) = self.take(token).key() {
@@ -284,6 +258,7 @@ impl Backlog {
 
     fn admit(&mut self, job: Job) {
         match job.not_before {
+            _ if job.redelivery.suspicion != Suspicion::None => drop(self.suspects.insert(job.token, job)),
             Some(until) => drop(self.resting.insert((until, job.token), job)),
             None => self.make_ready(job),
         }
@@ -291,6 +266,7 @@ impl Backlog {
 
     fn make_ready(&mut self, job: Job) {
         self.startable.add(&job);
+        self.ready_retries += usize::from(job.is_retry());
         if let Some(lane) = job.key().and_then(|key| self.lanes.get_mut(key)) {
             lane.head_is_ready = true;
             self.startable.records += lane.behind.len();

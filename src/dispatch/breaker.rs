@@ -1,34 +1,68 @@
-//! Tells an outage from bad records, so that an outage cannot empty a source into its dead letters.
+//! The circuit breaker. It keeps an outage from emptying a source into its dead letters.
+//!
+//! A run of bad records looks just like an outage until a good record passes. So an open breaker
+//! holds back retries and stops counting attempts, but it goes on trying new records.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// Different records that must fail, with no success between them, for the breaker to open.
+/// Different records that must fail in a row to open the breaker, where failures are rare.
 const THRESHOLD: usize = 5;
-/// After this long, probes spend attempts again: the cause may be a run of bad records after all.
-const PATIENCE: Duration = Duration::from_secs(15 * 60);
+/// Where they are common, the run must also be this many times as long as the usual one.
+const TIMES_USUAL_RUN: f64 = 10.0;
+/// A longer run counts as this long.
+const LONGEST_USUAL_RUN: usize = 20;
+/// A run that kept the breaker open for this long was an outage, which must not hide the next one.
+const SHORTEST_OUTAGE: Duration = Duration::from_secs(5);
+/// How far back the usual run looks.
+const MEMORY: Duration = Duration::from_secs(60);
+/// A dependency that served a record this recently is not down for everyone.
+const JUST_NOW: Duration = Duration::from_secs(1);
+
+/// An open breaker tries this many new records at full speed, and then one every `SLOW_GAP`.
+const FULL_SPEED_RECORDS: usize = 10_000;
+const SLOW_GAP: Duration = Duration::from_millis(500);
+/// It halves this many failed batches in search of a good record.
+const MOST_SPLITS: usize = 1_000;
+
 const LONGEST_PROBE_GAP: Duration = Duration::from_secs(15);
+/// After this long, probes count as attempts again, since nothing but bad records may be left.
+const PATIENCE: Duration = Duration::from_secs(70 * 60);
+/// The gap between probes from then on. It halves each hour.
+const IMPATIENT_PROBE_GAP: Duration = Duration::from_secs(5);
 
 pub(super) struct Breaker {
     enabled: bool,
     shortest_probe_gap: Duration,
     /// The ids that have failed since the last success.
-    failing: Vec<Arc<str>>,
+    failing: HashSet<Arc<str>>,
+    /// How many records have lately failed between one success and the next, on average.
+    usual_run: f64,
+    last_success: Option<Instant>,
     open: Option<Open>,
 }
 
 struct Open {
     since: Instant,
     next_probe: Instant,
-    probes: u64,
+    records_tried: usize,
+    splits: usize,
+    last_start: Instant,
 }
 
 impl Breaker {
     pub fn new(enabled: bool, initial_backoff: Duration) -> Self {
-        let shortest_probe_gap = initial_backoff.clamp(Duration::from_millis(100), Duration::from_secs(1));
-        Self { enabled, shortest_probe_gap, failing: Vec::new(), open: None }
+        Self {
+            enabled,
+            shortest_probe_gap: initial_backoff.clamp(Duration::from_millis(100), Duration::from_secs(1)),
+            failing: HashSet::new(),
+            usual_run: 0.0,
+            last_success: None,
+            open: None,
+        }
     }
 
     pub fn is_open(&self) -> bool {
@@ -40,43 +74,85 @@ impl Breaker {
         self.open.as_ref().is_some_and(|open| now - open.since < PATIENCE)
     }
 
-    pub fn succeeded(&mut self) {
+    pub fn succeeded(&mut self, now: Instant) {
+        let was_outage = self.open.as_ref().is_some_and(|open| now - open.since >= SHORTEST_OUTAGE);
+        let run = if was_outage { 0.0 } else { self.failing.len().min(LONGEST_USUAL_RUN) as f64 };
+        let usual_run = self.usual_run(now);
+        self.usual_run = usual_run + (run - usual_run) / 8.0;
+        self.last_success = Some(now);
         self.failing.clear();
         self.open = None;
     }
 
-    pub fn failed(&mut self, now: Instant, id: &Arc<str>) {
-        if self.failing.len() < THRESHOLD && !self.failing.contains(id) {
-            self.failing.push(Arc::clone(id));
+    /// Takes a failure as evidence of an outage. True if it is new evidence, and not yet enough.
+    pub fn failed(&mut self, now: Instant, id: &Arc<str>, is_unavailable: bool) -> bool {
+        if !self.enabled || (self.is_open() && self.failing.len() >= LONGEST_USUAL_RUN) {
+            return false;
         }
-        if self.failing.len() == THRESHOLD {
-            self.trip(now);
+        let is_new = self.failing.insert(Arc::clone(id));
+        let threshold = THRESHOLD + (TIMES_USUAL_RUN * self.usual_run(now)) as usize;
+        let is_long_run = is_new && self.failing.len() >= threshold;
+        let is_down = is_unavailable && self.last_success.is_none_or(|time| now - time >= JUST_NOW);
+        if is_long_run || is_down {
+            let next_probe = now + self.shortest_probe_gap;
+            self.open.get_or_insert(Open {
+                since: now,
+                next_probe,
+                records_tried: 0,
+                splits: 0,
+                last_start: now,
+            });
+        }
+        is_new && !self.is_open()
+    }
+
+    fn usual_run(&self, now: Instant) -> f64 {
+        match self.last_success {
+            Some(time) if self.usual_run > 0.01 => {
+                self.usual_run * (-(now - time).div_duration_f64(MEMORY)).exp()
+            }
+            _ => 0.0,
         }
     }
 
-    pub fn trip(&mut self, now: Instant) {
-        if self.enabled && self.open.is_none() {
-            self.open = Some(Open { since: now, next_probe: now + self.shortest_probe_gap, probes: 0 });
+    /// A call has started, with so many records that have not run before.
+    pub fn started(&mut self, now: Instant, new_records: usize) {
+        if let Some(open) = &mut self.open {
+            open.records_tried += new_records;
+            open.last_start = now;
         }
     }
 
+    /// Once records go one at a time, when the next may start.
+    pub fn next_slow_start(&self) -> Option<Instant> {
+        let open = self.open.as_ref().filter(|open| open.records_tried >= FULL_SPEED_RECORDS)?;
+        Some(open.last_start + SLOW_GAP)
+    }
+
+    pub fn allows_split(&self) -> bool {
+        self.open.as_ref().is_none_or(|open| open.splits < MOST_SPLITS)
+    }
+
+    pub fn split(&mut self) {
+        if let Some(open) = &mut self.open {
+            open.splits += 1;
+        }
+    }
+
+    /// While the breaker is open, when one record that has failed may run again.
     pub fn next_probe(&self) -> Option<Instant> {
         self.open.as_ref().map(|open| open.next_probe)
     }
 
-    /// Every other probe is an untried record, which finds a good one among bad. The others go round
-    /// those that have failed, which finds a recovery when every record fails at its first try.
-    pub fn wants_untried(&self) -> bool {
-        self.open.as_ref().is_some_and(|open| open.probes.is_multiple_of(2))
-    }
-
     /// Probes grow sparser as an outage lasts, adding at most a tenth to its length.
     pub fn probed(&mut self, now: Instant) {
-        if let Some(open) = &mut self.open {
-            open.probes += 1;
-            open.next_probe =
-                now + ((now - open.since) / 10).clamp(self.shortest_probe_gap, LONGEST_PROBE_GAP);
-        }
+        let Some(open) = &mut self.open else { return };
+        let age = now - open.since;
+        let gap = match age.checked_sub(PATIENCE) {
+            None => (age / 10).clamp(self.shortest_probe_gap, LONGEST_PROBE_GAP),
+            Some(overtime) => IMPATIENT_PROBE_GAP.div_f64((overtime.as_secs_f64() / 3600.0).min(6.0).exp2()),
+        };
+        open.next_probe = now + gap;
     }
 }
 
@@ -84,34 +160,69 @@ impl Breaker {
 mod tests {
     use super::*;
 
-    fn after(failures: impl IntoIterator<Item = usize>) -> Breaker {
-        let mut breaker = Breaker::new(true, Duration::from_secs(10));
-        failures.into_iter().for_each(|id| breaker.failed(Instant::now(), &id.to_string().into()));
-        breaker
+    const SECOND: Duration = Duration::from_secs(1);
+
+    fn breaker() -> Breaker {
+        Breaker::new(true, 10 * SECOND)
+    }
+
+    fn fail(breaker: &mut Breaker, now: Instant, ids: impl IntoIterator<Item = usize>) -> bool {
+        ids.into_iter().for_each(|id| _ = breaker.failed(now, &id.to_string().into(), false));
+        breaker.is_open()
     }
 
     #[test]
-    fn it_takes_five_different_records_to_open() {
-        assert!(!after([1, 2, 3, 4, 1, 2, 3, 4]).is_open());
-        assert!(after(1..=5).is_open());
+    fn it_takes_five_different_records_in_a_row_to_open() {
+        let (mut breaker, now) = (breaker(), Instant::now());
+        assert!(!fail(&mut breaker, now, [1, 2, 3, 4, 1, 2, 3, 4]));
+        assert!(fail(&mut breaker, now, [5]));
+        breaker.succeeded(now);
+        assert!(!fail(&mut breaker, now, [6]));
     }
 
     #[test]
-    fn a_success_starts_the_count_again() {
-        let mut breaker = after(1..=4);
-        breaker.succeeded();
-        breaker.failed(Instant::now(), &"5".into());
-        assert!(!breaker.is_open());
-    }
-
-    #[test]
-    fn probes_begin_after_a_pause_and_every_other_one_is_untried() {
-        let (mut breaker, now) = (after([]), Instant::now());
-        breaker.trip(now);
-        assert_eq!(breaker.next_probe(), Some(now + Duration::from_secs(1)));
-        for wants_untried in [true, false, true] {
-            assert_eq!(breaker.wants_untried(), wants_untried);
-            breaker.probed(now);
+    fn where_most_records_fail_it_takes_a_longer_run_until_that_is_forgotten() {
+        let (mut breaker, now) = (breaker(), Instant::now());
+        for _ in 0..50 {
+            fail(&mut breaker, now, 0..9);
+            breaker.succeeded(now);
         }
+        assert!(!fail(&mut breaker, now, 0..90));
+        assert!(fail(&mut breaker, now, 90..100));
+        breaker.succeeded(now);
+        assert!(fail(&mut breaker, now + 600 * SECOND, 0..5));
+    }
+
+    #[test]
+    fn one_unavailable_record_opens_it_unless_another_has_just_succeeded() {
+        let (mut breaker, now) = (breaker(), Instant::now());
+        breaker.succeeded(now);
+        let opens = [SECOND / 2, SECOND].map(|after| {
+            breaker.failed(now + after, &"a".into(), true);
+            breaker.is_open()
+        });
+        assert_eq!(opens, [false, true]);
+    }
+
+    #[test]
+    fn new_records_slow_down_after_ten_thousand() {
+        let (mut breaker, now) = (breaker(), Instant::now());
+        fail(&mut breaker, now, 0..5);
+        breaker.started(now, 9_999);
+        assert_eq!(breaker.next_slow_start(), None);
+        breaker.started(now + SECOND, 1);
+        assert_eq!(breaker.next_slow_start(), Some(now + SECOND + SLOW_GAP));
+    }
+
+    #[test]
+    fn probes_grow_sparser_in_an_outage_and_closer_once_patience_runs_out() {
+        let (mut breaker, start) = (breaker(), Instant::now());
+        fail(&mut breaker, start, 0..5);
+        let gaps = [0, 50, 3600, 4200, 7800].map(|seconds| {
+            let now = start + seconds * SECOND;
+            breaker.probed(now);
+            ((breaker.next_probe().unwrap() - now).as_millis(), breaker.excuses(now))
+        });
+        assert_eq!(gaps, [(1000, true), (5000, true), (15_000, true), (5000, false), (2500, false)]);
     }
 }

@@ -29,6 +29,12 @@ impl Demand {
         self.call_seconds = Some(self.call_seconds.map_or(took, |mean| mean + (took - mean) / 8.0));
     }
 
+    /// How many calls, one after another, would start within `period`. One, until a call has been timed.
+    pub fn calls_within(&self, period: Duration) -> usize {
+        let later = self.call_seconds.map_or(0.0, |seconds| period.as_secs_f64() / seconds);
+        (later as usize).saturating_add(1)
+    }
+
     /// About how many recent records fill these bytes, rounded up.
     pub fn records_in(&self, bytes: usize) -> usize {
         (bytes as f64 / self.record_bytes.max(1.0)).ceil() as usize

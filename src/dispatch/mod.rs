@@ -8,9 +8,11 @@ mod calls;
 mod demand;
 mod dispatcher;
 mod invoke;
+mod job;
 mod partitions;
 mod policy;
 mod rate_limit;
+mod successes;
 
 use std::sync::Arc;
 

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::backlog::{Backlog, Job};
+use super::backlog::Backlog;
+use super::job::Job;
 use crate::source::Partition;
 
 #[derive(Default)]
@@ -31,6 +32,15 @@ impl Partitions {
 
     pub fn ready(&self) -> impl Iterator<Item = &Job> {
         self.iter().flat_map(Backlog::ready)
+    }
+
+    pub fn suspects(&self) -> impl Iterator<Item = &Job> {
+        self.iter().flat_map(Backlog::suspects)
+    }
+
+    /// Records that could not start now, even with a free slot.
+    pub fn held_back(&self) -> usize {
+        self.iter().map(|backlog| backlog.len() - backlog.startable().records).sum()
     }
 
     pub fn len(&self) -> usize {

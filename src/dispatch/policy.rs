@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::AnyHandler;
-use super::backlog::{Job, Load};
+use super::backlog::Load;
+use super::job::Job;
 use crate::settings::{Backoff, MappingSettings};
 use crate::source::{Exhaustion, Terms};
 use crate::{Failure, FailureKind};
@@ -13,6 +14,11 @@ const LONGEST_DELAY: Duration = Duration::from_secs(12 * 60 * 60);
 
 /// Records that have failed together this often are parted, or with no last attempt they might never be.
 const MOST_SHARED_FAILURES: u32 = 5;
+
+/// A record that is unavailable is retried at least this often, unless the first backoff is longer.
+const LONGEST_FREE_BACKOFF: Duration = Duration::from_secs(60);
+/// How long a record is hidden when it is given back in an outage with one receive left.
+const LAST_RECEIVE_DELAY: Duration = Duration::from_secs(8 * 60);
 
 pub(crate) struct Policy {
     pub(super) concurrency: usize,
@@ -30,8 +36,11 @@ pub(crate) struct Policy {
 pub(super) struct Circumstances {
     /// Other records were in the call, and failed with it.
     pub together: bool,
-    /// The breaker is open, so the record is probably not to blame.
+    pub breaker_is_open: bool,
+    /// There seems to be an outage, so the record is probably not to blame.
     pub excused: bool,
+    /// A batch that failed in an outage may still be halved, in search of a good record.
+    pub may_split: bool,
     pub draining: bool,
 }
 
@@ -81,8 +90,14 @@ impl Policy {
             FailureKind::RetryAfter(delay) => Some(delay.min(LONGEST_DELAY)),
             _ => None,
         };
-        if kind == FailureKind::Unavailable {
-            return Verdict::Rest { delay: self.backoff_after(1, rng), spends_attempt: false };
+        if kind == FailureKind::Unavailable || (kind == FailureKind::Retry && case.excused) {
+            let is_known_bad = kind == FailureKind::Unavailable && job.is_blamed;
+            if case.together && case.may_split && !is_known_bad {
+                return Verdict::Split(Duration::ZERO);
+            }
+            let longest = LONGEST_FREE_BACKOFF.max(self.backoff.initial.mul_f64(1.25));
+            let delay = self.backoff_after(1 + u32::from(job.free_retries), rng).min(longest);
+            return Verdict::Rest { delay, spends_attempt: false };
         }
         let delay = named_delay.unwrap_or_else(|| self.backoff_after(job.attempt, rng));
         if failure.is_postponement || (case.excused && !rejected) {
@@ -95,9 +110,9 @@ impl Policy {
         }
         let is_final = match self.terms.exhaustion {
             Exhaustion::DeadLetterAfter(most) => {
-                rejected || job.attempt >= most || (job.is_last && case.draining)
+                rejected || job.attempt >= most || (job.is_last() && case.draining)
             }
-            Exhaustion::LeftToSource => rejected || job.is_last,
+            Exhaustion::LeftToSource => rejected || job.is_last(),
             Exhaustion::Never => rejected,
         };
         // Only a failure of its own may end a record, or make its key wait out a backoff.
@@ -109,19 +124,49 @@ impl Policy {
             Exhaustion::DeadLetterAfter(_) if is_final => Verdict::DeadLetter,
             // The quickest way to the source's dead-letter queue is to use up the deliveries.
             Exhaustion::LeftToSource if is_final => Verdict::GiveBack(delay.min(Duration::from_secs(1))),
-            // Giving these back would spend the attempts of those behind, or end a record early.
-            _ if !left_to_source && (is_in_line || job.is_last) => {
+            // Giving these back would spend the attempts of those behind, end a record early, or take
+            // it past an open breaker.
+            _ if !left_to_source && (is_in_line || job.is_last() || case.breaker_is_open) => {
                 Verdict::Rest { delay, spends_attempt: true }
             }
             _ => Verdict::GiveBack(delay),
         }
     }
 
+    /// How long a dead letter waits to see whether its failure was the first of an outage.
+    pub(super) fn doubt(&self, job: &Job) -> Duration {
+        match job.attempt {
+            1 => Duration::from_secs(1),
+            // The others of an outage come back spread over their backoff.
+            attempt => self.middle_backoff(attempt).clamp(Duration::from_secs(3), Duration::from_secs(60)),
+        }
+    }
+
+    /// The least time that a record stays hidden when it is given back without having spent an attempt.
+    pub(super) fn release_delay(&self, job: &Job, is_shed: bool) -> Duration {
+        if !job.is_excused {
+            return Duration::ZERO;
+        }
+        // A queue counts every receive, so the last few have to last the outage.
+        let sparing = match job.redelivery.left {
+            Some(left @ 1..=4) => LAST_RECEIVE_DELAY / 2_u32.pow(left - 1),
+            _ => Duration::ZERO,
+        };
+        // A record that made room must not take it back before new ones have had a turn.
+        let making_room =
+            if is_shed { self.middle_backoff(job.attempt.saturating_add(4)) } else { Duration::ZERO };
+        sparing.max(making_room)
+    }
+
+    fn middle_backoff(&self, attempt: u32) -> Duration {
+        let Backoff { initial, max } = self.backoff;
+        initial.saturating_mul(2_u32.saturating_pow(attempt.saturating_sub(1))).min(max)
+    }
+
     /// Doubles with each attempt, give or take a quarter, and never passes the maximum.
     fn backoff_after(&self, attempt: u32, rng: &mut fastrand::Rng) -> Duration {
-        let Backoff { initial, max } = self.backoff;
-        let middle = initial.saturating_mul(2_u32.saturating_pow(attempt.saturating_sub(1))).min(max);
-        let (least, most) = (middle.mul_f64(0.75), middle.mul_f64(1.25).min(max));
+        let middle = self.middle_backoff(attempt);
+        let (least, most) = (middle.mul_f64(0.75), middle.mul_f64(1.25).min(self.backoff.max));
         least + (most - least).mul_f64(rng.f64())
     }
 }

@@ -98,7 +98,7 @@ impl Intake {
             token,
             message,
             attempt: 1,
-            is_last: false,
+            redelivery: Default::default(),
             partition: Partition(slot.0),
             expires_at: None,
         })
@@ -144,7 +144,7 @@ impl Intake {
             token,
             message,
             attempt: 1,
-            is_last: false,
+            redelivery: Default::default(),
             partition: Partition(slot.0 * count + lane),
             expires_at,
         })

@@ -16,6 +16,7 @@ pub(crate) enum Next {
     EndlessRetry(Duration),
     Split,
     DeadLetter,
+    DeadLetterUnlessOutage,
 }
 
 #[derive(Debug, Clone)]
@@ -59,6 +60,7 @@ impl Journal {
             }
             Next::Split => (None, "will split its batch to find the record at fault"),
             Next::DeadLetter => (None, "will dead-letter"),
+            Next::DeadLetterUnlessOutage => (None, "will dead-letter, unless others fail too"),
         };
         let retry_in_ms = delay.map(|delay| delay.as_millis() as u64);
         let reason = failure.reason_for_logs();
@@ -84,7 +86,7 @@ impl Journal {
         if is_open {
             error!(
                 mapping = self.mapping(),
-                "breaker open: receiving stops, and single records probe for a recovery"
+                "breaker open: every record fails, so retries wait and attempts are not counted"
             );
         } else {
             info!(mapping = self.mapping(), "breaker closed");

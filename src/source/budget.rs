@@ -8,11 +8,16 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+const KIB: usize = 1024;
 
 pub(crate) struct Budget {
     floor: usize,
     lendable: usize,
     lent: usize,
+    /// How far replies that are larger than expected may take the worker past its budget.
+    overdraft: usize,
     accounts: Vec<Account>,
     waiters: VecDeque<usize>,
 }
@@ -32,10 +37,12 @@ impl Budget {
             floor,
             lendable: bytes - floor * mappings,
             lent: 0,
+            overdraft: bytes / 4,
             accounts: vec![Account::default(); mappings],
             waiters: VecDeque::new(),
         }));
-        (0..mappings).map(move |index| Share { budget: Arc::clone(&budget), index })
+        let transit = Transit::new(bytes / 8);
+        (0..mappings).map(move |index| Share { budget: Arc::clone(&budget), index, transit: transit.clone() })
     }
 
     fn wake_oldest_waiter(&mut self) {
@@ -56,10 +63,31 @@ impl Budget {
     }
 }
 
+/// Room for the large replies that are being read, beside the budget.
+#[derive(Clone)]
+pub(crate) struct Transit {
+    free_kib: Arc<Semaphore>,
+    all_kib: usize,
+}
+
+impl Transit {
+    pub fn new(bytes: usize) -> Self {
+        let all_kib = (bytes / KIB).max(1);
+        Self { free_kib: Arc::new(Semaphore::new(all_kib)), all_kib }
+    }
+
+    /// Waits for room. A reply that is larger than all of it goes alone.
+    pub async fn enter(&self, bytes: usize) -> SemaphorePermit<'_> {
+        let kib = bytes.div_ceil(KIB).min(self.all_kib);
+        self.free_kib.acquire_many(kib as u32).await.expect("the semaphore is never closed")
+    }
+}
+
 /// One mapping's access to the budget.
 pub(crate) struct Share {
     budget: Arc<Mutex<Budget>>,
     index: usize,
+    pub transit: Transit,
 }
 
 impl Share {
@@ -91,6 +119,19 @@ impl Share {
             budget.waiters.push_back(self.index);
         }
         granted
+    }
+
+    /// What the mapping can add without borrowing.
+    pub fn unused_floor(&self) -> usize {
+        let budget = self.budget.lock();
+        budget.floor.saturating_sub(budget.accounts[self.index].used)
+    }
+
+    /// How much of a reply that is larger than expected can be kept.
+    pub fn headroom(&self) -> usize {
+        let unused_floor = self.unused_floor();
+        let budget = self.budget.lock();
+        unused_floor + (budget.lendable + budget.overdraft).saturating_sub(budget.lent)
     }
 
     /// The most that this mapping could hold, if the others borrowed nothing.

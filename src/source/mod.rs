@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-pub(crate) use budget::{Budget, Share};
+pub(crate) use budget::{Budget, Share, Transit};
 
 use crate::handler::Message;
 use crate::{Error, Failure};
@@ -28,11 +28,29 @@ pub(crate) struct Delivery {
     pub token: Token,
     pub message: Arc<Message>,
     pub attempt: u32,
-    /// If this delivery is given back, the source will dead-letter it rather than offer it again.
-    pub is_last: bool,
+    pub redelivery: Redelivery,
     pub partition: Partition,
     /// From this time on, the record is dead-lettered instead of run.
     pub expires_at: Option<Instant>,
+}
+
+/// What a queue's count of receives says about a delivery. A log has the default.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Redelivery {
+    /// How many more times the source will deliver the record, before it dead-letters it by itself.
+    pub left: Option<u32>,
+    pub suspicion: Suspicion,
+}
+
+/// Whether a record may be killing the workers that run it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Suspicion {
+    #[default]
+    None,
+    /// It has outlived its last attempt, so it must not run beside another that has.
+    Some,
+    /// It has come back more often than anything but crashes can explain.
+    Strong,
 }
 
 pub(crate) enum Event {
@@ -91,6 +109,8 @@ pub(crate) struct Room {
     pub records: usize,
     /// Further records that would start within about a second, so that a read may be rounded up.
     pub spare: usize,
+    /// The most records of one key that would start soon.
+    pub per_key: usize,
     /// Some records wait in dispatch, and would be given back if the worker stopped now.
     pub some_wait: bool,
 }
@@ -134,6 +154,9 @@ pub(crate) trait Source: Send {
     fn next_event(&mut self, now: Instant) -> Option<Event>;
 
     fn settle(&mut self, now: Instant, token: Token, settlement: Settlement);
+
+    /// The record has failed through no fault of its own, and may wait in dispatch for long.
+    fn park(&mut self, _now: Instant, _token: Token) {}
 
     /// Starts whatever calls are due, reading no more than dispatch has an appetite for.
     fn work(&mut self, now: Instant, appetite: &dyn Appetite);

@@ -1,36 +1,46 @@
 //! The SQS calls that a running source makes, each a single attempt with a deadline.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use aws_sdk_sqs::operation::delete_message_batch::DeleteMessageBatchOutput;
 use aws_sdk_sqs::operation::receive_message::ReceiveMessageOutput;
 use aws_sdk_sqs::types::{ChangeMessageVisibilityBatchRequestEntry, MessageSystemAttributeName as System};
 
 use super::batch::{self, BatchResult, ENTRY_IDS, Failed, by_entry};
+use super::large_reply;
 use super::ledger::{Entry, Operation};
 use super::polls::Ask;
 use super::received::{self, Received};
 use super::send::send_batch;
 use crate::aws::{self, Fault, QueueEndpoint};
+use crate::source::Transit;
 
 /// How long past its wait a poll may take before its connection is taken for dead.
 const POLL_SLACK: Duration = Duration::from_secs(5);
 const CALL_DEADLINE: Duration = Duration::from_secs(5);
 /// A dead letter may be a megabyte, and giving up on a slow send risks a second copy.
 const SEND_DEADLINE: Duration = Duration::from_secs(15);
+/// A longer reply waits its turn to be read.
+const SMALL_REPLY: u64 = 128 << 10;
 
 pub(super) struct Api {
     pub queue: QueueEndpoint,
     pub arn: Arc<str>,
     pub visibility: Duration,
     pub dead_letter: Option<QueueEndpoint>,
+    pub transit: Transit,
 }
 
 impl Api {
+    /// The time of day, as the client signs with it.
+    pub fn time(&self) -> SystemTime {
+        self.queue.client.config().time_source().unwrap_or_default().now()
+    }
+
     pub async fn receive(&self, ask: Ask) -> Result<Vec<Received>, Fault> {
         // The timeout is always named, so that a change to the queue's own cannot put the extensions out of step.
-        receive(&self.queue, &self.arn, ask.count, ask.wait, self.visibility).await
+        receive(&self.queue, &self.arn, ask.count, ask.wait, self.visibility, Some(&self.transit)).await
     }
 
     pub async fn delete(&self, entries: &[Entry]) -> BatchResult {
@@ -64,6 +74,7 @@ pub(crate) async fn receive(
     count: usize,
     wait: Duration,
     visibility: Duration,
+    transit: Option<&Transit>,
 ) -> Result<Vec<Received>, Fault> {
     let request = (queue.client.receive_message().queue_url(&queue.url))
         .max_number_of_messages(count as i32)
@@ -71,10 +82,12 @@ pub(crate) async fn receive(
         .visibility_timeout(visibility.as_secs() as i32)
         .message_system_attribute_names(System::All)
         .message_attribute_names("All");
-    let reply =
-        aws::call_raw(wait + POLL_SLACK, None, ReceiveMessageOutput::builder().build(), request.send())
-            .await?;
-    received::parse(reply.bytes().filter(|json| !json.is_empty()).unwrap_or(b"{}"), arn, queue.is_fifo)
+    let (longest_read, empty) = (transit.map(|_| SMALL_REPLY), ReceiveMessageOutput::builder().build());
+    let reply = aws::call_raw_up_to(longest_read, wait + POLL_SLACK, None, empty, request.send()).await?;
+    match transit.filter(|_| reply.bytes().is_none()) {
+        Some(transit) => received::parse(&large_reply::read(reply, transit).await?, arn, queue.is_fifo),
+        None => received::parse(reply.bytes().unwrap_or_default(), arn, queue.is_fifo),
+    }
 }
 
 pub(crate) async fn delete(queue: &QueueEndpoint, receipts: &[&str]) -> BatchResult {

@@ -13,6 +13,8 @@ const DEFAULT_MAX_RECEIVE_COUNT: u32 = 10;
 pub(crate) struct Description {
     pub arn: String,
     pub visibility: Duration,
+    /// How long each new message stays hidden.
+    pub delay: Duration,
     pub redrive: Option<Redrive>,
     pub retention: Duration,
     /// About how many messages are visible, in flight and delayed.
@@ -37,6 +39,7 @@ pub(crate) async fn describe(clients: &mut Clients, queue: &QueueEndpoint) -> Re
     let seconds = attribute(Attribute::VisibilityTimeout).and_then(|seconds| seconds.parse().ok());
     let number = |name| attribute(name).and_then(|number| number.parse().ok()).unwrap_or(0);
     Ok(Description {
+        delay: Duration::from_secs(number(Attribute::DelaySeconds)),
         retention: Duration::from_secs(number(Attribute::MessageRetentionPeriod)),
         depth: [
             Attribute::ApproximateNumberOfMessages,

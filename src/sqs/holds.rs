@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use tokio::time::Instant;
 
 use super::letter::Letter;
+use super::receive_count::Quiet;
 use crate::handler::Message;
 use crate::source::Token;
 
@@ -43,6 +44,9 @@ pub(super) struct Hold {
     pub hidden_until: Option<Instant>,
     /// SQS hides a message for no longer than this after one receive.
     pub ceiling: Instant,
+    pub quiet: Quiet,
+    /// Since when it has waited for an outage to end.
+    pub parked_at: Option<Instant>,
     /// For each kind of call, whether one is waiting or under way for this message.
     pub busy: [bool; 3],
     /// Failed entries in a row.
@@ -53,7 +57,8 @@ impl Hold {
     pub fn new(message: Arc<Message>, receipt: Arc<str>, hidden_until: Instant, ceiling: Instant) -> Self {
         let (id, group, cost) = (Arc::clone(&message.id), message.key.clone(), cost(&message));
         let (fate, hidden_until) = (Fate::Undecided(message), Some(hidden_until));
-        Self { id, group, cost, receipt, fate, hidden_until, ceiling, busy: [false; 3], failures: 0 }
+        let (quiet, parked_at, busy, failures) = Default::default();
+        Self { id, group, cost, receipt, fate, hidden_until, ceiling, quiet, parked_at, busy, failures }
     }
 }
 
@@ -101,6 +106,10 @@ impl Holds {
     pub fn decide(&mut self, token: Token, fate: Fate) {
         if let Some(hold) = self.by_token.get_mut(&token) {
             self.undecided -= usize::from(matches!(hold.fate, Fate::Undecided(_)));
+            // Only a dead letter still needs the body.
+            if !matches!(fate, Fate::DeadLetter { .. }) {
+                self.bytes -= std::mem::replace(&mut hold.cost, OVERHEAD) - OVERHEAD;
+            }
             (hold.fate, hold.failures) = (fate, 0);
         }
     }
@@ -128,6 +137,12 @@ impl Holds {
         group.filter(move |&member| member >= token)
     }
 
+    /// The latest of some time in this message's group, whose members must all reappear together.
+    pub fn latest_in_group(&self, hold: &Hold, time: impl Fn(&Hold) -> Option<Instant>) -> Option<Instant> {
+        let members = self.group_of(hold).filter_map(|member| self.get(member));
+        members.chain([hold]).filter_map(time).max()
+    }
+
     /// Oldest first.
     pub fn iter(&self) -> impl Iterator<Item = (Token, &Hold)> {
         let mut holds: Vec<_> = self.by_token.iter().map(|(&token, hold)| (token, hold)).collect();
@@ -137,6 +152,11 @@ impl Holds {
 
     pub fn len(&self) -> usize {
         self.by_token.len()
+    }
+
+    /// Messages that dispatch has not settled.
+    pub fn undecided(&self) -> usize {
+        self.undecided
     }
 
     /// Messages whose fate is decided, but not yet carried out.

@@ -10,16 +10,17 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use tokio::time::Instant;
 use tracing::{error, warn};
 
 use super::MAX_ENTRIES;
-use super::holds::{Fate, Hold, Holds};
+use super::holds::{Fate, Hold, Holds, cost};
 use super::letter::Letter;
 use super::outbox::Outbox;
 use super::polls::Ask;
+use super::receive_count::ReceiveLimits;
 use super::received::Received;
 use crate::aws::{Class, Fault, QueueEndpoint};
 use crate::observe::{Count, Journal};
@@ -35,6 +36,10 @@ const TIME_TO_STOP: Duration = Duration::from_millis(50);
 const CEILING: Duration = Duration::from_secs(12 * 60 * 60 - 10);
 /// How long a standard queue's message waits for the dead-letter queue before it goes back to its own.
 const DEAD_LETTER_PATIENCE: Duration = Duration::from_secs(2 * 60);
+/// A message that did not fit stays away until the polls that were sized for smaller ones have ended.
+const EXCESS_DELAY: Duration = Duration::from_secs(2);
+/// The longest extension of a message that waits out an outage, and so the longest that a crash delays it.
+const LONGEST_PARKING: Duration = Duration::from_secs(5 * 60);
 /// A batch of dead letters stays under the lowest limit that SQS has had. A larger letter goes alone.
 const MAX_BATCH_BYTES: usize = 256 << 10;
 
@@ -65,8 +70,7 @@ pub(super) struct Entry {
 pub(super) struct Rules {
     pub visibility: Duration,
     pub is_fifo: bool,
-    /// The receive count at which the queue's redrive policy delivers a message for the last time.
-    pub last_receive: Option<u32>,
+    pub receives: ReceiveLimits,
     pub dead_letter: Option<QueueEndpoint>,
     /// Whether anyone waits to hear of each confirmed delete.
     pub reports_deletes: bool,
@@ -107,7 +111,15 @@ impl Ledger {
         !self.events.is_empty()
     }
 
-    pub fn received(&mut self, now: Instant, ask: Ask, messages: Vec<Received>) {
+    /// Takes in a reply. Messages past `room` bytes go straight back to the queue.
+    pub fn received(
+        &mut self,
+        now: Instant,
+        time: SystemTime,
+        ask: Ask,
+        messages: Vec<Received>,
+        mut room: usize,
+    ) {
         if messages.is_empty() {
             return;
         }
@@ -127,7 +139,7 @@ impl Ledger {
         }
         let ceiling = ask.sent_at + CEILING;
         self.next_sweep = earliest([self.next_sweep, Some(hidden_since + self.rules.visibility / 2)]);
-        let mut deliveries = Vec::with_capacity(messages.len());
+        let (mut deliveries, mut excess) = (Vec::with_capacity(messages.len()), Vec::new());
         for Received { message, receipt, receive_count } in messages {
             if let Some(token) = self.holds.token_of(&message.id) {
                 let hold = self.holds.get_mut(token).expect("every id has its hold");
@@ -138,17 +150,28 @@ impl Ledger {
                 }
                 self.forget(now, token);
             }
-            let token = self.holds.insert(Hold::new(Arc::clone(&message), receipt, hidden_until, ceiling));
-            let is_last = self.rules.last_receive.is_some_and(|last| receive_count >= last);
+            let (redelivery, quiet) = self.rules.receives.judge(&message, receive_count, now, time);
+            let must_stay = self.holds.undecided() == 0 || redelivery.left == Some(0);
+            let is_behind_excess = self.rules.is_fifo && !excess.is_empty();
+            let stays = !is_behind_excess && (cost(&message) <= room || must_stay);
+            let mut hold = Hold::new(Arc::clone(&message), receipt, hidden_until, ceiling);
+            hold.quiet = quiet;
+            let token = self.holds.insert(hold);
+            if !stays {
+                excess.push(token);
+                continue;
+            }
+            room = room.saturating_sub(cost(&message));
             deliveries.push(Delivery {
                 token,
                 message,
                 attempt: receive_count,
-                is_last,
+                redelivery,
                 partition: Partition::default(),
                 expires_at: None,
             });
         }
+        excess.into_iter().for_each(|token| self.decide(now, token, Fate::Show(now + EXCESS_DELAY)));
         if !deliveries.is_empty() {
             self.events.push_back(Event::Offer(deliveries));
         }
@@ -167,6 +190,17 @@ impl Ledger {
             }
         };
         self.decide(now, token, fate);
+    }
+
+    /// The message waits out an outage, with its group. The longer it waits, the less often it is extended.
+    pub fn park(&mut self, now: Instant, token: Token) {
+        let members: Vec<Token> = self.holds.group_from(token).chain([token]).collect();
+        for member in members {
+            if let Some(hold) = self.holds.get_mut(member) {
+                hold.parked_at.get_or_insert(now);
+                self.next_sweep = earliest([self.next_sweep, hold.quiet.if_killed.map(|_| now + LINGER)]);
+            }
+        }
     }
 
     /// Gives back the messages whose dead letters are still unsent.
@@ -277,11 +311,17 @@ impl Ledger {
 
     /// The timeout to extend a message by, if it needs that and SQS would allow it.
     fn extension(&self, now: Instant, hold: &Hold) -> Option<Duration> {
-        let left = hold
-            .hidden_until?
-            .checked_duration_since(now)
-            .filter(|&left| left <= self.rules.visibility / 2)?;
-        Some(self.rules.visibility.min(headroom(now, hold))).filter(|&timeout| timeout > left)
+        let left = hold.hidden_until?.checked_duration_since(now)?;
+        let mut is_due = left <= self.rules.visibility / 2;
+        let mut timeout = self.rules.visibility;
+        if let Some(parked_at) = hold.parked_at {
+            // It has run and the worker lived, so a kill from outside must not be held against it.
+            let quiet_until = self.holds.latest_in_group(hold, |member| member.quiet.if_killed);
+            let quiet_for = quiet_until.map_or(Duration::ZERO, |time| time.duration_since(now));
+            is_due |= left + Duration::from_secs(1) < quiet_for;
+            timeout = whole_seconds(((now - parked_at) / 2).min(LONGEST_PARKING).max(quiet_for)).max(timeout);
+        }
+        Some(timeout.min(headroom(now, hold))).filter(|&timeout| is_due && timeout > left)
     }
 
     /// When the next batch of this kind should go.
@@ -331,8 +371,9 @@ impl Ledger {
                 Some(Operation::DeadLetter(letter.clone()))
             }
             (Kind::Visibility, Fate::Show(time)) if is_its_turn() => {
-                let delay = Duration::from_secs(time.duration_since(now).as_secs_f64().ceil() as u64);
-                Some(Operation::Show(delay.min(headroom(now, hold))))
+                let quiet_until = self.holds.latest_in_group(hold, |member| member.quiet.if_released);
+                let time = quiet_until.map_or(*time, |quiet| quiet.max(*time));
+                Some(Operation::Show(whole_seconds(time.duration_since(now)).min(headroom(now, hold))))
             }
             (Kind::Visibility, _) => self.extension(now, hold).map(Operation::Extend),
             _ => None,
@@ -412,6 +453,11 @@ impl Ledger {
             }
         }
     }
+}
+
+/// Rounds up.
+fn whole_seconds(time: Duration) -> Duration {
+    Duration::from_secs(time.as_secs_f64().ceil() as u64)
 }
 
 /// The longest that SQS will still hide this message, in whole seconds.

@@ -4,11 +4,13 @@ mod api;
 mod batch;
 mod describe;
 mod holds;
+mod large_reply;
 mod ledger;
 mod letter;
 mod open;
 mod outbox;
 mod polls;
+mod receive_count;
 mod received;
 mod send;
 mod source;
@@ -20,7 +22,7 @@ pub(crate) use send::send_batch;
 pub(crate) use {
     api::{change_visibility, delete, receive},
     describe::Description,
-    open::exhaustion,
+    open::{BACKSTOP, exhaustion},
 };
 
 /// The most entries in a batch call, and the most messages in a receive.

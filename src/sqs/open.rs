@@ -8,7 +8,8 @@ use super::MAX_ENTRIES;
 use super::api::Api;
 use super::describe::{Description, Redrive, describe};
 use super::ledger::{Ledger, Rules};
-use super::polls::Polls;
+use super::polls::{PollLimits, Polls};
+use super::receive_count::ReceiveLimits;
 use super::source::QueueSource;
 use crate::aws::{Clients, QueueEndpoint};
 use crate::observe::Journal;
@@ -20,6 +21,8 @@ const DEFAULT_VISIBILITY: Duration = Duration::from_secs(30);
 /// It has to outlast the shortest poll, and leave time for an extension.
 const SHORTEST_FIFO_VISIBILITY: Duration = Duration::from_secs(3);
 const LONGEST_WAIT: Duration = Duration::from_secs(20);
+/// A `maxReceiveCount` this high is only a backstop, and says nothing of how many attempts are wanted.
+pub(crate) const BACKSTOP: u32 = 100;
 
 /// Opens the mapping's queue. Its polls will end within `poll_limit`.
 pub(crate) async fn open(
@@ -31,7 +34,7 @@ pub(crate) async fn open(
     journal: &Journal,
 ) -> Result<(Box<dyn Source>, Terms), Error> {
     let queue = clients.queue(&settings.address.parse().map_err(Error::Settings)?).await?;
-    let Description { arn, visibility, redrive, .. } = describe(clients, &queue).await?;
+    let Description { arn, visibility, delay, redrive, .. } = describe(clients, &queue).await?;
     let exhaustion = exhaustion(settings, own, &queue, redrive.as_ref())?;
 
     let target = settings.dead_letter.as_ref().or(redrive.as_ref().map(|redrive| &redrive.target));
@@ -59,8 +62,8 @@ pub(crate) async fn open(
         visibility = visibility.max(SHORTEST_FIFO_VISIBILITY);
         longest_wait = longest_wait.min(visibility * 2 / 3);
     }
-    let last_receive = redrive.map(|redrive| redrive.max_receive_count);
-    warn_of_risks(mapping, settings, last_receive);
+    let max_receive_count = redrive.map(|redrive| redrive.max_receive_count);
+    warn_of_risks(mapping, settings, max_receive_count);
     let dead_letter_label = dead_letter.as_ref().map(|target| target.url.clone());
     info!(
         mapping,
@@ -72,17 +75,22 @@ pub(crate) async fn open(
 
     // With native redrive a failure gives its whole group back, which must not spend others' receives.
     let most_per_poll = if queue.is_fifo && own.native_redrive { 1 } else { MAX_ENTRIES };
-    let polls = Polls::new(most_per_poll, Duration::from_secs(longest_wait.as_secs().max(1)));
+    let long_wait = Duration::from_secs(longest_wait.as_secs().max(1));
+    let polls = Polls::new(PollLimits { most_per_poll, long_wait, is_fifo: queue.is_fifo, delay });
+    let max_attempts = match exhaustion {
+        Exhaustion::DeadLetterAfter(most) => Some(most),
+        _ => None,
+    };
     let rules = Rules {
         visibility,
         is_fifo: queue.is_fifo,
-        last_receive,
+        receives: ReceiveLimits { max_receive_count, max_attempts },
         dead_letter: dead_letter.clone(),
         reports_deletes: own.delete_payloads,
         batch_group_deletes: own.batch_group_deletes,
     };
     let ledger = Ledger::new(rules, journal.clone());
-    let api = Api { queue, arn: arn.into(), visibility, dead_letter };
+    let api = Api { queue, arn: arn.into(), visibility, dead_letter, transit: budget.transit.clone() };
     let source = QueueSource::new(api, polls, ledger, budget, journal, &mut clients.rng);
     Ok((Box::new(source), Terms { exhaustion, is_log: false }))
 }
@@ -108,7 +116,8 @@ pub(crate) fn exhaustion(
         let message = "`max_attempts` needs somewhere to dead-letter; set `dead_letter`, or give the queue a redrive policy";
         return Err(settings.mistake("max_attempts", message));
     }
-    let max_attempts = settings.max_attempts.or(redrive.map(|redrive| redrive.max_receive_count));
+    let max_receive_count = redrive.map(|redrive| redrive.max_receive_count);
+    let max_attempts = settings.max_attempts.or(max_receive_count.filter(|&count| count < BACKSTOP));
     Ok(match (own.native_redrive, holds || !has_destination) {
         (true, _) => Exhaustion::LeftToSource,
         (_, true) => Exhaustion::Never,

@@ -14,42 +14,70 @@ const EXTRA_POLL_WAIT: Duration = Duration::from_secs(1);
 const WAIT_WHILE_HOLDING: Duration = Duration::from_secs(3);
 /// An endpoint that ignores the wait is asked no more often than this.
 const EMPTY_POLL_GAP: Duration = Duration::from_millis(200);
+/// A message that lay in the queue for this long, and for several round trips, was part of a backlog.
+const LONG_IN_QUEUE: Duration = Duration::from_millis(100);
+/// After a reply that did not fit, messages are expected to be as large for this long.
+const WARINESS: Duration = Duration::from_secs(10);
+/// After it was throttled, a FIFO queue is asked for full replies for this long.
+const THRIFT: Duration = Duration::from_secs(60);
+
+/// What the queue and the mapping have fixed.
+pub(super) struct PollLimits {
+    pub most_per_poll: usize,
+    pub long_wait: Duration,
+    pub is_fifo: bool,
+    /// How long the queue hides each new message.
+    pub delay: Duration,
+}
+
+/// What a poll brought.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Haul {
+    pub count: usize,
+    pub largest: usize,
+    pub time_in_queue: Option<Duration>,
+}
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Ask {
     pub count: usize,
     pub wait: Duration,
     pub sent_at: Instant,
+    pub reserved: usize,
     is_long: bool,
-    reserved: usize,
 }
 
 pub(super) struct Polls {
-    most_per_poll: usize,
-    long_wait: Duration,
+    limits: PollLimits,
     target: usize,
+    /// The last reply left more in the queue, as far as can be told.
+    has_backlog: bool,
+    throttled_at: Option<Instant>,
     open: usize,
     long_is_open: bool,
     /// Messages that the open polls may bring, and the bytes set aside for them.
     asked: usize,
     reserved: usize,
     message_size: usize,
+    wary_until: Option<Instant>,
     round_trip: Duration,
     quickest: Duration,
     resting_until: Option<Instant>,
 }
 
 impl Polls {
-    pub fn new(most_per_poll: usize, long_wait: Duration) -> Self {
+    pub fn new(limits: PollLimits) -> Self {
         Self {
-            most_per_poll,
-            long_wait,
+            limits,
             target: 1,
+            has_backlog: false,
+            throttled_at: None,
             open: 0,
             long_is_open: false,
             asked: 0,
             reserved: 0,
             message_size: MAX_MESSAGE_SIZE,
+            wary_until: None,
             round_trip: Duration::from_millis(20),
             quickest: Duration::MAX,
             resting_until: None,
@@ -57,51 +85,79 @@ impl Polls {
     }
 
     /// How many messages a further poll should ask for, if there should be one.
-    pub fn wanted(&self, room: Room) -> Option<usize> {
+    pub fn wanted(&self, now: Instant, room: Room) -> Option<usize> {
         let missing =
             room.records.checked_sub(self.asked).filter(|&missing| missing > 0 && self.open < self.target)?;
-        Some((missing + room.spare).min(self.most_per_poll))
+        let count = (missing + room.spare).min(self.limits.most_per_poll);
+        // A FIFO reply may be all of one group, and each deploy spends a receive of those that have not
+        // started. But small replies take more calls, and the queue has a quota of those.
+        let has_calls_to_spare = self.throttled_at.is_none_or(|time| now - time >= THRIFT);
+        Some(if self.limits.is_fifo && has_calls_to_spare { count.min(room.per_key) } else { count })
     }
 
-    pub fn open(&mut self, now: Instant, count: usize, room: Room) -> Ask {
-        let is_long = !std::mem::replace(&mut self.long_is_open, true);
+    /// `own_bytes` is what the mapping can reserve without borrowing. A poll that may have to wait borrows
+    /// nothing, or idle queues would hold the memory that busy ones need.
+    pub fn open(&mut self, now: Instant, mut count: usize, room: Room, own_bytes: usize) -> Ask {
+        let mut reserved = count * self.message_size;
+        if !self.has_backlog && reserved > own_bytes {
+            count = (own_bytes / self.message_size).max(1);
+            reserved = own_bytes.min(count * self.message_size);
+        }
+        let is_long = reserved <= own_bytes && !std::mem::replace(&mut self.long_is_open, true);
         let wait = match (is_long, room.some_wait) {
-            (true, false) => self.long_wait,
-            (true, true) => self.long_wait.min(WAIT_WHILE_HOLDING),
+            (true, false) => self.limits.long_wait,
+            (true, true) => self.limits.long_wait.min(WAIT_WHILE_HOLDING),
             (false, _) => EXTRA_POLL_WAIT,
         };
-        let ask = Ask { count, wait, sent_at: now, is_long, reserved: count * self.message_size };
         self.open += 1;
         self.asked += count;
-        self.reserved += ask.reserved;
-        ask
+        self.reserved += reserved;
+        Ask { count, wait, sent_at: now, reserved, is_long }
     }
 
-    /// A full reply makes way for two polls, so their number doubles each round trip under a backlog.
+    /// A reply from a backlog makes way for two polls, so their number doubles each round trip.
     /// Any other reply takes one away.
-    pub fn answered(&mut self, now: Instant, ask: Ask, count: usize, largest: usize) {
+    pub fn answered(&mut self, now: Instant, ask: Ask, haul: Haul) {
         let was_open = self.open;
         self.close(ask);
         let took = now - ask.sent_at;
-        if count >= ask.count {
+        // SQS cuts replies short at any depth, so their size alone does not show a backlog.
+        let (is_full, is_old) = (haul.count >= ask.count, self.has_waited(haul));
+        self.has_backlog = is_full || (is_old && took <= 2 * self.round_trip());
+        if self.has_backlog {
             self.target = (self.target + 1).min(MAX_OPEN);
+        } else {
+            self.target = (self.target.min(was_open) - 1).max(1);
+        }
+        if is_full || is_old {
             // A poll may have waited before it filled, so one sample counts for little.
             let sample = took.min(2 * self.round_trip + Duration::from_millis(5));
             self.round_trip = (3 * self.round_trip + sample) / 4;
             self.quickest = self.quickest.min(took);
-        } else {
-            self.target = (self.target.min(was_open) - 1).max(1);
         }
-        if count > 0 {
-            self.message_size = largest.max(self.message_size / 4);
+        if haul.count > 0 {
+            let is_wary = self.wary_until.is_some_and(|until| now < until);
+            self.message_size = haul.largest.max(self.message_size / if is_wary { 1 } else { 4 });
         } else if took < EMPTY_POLL_GAP {
             self.resting_until = Some(ask.sent_at + EMPTY_POLL_GAP);
         }
     }
 
-    pub fn failed(&mut self, ask: Ask) {
+    /// Whether the messages may have waited for a poll, rather than the poll for them.
+    fn has_waited(&self, haul: Haul) -> bool {
+        let long = self.limits.delay + LONG_IN_QUEUE.max(4 * self.round_trip());
+        haul.count > 0 && haul.time_in_queue.is_none_or(|time| time >= long)
+    }
+
+    /// Part of a reply had to go back, which cost those messages a receive.
+    pub fn overflowed(&mut self, now: Instant) {
+        self.wary_until = Some(now + WARINESS);
+    }
+
+    pub fn failed(&mut self, now: Instant, ask: Ask, is_throttled: bool) {
         self.close(ask);
         self.target = 1;
+        self.throttled_at = is_throttled.then_some(now).or(self.throttled_at);
     }
 
     fn close(&mut self, ask: Ask) {
@@ -141,13 +197,15 @@ mod tests {
 
     /// Opens a poll for ten, which brings `count` messages of this size after so many milliseconds.
     fn poll(polls: &mut Polls, ms: u64, count: usize, size: usize) -> Instant {
-        let ask = polls.open(Instant::now(), 10, Room::default());
-        polls.answered(ask.sent_at + Duration::from_millis(ms), ask, count, size);
+        let ask = polls.open(Instant::now(), 10, Room::default(), usize::MAX);
+        let haul = Haul { count, largest: size, time_in_queue: Some(Duration::ZERO) };
+        polls.answered(ask.sent_at + Duration::from_millis(ms), ask, haul);
         ask.sent_at
     }
 
     fn polls() -> Polls {
-        Polls::new(10, Duration::from_secs(20))
+        let (long_wait, delay) = (Duration::from_secs(20), Duration::from_secs(5));
+        Polls::new(PollLimits { most_per_poll: 10, long_wait, is_fifo: false, delay })
     }
 
     #[test]
@@ -156,6 +214,18 @@ mod tests {
             let mut polls = polls();
             let sent_at = poll(&mut polls, ms, count, 100);
             assert_eq!(polls.resting_until(), rests.then(|| sent_at + EMPTY_POLL_GAP));
+        }
+    }
+
+    #[test]
+    fn a_short_reply_shows_a_backlog_if_it_came_at_once_with_messages_that_had_waited() {
+        for (took_ms, in_queue_ms, grows) in [(20, 5200, true), (20, 5020, false), (900, 5200, false)] {
+            let mut polls = polls();
+            let ask = polls.open(Instant::now(), 10, Room::default(), usize::MAX);
+            let haul =
+                Haul { count: 3, largest: 100, time_in_queue: Some(Duration::from_millis(in_queue_ms)) };
+            polls.answered(ask.sent_at + Duration::from_millis(took_ms), ask, haul);
+            assert_eq!(polls.target > 1, grows, "{took_ms} {in_queue_ms}");
         }
     }
 

@@ -17,6 +17,18 @@ pub(crate) struct Received {
     pub receive_count: u32,
 }
 
+impl Received {
+    /// How long it lay in the queue, by the queue's own clock. Known only on its first receive.
+    pub(super) fn time_in_queue(&self) -> Option<Duration> {
+        match &self.message.source {
+            SourceDetails::Queue(queue) if self.receive_count == 1 => {
+                Some(queue.first_received_at?.duration_since(queue.sent_at?).unwrap_or_default())
+            }
+            _ => None,
+        }
+    }
+}
+
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Reply<'a> {
@@ -67,6 +79,9 @@ struct WireAttribute {
 }
 
 pub(super) fn parse(json: &[u8], queue_arn: &Arc<str>, is_fifo: bool) -> Result<Vec<Received>, Fault> {
+    if json.is_empty() {
+        return Ok(Vec::new());
+    }
     let reply: Reply<'_> = serde_json::from_slice(json).map_err(Fault::unreadable)?;
     let mut received = Vec::with_capacity(super::MAX_ENTRIES);
     for wire in reply.messages.unwrap_or_default() {

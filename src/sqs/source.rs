@@ -13,7 +13,7 @@ use super::api::Api;
 use super::batch::BatchResult;
 use super::holds::cost;
 use super::ledger::{Entry, Kind, Ledger};
-use super::polls::{Ask, Polls};
+use super::polls::{Ask, Haul, Polls};
 use super::received::Received;
 use crate::Error;
 use crate::aws::{Class, Fault, Pacer};
@@ -127,7 +127,7 @@ impl QueueSource {
         self.starved = false;
         loop {
             self.budget.set_used(self.ledger.holds().bytes() + self.polls.reserved());
-            let Some(wanted) = self.polls.wanted(room).filter(|_| may_poll) else {
+            let Some(wanted) = self.polls.wanted(now, room).filter(|_| may_poll) else {
                 self.budget.stop_waiting();
                 return pause;
             };
@@ -136,7 +136,8 @@ impl QueueSource {
                 self.starved = !self.polls.any_open();
                 return None;
             }
-            let (ask, api) = (self.polls.open(now, count, room), Arc::clone(&self.api));
+            let ask = self.polls.open(now, count, room, self.budget.unused_floor());
+            let api = Arc::clone(&self.api);
             self.calls.push(Box::pin(async move { Reply::Poll(ask, api.receive(ask).await) }));
         }
     }
@@ -155,11 +156,17 @@ impl QueueSource {
                 let bytes: usize = messages.iter().map(|received| received.message.size()).sum();
                 self.journal.count(Count::BilledCalls, bytes.div_ceil(64 << 10).max(1));
                 let largest = messages.iter().map(|received| cost(&received.message)).max().unwrap_or(0);
-                self.polls.answered(now, ask, messages.len(), largest);
-                self.ledger.received(now, ask, messages);
+                let time_in_queue = messages.first().and_then(Received::time_in_queue);
+                self.polls.answered(now, ask, Haul { count: messages.len(), largest, time_in_queue });
+                let total_cost = messages.iter().map(|received| cost(&received.message)).sum();
+                let room = self.room_for(ask, total_cost);
+                if total_cost > room {
+                    self.polls.overflowed(now);
+                }
+                self.ledger.received(now, self.api.time(), ask, messages, room);
             }
             Err(fault) => {
-                self.polls.failed(ask);
+                self.polls.failed(now, ask, fault.class == Class::Throttled);
                 if self.poll_pacer.is_hopeless(now, &fault) {
                     self.fatal = Some(Error::Aws(self.poll_pacer.explain(&fault)));
                 } else {
@@ -167,6 +174,15 @@ impl QueueSource {
                 }
             }
         }
+    }
+
+    /// How many bytes of a reply may stay.
+    fn room_for(&self, ask: Ask, bytes: usize) -> usize {
+        if bytes <= ask.reserved {
+            return ask.reserved;
+        }
+        self.budget.set_used(self.ledger.holds().bytes() + self.polls.reserved());
+        self.budget.headroom().max(ask.reserved)
     }
 
     fn batch_answered(&mut self, now: Instant, kind: Kind, entries: Vec<Entry>, result: BatchResult) {
@@ -207,6 +223,10 @@ impl Source for QueueSource {
             (Some(tokens), Settlement::Unstarted) => tokens.push(token),
             (_, settlement) => self.ledger.settle(now, token, settlement),
         }
+    }
+
+    fn park(&mut self, now: Instant, token: Token) {
+        self.ledger.park(now, token);
     }
 
     fn work(&mut self, now: Instant, appetite: &dyn Appetite) {

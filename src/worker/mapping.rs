@@ -175,6 +175,7 @@ impl MappingLoop {
                 match action {
                     Action::Start(id, items) => self.calls.add(id, items),
                     Action::Fail(error) => _ = self.errors.send(error),
+                    Action::Park(token) => self.source.park(now, token),
                     Action::Stop(id) => self.calls.stop(id),
                     Action::Settle(token, settlement) => {
                         self.payloads.settled(token, &settlement);

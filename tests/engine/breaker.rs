@@ -1,12 +1,14 @@
 //! An outage leaves the backlog in its queue, and bad records still get through to the dead letters.
 
-use pollwright::{Failure, MappingState, Outcomes};
+use std::time::Duration;
+
+use pollwright::{Failure, MappingState, Outcomes, Queue, Record, Text, Worker};
 use tokio::time::Instant;
 
 use crate::support::*;
 
 #[tokio::test(start_paused = true)]
-async fn in_an_outage_the_backlog_stays_in_its_queue_and_drains_afterwards() {
+async fn an_outage_dead_letters_nothing_and_the_backlog_drains_afterwards() {
     for (rig, in_batches) in
         [(Rig::standard(), false), (Rig::standard(), true), (Rig::fifo(), false), (Rig::fifo(), true)]
     {
@@ -27,8 +29,8 @@ async fn in_an_outage_the_backlog_stays_in_its_queue_and_drains_afterwards() {
         sleep(secs(599)).await;
         assert_eq!(worker.health().mappings[0].state, MappingState::BreakerOpen);
         assert!(worker.health().is_live());
-        assert!(rig.queue.visible() > 850, "{} visible", rig.queue.visible());
-        assert!(rig.calls.batch_sizes().len() < 110, "{} calls", rig.calls.batch_sizes().len());
+        let calls_so_far = rig.calls.all().iter().filter(|call| ends_at - call.at < secs(590)).count();
+        assert!(calls_so_far < 110, "{calls_so_far} calls after the first ten seconds");
 
         rig.queue.drained().await;
         assert!(ends_at.elapsed() < secs(25), "{:?}", ends_at.elapsed());
@@ -74,11 +76,11 @@ async fn a_good_record_behind_a_run_of_bad_ones_closes_the_breaker() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_run_of_bad_records_is_dead_lettered_once_the_breaker_has_been_open_for_fifteen_minutes() {
+async fn a_run_of_bad_records_is_dead_lettered_once_the_breaker_has_been_open_for_seventy_minutes() {
     let rig = Rig::standard();
     rig.send_many(8);
     let _worker = rig.start(rig.mapping(), |_| fail_if(true)).await;
-    sleep(secs(15 * 60)).await;
+    sleep(secs(70 * 60)).await;
     assert_eq!(rig.dead_bodies().len(), 0);
     rig.queue.drained().await;
     assert_eq!(rig.queue.dead_letters().iter().filter_map(|letter| letter.failure()).count(), 8);
@@ -93,4 +95,231 @@ async fn probes_rotate_over_keys() {
         rig.start(rig.mapping(), move |call| fail_if(call.body != "f1" || call.at < recovers_at)).await;
     sleep(secs(200)).await;
     assert!(!bodies(rig.queue.messages()).contains(&"f1".to_owned()) && rig.dead_bodies().is_empty());
+}
+
+fn is_bad(call: &Call) -> bool {
+    call.body.starts_with("bad")
+}
+
+fn send_numbered(rig: &Rig, prefix: &str, count: usize) {
+    (0..count).for_each(|number| rig.send(&format!("{prefix}{number}")));
+}
+
+/// How long after `since` the last of these good records started. It waits for all of them.
+async fn last_good_start(rig: &Rig, count: usize, since: Instant) -> Duration {
+    loop {
+        let calls = rig.calls.all().into_iter().filter(|call| call.body.starts_with("good"));
+        let mut firsts = std::collections::BTreeMap::new();
+        calls.for_each(|call| _ = firsts.entry(call.body).or_insert(call.at));
+        if firsts.len() == count {
+            return firsts.into_values().max().unwrap() - since;
+        }
+        assert!(since.elapsed() < secs(3600), "only {} good records started", firsts.len());
+        sleep(secs(5)).await;
+    }
+}
+
+async fn fail_if_bad_after(time: Duration, call: Call) -> Result<(), Failure> {
+    sleep(time).await;
+    fail_if(is_bad(&call)).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn good_messages_behind_a_run_of_bad_ones_do_not_wait_and_the_bad_are_dead_lettered() {
+    for (bad, limit) in [(50, 1), (500, 2), (5000, 10)] {
+        let (rig, started) = (Rig::standard(), Instant::now());
+        rig.sim.set_latency(millis(20));
+        send_numbered(&rig, "bad", bad);
+        send_numbered(&rig, "good", 200);
+        let _worker = rig.start(rig.mapping(), |call| fail_if_bad_after(millis(5), call)).await;
+        let waited = last_good_start(&rig, 200, started).await;
+        assert!(waited < secs(limit), "{waited:?} behind {bad}");
+        rig.queue.drained().await;
+        assert!(started.elapsed() < secs(300), "{:?}", started.elapsed());
+        assert_eq!(rig.queue.dead_letters().iter().filter_map(|letter| letter.failure()).count(), bad);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn any_mix_of_bad_records_leaves_the_good_their_rate_with_the_breaker_off() {
+    type Order = fn(usize, usize, &mut fastrand::Rng) -> bool;
+    let orders: [Order; 3] = [
+        |place, percent, _| place < 6 * percent,
+        |place, percent, _| place % 100 < percent,
+        |_, percent, rng| rng.usize(..100) < percent,
+    ];
+    let mixes = orders.iter().flat_map(|order| [10, 50, 90].map(|percent| (order, percent)));
+    for (case, (order, percent)) in mixes.enumerate() {
+        for name in ["jobs", "jobs.fifo"] {
+            let mut times = Vec::new();
+            for breaker in [true, false] {
+                let (rig, started) = (Rig::bare(name).with_redrive(5), Instant::now());
+                rig.sim.set_latency(millis(20));
+                let mut rng = fastrand::Rng::with_seed(1);
+                let is_bad: Vec<bool> = (0..600).map(|place| order(place, percent, &mut rng)).collect();
+                for (place, &is_bad) in is_bad.iter().enumerate() {
+                    let body = format!("{}{place}", if is_bad { "bad" } else { "good" });
+                    rig.queue.send(pollwright::sim::NewMessage::new(&*body).group(body));
+                }
+                let good = is_bad.iter().filter(|is_bad| !**is_bad).count();
+                let mapping = rig.mapping().breaker(breaker);
+                let _worker = rig.start(mapping, |call| fail_if_bad_after(millis(300), call)).await;
+                times.push(last_good_start(&rig, good, started).await);
+                rig.queue.drained().await;
+                assert_eq!(rig.dead_bodies().len(), 600 - good);
+            }
+            assert!(times[0].mul_f64(0.8) <= times[1], "case {case} on {name}: {times:?}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn batches_that_fail_whole_are_halved_until_a_good_record_closes_the_breaker() {
+    let (rig, started) = (Rig::standard(), Instant::now());
+    (0..200)
+        .for_each(|number| rig.send(&format!("{}{number}", if number % 10 == 9 { "good" } else { "bad" })));
+    let poisoned = |records: Vec<Record<Text>>| async move {
+        fail_if(records.iter().any(|record| record.body.0.starts_with("bad"))).await.map(Outcomes::from)
+    };
+    let _worker = rig.start_batch(rig.mapping(), poisoned).await;
+    rig.queue.drained().await;
+    assert!(rig.dead_bodies().len() == 180 && started.elapsed() < secs(300), "{:?}", started.elapsed());
+}
+
+async fn unavailable_if_bad_after(time: Duration, call: Call) -> Result<(), Failure> {
+    sleep(time).await;
+    if is_bad(&call) { Err(Failure::unavailable("the tenant is down")) } else { Ok(()) }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tenant_that_is_unavailable_holds_up_no_other_even_if_it_fails_slowly() {
+    for (concurrency, failing_takes) in [(10, secs(0)), (10, secs(10)), (1, secs(1))] {
+        let rig = Rig::standard();
+        rig.sim.set_latency(millis(20));
+        send_numbered(&rig, "bad", 200);
+        let handler =
+            move |call| unavailable_if_bad_after(if is_bad(&call) { failing_takes } else { secs(0) }, call);
+        let _worker = rig.start(rig.mapping().concurrency(concurrency), handler).await;
+        rig.calls.reach(200).await;
+        for round in 1..=10 {
+            sleep(secs(61)).await;
+            let sent_at = Instant::now();
+            send_numbered(&rig, &format!("good{round}-"), 20);
+            let waited = last_good_start(&rig, 20 * round, sent_at).await;
+            assert!(waited < secs(4), "{waited:?} with {concurrency} slots");
+        }
+        assert!(rig.dead_bodies().is_empty());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_that_is_unavailable_for_one_tenant_lets_the_others_in_it_through() {
+    let rig = Rig::standard();
+    (0..100)
+        .for_each(|number| rig.send(&format!("{}{number}", if number % 5 == 0 { "bad" } else { "good" })));
+    let handler = |records: Vec<Record<Text>>| async move {
+        match records.iter().any(|record| record.body.0.starts_with("bad")) {
+            true => Err(Failure::unavailable("the tenant is down")),
+            false => Ok(Outcomes::all_ok()),
+        }
+    };
+    let _worker = rig.start_batch(rig.mapping(), handler).await;
+    sleep(secs(30)).await;
+    assert_eq!(rig.queue.len(), 20);
+}
+
+#[tokio::test(start_paused = true)]
+async fn failed_messages_that_fill_the_memory_make_room_for_new_ones() {
+    let (rig, started) = (Rig::standard(), Instant::now());
+    (0..100).for_each(|number| rig.send(&format!("bad{number}{}", "x".repeat(100 << 10))));
+    rig.send("good");
+    let handler = rig.calls.handler(|call| unavailable_if_bad_after(millis(10), call));
+    let _worker = rig.sim.start(Worker::new().max_buffer(2 << 20).map(rig.mapping(), handler)).await.unwrap();
+    assert!(last_good_start(&rig, 1, started).await < secs(5));
+    sleep(secs(3600)).await;
+    assert_eq!(rig.queue.len(), 100);
+}
+
+#[tokio::test(start_paused = true)]
+async fn named_delays_do_not_open_the_breaker() {
+    let rig = Rig::standard();
+    send_numbered(&rig, "bad", 50);
+    let worker = rig.start(rig.mapping(), |_| async { Err(Failure::retry_after(secs(20), "busy")) }).await;
+    sleep(secs(1)).await;
+    assert!(worker.health().is_ready());
+    sleep(secs(90)).await;
+    assert_eq!(rig.dead_bodies().len(), 50);
+}
+
+#[tokio::test(start_paused = true)]
+async fn restarts_in_an_outage_dead_letter_nothing() {
+    // With a redrive policy of five receives, only so many restarts can be outlasted.
+    let cases = [(None, 3600, true), (None, 3600, false), (Some(100), 3600, true), (Some(5), 600, true)];
+    for (max_receive_count, outage_s, is_clean) in cases {
+        for name in ["jobs", "jobs.fifo"] {
+            let rig = max_receive_count.into_iter().fold(Rig::bare(name), Rig::with_redrive);
+            let failed = rig.sim.queue(&name.replace("jobs", "jobs-dlq"));
+            ('a'..='t').for_each(|group| rig.send(&format!("{group}1")));
+            let (mapping, ends_at) =
+                (rig.mapping().dead_letter(failed.arn()), Instant::now() + secs(outage_s));
+            while !rig.queue.is_empty() {
+                let (connection, handler) =
+                    (rig.sim.connection(), rig.calls.handler(move |call| fail_if(call.at < ends_at)));
+                let worker = connection.start(Worker::new().map(mapping.clone(), handler)).await.unwrap();
+                sleep(secs(45)).await;
+                connection.cut_off(!is_clean);
+                worker.shutdown().await.unwrap();
+            }
+            assert_eq!(bodies(failed.messages()), [""; 0], "{name}, {max_receive_count:?}, {is_clean}");
+            assert!(ends_at.elapsed() < secs(35 * 60), "{:?}", ends_at.elapsed());
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_hour_of_outage_over_a_large_backlog_dead_letters_nothing_and_spares_most_calls() {
+    let rig = Rig::standard();
+    rig.sim.set_latency(millis(20));
+    rig.send_many(100_000);
+    let ends_at = Instant::now() + secs(3600);
+    let worker = rig.start(Queue::new("jobs"), move |call| fail_if(call.at < ends_at)).await;
+    sleep(secs(3599)).await;
+    assert_eq!(worker.health().mappings[0].state, MappingState::BreakerOpen);
+    assert!(rig.calls.count() < 18_000 && rig.queue.visible() > 80_000, "{} calls", rig.calls.count());
+    rig.queue.drained().await;
+    assert!(rig.dead_bodies().is_empty() && ends_at.elapsed() < secs(180), "{:?}", ends_at.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_call_from_before_an_outage_does_not_condemn_those_that_fail_in_it() {
+    let rig = Rig::fifo();
+    rig.send("slow");
+    let behaviour = |call: Call| async move {
+        if call.body == "slow" { succeed_after(secs(30)).await } else { fail_if(true).await }
+    };
+    let _worker = rig.start(rig.mapping(), behaviour).await;
+    sleep(secs(10)).await;
+    ('a'..='r').for_each(|group| rig.send(&format!("{group}1")));
+    sleep(secs(3600)).await;
+    assert_eq!(rig.dead_bodies(), [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn keys_of_a_shard_that_start_with_a_bad_record_delay_no_other_key() {
+    let rig = Rig::standard();
+    let (stream, failed) = (rig.sim.stream("events", 1), rig.sim.queue("failed"));
+    (0..5).for_each(|key| _ = stream.put(&*format!("stuck{key}"), format!("bad{key}")));
+    (0..500).for_each(|number| _ = stream.put(&*format!("stuck{}", number % 5), "behind"));
+    let mapping = pollwright::Stream::new("events")
+        .consumer("app")
+        .starting_position(pollwright::StartingPosition::TrimHorizon)
+        .dead_letter(failed.arn());
+    let handler = rig.calls.handler(|call| fail_if(is_bad(&call)));
+    let _worker = rig.sim.start(Worker::new().map(mapping, handler)).await.unwrap();
+    sleep(secs(30)).await;
+    let sent_at = Instant::now();
+    (0..200).for_each(|number| _ = stream.put(&*format!("key{number}"), format!("good{number}")));
+    assert!(last_good_start(&rig, 200, sent_at).await < secs(2));
+    stream.drained("app").await;
+    assert!(failed.len() == 5 && sent_at.elapsed() < secs(60));
 }

@@ -184,3 +184,14 @@ async fn a_low_max_receive_count_is_warned_of() {
         assert_eq!(logs.text().matches("maxReceiveCount is under 5").count(), warnings);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn max_attempts_follows_the_redrive_policy_unless_that_is_a_backstop() {
+    for (max_receive_count, attempts) in [(3, 3), (99, 99), (100, 5)] {
+        let rig = Rig::bare("jobs").with_redrive(max_receive_count);
+        rig.send("a");
+        let _worker = rig.start(rig.mapping().backoff(secs(1), secs(1)), |_| fail_if(true)).await;
+        rig.queue.drained().await;
+        assert_eq!(rig.queue.dead_letters()[0].failure().unwrap().attempts, attempts);
+    }
+}

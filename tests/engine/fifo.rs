@@ -80,13 +80,14 @@ async fn hold_never_lets_a_message_leave_its_place() {
 #[tokio::test(start_paused = true)]
 async fn a_later_message_is_not_deleted_before_an_earlier_one() {
     let rig = Rig::fifo();
+    let _worker = rig.start(rig.mapping(), |_| succeed_after(millis(100))).await;
+    rig.show_that_calls_are_quick().await;
     rig.send("a1 a2");
     rig.sim.fail(Operation::Delete, Fault::Hang, 1);
-    let _worker = rig.start(rig.mapping(), |_| succeed_after(secs(1))).await;
     sleep(secs(4)).await;
-    assert_eq!((rig.calls.count(), rig.queue.len()), (2, 2));
+    assert_eq!((calls_in_group(&rig, 'a'), rig.queue.len()), ("a1#1 a2#1".into(), 2));
     rig.queue.drained().await;
-    assert_eq!(rig.calls.count(), 2);
+    assert_eq!(calls_in_group(&rig, 'a'), "a1#1 a2#1");
 }
 
 #[tokio::test(start_paused = true)]
@@ -123,13 +124,12 @@ async fn a_group_does_not_run_from_a_reply_that_may_be_older_than_its_visibility
 #[tokio::test(start_paused = true)]
 async fn a_worker_that_loses_a_group_stops_its_call_and_starts_nothing_behind_it() {
     let rig = Rig::fifo();
+    let is_slow = |call: &Call| call.body == "a1" && call.attempt == 1;
+    let worker =
+        rig.start(rig.mapping(), move |call| succeed_after(secs(if is_slow(&call) { 60 } else { 0 }))).await;
+    rig.show_that_calls_are_quick().await;
     rig.send("a1 a2");
-    let worker = rig
-        .start(rig.mapping().concurrency(2), |call| {
-            succeed_after(secs(if call.attempt == 1 { 60 } else { 1 }))
-        })
-        .await;
-    rig.calls.reach(1).await;
+    rig.calls.reach(2).await;
     rig.sim.fail(Operation::ChangeVisibility, Fault::Hang, usize::MAX);
     rig.sim.fail(Operation::Receive, Fault::Throttle, usize::MAX);
     sleep(secs(31)).await;
@@ -184,4 +184,35 @@ async fn a_group_on_a_standard_queue_implies_no_order() {
     let _worker = rig.start(rig.mapping(), |_| succeed_after(secs(10))).await;
     sleep(secs(1)).await;
     assert_eq!(rig.calls.count(), 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn deploys_do_not_spend_the_receives_of_messages_that_never_started() {
+    let rig = Rig::fifo();
+    rig.sim.set_latency(millis(20));
+    (10..22).for_each(|number| rig.send(&format!("a{number}")));
+    while !rig.queue.is_empty() {
+        let handler = rig.calls.handler(|_| succeed_after(secs(3)));
+        let worker = Worker::new().shutdown_grace(secs(8)).map(rig.mapping(), handler);
+        let worker = rig.sim.start(worker).await.unwrap();
+        sleep(secs(4)).await;
+        worker.shutdown().await.unwrap();
+    }
+    assert_eq!((rig.calls.count(), rig.dead_bodies().len()), (12, 0));
+    assert!(rig.calls.all().iter().all(|call| call.attempt <= 2), "{}", calls_in_group(&rig, 'a'));
+}
+
+#[tokio::test(start_paused = true)]
+async fn slow_groups_are_not_held_to_the_quota_of_calls() {
+    let rig = Rig::fifo();
+    rig.sim.set_latency(millis(20));
+    let queue = rig.queue.clone().with_call_quota(30);
+    for number in 0..6000 {
+        queue.send(NewMessage::new("job").group(format!("{}", number % 300)));
+    }
+    let started = Instant::now();
+    let _worker = rig.start(rig.mapping().concurrency(300), |_| succeed_after(secs(3))).await;
+    queue.drained().await;
+    // The handlers need 60 s, and a message a call would take 200.
+    assert!(started.elapsed() < secs(100), "{:?}", started.elapsed());
 }

@@ -7,6 +7,7 @@ mod command;
 #[cfg(feature = "kinesis")]
 mod connections;
 mod contract;
+mod crashes;
 mod dead_letters;
 mod failures;
 mod fifo;

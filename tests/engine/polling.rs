@@ -123,3 +123,75 @@ async fn a_disabled_mapping_leaves_its_queue_alone() {
     assert_eq!(rig.sim.calls(Operation::Manage) + rig.sim.calls(Operation::Receive), 0);
     worker.shutdown().await.unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn short_replies_do_not_keep_a_backlog_to_one_poll() {
+    for (sizes, least_per_second) in [(7..=7, 7000.0), (1..=7, 6000.0), (1..=1, 3500.0)] {
+        let rig = Rig::standard();
+        rig.sim.set_latency(millis(20));
+        let queue = rig.queue.clone().with_short_replies(sizes.clone());
+        rig.send_many(20_000);
+        let started = Instant::now();
+        let _worker = rig.start(rig.mapping().concurrency(1000), |_| succeed_after(millis(100))).await;
+        queue.drained().await;
+        let per_second = 20_000.0 / started.elapsed().as_secs_f64();
+        assert!(per_second > least_per_second, "{per_second} a second with replies of {sizes:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_trickle_is_not_taken_for_a_backlog() {
+    let (rig, mut rng) = (Rig::standard(), fastrand::Rng::with_seed(1));
+    rig.sim.set_latency(millis(20));
+    let _worker = rig.start(rig.mapping().concurrency(160), succeed).await;
+    for _ in 0..10_000 {
+        sleep(millis(1)).await;
+        rig.send_many(usize::from(rng.u8(..5) == 0));
+    }
+    // One poll at a time makes 500.
+    assert!(rig.sim.calls(Operation::Receive) <= 510, "{} receives", rig.sim.calls(Operation::Receive));
+}
+
+#[tokio::test(start_paused = true)]
+async fn idle_queues_take_no_memory_from_a_busy_one() {
+    let mut handled = Vec::new();
+    for idle in [0, 150] {
+        let rig = Rig::standard();
+        rig.sim.set_latency(millis(20));
+        (0..1000).for_each(|_| _ = rig.queue.send("x".repeat(50_000)));
+        let mut worker = Worker::new();
+        for name in (0..idle).map(|number| format!("idle{number}")) {
+            let _ = rig.sim.queue(&name);
+            worker = worker.map(Queue::new(name), rig.calls.handler(succeed));
+        }
+        let busy = rig.calls.handler(|_| succeed_after(secs(1)));
+        let _worker = rig.sim.start(worker.map(rig.mapping().concurrency(50), busy)).await.unwrap();
+        sleep(millis(10_500)).await;
+        handled.push(rig.calls.count());
+    }
+    assert!(handled[0] >= 500 && handled[1] * 100 >= handled[0] * 95, "{handled:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_jump_in_size_does_not_take_the_worker_far_past_its_buffer() {
+    for name in ["jobs", "jobs.fifo"] {
+        let rig = Rig::bare(name).with_redrive(5);
+        rig.sim.set_latency(millis(20));
+        for number in 0..3300 {
+            let body = "x".repeat(if number < 3000 { 10 } else { 200 << 10 });
+            rig.queue.send(pollwright::sim::NewMessage::new(body).group(format!("{}", number / 3)));
+        }
+        let handler =
+            rig.calls.handler(|call| succeed_after(millis(if call.body.len() > 10 { 1000 } else { 1 })));
+        let worker = Worker::new().max_buffer(4 << 20).map(rig.mapping().concurrency(1000), handler);
+        let _worker = rig.sim.start(worker).await.unwrap();
+        rig.queue.drained().await;
+
+        let large: Vec<_> = rig.calls.all().into_iter().filter(|call| call.body.len() > 10).collect();
+        let most_at_once = large.iter().map(|first| {
+            large.iter().filter(|call| (first.at..first.at + secs(1)).contains(&call.at)).count()
+        });
+        assert!(most_at_once.max().unwrap() * (200 << 10) <= 6 << 20);
+        assert!(large.len() == 300 && large.iter().all(|call| call.attempt <= 2), "{name}");
+    }
+}

@@ -125,10 +125,12 @@ async fn a_fifo_group_passes_to_the_next_worker_in_order_with_no_repeat() {
 #[tokio::test(start_paused = true)]
 async fn a_record_in_backoff_keeps_the_rest_of_its_delay() {
     let rig = Rig::fifo();
+    let busy = |call: Call| async move {
+        if call.body == "a1" { Err(pollwright::Failure::retry_after(secs(300), "busy")) } else { Ok(()) }
+    };
+    let worker = rig.start(rig.mapping(), busy).await;
+    rig.show_that_calls_are_quick().await;
     rig.send("a1 a2");
-    let worker = rig
-        .start(rig.mapping(), |_| async { Err(pollwright::Failure::retry_after(secs(300), "busy")) })
-        .await;
     sleep(secs(100)).await;
     let due_at = Instant::now() + secs(200);
     worker.shutdown().await.unwrap();

@@ -171,6 +171,14 @@ impl Rig {
         self.sim.start(Worker::new().map_batch(mapping, self.calls.batch_handler(behaviour))).await.unwrap()
     }
 
+    /// A FIFO queue is read one message at a time until a call has been timed.
+    pub async fn show_that_calls_are_quick(&self) {
+        self.send("z0");
+        self.queue.drained().await;
+        // The polls that were open then still ask for one.
+        sleep(secs(21)).await;
+    }
+
     pub fn dead_bodies(&self) -> Vec<String> {
         bodies(self.queue.dead_letters())
     }

@@ -86,6 +86,7 @@ impl Shelf {
                             count.min(sqs::MAX_ENTRIES),
                             Duration::from_secs(1),
                             IN_HAND,
+                            None,
                         )
                     };
                     let received = retry_briefly(rng, receive)

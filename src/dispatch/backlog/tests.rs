@@ -1,6 +1,8 @@
 use std::time::Duration;
 
 use super::*;
+use crate::handler::Message;
+use crate::source::{Delivery, Redelivery};
 use crate::{QueueDetails, SourceDetails};
 
 fn job(token: u64, key: Option<&str>, size: usize) -> Job {
@@ -9,7 +11,14 @@ fn job(token: u64, key: Option<&str>, size: usize) -> Job {
     let (token, message, partition) = (Token(token), Arc::new(message), Partition::default());
     Job::new(
         Instant::now(),
-        Delivery { token, message, attempt: 1, is_last: false, partition, expires_at: None },
+        Delivery {
+            token,
+            message,
+            attempt: 1,
+            redelivery: Redelivery::default(),
+            partition,
+            expires_at: None,
+        },
     )
 }
 
@@ -20,8 +29,13 @@ fn assert_totals(backlog: &Backlog, seed: u64) {
     let sizes: Vec<usize> =
         backlog.ready().flat_map(|job| behind(job).into_iter().chain([job])).map(|job| job.size).collect();
     assert_eq!(backlog.startable(), Load { records: sizes.len(), bytes: sizes.iter().sum() }, "seed {seed}");
+    assert_eq!(backlog.ready_retries(), backlog.ready().filter(|job| job.is_retry()).count(), "seed {seed}");
     let waiting: usize = backlog.lanes.values().map(|lane| lane.behind.len()).sum();
-    assert_eq!(backlog.len(), backlog.ready.len() + backlog.resting.len() + waiting, "seed {seed}");
+    assert_eq!(
+        backlog.len(),
+        backlog.ready.len() + backlog.resting.len() + backlog.suspects.len() + waiting,
+        "seed {seed}"
+    );
 }
 
 #[test]
@@ -30,9 +44,14 @@ fn the_totals_stay_right_through_any_sequence_and_nothing_is_left_over() {
         let (mut rng, mut backlog, now) =
             (fastrand::Rng::with_seed(seed), Backlog::default(), Instant::now());
         for token in 0..60 {
-            backlog.push(job(token, rng.choice([None, Some("a"), Some("b")]).unwrap(), rng.usize(1..50)));
+            let mut new = job(token, rng.choice([None, Some("a"), Some("b")]).unwrap(), rng.usize(1..50));
+            if rng.u8(..8) == 0 {
+                new.redelivery.suspicion = Suspicion::Some;
+            }
+            backlog.push(new);
             match rng.u8(..8) {
-                0 => backlog.wake(None),
+                0 => backlog.wake_all(),
+                4 => backlog.wake_next(),
                 1 => drop(backlog.remove(&(0..5).map(|_| Token(rng.u64(..=token))).collect())),
                 2 | 3 => {
                     let limit = Load { records: rng.usize(1..6), bytes: 120 };
@@ -44,7 +63,7 @@ fn the_totals_stay_right_through_any_sequence_and_nothing_is_left_over() {
                     assert_totals(&backlog, seed);
                     let (fails, rest) = (rng.bool(), rng.bool().then_some(now));
                     for mut job in batch.into_iter().rev() {
-                        job.not_before = rest;
+                        (job.not_before, job.failed_at) = (rest, rest);
                         match job.key().cloned() {
                             _ if fails => backlog.put_back(job),
                             key => key.iter().for_each(|key| backlog.finish(key)),
@@ -61,11 +80,12 @@ fn the_totals_stay_right_through_any_sequence_and_nothing_is_left_over() {
 }
 
 #[test]
-fn a_resting_record_wakes_at_its_time() {
-    let (mut backlog, until) = (Backlog::default(), Instant::now() + Duration::from_secs(1));
-    backlog.push(Job { not_before: Some(until), ..job(1, None, 1) });
-    backlog.wake(Some(until - Duration::from_millis(1)));
-    assert_eq!((backlog.next_wake(), backlog.ready().count()), (Some(until), 0));
-    backlog.wake(Some(until));
-    assert_eq!((backlog.next_wake(), backlog.ready().count()), (None, 1));
+fn resting_records_wake_in_the_order_that_their_backoffs_end() {
+    let (mut backlog, now) = (Backlog::default(), Instant::now());
+    let later = now + Duration::from_secs(1);
+    backlog.push(Job { not_before: Some(later), ..job(1, None, 1) });
+    backlog.push(Job { not_before: Some(now), ..job(2, None, 1) });
+    backlog.wake_next();
+    assert_eq!(backlog.ready().map(|job| job.token).collect::<Vec<_>>(), [Token(2)]);
+    assert_eq!(backlog.next_to_wake(), Some((later, Partition::default())));
 }

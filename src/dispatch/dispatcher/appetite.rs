@@ -4,15 +4,14 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::releases::MAX_HELD_BACK;
 use super::{Dispatcher, Phase};
 use crate::source::{Appetite, Partition, Room};
 
-/// The most records that may wait out a backoff, or wait behind another of their key.
-const MAX_HELD_BACK: usize = 10_000;
-/// An open breaker draws no new record to probe with once this many have failed and wait.
-const MAX_PROBED: usize = 100;
 /// A record that will start within this time is worth fetching now.
 pub(super) const SOON: Duration = Duration::from_secs(1);
+/// The same, for a record that has to wait behind others of its key.
+const SOON_IN_LINE: Duration = Duration::from_secs(2);
 
 impl Appetite for Dispatcher {
     fn room(&self, now: Instant, round_trip: Duration) -> Room {
@@ -23,10 +22,8 @@ impl Appetite for Dispatcher {
         }
         let batch = self.policy.batch.records.min(self.demand.records_in(self.policy.batch.bytes));
         let capacity = self.policy.concurrency * batch;
-        if self.breaker.is_open() {
-            let needs_probe = self.partitions.len() < 3 * capacity + MAX_PROBED
-                && self.partitions.ready().all(|job| job.failed_at.is_some());
-            return Room { records: usize::from(needs_probe), spare: 0, some_wait };
+        if self.next_slow_start().is_some() {
+            return Room { records: usize::from(startable == 0), spare: 0, per_key: 1, some_wait };
         }
 
         let rate = self.demand.rate(now, capacity);
@@ -39,7 +36,14 @@ impl Appetite for Dispatcher {
         };
         let wanted = (free + prefetch).min(allowed(SOON / 2 + 2 * round_trip));
         let at_most = (wanted + (rate * SOON.as_secs_f64()) as usize).min(allowed(SOON + 2 * round_trip));
-        Room { records: wanted.saturating_sub(startable), spare: at_most.saturating_sub(wanted), some_wait }
+        // In an outage, whatever is behind a failure will not start soon.
+        let calls_in_line = if self.breaker.is_open() { 1 } else { self.demand.calls_within(SOON_IN_LINE) };
+        Room {
+            records: wanted.saturating_sub(startable),
+            spare: at_most.saturating_sub(wanted),
+            per_key: calls_in_line.saturating_mul(self.policy.batch.records),
+            some_wait,
+        }
     }
 
     fn wants(&self, partition: Partition) -> bool {

@@ -1,6 +1,10 @@
 //! Decides which records start, and how each is settled. It takes the time and events, and returns actions.
 
 mod appetite;
+mod doubts;
+mod quarantine;
+mod releases;
+mod retries;
 mod returns;
 mod starts;
 
@@ -11,11 +15,15 @@ use std::time::SystemTime;
 use rustc_hash::FxHashMap;
 use tokio::time::Instant;
 
-use super::backlog::Job;
+use self::doubts::Doubt;
+use self::quarantine::Quarantine;
+use self::retries::Retries;
 use super::breaker::Breaker;
 use super::demand::Demand;
+use super::job::Job;
 use super::partitions::Partitions;
 use super::rate_limit::RateLimit;
+use super::successes::Successes;
 use super::{CallId, Item, PerRecord, Policy};
 use crate::observe::{Count, Journal, Timing};
 use crate::source::{Delivery, Partition, Settlement, Token};
@@ -24,6 +32,8 @@ pub(crate) enum Action {
     Start(CallId, PerRecord<Item>),
     Stop(CallId),
     Settle(Token, Settlement),
+    /// The record has failed through no fault of its own, and may wait here for long.
+    Park(Token),
     /// Stop the worker.
     Fail(crate::Error),
 }
@@ -59,7 +69,12 @@ pub(crate) struct Dispatcher {
     revoked: HashSet<Token>,
     /// The keys that wait for a dead letter to be accepted.
     dead_lettering: BTreeMap<Token, (Partition, Arc<str>)>,
+    doubts: Vec<Doubt>,
     breaker: Breaker,
+    successes: Successes,
+    retries: Retries,
+    quarantine: Quarantine,
+    next_shed: Option<Instant>,
     rate_limit: RateLimit,
     demand: Demand,
     rng: fastrand::Rng,
@@ -76,7 +91,12 @@ impl Dispatcher {
             calls_started: 0,
             revoked: HashSet::new(),
             dead_lettering: BTreeMap::new(),
+            doubts: Vec::new(),
             breaker: Breaker::new(policy.breaker, policy.backoff.initial),
+            successes: Successes::default(),
+            retries: Retries::default(),
+            quarantine: Quarantine::default(),
+            next_shed: None,
             rate_limit: RateLimit::new(policy.rate_limit),
             demand: Demand::default(),
             actions: Vec::new(),
@@ -121,9 +141,12 @@ impl Dispatcher {
     pub fn recalled(&mut self, tokens: &[Token]) {
         let recalled: HashSet<Token> = tokens.iter().copied().collect();
         for backlog in self.partitions.iter_mut() {
-            let removed = backlog.remove(&recalled).into_iter();
-            self.actions.extend(removed.map(|token| Action::Settle(token, Settlement::Unstarted)));
+            for token in backlog.remove(&recalled) {
+                self.quarantine.end_trial(None, token);
+                self.actions.push(Action::Settle(token, Settlement::Unstarted));
+            }
         }
+        self.recall_doubts(&recalled);
         let running = self.calls.values().flat_map(|call| &call.jobs).map(|job| job.token);
         self.revoked.extend(running.filter(|token| recalled.contains(token)));
         tokens.iter().for_each(|&token| self.dead_lettered(token));
@@ -191,7 +214,7 @@ impl Dispatcher {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.calls.is_empty() && self.partitions.len() == 0
+        self.calls.is_empty() && self.doubts.is_empty() && self.partitions.len() == 0
     }
 }
 

@@ -5,40 +5,52 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
+use super::doubts::Doubt;
 use super::{Action, Call, Dispatcher};
-use crate::dispatch::backlog::Job;
+use crate::dispatch::job::Job;
 use crate::dispatch::policy::{Circumstances, Verdict};
 use crate::dispatch::{CallId, Outcome, PerRecord};
 use crate::observe::{Count, Next, Timing};
 use crate::source::{Exhaustion, Settlement};
 use crate::{Error, Failure, FailureKind};
 
+/// What the records of a call share.
+struct Ending {
+    now: Instant,
+    started_at: Instant,
+    size: usize,
+    any_done: bool,
+    /// The call failed whole, and the breaker has been told so.
+    is_counted: bool,
+    was_split: bool,
+}
+
+/// Where a record goes after its call.
+enum Route {
+    Settle(Settlement),
+    Stay,
+    Doubt(Failure),
+}
+
 impl Dispatcher {
     pub fn returned(&mut self, now: Instant, id: CallId, outcomes: PerRecord<Outcome>) {
         let Some(Call { jobs, started_at }) = self.calls.remove(&id) else { return };
-        let (size, partition) = (jobs.len(), jobs[0].partition);
-        self.partitions.of(partition).calls -= 1;
-        self.demand.returned(now, size, now - started_at);
-        self.journal.meters().time(Timing::HandlerTime, [now - started_at]);
-        let any_done = outcomes.iter().any(|outcome| matches!(outcome, Outcome::Done));
+        let partition = jobs[0].partition;
         let was_open = self.breaker.is_open();
-        if any_done {
-            self.breaker.succeeded();
-        }
+        let mut ending = self.end_call(now, started_at, &jobs, &outcomes);
 
         let mut staying = Vec::new();
         // The keys in which a record has not succeeded, and those in which that record stays.
         let (mut failed_keys, mut held_keys) = (HashSet::new(), HashSet::new());
-        let mut call_counted = false;
         for (mut job, outcome) in jobs.into_iter().zip(outcomes) {
             let among = |keys: &HashSet<Arc<str>>| job.key().is_some_and(|key| keys.contains(key));
             let (is_behind_failure, is_held_up) = (among(&failed_keys), among(&held_keys));
             let is_revoked = !self.revoked.is_empty() && self.revoked.remove(&job.token);
             let together = matches!(outcome, Outcome::FailedTogether(_));
+            let may_be_cause = matches!(&outcome, Outcome::FailedTogether(failure) if failure.kind() != FailureKind::Unavailable);
             job.not_before = None;
-            let is_suspect = matches!(&outcome, Outcome::FailedTogether(failure) if failure.kind() != FailureKind::Unavailable);
-            job.split_size = is_suspect.then_some(size.div_ceil(2));
-            let settlement = match outcome {
+            job.split_size = may_be_cause.then_some(ending.size.div_ceil(2));
+            let route = match outcome {
                 Outcome::Skipped if !is_held_up => {
                     self.journal.count(Count::FilteredOut, 1);
                     self.settle(&job, Settlement::Done);
@@ -53,50 +65,83 @@ impl Dispatcher {
                     continue;
                 }
                 Outcome::Failed(failure) | Outcome::FailedTogether(failure) if !is_behind_failure => {
-                    // To the breaker, a call that fails whole is one failure.
-                    let is_repeat = together && std::mem::replace(&mut call_counted, true);
-                    let counts = !any_done && !is_repeat;
-                    self.failed(now, &mut job, &failure, together, counts)
+                    self.failed(&mut ending, &mut job, failure, together)
                 }
-                _ => None,
+                _ => Route::Stay,
             };
             failed_keys.extend(job.key().cloned());
-            match settlement.or(is_revoked.then_some(Settlement::Unstarted)) {
-                Some(settlement) if is_revoked => self.settle_and_move_on(&job, settlement),
-                Some(settlement) => self.settle(&job, settlement),
-                None => {
+            match route {
+                Route::Settle(settlement) if is_revoked => self.settle_and_move_on(&job, settlement),
+                Route::Settle(settlement) => self.settle(&job, settlement),
+                _ if is_revoked => self.settle_and_move_on(&job, Settlement::Unstarted),
+                Route::Stay => {
                     held_keys.extend(job.key().cloned());
                     staying.push(job);
+                }
+                Route::Doubt(failure) => {
+                    held_keys.extend(job.key().cloned());
+                    let until = now + self.policy.doubt(&job);
+                    self.actions.push(Action::Park(job.token));
+                    self.doubts.push(Doubt { job, failure, failed_at: now, until });
                 }
             }
         }
         staying.into_iter().rev().for_each(|job| self.partitions.of(partition).put_back(job));
+        if ending.was_split {
+            self.breaker.split();
+        }
         if self.breaker.is_open() != was_open {
             self.journal.breaker(self.breaker.is_open());
         }
     }
 
-    /// Returns how to settle the record, or `None` if it stays.
-    fn failed(
-        &mut self,
-        now: Instant,
-        job: &mut Job,
-        failure: &Failure,
-        together: bool,
-        counts: bool,
-    ) -> Option<Settlement> {
-        self.actions.extend(failure.is_fatal.then(|| Action::Fail(Error::Function(failure.to_string()))));
-        match failure.kind() {
-            FailureKind::Unavailable => self.breaker.trip(now),
-            FailureKind::Retry | FailureKind::RetryAfter(_) if counts && !failure.is_postponement => {
-                self.breaker.failed(now, &job.message.id)
-            }
-            _ => {}
+    /// Frees the call's slot, and notes its time and its successes.
+    fn end_call(&mut self, now: Instant, started_at: Instant, jobs: &[Job], outcomes: &[Outcome]) -> Ending {
+        let took = now - started_at;
+        self.partitions.of(jobs[0].partition).calls -= 1;
+        self.demand.returned(now, jobs.len(), took);
+        self.journal.meters().time(Timing::HandlerTime, [took]);
+        let results =
+            || jobs.iter().zip(outcomes).map(|(job, outcome)| (job, matches!(outcome, Outcome::Done)));
+        let last_done = results().rfind(|&(_, is_done)| is_done);
+        if let Some((job, _)) = last_done {
+            self.successes.add(started_at, job);
+            self.breaker.succeeded(now);
         }
-        let draining = self.phase.is_ending();
-        let case = Circumstances { together, excused: self.breaker.excuses(now), draining };
-        let verdict = self.policy.judge(job, failure, case, &mut self.rng);
+        if jobs.iter().any(Job::is_retry) {
+            self.retries.returned(now, took, results().any(|(job, is_done)| is_done && job.is_retry()));
+        }
+        if !self.quarantine.is_unused() {
+            jobs.iter().for_each(|job| self.quarantine.end_trial(Some(now), job.token));
+        }
+        let any_done = last_done.is_some();
+        Ending { now, started_at, size: jobs.len(), any_done, is_counted: false, was_split: false }
+    }
+
+    fn failed(&mut self, ending: &mut Ending, job: &mut Job, failure: Failure, together: bool) -> Route {
+        let now = ending.now;
+        self.actions.extend(failure.is_fatal.then(|| Action::Fail(Error::Function(failure.to_string()))));
+        let is_unavailable = failure.kind() == FailureKind::Unavailable;
+        let others_succeed = ending.any_done || self.successes.surround(job);
+        // A reject or a named delay is the handler's considered answer, and no sign of an outage.
+        let could_be_outage = !others_succeed && (is_unavailable || failure.kind() == FailureKind::Retry);
+        // To the breaker, a call that fails whole is one failure.
+        let is_evidence = could_be_outage && !(together && std::mem::replace(&mut ending.is_counted, true));
+        let is_in_doubt = is_evidence && self.breaker.failed(now, &job.message.id, is_unavailable);
+        job.first_failed_call.get_or_insert(ending.started_at);
+
+        let is_open = self.breaker.is_open();
+        let case = Circumstances {
+            together,
+            breaker_is_open: is_open,
+            excused: self.breaker.excuses(now),
+            // While others succeed, an unavailable batch holds good records beside another tenant's.
+            may_split: if is_unavailable { others_succeed && !is_open } else { self.breaker.allows_split() },
+            draining: self.phase.is_ending(),
+        };
+        let verdict = self.policy.judge(job, &failure, case, &mut self.rng);
         let next = match verdict {
+            Verdict::DeadLetter if is_in_doubt => Next::DeadLetterUnlessOutage,
             Verdict::DeadLetter => Next::DeadLetter,
             Verdict::Split(_) => Next::Split,
             Verdict::Rest { delay, spends_attempt: false } => Next::FreeRetry(delay),
@@ -105,20 +150,26 @@ impl Dispatcher {
                 _ => Next::Retry(delay),
             },
         };
-        self.journal.failed(&job.message.id, job.attempt, failure, next);
+        self.journal.failed(&job.message.id, job.attempt, &failure, next);
         match verdict {
-            Verdict::DeadLetter => {
-                return Some(Settlement::Dead { failure: failure.clone(), attempts: job.attempt });
+            Verdict::DeadLetter if is_in_doubt => return Route::Doubt(failure),
+            Verdict::DeadLetter => return Route::Settle(Settlement::Dead { failure, attempts: job.attempt }),
+            Verdict::GiveBack(delay) => return Route::Settle(Settlement::Retry(delay)),
+            Verdict::Split(delay) => {
+                ending.was_split = true;
+                job.split_size = Some(ending.size.div_ceil(2));
+                job.not_before = (!delay.is_zero()).then(|| now + delay);
             }
-            Verdict::GiveBack(delay) => return Some(Settlement::Retry(delay)),
-            Verdict::Split(delay) => job.not_before = Some(now + delay),
             Verdict::Rest { delay, spends_attempt } => {
                 job.attempt += u32::from(spends_attempt);
                 job.failed_at = Some(now);
                 job.not_before = Some(now + delay);
-                job.is_blamed = !together && !failure.is_postponement;
+                job.is_blamed = (!together && !failure.is_postponement) || (job.is_blamed && is_unavailable);
+                job.is_excused = !spends_attempt && !failure.is_postponement;
+                job.free_retries = job.free_retries.saturating_add(u8::from(job.is_excused && !is_open));
+                self.actions.extend(job.is_excused.then_some(Action::Park(job.token)));
             }
         }
-        None
+        Route::Stay
     }
 }

@@ -8,7 +8,8 @@ use tokio::time::Instant;
 use super::appetite::SOON;
 use super::{Action, Call, Dispatcher, Phase};
 use crate::Failure;
-use crate::dispatch::backlog::{Backlog, Job};
+use crate::dispatch::backlog::{Backlog, Load};
+use crate::dispatch::job::Job;
 use crate::dispatch::{CallId, Item, PerRecord};
 use crate::observe::{Count, Next};
 use crate::source::{Partition, Settlement, earliest};
@@ -16,46 +17,64 @@ use crate::source::{Partition, Settlement, earliest};
 impl Dispatcher {
     /// Starts what can start, and returns all that is to be done. `starved` closes a batch early.
     pub fn step(&mut self, now: Instant, starved: bool) -> impl Iterator<Item = Action> {
+        self.resolve_doubts(now);
         if self.phase.is_ending() {
-            self.give_back(now);
+            self.release_all(now);
+        } else {
+            self.admit_retries(now);
+            self.admit_suspects(now);
+            self.shed(now, starved);
         }
-        self.partitions.iter_mut().for_each(|backlog| backlog.wake(Some(now)));
         while let Some((_, partition)) = self.next_start(now, starved).filter(|&(time, _)| time <= now) {
-            let mut jobs = if self.is_probing() {
-                self.take_expired(now, partition).unwrap_or_else(|| self.take_probe(now))
-            } else {
-                self.partitions.of(partition).take_batch(self.policy.batch)
-            };
+            let limit = self.batch_limit();
+            let mut jobs = self.partitions.of(partition).take_batch(limit);
             if jobs.iter().any(|job| job.has_expired(now)) {
                 jobs = self.without_expired(now, jobs);
             }
-            let Some(first) = jobs.first() else { continue };
-            self.partitions.of(first.partition).calls += 1;
-            self.rate_limit.started(now, jobs.len());
-            self.journal.count(Count::Invoked, if first.is_window_end() { 0 } else { jobs.len() });
-            self.calls_started += 1;
-            let id = CallId(self.calls_started);
-            let items =
-                jobs.iter().map(|job| Item { message: Arc::clone(&job.message), attempt: job.attempt });
-            self.actions.push(Action::Start(id, items.collect()));
-            self.calls.insert(id, Call { jobs, started_at: now });
+            if !jobs.is_empty() {
+                self.start(now, jobs);
+            }
         }
         self.actions.drain(..)
+    }
+
+    fn start(&mut self, now: Instant, jobs: PerRecord<Job>) {
+        self.partitions.of(jobs[0].partition).calls += 1;
+        self.rate_limit.started(now, jobs.len());
+        if self.breaker.is_open() {
+            self.breaker.started(now, jobs.iter().filter(|job| job.first_failed_call.is_none()).count());
+        }
+        if jobs.iter().any(Job::is_retry) {
+            self.retries.started();
+        }
+        self.journal.count(Count::Invoked, if jobs[0].is_window_end() { 0 } else { jobs.len() });
+        self.calls_started += 1;
+        let id = CallId(self.calls_started);
+        let items = jobs.iter().map(|job| Item { message: Arc::clone(&job.message), attempt: job.attempt });
+        self.actions.push(Action::Start(id, items.collect()));
+        self.calls.insert(id, Call { jobs, started_at: now });
     }
 
     pub fn wake_at(&self, now: Instant) -> Option<Instant> {
         // Under a slow rate limit, room opens shortly before the next start.
         let refill = self.rate_limit.next_start().and_then(|start| start.checked_sub(SOON / 2));
-        let rested = self.partitions.iter().filter_map(Backlog::next_wake).min();
         earliest([
             self.next_start(now, false).map(|(time, _)| time),
-            rested,
+            self.next_retry().map(|(time, _)| time),
+            self.next_trial(),
+            self.doubts.iter().map(|doubt| doubt.until).min(),
             refill.filter(|&time| time > now),
         ])
     }
 
-    fn is_probing(&self) -> bool {
-        self.phase == Phase::Running && self.breaker.is_open()
+    /// In a long outage, when the next record may start.
+    pub(super) fn next_slow_start(&self) -> Option<Instant> {
+        self.breaker.next_slow_start().filter(|_| self.phase == Phase::Running)
+    }
+
+    fn batch_limit(&self) -> Load {
+        let records = if self.next_slow_start().is_some() { 1 } else { self.policy.batch.records };
+        Load { records, ..self.policy.batch }
     }
 
     /// The backlogs that may have another call.
@@ -76,9 +95,9 @@ impl Dispatcher {
             let first = backlog.ready().next()?;
             let (load, limit) = (backlog.startable(), self.policy.batch);
             let is_full = load.records >= limit.records || load.bytes >= limit.bytes;
-            let has_run = first.failed_at.is_some() || first.split_size.is_some();
-            let closes_at = if self.is_probing() {
-                earliest([self.breaker.next_probe(), first.expires_at])?
+            let has_run = first.is_retry() || first.split_size.is_some();
+            let closes_at = if let Some(time) = self.next_slow_start() {
+                time
             } else if is_full || has_run || starved || self.phase != Phase::Running {
                 now
             } else {
@@ -88,24 +107,6 @@ impl Dispatcher {
         });
         let (closes_at, _, partition) = candidates.min()?;
         Some((self.rate_limit.next_start().map_or(closes_at, |allowed| allowed.max(closes_at)), partition))
-    }
-
-    /// A record that is too old must not use up a probe, or after a long outage none would reach the handler.
-    fn take_expired(&mut self, now: Instant, partition: Partition) -> Option<PerRecord<Job>> {
-        let backlog = self.partitions.of(partition);
-        let token = backlog.ready().next().filter(|job| job.has_expired(now))?.token;
-        Some([backlog.take(token)].into())
-    }
-
-    fn take_probe(&mut self, now: Instant) -> PerRecord<Job> {
-        let wants_untried = self.breaker.wants_untried();
-        self.breaker.probed(now);
-        let ready = self.free_backlogs().flat_map(Backlog::ready);
-        let probe = ready.min_by_key(|job| {
-            (job.has_expired(now), job.failed_at.is_none() != wants_untried, job.failed_at, job.token)
-        });
-        let probe = probe.map(|job| (job.partition, job.token));
-        probe.map(|(partition, token)| self.partitions.of(partition).take(token)).into_iter().collect()
     }
 
     /// Dead-letters the records that are too old. Those behind them wait until the letters are accepted.
@@ -125,28 +126,5 @@ impl Dispatcher {
         }
         waiting.into_iter().rev().for_each(|job| self.partitions.of(job.partition).put_back(job));
         starting
-    }
-
-    /// Settles every waiting record, keeping what is left of its backoff, except those that the
-    /// source would dead-letter for it.
-    fn give_back(&mut self, now: Instant) {
-        self.partitions.iter_mut().for_each(|backlog| backlog.wake(None));
-        let gets_a_try = |job: &Job| match self.phase {
-            Phase::Draining(since) => job.is_last && job.failed_at.is_none_or(|time| time < since),
-            _ => false,
-        };
-        let leaving =
-            self.partitions.ready().filter(|job| !gets_a_try(job)).map(|job| (job.partition, job.token));
-        for (partition, token) in leaving.collect::<Vec<_>>() {
-            let mut next = Some(self.partitions.of(partition).take(token));
-            let backoff = next.as_ref().and_then(|head| head.not_before).filter(|&until| until > now);
-            while let Some(job) = next {
-                next = self.partitions.of(partition).take_behind(&job, |_| true);
-                self.settle(
-                    &job,
-                    backoff.map_or(Settlement::Unstarted, |until| Settlement::Retry(until - now)),
-                );
-            }
-        }
     }
 }

@@ -5,7 +5,7 @@ use crate::dispatch::Outcome;
 use crate::dispatch::backlog::Load;
 use crate::handler::Message;
 use crate::settings::Backoff;
-use crate::source::{Appetite, Exhaustion, Terms};
+use crate::source::{Appetite, Exhaustion, Redelivery, Terms};
 use crate::{Failure, QueueDetails, SourceDetails};
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -46,8 +46,14 @@ impl Desk {
                 ((key != '-').then(|| key.to_string().into()), SourceDetails::Queue(QueueDetails::default()));
             let message = Arc::new(Message::new(self.tokens.to_string().into(), "body".into(), key, source));
             let (token, partition) = (Token(self.tokens), Partition::default());
-            let mut delivery =
-                Delivery { token, message, attempt: 1, is_last: false, partition, expires_at: None };
+            let mut delivery = Delivery {
+                token,
+                message,
+                attempt: 1,
+                redelivery: Redelivery::default(),
+                partition,
+                expires_at: None,
+            };
             tune(&mut delivery);
             self.dispatcher.offered(self.now, vec![delivery]);
         }
@@ -69,9 +75,11 @@ impl Desk {
             Action::Settle(Token(token), Settlement::Dead { attempts, .. }) => {
                 format!("{token} dead after {attempts}")
             }
-            Action::Stop(_) | Action::Fail(_) => "stop".into(),
+            Action::Stop(_) | Action::Fail(_) | Action::Park(_) => "stop".into(),
         };
-        self.dispatcher.step(self.now, false).map(tell).collect::<Vec<_>>().join(", ")
+        let actions =
+            self.dispatcher.step(self.now, false).filter(|action| !matches!(action, Action::Park(_)));
+        actions.map(tell).collect::<Vec<_>>().join(", ")
     }
 
     fn next(&mut self) -> String {
@@ -151,7 +159,7 @@ fn native_redrive_hurries_only_a_reject_or_a_last_delivery() {
         [(failed(), false, "1 later"), (failed(), true, "1 soon"), (reject, false, "1 soon")]
     {
         let mut desk = Desk::new(Exhaustion::LeftToSource, |_| {});
-        desk.offer("-", |it| it.is_last = is_last);
+        desk.offer("-", |it| it.redelivery.left = is_last.then_some(0));
         desk.next();
         assert_eq!(desk.end([outcome]), settled);
     }
@@ -178,7 +186,7 @@ fn an_expired_record_has_had_no_attempt() {
 #[test]
 fn a_shutdown_gives_a_resting_last_delivery_one_more_try() {
     let mut desk = Desk::new(Exhaustion::Never, |_| {});
-    desk.offer("a", |it| it.is_last = true);
+    desk.offer("a", |it| it.redelivery.left = Some(0));
     desk.next();
     desk.end([failed()]);
     desk.after(MINUTE / 10);
@@ -187,16 +195,43 @@ fn a_shutdown_gives_a_resting_last_delivery_one_more_try() {
 }
 
 #[test]
-fn probes_take_an_untried_record_and_then_one_that_has_failed() {
+fn an_open_breaker_starts_new_records_at_once_and_retries_one_at_a_time() {
     let mut desk = Desk::new(Exhaustion::Never, |policy| policy.backoff.initial = Duration::from_millis(1));
-    let down = || [Outcome::Failed(Failure::unavailable("down"))];
+    let down = || Outcome::Failed(Failure::unavailable("down"));
     desk.offer("-", |_| {});
     desk.next();
+    assert_eq!(desk.end([down()]), "");
     desk.offer("--", |_| {});
-    assert_eq!(
-        [desk.end(down()), desk.after(MINUTE), desk.end(down()), desk.after(MINUTE)],
-        ["", "[2]", "", "[1]"]
-    );
+    assert_eq!([desk.next(), desk.end([down(), down()])], ["[2 3]", ""]);
+    for _ in 0..2 {
+        assert!(["[1]", "[2]", "[3]"].contains(&&*desk.after(MINUTE)));
+        assert_eq!(desk.end([down()]), "");
+    }
+}
+
+#[test]
+fn a_last_failure_that_may_begin_an_outage_waits_for_others_to_show_which_it_was() {
+    let last_attempt = |it: &mut Delivery| it.attempt = 3;
+    let after_one_failure = || {
+        let mut desk = Desk::plain();
+        desk.offer("-", last_attempt);
+        assert_eq!([desk.next(), desk.end([failed()])], ["[1]", ""]);
+        desk
+    };
+    assert_eq!(after_one_failure().after(MINUTE), "1 dead after 3");
+
+    let mut desk = after_one_failure();
+    desk.offer("-", |_| {});
+    assert_eq!([desk.next(), desk.end([Outcome::Done])], ["[2]", "2 done, 1 dead after 3"]);
+
+    let mut desk = after_one_failure();
+    desk.offer("-", |_| {});
+    assert_eq!([desk.next(), desk.end([Outcome::Failed(Failure::unavailable("down"))])], ["[2]", ""]);
+    assert!(!desk.after(10 * MINUTE).contains("dead"));
+
+    let mut desk = after_one_failure();
+    desk.dispatcher.drain(desk.now);
+    assert_eq!(desk.next(), "1 later");
 }
 
 #[test]
@@ -222,7 +257,7 @@ fn a_queue_is_read_for_every_free_slot_until_too_many_are_held_back() {
     let mut desk = Desk::new(Exhaustion::Never, |policy| policy.concurrency = 5);
     let room = |desk: &Desk| desk.dispatcher.room(desk.now, Duration::from_millis(20)).records;
     assert_eq!(room(&desk), 15);
-    desk.offer(&"a".repeat(10_002), |_| {});
+    desk.offer(&"a".repeat(20_002), |_| {});
     desk.next();
     assert_eq!(room(&desk), 12);
     desk.offer("a", |_| {});

@@ -2,7 +2,7 @@ use serde_json::json;
 
 use super::*;
 use crate::source::Room;
-use crate::sqs::polls::Polls;
+use crate::sqs::polls::{PollLimits, Polls};
 use crate::sqs::received;
 
 const fn secs(count: u64) -> Duration {
@@ -18,21 +18,17 @@ struct Books {
 
 impl Books {
     fn new(is_fifo: bool, batch_group_deletes: bool) -> Self {
-        let (visibility, last_receive, dead_letter) = (secs(30), None, None);
-        let rules = Rules {
-            visibility,
-            is_fifo,
-            last_receive,
-            dead_letter,
-            reports_deletes: false,
-            batch_group_deletes,
-        };
+        let (visibility, receives, dead_letter) = (secs(30), ReceiveLimits::default(), None);
+        let rules =
+            Rules { visibility, is_fifo, receives, dead_letter, reports_deletes: false, batch_group_deletes };
         Self { ledger: Ledger::new(rules, Journal::new("jobs")), now: Instant::now(), receives: 0 }
     }
 
     /// Each word is a message's id, whose first letter is its group. Tokens count them from 1.
     fn receive(&mut self, ids: &str, after: Duration) {
-        let ask = Polls::new(MAX_ENTRIES, secs(20)).open(self.now, MAX_ENTRIES, Room::default());
+        let limits =
+            PollLimits { most_per_poll: MAX_ENTRIES, long_wait: secs(20), is_fifo: false, delay: secs(0) };
+        let ask = Polls::new(limits).open(self.now, MAX_ENTRIES, Room::default(), usize::MAX);
         (self.now, self.receives) = (self.now + after, self.receives + 1);
         let message = |id: &str| {
             let receipt = format!("{id}#{}", self.receives);
@@ -40,7 +36,7 @@ impl Books {
         };
         let reply = json!({ "Messages": ids.split(' ').map(message).collect::<Vec<_>>() }).to_string();
         let messages = received::parse(reply.as_bytes(), &"arn".into(), self.ledger.rules.is_fifo).unwrap();
-        self.ledger.received(self.now, ask, messages);
+        self.ledger.received(self.now, SystemTime::now(), ask, messages, usize::MAX);
         self.ledger.events.clear();
     }
 

@@ -1,0 +1,61 @@
+//! Gives waiting records back to their source: at a shutdown, and when they leave no room for new ones.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{Dispatcher, Phase};
+use crate::dispatch::job::Job;
+use crate::source::{Partition, Settlement, Token};
+
+/// The most records that may wait out a backoff, or wait behind another of their key.
+pub(super) const MAX_HELD_BACK: usize = 20_000;
+/// How often to look for records to shed, while there are none.
+const SHED_GAP: Duration = Duration::from_secs(1);
+
+impl Dispatcher {
+    /// Settles every waiting record, except those that the source would dead-letter for it.
+    pub(super) fn release_all(&mut self, now: Instant) {
+        self.partitions.iter_mut().for_each(|backlog| backlog.wake_all());
+        let gets_a_try = |job: &Job| match self.phase {
+            Phase::Draining(since) => job.is_last() && job.failed_at.is_none_or(|time| time < since),
+            _ => false,
+        };
+        let leaving = self.partitions.ready().filter(|job| !gets_a_try(job));
+        for (partition, token) in leaving.map(|job| (job.partition, job.token)).collect::<Vec<_>>() {
+            self.release(now, partition, token, false);
+        }
+    }
+
+    /// When failed records fill the worker, half of them wait in their queue instead. That costs each a receive.
+    pub(super) fn shed(&mut self, now: Instant, starved: bool) {
+        let is_crowded = starved || self.partitions.held_back() >= MAX_HELD_BACK;
+        if !is_crowded || self.policy.terms.is_log || self.next_shed.is_some_and(|time| now < time) {
+            return;
+        }
+        let (mut leaving, mut takes_turn) = (Vec::new(), false);
+        for backlog in self.partitions.iter_mut() {
+            leaving.extend(backlog.wake_where(|job| {
+                // One receive is kept for a restart.
+                let can_leave = job.redelivery.left.is_none_or(|left| left >= 2);
+                takes_turn ^= can_leave;
+                can_leave && takes_turn
+            }));
+        }
+        self.next_shed = leaving.is_empty().then(|| now + SHED_GAP);
+        leaving.into_iter().for_each(|(partition, token)| self.release(now, partition, token, true));
+    }
+
+    /// Settles a ready record and all behind it. They keep what is left of its backoff.
+    fn release(&mut self, now: Instant, partition: Partition, token: Token, is_shed: bool) {
+        let head = self.partitions.of(partition).take(token);
+        let backoff = head.not_before.map_or(Duration::ZERO, |until| until.duration_since(now));
+        let delay = backoff.max(self.policy.release_delay(&head, is_shed));
+        let settlement = if delay.is_zero() { Settlement::Unstarted } else { Settlement::Retry(delay) };
+        let mut next = Some(head);
+        while let Some(job) = next {
+            next = self.partitions.of(partition).take_behind(&job, |_| true);
+            self.settle(&job, settlement.clone());
+        }
+    }
+}

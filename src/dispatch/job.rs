@@ -1,0 +1,98 @@
+//! A delivery, and its history in this worker.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use tokio::time::Instant;
+
+use crate::SourceDetails;
+use crate::handler::Message;
+use crate::payload::Payload;
+use crate::source::{Delivery, Partition, Redelivery, Token};
+
+pub(super) struct Job {
+    pub token: Token,
+    pub message: Arc<Message>,
+    pub attempt: u32,
+    pub redelivery: Redelivery,
+    pub partition: Partition,
+    pub expires_at: Option<Instant>,
+    pub size: usize,
+    pub arrived_at: Instant,
+    /// When the first call in which it failed began.
+    pub first_failed_call: Option<Instant>,
+    /// When it last failed, if it is to be retried here.
+    pub failed_at: Option<Instant>,
+    pub not_before: Option<Instant>,
+    /// Its last failure was put down to an outage.
+    pub is_excused: bool,
+    /// How often it has been unavailable while the breaker was closed.
+    pub free_retries: u8,
+    /// It failed by itself, so nothing of its key may ride behind it in a batch.
+    pub is_blamed: bool,
+    /// It was in a batch that failed whole, and may only join one of this size, with others like it.
+    pub split_size: Option<usize>,
+}
+
+impl Job {
+    pub fn new(
+        now: Instant,
+        Delivery { token, message, attempt, redelivery, partition, expires_at }: Delivery,
+    ) -> Self {
+        let size = match &message.payload {
+            Payload::Stored(pointer) => pointer.size.min(u32::MAX as usize),
+            _ => message.size(),
+        };
+        Self {
+            token,
+            message,
+            attempt,
+            redelivery,
+            partition,
+            expires_at,
+            size,
+            arrived_at: now,
+            first_failed_call: None,
+            failed_at: None,
+            not_before: None,
+            is_excused: false,
+            free_retries: 0,
+            is_blamed: false,
+            split_size: None,
+        }
+    }
+
+    pub fn key(&self) -> Option<&Arc<str>> {
+        self.message.key.as_ref()
+    }
+
+    pub fn is_window_end(&self) -> bool {
+        self.message.is_window_end()
+    }
+
+    /// If this delivery is given back, the source will dead-letter it rather than offer it again.
+    pub fn is_last(&self) -> bool {
+        self.redelivery.left == Some(0)
+    }
+
+    pub fn is_retry(&self) -> bool {
+        self.failed_at.is_some()
+    }
+
+    pub fn has_expired(&self, now: Instant) -> bool {
+        self.expires_at.is_some_and(|time| time <= now)
+    }
+
+    pub fn first_received_at(&self) -> Option<SystemTime> {
+        match &self.message.source {
+            SourceDetails::Queue(queue) => queue.first_received_at,
+            SourceDetails::Stream(_) => None,
+        }
+    }
+
+    /// Only records with the same limit share a batch. So a window's end goes alone, and parts its
+    /// window's records from the next one's.
+    pub fn size_limit(&self) -> Option<usize> {
+        if self.is_window_end() { Some(1) } else { self.split_size }
+    }
+}
