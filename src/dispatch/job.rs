@@ -24,7 +24,7 @@ pub(super) struct Job {
     /// When it last failed, if it is to be retried here.
     pub failed_at: Option<Instant>,
     pub not_before: Option<Instant>,
-    /// Its last failure was put down to an outage.
+    /// Its last failure may have been due to an outage.
     pub is_excused: bool,
     /// How often it has been unavailable while the breaker was closed.
     pub free_retries: u8,

@@ -36,7 +36,8 @@ pub(crate) struct Policy {
 pub(super) struct Circumstances {
     /// Other records were in the call, and failed with it.
     pub together: bool,
-    pub breaker_is_open: bool,
+    /// There may be an outage, which the record has to outlast with the receives that it has left.
+    pub saves_receives: bool,
     /// There seems to be an outage, so the record is probably not to blame.
     pub excused: bool,
     /// A batch that failed in an outage may still be halved, in search of a good record.
@@ -124,9 +125,8 @@ impl Policy {
             Exhaustion::DeadLetterAfter(_) if is_final => Verdict::DeadLetter,
             // The quickest way to the source's dead-letter queue is to use up the deliveries.
             Exhaustion::LeftToSource if is_final => Verdict::GiveBack(delay.min(Duration::from_secs(1))),
-            // Giving these back would spend the attempts of those behind, end a record early, or take
-            // it past an open breaker.
-            _ if !left_to_source && (is_in_line || job.is_last() || case.breaker_is_open) => {
+            // Giving these back would spend the attempts of those behind, or end a record early.
+            _ if !left_to_source && (is_in_line || job.is_last() || case.saves_receives) => {
                 Verdict::Rest { delay, spends_attempt: true }
             }
             _ => Verdict::GiveBack(delay),

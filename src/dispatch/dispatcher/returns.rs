@@ -131,9 +131,12 @@ impl Dispatcher {
         job.first_failed_call.get_or_insert(ending.started_at);
 
         let is_open = self.breaker.is_open();
+        // After a restart, the records of an outage may come back too few at a time to open the breaker.
+        let failed_elsewhere = is_in_doubt && job.attempt > 1;
+        let saves_receives = is_open || failed_elsewhere || (could_be_outage && job.is_excused);
         let case = Circumstances {
             together,
-            breaker_is_open: is_open,
+            saves_receives,
             excused: self.breaker.excuses(now),
             // While others succeed, an unavailable batch holds good records beside another tenant's.
             may_split: if is_unavailable { others_succeed && !is_open } else { self.breaker.allows_split() },
@@ -165,8 +168,8 @@ impl Dispatcher {
                 job.failed_at = Some(now);
                 job.not_before = Some(now + delay);
                 job.is_blamed = (!together && !failure.is_postponement) || (job.is_blamed && is_unavailable);
-                job.is_excused = !spends_attempt && !failure.is_postponement;
-                job.free_retries = job.free_retries.saturating_add(u8::from(job.is_excused && !is_open));
+                job.is_excused = (saves_receives || !spends_attempt) && !failure.is_postponement;
+                job.free_retries = job.free_retries.saturating_add(u8::from(is_unavailable && !is_open));
                 self.actions.extend(job.is_excused.then_some(Action::Park(job.token)));
             }
         }
