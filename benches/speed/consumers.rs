@@ -34,9 +34,13 @@ pub struct Job {
 impl Job {
     /// A JSON body of exactly 1 KiB.
     pub fn body(&self) -> String {
+        self.body_of(1024)
+    }
+
+    pub fn body_of(&self, bytes: usize) -> String {
         let fields = serde_json::to_string(self).unwrap();
         let start = format!("{},\"padding\":\"", fields.trim_end_matches('}'));
-        format!("{start}{}\"}}", "x".repeat(1024 - start.len() - 2))
+        format!("{start}{}\"}}", "x".repeat(bytes - start.len() - 2))
     }
 }
 

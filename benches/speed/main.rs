@@ -43,6 +43,12 @@ fn main() -> ExitCode {
         if wanted("latency") {
             queues::latency().await;
         }
+        if wanted("short") {
+            queues::short().await;
+        }
+        if wanted("jump") {
+            queues::jump().await;
+        }
         if wanted("trickle") {
             queues::trickle().await;
         }

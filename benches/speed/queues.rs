@@ -34,10 +34,21 @@ struct Drained {
 }
 
 async fn drain_once(consumer: Consumer, messages: usize, sleep_ms: u64, round_trip: Duration) -> Drained {
+    let sim = backlog_of(messages, sleep_ms, round_trip);
+    drain_of(consumer, &sim).await
+}
+
+fn backlog_of(messages: usize, sleep_ms: u64, round_trip: Duration) -> Sim {
     let sim = Sim::new();
-    let (queue, server) = (sim.queue(SOURCE).with_redrive(5), sim.serve().await.unwrap());
+    let queue = sim.queue(SOURCE).with_redrive(5);
     sim.set_latency(round_trip);
     (0..messages).for_each(|id| drop(queue.send(Job { id: id.to_string(), sleep_ms, sent_us: None }.body())));
+    sim
+}
+
+async fn drain_of(consumer: Consumer, sim: &Sim) -> Drained {
+    let (queue, server) = (sim.queue(SOURCE), sim.serve().await.unwrap());
+    let messages = queue.len();
     let (began, endpoint_cpu) = (Instant::now(), cpu_of(std::process::id()));
     let trial = Trial::start(consumer, &server);
     tokio::time::timeout(Duration::from_secs(300), queue.drained())
@@ -46,7 +57,7 @@ async fn drain_once(consumer: Consumer, messages: usize, sleep_ms: u64, round_tr
     let (seconds, messages) = (began.elapsed().as_secs_f64(), messages as f64);
     Drained {
         cpu_us: trial.cpu().as_secs_f64() * 1e6 / messages,
-        calls: billed_calls(&sim) / messages,
+        calls: billed_calls(sim) / messages,
         peak_mib: trial.peak_mib(),
         rate: messages / seconds,
         endpoint_load: (cpu_of(std::process::id()) - endpoint_cpu).as_secs_f64() / seconds,
@@ -139,6 +150,27 @@ pub async fn latency() {
         "latency: 100,000 messages, 20 ms round trip, 100 ms handler; concurrency 1000 against 100 loops",
     );
     compare(pair(1000), 1, async |consumer| drain_once(consumer, 100_000, 100, ROUND_TRIP).await).await;
+}
+
+pub async fn short() {
+    heading("short: as latency, with at most seven messages in a reply");
+    let run = async |consumer| {
+        let sim = backlog_of(100_000, 100, ROUND_TRIP);
+        let _ = sim.queue(SOURCE).with_short_replies(7..=7);
+        drain_of(consumer, &sim).await
+    };
+    compare(pair(1000), 1, run).await;
+}
+
+pub async fn jump() {
+    heading("jump: 20,000 messages of 1 KiB, then 2,000 of 1 MiB; otherwise as latency");
+    let run = async |consumer| {
+        let sim = backlog_of(20_000, 100, ROUND_TRIP);
+        let large = Job { sleep_ms: 100, ..Job::default() }.body_of(1 << 20);
+        (0..2000).for_each(|_| drop(sim.queue(SOURCE).send(&*large)));
+        drain_of(consumer, &sim).await
+    };
+    compare(pair(1000), 1, run).await;
 }
 
 pub async fn backlog() {

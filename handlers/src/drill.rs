@@ -27,6 +27,12 @@ pub struct Orders {
     /// Rejects the record.
     #[serde(default)]
     pub reject: bool,
+    /// Says that a dependency is down.
+    #[serde(default)]
+    pub unavailable: bool,
+    /// Kills the worker's process.
+    #[serde(default)]
+    pub abort: bool,
     /// Panics, which in a batch fails the whole call.
     #[serde(default)]
     pub panic: bool,
@@ -90,6 +96,12 @@ impl Run<'_> {
         }
         if self.drill.outage_file.as_ref().is_some_and(|file| file.exists()) {
             return Err(Failure::retry("drill: an outage"));
+        }
+        if orders.unavailable {
+            return Err(Failure::unavailable("drill: told to be unavailable"));
+        }
+        if orders.abort {
+            std::process::abort();
         }
         assert!(!orders.panic, "drill: told to panic");
         match (self.must_fail, orders.reject) {

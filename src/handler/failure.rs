@@ -48,7 +48,7 @@ pub enum FailureKind {
     RetryAfter(Duration),
     /// Dead-letter the record at once.
     Reject,
-    /// A dependency is down: spend nothing, and open the breaker.
+    /// A dependency is down: spend no attempt, and open the breaker unless other records succeed.
     Unavailable,
 }
 

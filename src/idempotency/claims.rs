@@ -58,7 +58,8 @@ impl Claims {
                 warn!(reason, "old rows will pile up until the table's time to live is set on `expires_at`");
             }
         }
-        let clock = config.time_source().unwrap_or_default();
+        // The client's clock is corrected by AWS's, so that workers agree on when a claim ends.
+        let clock = client.config().time_source().unwrap_or_default();
         Ok(Self {
             client,
             table: table.into(),

@@ -86,7 +86,7 @@ pub enum MappingState {
     Running,
     /// Paused through the [`Handle`](crate::Handle).
     Paused,
-    /// Everything fails, so only probes run.
+    /// Everything fails, so retries wait and attempts are not counted.
     BreakerOpen,
     /// Calls to AWS fail, and are being retried.
     SourceFailing,

@@ -66,7 +66,7 @@ macro_rules! shared_settings {
         }
 
         /// The attempts that a record gets before it is dead-lettered. By default the queue's
-        /// `maxReceiveCount`, or else 5.
+        /// `maxReceiveCount` if that is under 100, or else 5.
         pub fn max_attempts(mut self, attempts: u32) -> Self {
             self.mapping.max_attempts = Some(attempts);
             self
@@ -84,7 +84,7 @@ macro_rules! shared_settings {
             self
         }
 
-        /// Whether to stop receiving while everything fails. On by default.
+        /// Whether to hold back retries, and stop counting attempts, while everything fails. On by default.
         pub fn breaker(mut self, on: bool) -> Self {
             self.mapping.breaker = on;
             self

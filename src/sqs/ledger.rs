@@ -89,6 +89,8 @@ pub(super) struct Ledger {
     holds: Holds,
     outboxes: [Outbox; 3],
     next_sweep: Option<Instant>,
+    /// When a reply or a message was last lost.
+    lost_at: Option<Instant>,
     events: VecDeque<Event>,
     journal: Journal,
 }
@@ -96,7 +98,7 @@ pub(super) struct Ledger {
 impl Ledger {
     pub fn new(rules: Rules, journal: Journal) -> Self {
         let (holds, outboxes, events) = Default::default();
-        Self { rules, holds, outboxes, next_sweep: None, events, journal }
+        Self { rules, holds, outboxes, next_sweep: None, lost_at: None, events, journal }
     }
 
     pub fn holds(&self) -> &Holds {
@@ -131,6 +133,7 @@ impl Ledger {
         };
         let hidden_until = self.rules.hidden_until(hidden_since, self.rules.visibility);
         if self.rules.is_fifo && hidden_until <= now {
+            self.reply_lost(now);
             let (mapping, messages) = (self.journal.mapping(), messages.len());
             return warn!(
                 mapping,
@@ -150,7 +153,8 @@ impl Ledger {
                 }
                 self.forget(now, token);
             }
-            let (redelivery, quiet) = self.rules.receives.judge(&message, receive_count, now, time);
+            let (redelivery, quiet) =
+                self.rules.receives.judge(&message, receive_count, (now, time), self.lost_at);
             let must_stay = self.holds.undecided() == 0 || redelivery.left == Some(0);
             let is_behind_excess = self.rules.is_fifo && !excess.is_empty();
             let stays = !is_behind_excess && (cost(&message) <= room || must_stay);
@@ -175,6 +179,11 @@ impl Ledger {
         if !deliveries.is_empty() {
             self.events.push_back(Event::Offer(deliveries));
         }
+    }
+
+    /// A poll may have taken messages that never arrived.
+    pub fn reply_lost(&mut self, now: Instant) {
+        self.lost_at = Some(now);
     }
 
     pub fn settle(&mut self, now: Instant, token: Token, settlement: Settlement) {
@@ -255,7 +264,7 @@ impl Ledger {
     /// The message may be visible to others. In a FIFO group, they would then take those behind it too.
     fn lose(&mut self, now: Instant, token: Token, reason: &str) {
         let Some(hold) = self.holds.get_mut(token) else { return };
-        hold.hidden_until = None;
+        (hold.hidden_until, self.lost_at) = (None, Some(now));
         warn!(
             mapping = self.journal.mapping(),
             message_id = &*hold.id,

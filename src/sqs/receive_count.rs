@@ -17,6 +17,8 @@ const SPARE_RECEIVES: u32 = 2;
 const STEP: Duration = Duration::from_secs(60);
 /// Crashes pass through every count. One that something else ran up, such as a console, mostly misses.
 const BLAME_EVERY: u32 = 4;
+/// For this long, trouble with the network explains a high count better than crashes do.
+const LOSS_MEMORY: Duration = Duration::from_secs(5 * 60);
 /// Workers' clocks differ by a little.
 const MARGIN: Duration = Duration::from_secs(2);
 
@@ -37,12 +39,13 @@ pub(super) struct Quiet {
 }
 
 impl ReceiveLimits {
+    /// `lost_at` is when this worker last lost a reply or a message, which raises counts too.
     pub fn judge(
         &self,
         message: &Message,
         count: u32,
-        now: Instant,
-        time: SystemTime,
+        (now, time): (Instant, SystemTime),
+        lost_at: Option<Instant>,
     ) -> (Redelivery, Quiet) {
         let left = self.max_receive_count.map(|most| most.saturating_sub(count));
         let Some(max_attempts) = self.max_attempts.filter(|&most| count > most) else {
@@ -58,7 +61,8 @@ impl ReceiveLimits {
         let steps = age.div_duration_f64(STEP).sqrt() as u32;
         let allowed = max_attempts + SPARE_RECEIVES + steps;
         let excess = |count: u32| count.saturating_sub(allowed) % BLAME_EVERY;
-        if excess(count) == 1 {
+        let is_explained = lost_at.is_some_and(|then| now - then < age.min(LOSS_MEMORY));
+        if excess(count) == 1 && !is_explained {
             redelivery.suspicion = Suspicion::Strong;
         }
         let until_allowed = |receives: u32| {
@@ -81,7 +85,8 @@ mod tests {
         let message = Message::new("m".into(), "body".into(), None, SourceDetails::Queue(details));
         let limits = ReceiveLimits { max_receive_count: None, max_attempts: Some(5) };
         let now = Instant::now();
-        let (redelivery, quiet) = limits.judge(&message, count, now, first + Duration::from_secs(age_s));
+        let (redelivery, quiet) =
+            limits.judge(&message, count, (now, first + Duration::from_secs(age_s)), None);
         (redelivery.suspicion, quiet.if_released.map(|until| (until - now).as_secs()))
     }
 

@@ -167,6 +167,9 @@ impl QueueSource {
             }
             Err(fault) => {
                 self.polls.failed(now, ask, fault.class == Class::Throttled);
+                if fault.class == Class::Transient {
+                    self.ledger.reply_lost(now);
+                }
                 if self.poll_pacer.is_hopeless(now, &fault) {
                     self.fatal = Some(Error::Aws(self.poll_pacer.explain(&fault)));
                 } else {

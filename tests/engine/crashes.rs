@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use pollwright::sim::{NewMessage, SimQueue};
+use pollwright::sim::{Fault, NewMessage, Operation, SimQueue};
 use pollwright::{Record, Text, Worker};
 
 use crate::support::*;
@@ -93,4 +93,18 @@ async fn a_backlog_whose_counts_were_run_up_elsewhere_soon_runs_at_full_speed() 
     let _worker = rig.start(mapping, |_| succeed_after(millis(100))).await;
     rig.queue.drained().await;
     assert!(failed.is_empty() && started.elapsed() < secs(20), "{:?}", started.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn replies_that_the_network_loses_are_not_taken_for_crashes() {
+    for lost_replies in 1..16 {
+        let rig = Rig::bare("jobs");
+        let failed = rig.sim.queue("failed");
+        rig.send("a");
+        rig.sim.fail(Operation::Receive, Fault::LoseReply, lost_replies);
+        let mapping = rig.mapping().dead_letter(failed.arn()).visibility_timeout(secs(5));
+        let _worker = rig.start(mapping, succeed).await;
+        rig.queue.drained().await;
+        assert!(failed.is_empty(), "after {lost_replies} lost replies");
+    }
 }

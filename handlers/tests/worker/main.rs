@@ -3,6 +3,7 @@
 mod chaos;
 mod drill;
 mod functions;
+mod loads;
 mod network;
 mod operations;
 mod payloads;

@@ -18,17 +18,21 @@ pub struct Queue {
 
 impl Queue {
     pub async fn create(suffix: &str) -> Self {
-        Self::create_with(Client::new(&config(&localstack())), suffix).await
+        Self::create_with(Client::new(&config(&localstack())), suffix, 5).await
     }
 
-    async fn create_with(client: Client, suffix: &str) -> Self {
+    pub async fn create_with_backstop() -> Self {
+        Self::create_with(Client::new(&config(&localstack())), "", 100).await
+    }
+
+    async fn create_with(client: Client, suffix: &str, max_receive_count: u32) -> Self {
         let create = async |mut attributes: HashMap<Attribute, String>| {
             attributes.extend((suffix == ".fifo").then(|| (Attribute::FifoQueue, "true".into())));
             let request = client.create_queue().queue_name(format!("worker-{}{suffix}", fastrand::u64(..)));
             request.set_attributes(Some(attributes)).send().await.unwrap().queue_url.unwrap()
         };
         let dead_url = create(HashMap::new()).await;
-        let policy = json!({ "deadLetterTargetArn": attribute(&client, &dead_url, Attribute::QueueArn).await, "maxReceiveCount": 5 });
+        let policy = json!({ "deadLetterTargetArn": attribute(&client, &dead_url, Attribute::QueueArn).await, "maxReceiveCount": max_receive_count });
         let attributes =
             [(Attribute::RedrivePolicy, policy.to_string()), (Attribute::VisibilityTimeout, "4".into())];
         Self { url: create(attributes.into()).await, dead_url, client }
@@ -235,7 +239,7 @@ async fn a_deploy_strands_and_repeats_nothing_and_a_crash_loses_nothing() {
 #[ignore = "needs LocalStack: run tests/run"]
 async fn a_queue_in_another_account_and_region_works_by_url_or_arn() {
     let queue =
-        Queue::create_with(Client::new(&config_in(&localstack(), "eu-west-1", "111122223333")), "").await;
+        Queue::create_with(Client::new(&config_in(&localstack(), "eu-west-1", "111122223333")), "", 5).await;
     for address in [queue.url.clone(), queue.arn().await] {
         queue.send(json!({ "id": "fine" })).await;
         queue.send(json!({ "id": "invalid", "reject": true })).await;
