@@ -85,7 +85,14 @@ impl Backlog {
         self.ready_retries
     }
 
-    pub fn suspects(&self) -> impl Iterator<Item = &Job> {
+    /// The bytes of the resting records, and of those behind them.
+    pub fn resting_bytes(&self) -> usize {
+        let behind =
+            |job: &Job| job.key().and_then(|key| self.lanes.get(key)).map_or(0, |lane| lane.bytes_behind);
+        self.resting.values().map(|job| job.size + behind(job)).sum()
+    }
+
+    pub fn suspects(&self) -> impl ExactSizeIterator<Item = &Job> {
         self.suspects.values()
     }
 

@@ -3,11 +3,13 @@
 //! A run of bad records looks just like an outage until a good record passes. So an open breaker
 //! holds back retries and stops counting attempts, but it goes on trying new records.
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
+
+use super::CallId;
 
 /// Different records that must fail in a row to open the breaker, where failures are rare.
 const THRESHOLD: usize = 5;
@@ -17,6 +19,8 @@ const TIMES_USUAL_RUN: f64 = 10.0;
 const LONGEST_USUAL_RUN: usize = 20;
 /// A run that kept the breaker open for this long was an outage, which must not hide the next one.
 const SHORTEST_OUTAGE: Duration = Duration::from_secs(5);
+/// The most failures that wait for a later call to succeed, which would show that they were usual.
+const MAX_UNCONFIRMED: usize = 10_000;
 /// How far back the usual run looks.
 const MEMORY: Duration = Duration::from_secs(60);
 /// A dependency that served a record this recently is not down for everyone.
@@ -29,7 +33,7 @@ const SLOW_GAP: Duration = Duration::from_millis(500);
 const MOST_SPLITS: usize = 1_000;
 
 const LONGEST_PROBE_GAP: Duration = Duration::from_secs(15);
-/// After this long, probes count as attempts again, since nothing but bad records may be left.
+/// A record's failures count as attempts again after this long, since nothing but bad records may be left.
 const PATIENCE: Duration = Duration::from_secs(70 * 60);
 /// The gap between probes from then on. It halves each hour.
 const IMPATIENT_PROBE_GAP: Duration = Duration::from_secs(5);
@@ -41,6 +45,7 @@ pub(super) struct Breaker {
     failing: HashSet<Arc<str>>,
     /// How many records have lately failed between one success and the next, on average.
     usual_run: f64,
+    unconfirmed: VecDeque<CallId>,
     last_success: Option<Instant>,
     open: Option<Open>,
 }
@@ -60,6 +65,7 @@ impl Breaker {
             shortest_probe_gap: initial_backoff.clamp(Duration::from_millis(100), Duration::from_secs(1)),
             failing: HashSet::new(),
             usual_run: 0.0,
+            unconfirmed: VecDeque::new(),
             last_success: None,
             open: None,
         }
@@ -69,27 +75,37 @@ impl Breaker {
         self.open.is_some()
     }
 
-    /// Whether a failure at this time is put down to the outage rather than the record.
-    pub fn excuses(&self, now: Instant) -> bool {
-        self.open.as_ref().is_some_and(|open| now - open.since < PATIENCE)
+    /// Whether the failure of a record that came at `arrived_at` is put down to the outage.
+    pub fn excuses(&self, now: Instant, arrived_at: Instant) -> bool {
+        self.open.as_ref().is_some_and(|open| now - open.since.max(arrived_at) < PATIENCE)
     }
 
-    pub fn succeeded(&mut self, now: Instant) {
-        let was_outage = self.open.as_ref().is_some_and(|open| now - open.since >= SHORTEST_OUTAGE);
-        let run = if was_outage { 0.0 } else { self.failing.len().min(LONGEST_USUAL_RUN) as f64 };
+    pub fn succeeded(&mut self, now: Instant, call: CallId) {
+        if self.open.as_ref().is_some_and(|open| now - open.since >= SHORTEST_OUTAGE) {
+            self.unconfirmed.clear();
+        }
+        let run = self.unconfirmed.iter().take_while(|&&failed| failed <= call).count();
+        self.unconfirmed.drain(..run);
         let usual_run = self.usual_run(now);
-        self.usual_run = usual_run + (run - usual_run) / 8.0;
+        self.usual_run = usual_run + (run.min(LONGEST_USUAL_RUN) as f64 - usual_run) / 8.0;
         self.last_success = Some(now);
+        self.close();
+    }
+
+    pub fn close(&mut self) {
         self.failing.clear();
         self.open = None;
     }
 
     /// Takes a failure as evidence of an outage. True if it is new evidence, and not yet enough.
-    pub fn failed(&mut self, now: Instant, id: &Arc<str>, is_unavailable: bool) -> bool {
+    pub fn failed(&mut self, now: Instant, call: CallId, id: &Arc<str>, is_unavailable: bool) -> bool {
         if !self.enabled || (self.is_open() && self.failing.len() >= LONGEST_USUAL_RUN) {
             return false;
         }
         let is_new = self.failing.insert(Arc::clone(id));
+        if is_new && self.unconfirmed.len() < MAX_UNCONFIRMED {
+            self.unconfirmed.push_back(call);
+        }
         let threshold = THRESHOLD + (TIMES_USUAL_RUN * self.usual_run(now)) as usize;
         let is_long_run = is_new && self.failing.len() >= threshold;
         let is_down = is_unavailable && self.last_success.is_none_or(|time| now - time >= JUST_NOW);
@@ -150,9 +166,11 @@ impl Breaker {
         let age = now - open.since;
         let gap = match age.checked_sub(PATIENCE) {
             None => (age / 10).clamp(self.shortest_probe_gap, LONGEST_PROBE_GAP),
-            Some(overtime) => IMPATIENT_PROBE_GAP.div_f64((overtime.as_secs_f64() / 3600.0).min(6.0).exp2()),
+            Some(overtime) => IMPATIENT_PROBE_GAP.div_f64((overtime.as_secs_f64() / 3600.0).min(4.0).exp2()),
         };
-        open.next_probe = now + gap;
+        // Probes leave new records at least every other slow start.
+        let least = if open.records_tried >= FULL_SPEED_RECORDS { 2 * SLOW_GAP } else { Duration::ZERO };
+        open.next_probe = now + gap.max(least);
     }
 }
 
@@ -167,7 +185,7 @@ mod tests {
     }
 
     fn fail(breaker: &mut Breaker, now: Instant, ids: impl IntoIterator<Item = usize>) -> bool {
-        ids.into_iter().for_each(|id| _ = breaker.failed(now, &id.to_string().into(), false));
+        ids.into_iter().for_each(|id| _ = breaker.failed(now, CallId(1), &id.to_string().into(), false));
         breaker.is_open()
     }
 
@@ -176,7 +194,7 @@ mod tests {
         let (mut breaker, now) = (breaker(), Instant::now());
         assert!(!fail(&mut breaker, now, [1, 2, 3, 4, 1, 2, 3, 4]));
         assert!(fail(&mut breaker, now, [5]));
-        breaker.succeeded(now);
+        breaker.succeeded(now, CallId(2));
         assert!(!fail(&mut breaker, now, [6]));
     }
 
@@ -185,20 +203,38 @@ mod tests {
         let (mut breaker, now) = (breaker(), Instant::now());
         for _ in 0..50 {
             fail(&mut breaker, now, 0..9);
-            breaker.succeeded(now);
+            breaker.succeeded(now, CallId(2));
         }
         assert!(!fail(&mut breaker, now, 0..90));
         assert!(fail(&mut breaker, now, 90..100));
-        breaker.succeeded(now);
+        breaker.succeeded(now, CallId(2));
         assert!(fail(&mut breaker, now + 600 * SECOND, 0..5));
+    }
+
+    #[test]
+    fn a_success_that_began_before_a_run_of_failures_does_not_make_the_run_usual() {
+        let (mut breaker, now) = (breaker(), Instant::now());
+        fail(&mut breaker, now, 0..20);
+        breaker.succeeded(now, CallId(0));
+        assert!(fail(&mut breaker, now, 0..5));
+    }
+
+    #[test]
+    fn probes_never_take_every_slow_start() {
+        let (mut breaker, start) = (breaker(), Instant::now());
+        fail(&mut breaker, start, 0..5);
+        breaker.started(start, 10_000);
+        let next_day = start + 86_400 * SECOND;
+        breaker.probed(next_day);
+        assert_eq!(breaker.next_probe(), Some(next_day + 2 * SLOW_GAP));
     }
 
     #[test]
     fn one_unavailable_record_opens_it_unless_another_has_just_succeeded() {
         let (mut breaker, now) = (breaker(), Instant::now());
-        breaker.succeeded(now);
+        breaker.succeeded(now, CallId(2));
         let opens = [SECOND / 2, SECOND].map(|after| {
-            breaker.failed(now + after, &"a".into(), true);
+            breaker.failed(now + after, CallId(1), &"a".into(), true);
             breaker.is_open()
         });
         assert_eq!(opens, [false, true]);
@@ -221,7 +257,7 @@ mod tests {
         let gaps = [0, 50, 3600, 4200, 7800].map(|seconds| {
             let now = start + seconds * SECOND;
             breaker.probed(now);
-            ((breaker.next_probe().unwrap() - now).as_millis(), breaker.excuses(now))
+            ((breaker.next_probe().unwrap() - now).as_millis(), breaker.excuses(now, start))
         });
         assert_eq!(gaps, [(1000, true), (5000, true), (15_000, true), (5000, false), (2500, false)]);
     }

@@ -6,6 +6,8 @@ use tokio::time::Instant;
 
 /// How far back the count of finished records reaches, in seconds.
 const MEMORY: f64 = 0.5;
+/// Ten calls of this length take long enough for a deploy to come between them.
+const SLOW: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub(super) struct Demand {
@@ -16,6 +18,10 @@ pub(super) struct Demand {
     filtered: f64,
     call_seconds: Option<f64>,
     record_bytes: f64,
+    /// The starts of the running calls whose FIFO group has been given back before.
+    redelivered: Vec<Instant>,
+    /// When such a call last ended after a long time.
+    slow_redelivery_ended: Option<Instant>,
 }
 
 impl Demand {
@@ -29,8 +35,26 @@ impl Demand {
         self.call_seconds = Some(self.call_seconds.map_or(took, |mean| mean + (took - mean) / 8.0));
     }
 
-    /// How many calls, one after another, would start within `period`. One, until a call has been timed.
-    pub fn calls_within(&self, period: Duration) -> usize {
+    pub fn redelivered_started(&mut self, now: Instant) {
+        self.redelivered.push(now);
+    }
+
+    pub fn redelivered_returned(&mut self, now: Instant, started_at: Instant) {
+        if let Some(place) = self.redelivered.iter().position(|&start| start == started_at) {
+            self.redelivered.remove(place);
+        }
+        if now - started_at >= SLOW {
+            self.slow_redelivery_ended = Some(now);
+        }
+    }
+
+    /// How many calls of a key, one after another, would start within `period`. One, until a call has been timed.
+    pub fn calls_within(&self, now: Instant, period: Duration) -> usize {
+        // The mean hides a slow group among quick ones. If that group has lost a receive, it must lose no more.
+        let is_running = self.redelivered.first().is_some_and(|&start| now - start >= SLOW);
+        if is_running || self.slow_redelivery_ended.is_some_and(|end| now - end < period) {
+            return 1;
+        }
         let later = self.call_seconds.map_or(0.0, |seconds| period.as_secs_f64() / seconds);
         (later as usize).saturating_add(1)
     }

@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use tokio::time::Instant;
 
+use super::CallId;
 use crate::SourceDetails;
 use crate::handler::Message;
 use crate::payload::Payload;
@@ -19,8 +20,7 @@ pub(super) struct Job {
     pub expires_at: Option<Instant>,
     pub size: usize,
     pub arrived_at: Instant,
-    /// When the first call in which it failed began.
-    pub first_failed_call: Option<Instant>,
+    pub first_failed_call: Option<CallId>,
     /// When it last failed, if it is to be retried here.
     pub failed_at: Option<Instant>,
     pub not_before: Option<Instant>,

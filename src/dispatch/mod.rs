@@ -27,7 +27,8 @@ use crate::handler::Message;
 /// Something for each record of a call. Most calls have one record, and then this allocates nothing.
 pub(crate) type PerRecord<T> = smallvec::SmallVec<[T; 1]>;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+/// Ids rise in the order that calls start.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct CallId(u64);
 
 /// One record of a call, before decoding.

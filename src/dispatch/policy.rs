@@ -117,8 +117,8 @@ impl Policy {
             Exhaustion::Never => rejected,
         };
         // Only a failure of its own may end a record, or make its key wait out a backoff.
-        let is_suspect = is_in_line || job.attempt >= MOST_SHARED_FAILURES;
-        if case.together && (is_final || (is_suspect && named_delay.is_none())) {
+        let must_part = is_in_line || job.attempt >= MOST_SHARED_FAILURES;
+        if case.together && (is_final || (must_part && named_delay.is_none())) {
             return Verdict::Split(named_delay.unwrap_or_default());
         }
         match self.terms.exhaustion {

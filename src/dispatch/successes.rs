@@ -1,42 +1,52 @@
 //! Tells whether others have succeeded since a record first failed. If so, its failures are its own.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use tokio::time::Instant;
-
+use super::CallId;
 use super::job::Job;
-
-/// Calls that start this close together count as having met the same conditions.
-const SAME_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Successes {
-    /// The latest start of a call that succeeded. A slow call may end well after an outage has begun.
-    started_at: Option<Instant>,
+    /// Of the calls that succeeded, the last to start. An earlier one may end after an outage has begun.
+    latest: Option<CallId>,
     /// The latest first receive of a record that succeeded, by the queue's clock.
     first_received_at: Option<SystemTime>,
+    /// The call that showed the breaker's last opening to have been a real outage.
+    recovery: Option<CallId>,
+    awaits_recovery: bool,
 }
 
 impl Successes {
-    pub fn add(&mut self, started_at: Instant, job: &Job) {
-        self.started_at = self.started_at.max(Some(started_at));
+    pub fn add(&mut self, call: CallId, job: &Job) {
+        self.latest = self.latest.max(Some(call));
         self.first_received_at = self.first_received_at.max(job.first_received_at());
-    }
-
-    /// Whether the record had failed before, and another has succeeded since.
-    pub fn surround(&self, job: &Job) -> bool {
-        match (job.first_failed_call, job.first_received_at()) {
-            (Some(failed), _) => self.started_at.is_some_and(|success| success + SAME_TIME >= failed),
-            // It came back through its queue, perhaps from another worker.
-            (None, Some(received)) if job.attempt > 1 => {
-                self.first_received_at.is_some_and(|success| success + SAME_TIME >= received)
-            }
-            _ => false,
+        if job.is_excused && std::mem::take(&mut self.awaits_recovery) {
+            self.recovery = Some(call);
         }
     }
 
-    /// Whether a call that started no earlier than this has succeeded.
-    pub fn since(&self, time: Instant) -> bool {
-        self.started_at >= Some(time)
+    pub fn breaker_opened(&mut self) {
+        self.awaits_recovery = true;
+    }
+
+    /// Notes a failure. True if the record had failed before, and another has succeeded since.
+    pub fn judge(&self, call: CallId, job: &mut Job) -> bool {
+        // A failure in a real outage says nothing against the record, should the dependency fall again.
+        let was_in_outage = job.first_failed_call.is_some_and(|first| Some(first) < self.recovery);
+        match job.first_failed_call {
+            Some(first) if !was_in_outage => self.since(first),
+            first => {
+                job.first_failed_call = Some(call);
+                // It came back through its queue, perhaps from another worker.
+                let has_returned = first.is_none() && job.attempt > 1;
+                let received_at = job.first_received_at().filter(|_| has_returned);
+                received_at.is_some() && self.first_received_at >= received_at
+            }
+        }
+    }
+
+    /// Whether this call or a later one has succeeded.
+    pub fn since(&self, call: CallId) -> bool {
+        self.latest >= Some(call)
     }
 }

@@ -156,7 +156,9 @@ impl Ledger {
             let (redelivery, quiet) =
                 self.rules.receives.judge(&message, receive_count, (now, time), self.lost_at);
             let must_stay = self.holds.undecided() == 0 || redelivery.left == Some(0);
-            let is_behind_excess = self.rules.is_fifo && !excess.is_empty();
+            let is_same_group =
+                |&token: &Token| self.holds.get(token).is_some_and(|hold| hold.group == message.key);
+            let is_behind_excess = self.rules.is_fifo && excess.iter().any(is_same_group);
             let stays = !is_behind_excess && (cost(&message) <= room || must_stay);
             let mut hold = Hold::new(Arc::clone(&message), receipt, hidden_until, ceiling);
             hold.quiet = quiet;

@@ -63,11 +63,16 @@ pub(crate) async fn open(
         longest_wait = longest_wait.min(visibility * 2 / 3);
     }
     let max_receive_count = redrive.map(|redrive| redrive.max_receive_count);
+    let max_attempts = match exhaustion {
+        Exhaustion::DeadLetterAfter(most) => Some(most),
+        _ => None,
+    };
     warn_of_risks(mapping, settings, max_receive_count);
     let dead_letter_label = dead_letter.as_ref().map(|target| target.url.clone());
     info!(
         mapping,
         queue = arn,
+        max_attempts,
         dead_letter = dead_letter_label,
         visibility_s = visibility.as_secs(),
         "consuming"
@@ -77,10 +82,6 @@ pub(crate) async fn open(
     let most_per_poll = if queue.is_fifo && own.native_redrive { 1 } else { MAX_ENTRIES };
     let long_wait = Duration::from_secs(longest_wait.as_secs().max(1));
     let polls = Polls::new(PollLimits { most_per_poll, long_wait, is_fifo: queue.is_fifo, delay });
-    let max_attempts = match exhaustion {
-        Exhaustion::DeadLetterAfter(most) => Some(most),
-        _ => None,
-    };
     let rules = Rules {
         visibility,
         is_fifo: queue.is_fifo,

@@ -1,5 +1,6 @@
 //! An outage leaves the backlog in its queue, and bad records still get through to the dead letters.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use pollwright::{Failure, MappingState, Outcomes, Queue, Record, Text, Worker};
@@ -322,4 +323,71 @@ async fn keys_of_a_shard_that_start_with_a_bad_record_delay_no_other_key() {
     assert!(last_good_start(&rig, 200, sent_at).await < secs(2));
     stream.drained("app").await;
     assert!(failed.len() == 5 && sent_at.elapsed() < secs(60));
+}
+
+/// Twenty busy FIFO groups, whose handler fails at once while `is_down` says so.
+async fn dead_letters_of_busy_groups(
+    is_down: impl Fn(Duration) -> bool + Send + Sync + 'static,
+) -> Vec<String> {
+    let (rig, started) = (Rig::fifo(), Instant::now());
+    rig.sim.set_latency(millis(20));
+    (10..90).for_each(|number| ('a'..='t').for_each(|group| rig.send(&format!("{group}{number}"))));
+    let behaviour = move |call: Call| {
+        let is_down = is_down(call.at - started);
+        async move {
+            fail_if(is_down).await?;
+            succeed_after(millis(30 + u64::from(call.body.as_bytes()[0]) % 40)).await
+        }
+    };
+    let _worker = rig.start(rig.mapping().concurrency(20), behaviour).await;
+    rig.queue.drained().await;
+    rig.dead_bodies()
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_are_in_flight_when_an_outage_begins_do_not_hide_it() {
+    for begins in [1000, 1013, 1500].map(millis) {
+        let dead = dead_letters_of_busy_groups(move |time| (begins..secs(1800)).contains(&time)).await;
+        assert_eq!(dead, [""; 0]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dependency_that_falls_again_as_it_recovers_dead_letters_nothing() {
+    let rig = Rig::standard();
+    rig.send_many(500);
+    let (started, served) = (Instant::now(), std::sync::atomic::AtomicUsize::new(0));
+    // After five minutes it serves twenty calls, and then is down for half an hour more.
+    let behaviour = move |call: Call| {
+        let is_brief_recovery = call.at - started > secs(300) && served.fetch_add(1, Relaxed) < 20;
+        fail_if(!is_brief_recovery && call.at - started < secs(2100))
+    };
+    let _worker = rig.start(rig.mapping(), behaviour).await;
+    rig.queue.drained().await;
+    assert_eq!(rig.dead_bodies(), [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn bad_records_from_the_day_before_leave_the_next_outage_its_full_patience() {
+    let rig = Rig::standard();
+    send_numbered(&rig, "bad", 10);
+    let ends_at = Instant::now() + secs(6 * 3600 + 1800);
+    let worker = rig.start(rig.mapping(), move |call| fail_if(is_bad(&call) || call.at < ends_at)).await;
+    sleep(secs(6 * 3600)).await;
+    assert!(rig.queue.is_empty() && worker.health().is_ready());
+    send_numbered(&rig, "good", 100);
+    rig.queue.drained().await;
+    assert_eq!(rig.dead_bodies().len(), 10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn healthy_traffic_that_fills_the_memory_costs_a_waiting_message_no_receive() {
+    let rig = Rig::standard();
+    rig.send("bad");
+    (0..200).for_each(|number| rig.send(&format!("good{number}{}", "x".repeat(100 << 10))));
+    let handler = rig.calls.handler(|call| unavailable_if_bad_after(secs(5), call));
+    let worker = Worker::new().max_buffer(1 << 20).map(rig.mapping().concurrency(100), handler);
+    let _worker = rig.sim.start(worker).await.unwrap();
+    sleep(secs(600)).await;
+    assert_eq!(rig.receive_counts(), [1]);
 }

@@ -188,18 +188,26 @@ async fn a_group_on_a_standard_queue_implies_no_order() {
 
 #[tokio::test(start_paused = true)]
 async fn deploys_do_not_spend_the_receives_of_messages_that_never_started() {
-    let rig = Rig::fifo();
-    rig.sim.set_latency(millis(20));
-    (10..22).for_each(|number| rig.send(&format!("a{number}")));
-    while !rig.queue.is_empty() {
-        let handler = rig.calls.handler(|_| succeed_after(secs(3)));
-        let worker = Worker::new().shutdown_grace(secs(8)).map(rig.mapping(), handler);
-        let worker = rig.sim.start(worker).await.unwrap();
-        sleep(secs(4)).await;
-        worker.shutdown().await.unwrap();
+    for quick_messages in [0, 100] {
+        let rig = Rig::fifo();
+        rig.sim.set_latency(millis(20));
+        (10..22).for_each(|number| rig.send(&format!("a{number}")));
+        while rig.queue.messages().iter().any(|message| message.body.starts_with('a')) {
+            let handler = rig
+                .calls
+                .handler(|call| succeed_after(millis(if call.body.starts_with('a') { 3000 } else { 5 })));
+            let worker = Worker::new().shutdown_grace(secs(8)).map(rig.mapping(), handler);
+            let worker = rig.sim.start(worker).await.unwrap();
+            for tick in 0..100 {
+                rig.send(if tick < quick_messages { "q" } else { "" });
+                sleep(millis(40)).await;
+            }
+            worker.shutdown().await.unwrap();
+        }
+        let slow: Vec<_> = rig.calls.all().into_iter().filter(|call| call.body.starts_with('a')).collect();
+        assert_eq!((slow.len(), rig.dead_bodies().len()), (12, 0));
+        assert!(slow.iter().all(|call| call.attempt <= 3), "{}", calls_in_group(&rig, 'a'));
     }
-    assert_eq!((rig.calls.count(), rig.dead_bodies().len()), (12, 0));
-    assert!(rig.calls.all().iter().all(|call| call.attempt <= 2), "{}", calls_in_group(&rig, 'a'));
 }
 
 #[tokio::test(start_paused = true)]

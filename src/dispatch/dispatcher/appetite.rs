@@ -37,7 +37,8 @@ impl Appetite for Dispatcher {
         let wanted = (free + prefetch).min(allowed(SOON / 2 + 2 * round_trip));
         let at_most = (wanted + (rate * SOON.as_secs_f64()) as usize).min(allowed(SOON + 2 * round_trip));
         // In an outage, whatever is behind a failure will not start soon.
-        let calls_in_line = if self.breaker.is_open() { 1 } else { self.demand.calls_within(SOON_IN_LINE) };
+        let calls_in_line =
+            if self.breaker.is_open() { 1 } else { self.demand.calls_within(now, SOON_IN_LINE) };
         Room {
             records: wanted.saturating_sub(startable),
             spare: at_most.saturating_sub(wanted),

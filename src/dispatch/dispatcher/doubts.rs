@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::Dispatcher;
 use crate::Failure;
+use crate::dispatch::CallId;
 use crate::dispatch::job::Job;
 use crate::source::{Settlement, Token};
 
@@ -15,6 +16,7 @@ pub(super) struct Doubt {
     /// It still counts as taken from its backlog, so its key waits.
     pub job: Job,
     pub failure: Failure,
+    pub call: CallId,
     pub failed_at: Instant,
     pub until: Instant,
 }
@@ -24,7 +26,7 @@ impl Dispatcher {
     pub(super) fn resolve_doubts(&mut self, now: Instant) {
         for doubt in std::mem::take(&mut self.doubts) {
             let is_ending = self.phase.is_ending();
-            let is_own_failure = now >= doubt.until || self.successes.since(doubt.failed_at);
+            let is_own_failure = now >= doubt.until || self.successes.since(doubt.call);
             // Only a receive count that came from elsewhere is worth leaving to the next worker.
             let can_pass_on = is_ending && doubt.job.attempt > 1 && !doubt.job.is_last();
             if self.breaker.is_open() || (can_pass_on && !is_own_failure) {

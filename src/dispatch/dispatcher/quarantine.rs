@@ -20,6 +20,8 @@ const GATHERING: Duration = Duration::from_secs(1);
 const TIME_TO_SETTLE: Duration = Duration::from_millis(300);
 /// Each time that this many return, one more may run at once: high counts can have other causes.
 const RETURNS_PER_SLOT: usize = 20;
+/// The most suspects that wait, whatever the concurrency.
+const MAX_SUSPECTS: usize = 3_000;
 
 #[derive(Default)]
 pub(super) struct Quarantine {
@@ -53,6 +55,10 @@ fn order(receive: u32, one: &Job, other: &Job) -> Ordering {
 
 impl Dispatcher {
     pub(super) fn admit_suspects(&mut self, now: Instant) {
+        if self.policy.terms.is_log {
+            return;
+        }
+        self.clear_crowd();
         while self.next_trial().is_some_and(|time| time <= now) {
             if let Some((partition, token)) = self.culprit() {
                 self.blame(now, partition, token);
@@ -63,6 +69,17 @@ impl Dispatcher {
             let Some((partition, token)) = next.map(|job| (job.partition, job.token)) else { return };
             self.partitions.of(partition).clear_suspect(token);
             self.quarantine.on_trial.push(token);
+        }
+    }
+
+    /// More suspects than a worker can hold did not all die with one. Something else ran their counts up.
+    fn clear_crowd(&mut self) {
+        let most = (3 * self.policy.concurrency * self.policy.batch.records + 20).min(MAX_SUSPECTS);
+        for backlog in self.partitions.iter_mut() {
+            let excess = backlog.suspects().len().saturating_sub(most);
+            let oldest: Vec<Token> = backlog.suspects().take(excess).map(|job| job.token).collect();
+            oldest.into_iter().for_each(|token| backlog.clear_suspect(token));
+            self.quarantine.has_blamed |= excess > 0;
         }
     }
 

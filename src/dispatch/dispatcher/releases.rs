@@ -29,8 +29,13 @@ impl Dispatcher {
 
     /// When failed records fill the worker, half of them wait in their queue instead. That costs each a receive.
     pub(super) fn shed(&mut self, now: Instant, starved: bool) {
-        let is_crowded = starved || self.partitions.held_back() >= MAX_HELD_BACK;
-        if !is_crowded || self.policy.terms.is_log || self.next_shed.is_some_and(|time| now < time) {
+        let is_full = self.partitions.held_back() >= MAX_HELD_BACK;
+        if !(is_full || starved) || self.policy.terms.is_log || self.next_shed.is_some_and(|time| now < time)
+        {
+            return;
+        }
+        self.next_shed = Some(now + SHED_GAP);
+        if !is_full && !self.is_mostly_resting() {
             return;
         }
         let (mut leaving, mut takes_turn) = (Vec::new(), false);
@@ -42,8 +47,18 @@ impl Dispatcher {
                 can_leave && takes_turn
             }));
         }
-        self.next_shed = leaving.is_empty().then(|| now + SHED_GAP);
+        if !leaving.is_empty() {
+            self.next_shed = None;
+        }
         leaving.into_iter().for_each(|(partition, token)| self.release(now, partition, token, true));
+    }
+
+    /// Healthy traffic can fill the memory too, and then shedding would gain nothing.
+    fn is_mostly_resting(&self) -> bool {
+        let running: usize = self.calls.values().flat_map(|call| &call.jobs).map(|job| job.size).sum();
+        let startable: usize = self.partitions.iter().map(|backlog| backlog.startable().bytes).sum();
+        let resting: usize = self.partitions.iter().map(|backlog| backlog.resting_bytes()).sum();
+        resting >= running + startable
     }
 
     /// Settles a ready record and all behind it. They keep what is left of its backoff.

@@ -54,9 +54,10 @@ impl Dispatcher {
 
     /// When the next retry may be made ready, if only time stands in its way.
     pub(super) fn next_retry(&self) -> Option<(Instant, Partition)> {
-        let resting = self.partitions.iter().filter_map(|backlog| backlog.next_to_wake());
+        let backlogs = || self.partitions.iter().filter(|backlog| !backlog.is_suspended);
+        let resting = backlogs().filter_map(|backlog| backlog.next_to_wake());
         let (due, partition) = resting.min().filter(|_| self.phase == Phase::Running)?;
-        let ready: usize = self.partitions.iter().map(|backlog| backlog.ready_retries()).sum();
+        let ready: usize = backlogs().map(|backlog| backlog.ready_retries()).sum();
         if ready >= self.retries.free_slots(self.policy.concurrency) * self.policy.batch.records {
             return None;
         }

@@ -17,7 +17,7 @@ use crate::{Error, Failure, FailureKind};
 /// What the records of a call share.
 struct Ending {
     now: Instant,
-    started_at: Instant,
+    call: CallId,
     size: usize,
     any_done: bool,
     /// The call failed whole, and the breaker has been told so.
@@ -37,7 +37,7 @@ impl Dispatcher {
         let Some(Call { jobs, started_at }) = self.calls.remove(&id) else { return };
         let partition = jobs[0].partition;
         let was_open = self.breaker.is_open();
-        let mut ending = self.end_call(now, started_at, &jobs, &outcomes);
+        let mut ending = self.end_call(now, id, started_at, &jobs, &outcomes);
 
         let mut staying = Vec::new();
         // The keys in which a record has not succeeded, and those in which that record stays.
@@ -82,7 +82,7 @@ impl Dispatcher {
                     held_keys.extend(job.key().cloned());
                     let until = now + self.policy.doubt(&job);
                     self.actions.push(Action::Park(job.token));
-                    self.doubts.push(Doubt { job, failure, failed_at: now, until });
+                    self.doubts.push(Doubt { job, failure, call: id, failed_at: now, until });
                 }
             }
         }
@@ -91,22 +91,38 @@ impl Dispatcher {
             self.breaker.split();
         }
         if self.breaker.is_open() != was_open {
-            self.journal.breaker(self.breaker.is_open());
+            self.journal.breaker(!was_open);
+            if !was_open {
+                self.successes.breaker_opened();
+            }
         }
     }
 
     /// Frees the call's slot, and notes its time and its successes.
-    fn end_call(&mut self, now: Instant, started_at: Instant, jobs: &[Job], outcomes: &[Outcome]) -> Ending {
+    fn end_call(
+        &mut self,
+        now: Instant,
+        call: CallId,
+        started_at: Instant,
+        jobs: &[Job],
+        outcomes: &[Outcome],
+    ) -> Ending {
         let took = now - started_at;
         self.partitions.of(jobs[0].partition).calls -= 1;
         self.demand.returned(now, jobs.len(), took);
         self.journal.meters().time(Timing::HandlerTime, [took]);
         let results =
             || jobs.iter().zip(outcomes).map(|(job, outcome)| (job, matches!(outcome, Outcome::Done)));
-        let last_done = results().rfind(|&(_, is_done)| is_done);
-        if let Some((job, _)) = last_done {
-            self.successes.add(started_at, job);
-            self.breaker.succeeded(now);
+        let mut any_done = false;
+        for (job, _) in results().filter(|&(_, is_done)| is_done) {
+            self.successes.add(call, job);
+            any_done = true;
+        }
+        if any_done {
+            self.breaker.succeeded(now, call);
+        }
+        if self.is_redelivered_group(jobs) {
+            self.demand.redelivered_returned(now, started_at);
         }
         if jobs.iter().any(Job::is_retry) {
             self.retries.returned(now, took, results().any(|(job, is_done)| is_done && job.is_retry()));
@@ -114,21 +130,20 @@ impl Dispatcher {
         if !self.quarantine.is_unused() {
             jobs.iter().for_each(|job| self.quarantine.end_trial(Some(now), job.token));
         }
-        let any_done = last_done.is_some();
-        Ending { now, started_at, size: jobs.len(), any_done, is_counted: false, was_split: false }
+        Ending { now, call, size: jobs.len(), any_done, is_counted: false, was_split: false }
     }
 
     fn failed(&mut self, ending: &mut Ending, job: &mut Job, failure: Failure, together: bool) -> Route {
         let now = ending.now;
         self.actions.extend(failure.is_fatal.then(|| Action::Fail(Error::Function(failure.to_string()))));
         let is_unavailable = failure.kind() == FailureKind::Unavailable;
-        let others_succeed = ending.any_done || self.successes.surround(job);
+        let others_succeed = self.successes.judge(ending.call, job) || ending.any_done;
         // A reject or a named delay is the handler's considered answer, and no sign of an outage.
         let could_be_outage = !others_succeed && (is_unavailable || failure.kind() == FailureKind::Retry);
         // To the breaker, a call that fails whole is one failure.
         let is_evidence = could_be_outage && !(together && std::mem::replace(&mut ending.is_counted, true));
-        let is_in_doubt = is_evidence && self.breaker.failed(now, &job.message.id, is_unavailable);
-        job.first_failed_call.get_or_insert(ending.started_at);
+        let is_in_doubt =
+            is_evidence && self.breaker.failed(now, ending.call, &job.message.id, is_unavailable);
 
         let is_open = self.breaker.is_open();
         // After a restart, the records of an outage may come back too few at a time to open the breaker.
@@ -137,7 +152,7 @@ impl Dispatcher {
         let case = Circumstances {
             together,
             saves_receives,
-            excused: self.breaker.excuses(now),
+            excused: self.breaker.excuses(now, job.arrived_at),
             // While others succeed, an unavailable batch holds good records beside another tenant's.
             may_split: if is_unavailable { others_succeed && !is_open } else { self.breaker.allows_split() },
             draining: self.phase.is_ending(),

@@ -35,6 +35,11 @@ impl Dispatcher {
                 self.start(now, jobs);
             }
         }
+        // The records that failed are all gone, and the next outage must get its full patience.
+        if self.breaker.is_open() && self.is_empty() {
+            self.breaker.close();
+            self.journal.breaker(false);
+        }
         self.actions.drain(..)
     }
 
@@ -43,6 +48,9 @@ impl Dispatcher {
         self.rate_limit.started(now, jobs.len());
         if self.breaker.is_open() {
             self.breaker.started(now, jobs.iter().filter(|job| job.first_failed_call.is_none()).count());
+        }
+        if self.is_redelivered_group(&jobs) {
+            self.demand.redelivered_started(now);
         }
         if jobs.iter().any(Job::is_retry) {
             self.retries.started();
@@ -55,6 +63,11 @@ impl Dispatcher {
         self.calls.insert(id, Call { jobs, started_at: now });
     }
 
+    /// Whether a call begins with a FIFO message that another worker gave back, perhaps with its group.
+    pub(super) fn is_redelivered_group(&self, jobs: &[Job]) -> bool {
+        jobs[0].attempt > 1 && jobs[0].key().is_some() && !jobs[0].is_retry()
+    }
+
     pub fn wake_at(&self, now: Instant) -> Option<Instant> {
         // Under a slow rate limit, room opens shortly before the next start.
         let refill = self.rate_limit.next_start().and_then(|start| start.checked_sub(SOON / 2));
@@ -62,6 +75,7 @@ impl Dispatcher {
             self.next_start(now, false).map(|(time, _)| time),
             self.next_retry().map(|(time, _)| time),
             self.next_trial(),
+            self.next_shed.filter(|&time| time > now),
             self.doubts.iter().map(|doubt| doubt.until).min(),
             refill.filter(|&time| time > now),
         ])
