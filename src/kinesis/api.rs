@@ -6,8 +6,6 @@ use std::time::{Duration, SystemTime};
 
 use aws_sdk_kinesis::Client;
 use aws_sdk_kinesis::types::StreamDescriptionSummary;
-use parking_lot::Mutex;
-use tokio::time::Instant;
 
 use super::checkpoint::Position;
 use crate::Error;
@@ -19,8 +17,7 @@ pub(super) const DEADLINE: Duration = Duration::from_secs(5);
 pub(crate) type Listing = BTreeMap<Arc<str>, Vec<Arc<str>>>;
 
 pub(crate) struct Api {
-    /// With the time that it was made.
-    client: Mutex<(Client, Instant)>,
+    pub client: Client,
     pub arn: Arc<str>,
     /// Tells this stream from an earlier or later one of the same name.
     pub created_at: i64,
@@ -38,7 +35,7 @@ impl Api {
         let (arn, created_at) =
             (summary.stream_arn.as_str().into(), summary.stream_creation_timestamp.secs());
         Self {
-            client: Mutex::new((client, Instant::now())),
+            client,
             arn,
             created_at,
             retention: retention(summary),
@@ -49,28 +46,10 @@ impl Api {
         }
     }
 
-    pub fn client(&self) -> Client {
-        self.client.lock().0.clone()
-    }
-
-    /// A client with connections of its own. Over HTTP/2, all of a client's calls share one, and a few
-    /// subscriptions that are left unread would fill its window and so stall the rest.
-    pub fn separate_client(&self) -> Client {
-        Client::from_conf(self.client.lock().0.config().clone())
-    }
-
-    /// A timeout does not close an HTTP/2 connection, so each retry would go down the same dead one.
-    pub fn reconnect_after(&self, fault: &Fault) {
-        if fault.class == Class::Transient && self.client.lock().1.elapsed() >= DEADLINE {
-            let client = self.separate_client();
-            *self.client.lock() = (client, Instant::now());
-        }
-    }
-
     /// The stream's retention, provided that it is still the same stream.
     pub async fn check_stream(&self) -> Result<Duration, Fault> {
         let reply =
-            aws::call(DEADLINE, self.client().describe_stream_summary().stream_arn(&*self.arn).send()).await;
+            aws::call(DEADLINE, self.client.describe_stream_summary().stream_arn(&*self.arn).send()).await;
         match reply
             .map_err(|fault| fault.needing("kinesis:DescribeStreamSummary"))?
             .stream_description_summary
@@ -97,9 +76,8 @@ impl Api {
         loop {
             let (after, known) = (listing.keys().next_back().map(ToString::to_string), listing.len());
             let request =
-                self.client().list_shards().stream_arn(&*self.arn).set_exclusive_start_shard_id(after);
-            let page =
-                aws::call(DEADLINE, request.send()).await.inspect_err(|fault| self.reconnect_after(fault))?;
+                self.client.list_shards().stream_arn(&*self.arn).set_exclusive_start_shard_id(after);
+            let page = aws::call(DEADLINE, request.send()).await?;
             for shard in page.shards.into_iter().flatten() {
                 let parents = [shard.parent_shard_id, shard.adjacent_parent_shard_id].into_iter().flatten();
                 listing.insert(shard.shard_id.into(), parents.map(Arc::from).collect());

@@ -70,11 +70,7 @@ impl Feed {
         memory: Option<&ReplyLimit>,
     ) -> Result<Page, Fault> {
         match &api.consumer_arn {
-            None => self.poll(api, shard, from, limit, memory).await.inspect_err(|fault| {
-                if memory.and_then(ReplyLimit::refused_bytes).is_none() {
-                    api.reconnect_after(fault);
-                }
-            }),
+            None => self.poll(api, shard, from, limit, memory).await,
             Some(consumer) => self
                 .listen(api, consumer, shard, from, memory)
                 .await
@@ -94,7 +90,7 @@ impl Feed {
         if self.iterator.is_none() {
             let (kind, sequence, time) = from.into_fields();
             let request = api
-                .client()
+                .client
                 .get_shard_iterator()
                 .stream_arn(&*api.arn)
                 .shard_id(shard)
@@ -107,7 +103,7 @@ impl Feed {
             self.iterator = reply.map_err(|fault| fault.needing("kinesis:GetShardIterator"))?.shard_iterator;
         }
         let request =
-            api.client().get_records().stream_arn(&*api.arn).set_shard_iterator(self.iterator.clone());
+            api.client.get_records().stream_arn(&*api.arn).set_shard_iterator(self.iterator.clone());
         let empty =
             GetRecordsOutput::builder().set_records(Some(Vec::new())).build().expect("the records are set");
         let mut request = request.limit(limit as i32).customize();
@@ -151,8 +147,7 @@ impl Feed {
                         .r#type(kind)
                         .set_sequence_number(sequence)
                         .set_timestamp(time);
-                    let request =
-                        api.separate_client().subscribe_to_shard().consumer_arn(consumer).shard_id(shard);
+                    let request = api.client.subscribe_to_shard().consumer_arn(consumer).shard_id(shard);
                     let mut request =
                         request.starting_position(position.build().expect("the type is set")).customize();
                     if let Some(memory) = memory {

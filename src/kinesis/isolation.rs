@@ -154,7 +154,7 @@ impl Isolation {
     }
 
     /// What to store, beside a checkpoint with this low-water mark.
-    pub fn to_store(&mut self, mark: Option<&Position>) -> Crashes {
+    pub fn begin_write(&mut self, mark: Option<&Position>) -> Crashes {
         self.crashes.fatal.retain(|position| Some(position) > mark);
         self.crashes.accused.take_if(|accused| Some(&accused.position) <= mark);
         let (first, last) =

@@ -16,7 +16,7 @@ pub(super) async fn register(api: &Api, name: &str, rng: &mut fastrand::Rng) -> 
     let failed = |permission, fault: Fault| Error::Aws(fault.explain(permission, &api.label));
     let (give_up_at, mut last_refusal) = (Instant::now() + REGISTRATION_PATIENCE, None);
     while Instant::now() < give_up_at {
-        let describe = api.client().describe_stream_consumer().stream_arn(&*api.arn).consumer_name(name);
+        let describe = api.client.describe_stream_consumer().stream_arn(&*api.arn).consumer_name(name);
         match retry_briefly(rng, || aws::call(START_DEADLINE, describe.clone().send()))
             .await
             .map(|reply| reply.consumer_description)
@@ -27,7 +27,7 @@ pub(super) async fn register(api: &Api, name: &str, rng: &mut fastrand::Rng) -> 
             Ok(_) => {}
             Err(fault) if fault.class == Class::Missing => {
                 let register =
-                    api.client().register_stream_consumer().stream_arn(&*api.arn).consumer_name(name);
+                    api.client.register_stream_consumer().stream_arn(&*api.arn).consumer_name(name);
                 last_refusal = aws::call(START_DEADLINE, register.send()).await.err();
                 if last_refusal.as_ref().is_some_and(|fault| !fault.class.passes_by_itself()) {
                     break;

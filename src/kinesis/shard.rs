@@ -209,7 +209,7 @@ impl Shard {
             shard: Arc::clone(&self.id),
             owner: (!is_over).then(|| Arc::clone(&self.owner)),
             revision: self.revision,
-            crashes: self.isolation.to_store(checkpoint.resume_after()),
+            crashes: self.isolation.begin_write(checkpoint.resume_after()),
             checkpoint,
             finished: self.phase == Phase::Ended && self.progress.all_finished(),
         }

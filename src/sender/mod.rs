@@ -58,7 +58,7 @@ impl Sender {
     pub async fn stream(config: &SdkConfig, stream: &str) -> Result<Self, Error> {
         let aws = Aws::new(config.clone());
         let api = crate::kinesis::find(&mut Clients::new(aws.clone(), fastrand::Rng::new()), stream).await?;
-        Ok(Self::new(Target::Stream { client: api.client(), arn: api.arn, label: api.label }, aws))
+        Ok(Self::new(Target::Stream { client: api.client, arn: api.arn, label: api.label }, aws))
     }
 
     fn new(target: Target, #[cfg_attr(not(feature = "s3"), expect(unused_variables))] aws: Aws) -> Self {

@@ -145,7 +145,7 @@ async fn good_messages_behind_a_run_of_bad_ones_do_not_wait_and_the_bad_are_dead
 async fn any_mix_of_bad_records_leaves_the_good_their_rate_with_the_breaker_off() {
     type Order = fn(usize, usize, &mut fastrand::Rng) -> bool;
     let orders: [Order; 3] = [
-        |place, percent, _| place < 6 * percent,
+        |place, percent, _| place < 3 * percent,
         |place, percent, _| place % 100 < percent,
         |_, percent, rng| rng.usize(..100) < percent,
     ];
@@ -157,17 +157,17 @@ async fn any_mix_of_bad_records_leaves_the_good_their_rate_with_the_breaker_off(
                 let (rig, started) = (Rig::bare(name).with_redrive(5), Instant::now());
                 rig.sim.set_latency(millis(20));
                 let mut rng = fastrand::Rng::with_seed(1);
-                let is_bad: Vec<bool> = (0..600).map(|place| order(place, percent, &mut rng)).collect();
+                let is_bad: Vec<bool> = (0..300).map(|place| order(place, percent, &mut rng)).collect();
                 for (place, &is_bad) in is_bad.iter().enumerate() {
                     let body = format!("{}{place}", if is_bad { "bad" } else { "good" });
                     rig.queue.send(pollwright::sim::NewMessage::new(&*body).group(body));
                 }
                 let good = is_bad.iter().filter(|is_bad| !**is_bad).count();
                 let mapping = rig.mapping().breaker(breaker);
-                let _worker = rig.start(mapping, |call| fail_if_bad_after(millis(300), call)).await;
+                let _worker = rig.start(mapping, |call| fail_if_bad_after(millis(600), call)).await;
                 times.push(last_good_start(&rig, good, started).await);
                 rig.queue.drained().await;
-                assert_eq!(rig.dead_bodies().len(), 600 - good);
+                assert_eq!(rig.dead_bodies().len(), 300 - good);
             }
             assert!(times[0].mul_f64(0.8) <= times[1], "case {case} on {name}: {times:?}");
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Dispatcher, Phase};
+use super::{Action, Dispatcher, Phase};
 use crate::dispatch::job::Job;
 use crate::source::{Partition, Settlement, Token};
 
@@ -32,6 +32,10 @@ impl Dispatcher {
         let is_full = self.partitions.held_back() >= MAX_HELD_BACK;
         if !(is_full || starved) || self.policy.terms.is_log || self.next_shed.is_some_and(|time| now < time)
         {
+            return;
+        }
+        // What was just settled may free the memory by itself.
+        if self.actions.iter().any(|action| matches!(action, Action::Settle(..))) {
             return;
         }
         self.next_shed = Some(now + SHED_GAP);

@@ -17,8 +17,8 @@ use crate::kinesis::checkpoint::{Checkpoint, Position};
 /// A table does not say whether its application runs: a stopped KCL leaves its owners there, and a live
 /// one may have none for a while. Only a change shows life. A KCL renews a lease three times in its
 /// `failoverTimeMillis` and takes a free one within twice that, and the table does not hold that setting.
-/// This outlasts the renewals at a setting of 15 minutes.
-const WATCH: Duration = Duration::from_secs(305);
+/// This outlasts the renewals at a setting of six minutes. Nothing reads the stream meanwhile.
+const WATCH: Duration = Duration::from_secs(125);
 const SCAN_GAP: Duration = Duration::from_secs(5);
 /// A `creationEpoch` below this is a number that somebody chose, and no time.
 const FIRST_STREAM: i64 = 1_380_000_000;

@@ -89,7 +89,7 @@ async fn a_kcl_application_that_still_runs_is_not_taken_over() {
 
 #[tokio::test(start_paused = true)]
 async fn a_kcl_application_with_a_long_failover_time_is_not_taken_over() {
-    for (failover, has_owner) in [(60, true), (300, true), (900, true), (60, false)] {
+    for (failover, has_owner) in [(60, true), (300, true), (360, true), (60, false)] {
         let rig = Rig::new(1);
         let client = create_kcl_table(&rig, "kcl").await;
         let free = client.put_item().table_name("kcl").item("leaseKey", S(FIRST_SHARD.into()));
