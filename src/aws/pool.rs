@@ -75,13 +75,11 @@ impl HttpClient for Pool {
         current.take_if(|(is_retired, _)| is_retired.load(Relaxed));
         let (_, generation) = current.get_or_insert_with(|| {
             let is_retired = Arc::<AtomicBool>::default();
-            let (transport, settings, components) =
-                (self.transport.clone(), settings.clone(), components.clone());
             let generation = Generation {
-                shared: transport.open(&settings, &components),
-                transport,
-                settings,
-                components: without_pool(&components),
+                shared: self.transport.open(settings, components),
+                transport: self.transport.clone(),
+                settings: settings.clone(),
+                components: without_pool(components),
                 signing: Arc::clone(&self.signing),
                 is_retired: Arc::clone(&is_retired),
             };

@@ -197,6 +197,32 @@ async fn while_their_source_is_down_or_panics_the_last_credentials_are_used() {
     assert!(logs.text().contains("provider panicked") && logs.text().contains("it is down"));
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_sender_that_idles_past_expiry_after_a_failed_refresh_waits_for_new_credentials() {
+    let rig = Rig::standard();
+    let gate = Gate::new(&rig.sim);
+    let clock = gate.clock.clone();
+    let config = gate.config(move |number| {
+        let expiry = clock.now() + secs(600);
+        async move {
+            sleep(secs(2)).await;
+            if number == 1 {
+                Err(CredentialsError::provider_error("it is down"))
+            } else {
+                key(number, Some(expiry))
+            }
+        }
+    });
+    let sender = Sender::queue(&config, &rig.queue.url()).await.unwrap();
+    sender.send_json(&0).await.unwrap();
+    sleep(secs(400)).await;
+    sender.send_json(&1).await.unwrap();
+    sleep(secs(3600)).await;
+    gate.oldest_key.store(1, Relaxed);
+    sender.send_json(&2).await.unwrap();
+    assert_eq!((rig.queue.len(), gate.refusals.load(Relaxed)), (3, 0));
+}
+
 #[tokio::test]
 async fn a_provider_that_blocks_its_thread_does_not_stop_the_engine() {
     let rig = Rig::standard();

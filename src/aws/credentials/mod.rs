@@ -75,6 +75,7 @@ impl CredentialCache {
         let is_due = state.loading.is_none() && state.schedule.is_due(now);
         if is_due {
             state.loading = Some(Arc::default());
+            state.schedule.started(now);
         }
         let (loading, wait, limit) = (state.loading.clone()?, state.schedule.wait(now), state.limit);
         drop(state);
@@ -123,7 +124,7 @@ struct Load {
 
 impl Load {
     async fn run(mut self, limit: Duration) -> bool {
-        let result = source::load(&self.shared.provider, limit).await;
+        let result = self.shared.runner.ask(&self.shared.provider, limit).await;
         self.result.insert(result).is_ok()
     }
 }

@@ -17,6 +17,8 @@ const MAX_BACKOFF: Duration = Duration::from_secs(10);
 const GAP_AFTER_DENIAL: Duration = Duration::from_secs(20);
 /// How long a call waits for new credentials, if it may still pass with those in hand.
 const BRIEF_WAIT: Duration = Duration::from_millis(500);
+/// A retry that no call has asked for in this time finds the failures before it out of date.
+const FORGET_FAILURES_AFTER: Duration = Duration::from_secs(60);
 /// Far longer than any credentials live, and short enough to add to an instant.
 const MAX_LIFETIME: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
@@ -27,6 +29,8 @@ pub(super) struct Schedule {
     refresh_at: Option<Instant>,
     is_refused: bool,
     failures: u32,
+    /// A load has failed lately, and after the credentials expired.
+    is_source_down: bool,
 }
 
 /// How long a call waits for a load that is under way.
@@ -43,14 +47,26 @@ impl Schedule {
     }
 
     pub fn wait(&self, now: Instant) -> Wait {
-        let has_expired = self.expires_at.is_some_and(|time| now >= time);
+        let has_expired = self.has_expired(now);
         // While their source is down, AWS may honour even expired credentials.
-        if self.loaded_at.is_none() || has_expired && self.failures == 0 {
+        if self.loaded_at.is_none() || has_expired && !self.is_source_down {
             Wait::UntilLoaded
         } else if has_expired || self.is_refused {
             Wait::AtMost(BRIEF_WAIT)
         } else {
             Wait::No
+        }
+    }
+
+    fn has_expired(&self, now: Instant) -> bool {
+        self.expires_at.is_some_and(|time| now >= time)
+    }
+
+    /// A load that was due has begun.
+    pub fn started(&mut self, now: Instant) {
+        if self.refresh_at.is_some_and(|time| now >= time + FORGET_FAILURES_AFTER) {
+            self.failures = 0;
+            self.is_source_down = false;
         }
     }
 
@@ -69,13 +85,18 @@ impl Schedule {
             refresh_at: Some(now + refresh_in),
             is_refused: false,
             failures: 0,
+            is_source_down: false,
         };
     }
 
     pub fn failed(&mut self, now: Instant) {
         let backoff = MIN_GAP * 2_u32.pow(self.failures.min(4));
         self.failures = self.failures.saturating_add(1);
-        self.refresh_at = Some(now + backoff.min(MAX_BACKOFF));
+        self.is_source_down = self.has_expired(now);
+        // No call signs with expired credentials before a load has been tried for it.
+        let expiry = self.expires_at.filter(|&time| time > now);
+        let retry_at = now + backoff.min(MAX_BACKOFF);
+        self.refresh_at = Some(expiry.map_or(retry_at, |time| time.min(retry_at)));
     }
 
     pub fn refused(&mut self, class: Class) {
@@ -102,6 +123,24 @@ mod tests {
             schedule.loaded(now, lifetime.map(Duration::from_secs));
             assert_eq!(due_after(&schedule, now), due);
         }
+    }
+
+    #[test]
+    fn a_call_with_expired_credentials_waits_unless_a_load_has_just_failed_since() {
+        let (mut schedule, start) = (Schedule::default(), Instant::now());
+        let at = |seconds| start + Duration::from_secs(seconds);
+        schedule.loaded(start, Some(Duration::from_secs(100)));
+        (95..100).for_each(|second| schedule.failed(at(second)));
+        assert_eq!(due_after(&schedule, start), 100);
+        schedule.started(at(101));
+        assert_eq!(schedule.wait(at(101)), Wait::UntilLoaded);
+
+        schedule.failed(at(102));
+        schedule.started(at(120));
+        assert_eq!(schedule.wait(at(300)), Wait::AtMost(BRIEF_WAIT));
+        schedule.failed(at(300));
+        schedule.started(at(3600));
+        assert_eq!(schedule.wait(at(3600)), Wait::UntilLoaded);
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! Where credentials come from, and where their provider runs.
 
 use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 use std::time::Duration;
 
 use aws_config::{BehaviorVersion, Region};
@@ -8,11 +9,15 @@ use aws_credential_types::provider::error::CredentialsError;
 use aws_credential_types::provider::{self, ProvideCredentials, SharedCredentialsProvider, future};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use tokio::sync::mpsc;
+use tokio::runtime::Handle;
+use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use crate::Error;
 use crate::aws::tls::Trust;
 use crate::observe::NonBlockingLogs;
+
+/// A thread that a provider blocks cannot be ended, so only this many are given to it.
+const MAX_PROVIDER_THREADS: usize = 4;
 
 /// The SDK's default chain, built anew for each load. A chain reads its files only once, and keeps
 /// connections that may have died since.
@@ -38,14 +43,27 @@ impl ProvideCredentials for DefaultChain {
     }
 }
 
-/// Asks a provider once, and turns a hang or a panic into an error.
-pub(super) async fn load(provider: &SharedCredentialsProvider, limit: Duration) -> provider::Result {
-    let load = AssertUnwindSafe(async { provider.provide_credentials().await }).catch_unwind();
-    match tokio::time::timeout(limit, load).await {
-        Ok(Ok(result)) => result,
-        Ok(Err(_)) => Err(CredentialsError::unhandled("the credentials provider panicked")),
-        Err(_) => Err(CredentialsError::provider_timed_out(limit)),
-    }
+/// Asks a provider once, and turns a panic into an error.
+async fn ask_here(provider: &SharedCredentialsProvider) -> provider::Result {
+    let answer = AssertUnwindSafe(async { provider.provide_credentials().await }).catch_unwind().await;
+    answer.unwrap_or_else(|_| Err(CredentialsError::unhandled("the credentials provider panicked")))
+}
+
+/// Leaves this thread free to time the provider, even if that blocks.
+async fn ask_on_thread(provider: SharedCredentialsProvider, threads: Arc<Semaphore>) -> provider::Result {
+    let permit = threads.acquire_owned().await.map_err(CredentialsError::unhandled)?;
+    let (mut sender, answer) = oneshot::channel();
+    tokio::task::spawn_blocking(move || {
+        let (_permit, _logs) = (permit, NonBlockingLogs::begin());
+        Handle::current().block_on(async {
+            tokio::select! {
+                biased;
+                () = sender.closed() => {}
+                result = ask_here(&provider) => drop(sender.send(result)),
+            }
+        });
+    });
+    answer.await.map_err(CredentialsError::unhandled)?
 }
 
 /// A load, which ends with whether it succeeded.
@@ -56,8 +74,8 @@ type Load = BoxFuture<'static, bool>;
 pub(in crate::aws) enum Runner {
     /// A task on the caller's runtime.
     Task,
-    /// A thread, where a provider that blocks holds up nothing else.
-    Thread(mpsc::UnboundedSender<Load>),
+    /// A thread that times each load, and others for the provider, which thus holds up nothing if it blocks.
+    Thread { loads: mpsc::UnboundedSender<Load>, provider_threads: Arc<Semaphore> },
 }
 
 impl Runner {
@@ -83,13 +101,75 @@ impl Runner {
         };
         let thread = std::thread::Builder::new().name("pollwright-credentials".into()).spawn(work);
         thread.map_err(|error| Error::Engine(format!("cannot start a thread: {error}")))?;
-        Ok(Self::Thread(sender))
+        Ok(Self::Thread { loads: sender, provider_threads: Arc::new(Semaphore::new(MAX_PROVIDER_THREADS)) })
     }
 
     pub(super) fn run(&self, load: Load) {
         match self {
             Self::Task => drop(tokio::spawn(load)),
-            Self::Thread(loads) => drop(loads.send(load)),
+            Self::Thread { loads, .. } => drop(loads.send(load)),
         }
+    }
+
+    /// For a load that this runs. Asks a provider once, and turns a hang or a panic into an error.
+    pub(super) async fn ask(
+        &self,
+        provider: &SharedCredentialsProvider,
+        limit: Duration,
+    ) -> provider::Result {
+        let answer = async {
+            match self {
+                Self::Task => ask_here(provider).await,
+                Self::Thread { provider_threads, .. } => {
+                    ask_on_thread(provider.clone(), Arc::clone(provider_threads)).await
+                }
+            }
+        };
+        let answer = tokio::time::timeout(limit, answer).await;
+        answer.unwrap_or_else(|_| Err(CredentialsError::provider_timed_out(limit)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use aws_credential_types::Credentials;
+    use aws_credential_types::credential_fn::provide_credentials_fn;
+    use parking_lot::Mutex;
+
+    use super::*;
+
+    async fn load(
+        runner: &Arc<Runner>,
+        provider: SharedCredentialsProvider,
+        limit: Duration,
+    ) -> provider::Result {
+        let ((sender, result), asker) = (oneshot::channel(), Arc::clone(runner));
+        runner.run(Box::pin(async move {
+            let answer = asker.ask(&provider, limit).await;
+            let is_ok = answer.is_ok();
+            let _ = sender.send(answer);
+            is_ok
+        }));
+        tokio::time::timeout(Duration::from_secs(60), result).await.unwrap().unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_provider_that_blocks_its_thread_times_out_and_the_next_load_goes_ahead() {
+        let keys = || Ok(Credentials::new("test", "test", None, None, "tests"));
+        let (_held, gate) = std::sync::mpsc::channel::<()>();
+        let gate = Mutex::new(gate);
+        let blocking = SharedCredentialsProvider::new(provide_credentials_fn(move || {
+            let _ = gate.lock().recv();
+            std::future::ready(keys())
+        }));
+        let sound = SharedCredentialsProvider::new(provide_credentials_fn(move || async move {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+            keys()
+        }));
+
+        let runner = Arc::new(Runner::thread().unwrap());
+        let first = load(&runner, blocking, Duration::from_millis(200)).await;
+        assert!(matches!(first, Err(CredentialsError::ProviderTimedOut(_))), "{first:?}");
+        assert!(load(&runner, sound, Duration::from_secs(30)).await.is_ok());
     }
 }
