@@ -84,7 +84,8 @@ pub trait BatchHandler<T>: Send + Sync + 'static {
     ///
     /// A mapping with a `tumbling_window` does not start unless its handler implements this, as
     /// `async fn close_window(&self, window: &Window, signals: Signals) -> Result<(), Failure>`.
-    /// A handler that wraps another must pass the call on.
+    /// A handler that wraps another must pass the call on. If a window's state reaches no close, the
+    /// worker stops, with the checkpoint still before that window.
     // This is the signature that `async_trait` gives that function. It is written out so that the default
     // shows itself when it is called, with no need to poll a future that might be the user's.
     fn close_window<'life0, 'life1, 'async_trait>(

@@ -2,7 +2,6 @@
 
 use std::any::Any;
 use std::marker::PhantomData;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -30,9 +29,30 @@ struct Shared {
     state: Mutex<Box<dyn Any + Send>>,
     /// Where the state was made.
     runtime: OnceLock<runtime::Handle>,
-    /// What has happened since the latest attempt to close it began.
-    met_default_close: AtomicBool,
-    state_was_read: AtomicBool,
+    trail: Mutex<Trail>,
+}
+
+/// What has become of a window's state.
+#[derive(Debug, Default)]
+struct Trail {
+    is_set: bool,
+    /// One of this crate's handlers has folded records into it, and has not been asked to close it.
+    is_folded: bool,
+    /// It has been read since the latest attempt to close the window began.
+    is_read: bool,
+    met_default_close: bool,
+}
+
+impl Trail {
+    /// Whether the state never reached a close, given that the call to close has succeeded.
+    fn is_lost(&self) -> bool {
+        if self.is_folded {
+            // A wrapper may take the result itself. One that passes the call on expects it to arrive.
+            self.met_default_close || !self.is_read
+        } else {
+            self.is_set && self.met_default_close && !self.is_read
+        }
+    }
 }
 
 impl Window {
@@ -43,13 +63,22 @@ impl Window {
             times: [start, end],
             state: Mutex::new(Box::new(())),
             runtime: OnceLock::new(),
-            met_default_close: AtomicBool::new(false),
-            state_was_read: AtomicBool::new(false),
+            trail: Mutex::default(),
         }))
     }
 
     pub(super) fn note_default_close(&self) {
-        self.0.met_default_close.store(true, Relaxed);
+        self.0.trail.lock().met_default_close = true;
+    }
+
+    /// Sets state that the caller must be asked to close, which it then says with [`Self::note_close`].
+    pub(crate) fn set_folded<S: Send + 'static>(&self, state: S) {
+        self.set_state(state);
+        self.0.trail.lock().is_folded = true;
+    }
+
+    pub(crate) fn note_close(&self) {
+        self.0.trail.lock().is_folded = false;
     }
 
     /// Its first instant, by the records' arrival times.
@@ -74,7 +103,7 @@ impl Window {
 
     /// A copy of the state that was last set, or else the default.
     pub fn state<S: Clone + Default + 'static>(&self) -> S {
-        self.0.state_was_read.store(true, Relaxed);
+        self.0.trail.lock().is_read = true;
         self.0.state.lock().downcast_ref().cloned().unwrap_or_default()
     }
 
@@ -83,6 +112,7 @@ impl Window {
         if let Ok(runtime) = runtime::Handle::try_current() {
             let _ = self.0.runtime.set(runtime);
         }
+        self.0.trail.lock().is_set = true;
         *self.0.state.lock() = Box::new(state);
     }
 }
@@ -117,21 +147,19 @@ pub(crate) fn check<T>(handler: &impl BatchHandler<T>, has_windows: bool) -> Res
     // The future is never polled, so the body of a user's `async fn` does not run.
     let probe = Window::new("".into(), "".into(), UNIX_EPOCH, UNIX_EPOCH);
     drop(handler.close_window(&probe, Signals::detached()));
-    if probe.0.met_default_close.load(Relaxed) { Err(NEVER_CLOSES) } else { Ok(()) }
+    if probe.0.trail.lock().met_default_close { Err(NEVER_CLOSES) } else { Ok(()) }
 }
 
-/// The start cannot see through a user's wrapper. If that only passes the call on to a handler that does
-/// not close windows, the worker stops here, with the checkpoint still before the window.
+/// The start cannot see through a user's wrapper. If that lets a window's state go unclosed, the worker
+/// stops here, with the checkpoint still before the window.
 pub(crate) async fn close<T>(
     handler: &impl BatchHandler<T>,
     window: &Window,
     signals: &Signals,
 ) -> Result<(), Failure> {
-    let Shared { met_default_close, state_was_read, .. } = &*window.0;
-    met_default_close.store(false, Relaxed);
-    state_was_read.store(false, Relaxed);
+    window.0.trail.lock().is_read = false;
     handler.close_window(window, signals.clone()).await?;
-    if met_default_close.load(Relaxed) && !state_was_read.load(Relaxed) {
+    if window.0.trail.lock().is_lost() {
         return Err(Failure::fatal(NEVER_CLOSES));
     }
     Ok(())
@@ -184,11 +212,12 @@ where
     async fn handle_batch(&self, records: Vec<Record<T>>) -> Result<Outcomes, Failure> {
         let Some(first) = records.first() else { return Ok(Outcomes::all_ok()) };
         let window = first.window().cloned().ok_or_else(|| first.signals().report_misuse(NEEDS_WINDOWS))?;
-        window.set_state((self.0)(window.state(), records).await?);
+        window.set_folded((self.0)(window.state(), records).await?);
         Ok(Outcomes::all_ok())
     }
 
     async fn close_window(&self, window: &Window, _: Signals) -> Result<(), Failure> {
+        window.note_close();
         (self.1)(window.state(), window.clone()).await
     }
 

@@ -77,12 +77,13 @@ impl<I: Invoke> BatchHandler<Binary> for Function<I> {
         let response = self.call(&records, window.map(|window| (window, Ending::NotYet)), &signals).await?;
         let outcomes = response.outcomes(&records)?;
         if let Some(window) = window {
-            window.set_state(response.into_state()?);
+            window.set_folded(response.into_state()?);
         }
         Ok(outcomes)
     }
 
     async fn close_window(&self, window: &Window, signals: Signals) -> Result<(), Failure> {
+        window.note_close();
         self.call(&[], Some((window, Ending::OnTime)), &signals).await.map(drop)
     }
 

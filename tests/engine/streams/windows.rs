@@ -140,6 +140,68 @@ impl<H: BatchHandler<Text>> BatchHandler<Text> for Faithful<H> {
     }
 }
 
+/// Reads the state of each window that it is asked to close, and may pass the call on.
+struct Reading<H> {
+    inner: H,
+    passes_on: bool,
+}
+
+#[async_trait]
+impl<H: BatchHandler<Text>> BatchHandler<Text> for Reading<H> {
+    async fn handle_batch(&self, records: Vec<Record<Text>>) -> Result<Outcomes, Failure> {
+        self.inner.handle_batch(records).await
+    }
+
+    async fn close_window(&self, window: &Window, signals: Signals) -> Result<(), Failure> {
+        assert_eq!(window.state::<usize>(), 1);
+        if self.passes_on { self.inner.close_window(window, signals).await } else { Ok(()) }
+    }
+}
+
+/// Implements `close_window`, and does nothing in it.
+struct Swallowing<H>(H);
+
+#[async_trait]
+impl<H: BatchHandler<Text>> BatchHandler<Text> for Swallowing<H> {
+    async fn handle_batch(&self, records: Vec<Record<Text>>) -> Result<Outcomes, Failure> {
+        self.0.handle_batch(records).await
+    }
+
+    async fn close_window(&self, _: &Window, _: Signals) -> Result<(), Failure> {
+        Ok(())
+    }
+}
+
+async fn sets_state(records: Vec<Record<Text>>) -> Result<(), Failure> {
+    records[0].window().unwrap().set_state(records.len());
+    Ok(())
+}
+
+/// Whether a window of one record closes, as opposed to stopping the worker with the checkpoint before it.
+async fn closes(handler: impl BatchHandler<Text>) -> bool {
+    let rig = Rig::new(1);
+    rig.put("a");
+    let worker = try_start(&rig, rig.mapping().tumbling_window(secs(60)), handler).await.unwrap();
+    let end = tokio::time::timeout(secs(600), worker.wait()).await;
+    assert_eq!(rig.stream.is_drained(CONSUMER), end.is_err());
+    let Ok(result) = end else { return true };
+    assert!(result.unwrap_err().to_string().contains("implement `close_window`"));
+    false
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_worker_stops_only_if_a_windows_state_never_reached_a_close() {
+    assert!(closes(Faithful(all_succeed, Closed::default())).await);
+    assert!(closes(Reading { inner: sets_state, passes_on: true }).await);
+    assert!(closes(Reading { inner: counting(), passes_on: true }).await);
+    assert!(closes(Reading { inner: counting(), passes_on: false }).await);
+    assert!(closes(Swallowing(sets_state)).await);
+
+    assert!(!closes(Reading { inner: Forgetful(counting()), passes_on: true }).await);
+    assert!(!closes(Faithful(sets_state, Closed::default())).await);
+    assert!(!closes(Swallowing(counting())).await);
+}
+
 async fn try_start(rig: &Rig, mapping: Stream, handler: impl BatchHandler<Text>) -> Result<Handle, String> {
     rig.sim.start(Worker::new().map_batch(mapping, handler)).await.map_err(|error| error.to_string())
 }
