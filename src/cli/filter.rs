@@ -51,7 +51,7 @@ pub(super) fn run(Command::Test { pattern, event, no_unwrap }: Command, out: Out
     match &verdict {
         Ok(Verdict::Match) => out.say(&json!({ "matches": true }), "it matches"),
         Ok(Verdict::Mismatch) => out.say(&json!({ "matches": false }), "it does not match"),
-        Ok(Verdict::NearMiss(reason)) | Err(reason) => out.say(
+        Ok(Verdict::NearMiss { reason, .. }) | Err(reason) => out.say(
             &json!({ "matches": false, "kept": reason }),
             format!("it does not match, but a worker would keep it, because {reason}"),
         ),

@@ -23,6 +23,9 @@ pub(crate) const STREAM_FIELDS: &[&str] = &[
     "eventSourceARN",
     "awsRegion",
 ];
+/// The fields of each of the `messageAttributes`.
+pub(crate) const ATTRIBUTE_FIELDS: &[&str] =
+    &["stringValue", "binaryValue", "dataType", "stringListValues", "binaryListValues"];
 /// The first so many of those stand under `kinesis` in a function's event.
 #[cfg(any(feature = "lambda", feature = "cli"))]
 pub(super) const NESTED_STREAM_FIELDS: usize = 4;

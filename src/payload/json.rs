@@ -15,6 +15,11 @@ pub(crate) fn without_bom(bytes: &[u8]) -> &[u8] {
     bytes.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(bytes)
 }
 
+/// Text without a byte order mark, or white space at either end.
+pub(super) fn trim(text: &str) -> &str {
+    text[text.len() - without_bom(text.as_bytes()).len()..].trim_ascii()
+}
+
 /// JSON as text. Bytes that are not UTF-8 become half a surrogate pair, which spoils only their own string.
 pub(super) fn text(json: &[u8]) -> Cow<'_, str> {
     if let Ok(text) = str::from_utf8(json) {

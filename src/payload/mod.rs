@@ -47,7 +47,7 @@ pub(crate) enum Payload {
     /// This is no record, but stands in line behind a tumbling window's last one.
     #[cfg_attr(not(feature = "kinesis"), expect(dead_code))]
     WindowEnd,
-    /// Filtering it would take too long for the engine's thread, and is left to its call.
+    /// Filtering it is left to its call: it would take the engine's thread too long, or the answer may change.
     Unfiltered,
     /// Its call has found that it matches no filter.
     Unwanted,

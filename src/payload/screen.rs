@@ -1,31 +1,48 @@
-//! What becomes of a record, given what the filters say of it.
+//! What becomes of a record, given what the filters say of it. Only a match reaches the handler.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use aws_smithy_types::DateTime;
+use parking_lot::Mutex;
+use tokio::time::Instant;
 use tracing::warn;
 
 use super::{Effort, Filters, Payload, Verdict};
-use crate::Failure;
 use crate::handler::Message;
 use crate::lambda::event;
 use crate::source::{Exhaustion, Terms};
+use crate::{Failure, SourceDetails};
+
+const WARNING_GAP: Duration = Duration::from_secs(60);
 
 pub(crate) struct Screen {
-    pub(super) mapping: Arc<str>,
+    mapping: Arc<str>,
     pub(super) filters: Filters,
-    pub(super) terms: Terms,
+    /// On a stream that dead-letters nothing, a reject holds up its key, and what is passed over stays.
+    passes_over: bool,
+    /// How many near misses have been passed over, and when that was last warned of.
+    passed_over: Mutex<(u64, Option<Instant>)>,
 }
 
 impl Screen {
+    pub(super) fn new(mapping: Arc<str>, filters: Filters, terms: Terms) -> Self {
+        let passes_over = terms.is_log && terms.exhaustion == Exhaustion::Never;
+        Self { mapping, filters, passes_over, passed_over: Mutex::default() }
+    }
+
     /// Safe on the engine's thread: it gives up, with [`Payload::Unfiltered`], on a record that is slow to match.
     pub(super) fn at_once(&self, message: &Message) -> Payload {
-        let size = message.envelope.as_ref().map_or(0, |envelope| envelope.len()) + message.size();
-        self.within(message, &Effort::brief(size))
+        match self.briefly(message) {
+            // Each call judges it afresh, so that its key moves on once the filter has proved itself.
+            Payload::Failed(_) if self.passes_over => Payload::Unfiltered,
+            payload => payload,
+        }
     }
 
     /// For a call. A record that is slow to match gets a thread, so that other calls go on.
     pub async fn in_full(self: &Arc<Self>, mut message: Message) -> Message {
-        message.payload = self.at_once(&message);
+        message.payload = self.briefly(&message);
         if matches!(message.payload, Payload::Unfiltered) {
             let (screen, copy) = (Arc::clone(self), message.clone());
             let thread = tokio::task::spawn_blocking(move || screen.within(&copy, &Effort::unlimited()));
@@ -34,28 +51,43 @@ impl Screen {
         message
     }
 
+    fn briefly(&self, message: &Message) -> Payload {
+        let size = message.envelope.as_ref().map_or(0, |envelope| envelope.len()) + message.size();
+        self.within(message, &Effort::brief(size))
+    }
+
     fn within(&self, message: &Message, effort: &Effort) -> Payload {
         match self.filters.judge(message, &event::field, effort) {
             None => Payload::Unfiltered,
             Some(Verdict::Match) => Payload::Ready,
             Some(Verdict::Mismatch) => Payload::Unwanted,
-            Some(Verdict::NearMiss(reason)) => self.keep(message, reason),
+            Some(Verdict::NearMiss { reason, blames_filter: false }) if self.passes_over => {
+                self.warn_of_passing_over(message, &reason);
+                Payload::Unwanted
+            }
+            Some(Verdict::NearMiss { reason, .. }) => Failure::reject(reason).into(),
         }
     }
 
-    /// A reject is dead-lettered at once, or else waits in its queue, and the breaker does not count it.
-    /// But a record that can neither be dead-lettered nor step out of line would hold up those behind it.
-    fn keep(&self, message: &Message, reason: String) -> Payload {
-        let is_in_line = self.terms.is_log || message.key.is_some();
-        if is_in_line && self.terms.exhaustion == Exhaustion::Never {
-            warn!(
-                mapping = &*self.mapping,
-                message_id = &*message.id,
-                reason,
-                "a near miss goes to the handler, as this mapping dead-letters nothing"
-            );
-            return Payload::Ready;
+    fn warn_of_passing_over(&self, message: &Message, reason: &str) {
+        let SourceDetails::Stream(stream) = &message.source else { return };
+        let (now, mut passed_over) = (Instant::now(), self.passed_over.lock());
+        let (count, warned_at) = &mut *passed_over;
+        *count += 1;
+        if warned_at.is_some_and(|time| now < time + WARNING_GAP) {
+            return;
         }
-        Failure::reject(reason).into()
+        *warned_at = Some(now);
+        let so_far = *count;
+        drop(passed_over);
+        warn!(
+            mapping = &*self.mapping,
+            message_id = &*message.id,
+            arrived_at = %DateTime::from(stream.arrived_at),
+            reason,
+            so_far,
+            "a near miss was passed over, and is still in the stream; to replay it, mend the filter and run \
+            `pollwright checkpoints reset --to` with its arrival time"
+        );
     }
 }

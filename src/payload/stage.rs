@@ -62,7 +62,7 @@ impl Payloads {
         memory: &FetchMemory,
     ) -> Result<Self, Error> {
         let filters = Filters::compile(settings).map_err(|problem| settings.mistake("filters", problem))?;
-        let screen = Arc::new(Screen { mapping: settings.name().into(), filters, terms });
+        let screen = Arc::new(Screen::new(settings.name().into(), filters, terms));
         #[cfg(not(feature = "s3"))]
         if settings.payload_bucket.is_some() {
             return Err(

@@ -315,6 +315,17 @@ async fn check_advises_a_max_receive_count_well_above_max_attempts_and_still_pas
 }
 
 #[tokio::test]
+async fn the_dlq_filter_sees_an_sns_message_as_a_worker_does() {
+    let (_rig, shell, dead) = with_dead_letters(Rig::standard(), "a1").await;
+    for message in [r#"{"n":1}"#, r#"{"n":2}"#] {
+        dead.send_json(&crate::payloads::envelope(message));
+    }
+    sleep(millis(5)).await;
+    let ran = shell.run(r#"dlq drop jobs-dlq --yes --filter {"body":{"n":[1],"MessageId":["1"]}}"#).await;
+    assert_eq!(ran.out.trim(), "1 dropped");
+}
+
+#[tokio::test]
 async fn the_dlq_filter_reads_past_a_byte_order_mark_and_a_flaw_elsewhere() {
     let (_rig, shell, dead) = with_dead_letters(Rig::standard(), "a1").await;
     for body in ["\u{FEFF}{\"n\":1}", r#"{"n":1,"x":"\ud83d"}"#, "\u{FEFF}{\"n\":2}", r#"{"N":1}"#] {

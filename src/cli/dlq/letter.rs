@@ -6,7 +6,8 @@ use std::time::SystemTime;
 use serde_json::{Map, Value, json};
 
 use crate::handler::Message;
-use crate::{FailureNote, Outgoing, SourceDetails, StreamLetter};
+use crate::payload::open;
+use crate::{FailureNote, Outgoing, QueueDetails, SourceDetails, StreamLetter};
 
 pub(super) struct Letter {
     pub id: String,
@@ -86,6 +87,17 @@ impl Letter {
             (_, Some(note)) => &note.reason,
             (_, None) => "(none given: SQS moved it, or the note did not fit)",
         }
+    }
+
+    /// Its body, if that is text, out of any SNS envelope.
+    pub fn opened(&self) -> Option<Arc<Message>> {
+        let body = self.original.as_ref().ok().map(|original| original.body.clone());
+        let body = body.filter(|body| str::from_utf8(body).is_ok())?;
+        let source = SourceDetails::Queue(QueueDetails::default());
+        let mut message = Arc::new(Message::new("".into(), body, None, source));
+        // A damaged envelope stays as it is.
+        let _ = open(&mut message, true, false);
+        Some(message)
     }
 
     /// A line of an export. Whatever is not text is base64, under a key that says so.

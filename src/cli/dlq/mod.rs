@@ -76,9 +76,7 @@ pub(super) struct Selection {
 impl Selection {
     fn takes(&self, letter: &Letter) -> bool {
         let matches = |filter: &Filter| {
-            let body = letter.original.as_ref().ok().map(|original| &original.body[..]);
-            let text = body.filter(|body| str::from_utf8(body).is_ok());
-            filter.matches_with_body(&letter.to_json().to_string(), text) == Ok(true)
+            filter.matches_with_body(&letter.to_json().to_string(), letter.opened().as_deref()) == Ok(true)
         };
         self.reason.as_ref().is_none_or(|text| letter.reason().contains(text))
             && self.filter.as_ref().is_none_or(matches)

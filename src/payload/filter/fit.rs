@@ -14,12 +14,11 @@ pub(super) enum Fit<'a> {
 pub(super) enum Slip<'a> {
     /// The record spells the key so.
     Spelling(&'a str),
-    Case,
     Quotes,
     EncodedTwice,
     NoLeaf,
     Unreadable,
-    InBothViews,
+    WholeAttribute,
 }
 
 impl<'a> Fit<'a> {
@@ -73,19 +72,25 @@ impl<'a> Fit<'a> {
     }
 }
 
+impl Slip<'_> {
+    /// Whether mending the filter would end it, as opposed to mending the producer.
+    pub fn is_in_pattern(self) -> bool {
+        !matches!(self, Self::EncodedTwice | Self::Unreadable)
+    }
+}
+
 /// This goes into logs, so it never quotes a value.
 impl fmt::Display for Slip<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Spelling(key) => return write!(f, "the record spells the key {key:?}"),
-            Self::Case => "the value differs only by case",
             Self::Quotes => "one of the filter and the record has a number or a boolean in quotes",
             Self::EncodedTwice => "the record has JSON inside a string, so it was encoded twice",
             Self::NoLeaf => "the record has an object, and `exists` finds only plain values",
             Self::Unreadable => {
                 "the JSON cannot be read: it is damaged, compressed, not UTF-8, out of range or nested too deep"
             }
-            Self::InBothViews => "the SNS envelope matches, but its message has this key too and does not",
+            Self::WholeAttribute => r#"an SNS envelope has an attribute's value under "Value""#,
         })
     }
 }

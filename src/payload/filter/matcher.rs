@@ -102,12 +102,9 @@ impl Matcher {
         }
     }
 
-    /// Only a whole value counts: many words share a prefix by chance.
-    pub fn matches_but_for_case(&self, value: &Node<'_>) -> bool {
-        match (self, value.text()) {
-            (Self::Equal(Value::String(expected)), Some(text)) => expected.eq_ignore_ascii_case(text),
-            _ => false,
-        }
+    /// Whether it says what the value is. The others match nearly any field that they were not meant for.
+    pub fn is_positive(&self) -> bool {
+        !matches!(self, Self::Exists(_) | Self::AnythingBut(_))
     }
 
     pub fn matches_but_for_quotes(&self, value: &Node<'_>) -> bool {

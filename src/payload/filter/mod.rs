@@ -20,6 +20,9 @@ use pattern::Pattern;
 pub(crate) use set::{Filters, Verdict};
 use trial::Trial;
 
+use super::json;
+use crate::handler::Message;
+
 const MAX_PATTERN_LENGTH: usize = 4096;
 
 /// A compiled filter pattern. A mapping takes patterns as text; this is for trying one out.
@@ -60,20 +63,26 @@ impl Filter {
         self.matches_with_body(event, None)
     }
 
-    /// `body` takes the place of the event's own, and may be JSON or plain text.
-    pub(crate) fn matches_with_body(&self, event: &str, body: Option<&[u8]>) -> Result<bool, FilterError> {
+    /// The message's body and envelope take the place of the event's own body, as in a worker.
+    pub(crate) fn matches_with_body(
+        &self,
+        event: &str,
+        message: Option<&Message>,
+    ) -> Result<bool, FilterError> {
         let effort = Effort::unlimited();
-        let event = Reader(&effort).json(event.trim_start_matches('\u{FEFF}').trim_ascii(), &self.paths, 0);
+        let event = Reader(&effort).json(json::trim(event), &self.paths, 0);
         let event = event.map_err(|error| FilterError(format!("the event cannot be read: {error}")))?;
         let Node::Object(mut fields) = event else {
             return Err(FilterError("the event is not a JSON object".into()));
         };
-        if let (Some(body), Some(branch)) = (body, self.paths.find("body")) {
+        let mut envelope = None;
+        if let (Some(message), Some(branch)) = (message, self.paths.find("body")) {
             fields.retain(|(key, _)| key != "body");
-            fields.push(("body".into(), Reader(&effort).body(body, &branch.inner)));
+            fields.push(("body".into(), Reader(&effort).body(&message.body, &branch.inner)));
+            envelope = Reader(&effort).envelope(message, &branch.inner);
         }
         let event = Node::Object(fields);
-        let trial = Trial::new(&event, None, &effort);
+        let trial = Trial::new(&event, envelope.as_ref(), &effort);
         match trial.fit(&self.pattern) {
             Fit::Nearly(slip @ Slip::Unreadable, path) => {
                 Err(FilterError(format!("at {:?}, {slip}", path.join("."))))

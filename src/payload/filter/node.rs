@@ -108,7 +108,7 @@ impl Reader<'_> {
     }
 
     fn text<'p>(&self, text: Cow<'_, str>, paths: &'p Paths, depth: usize) -> Node<'p> {
-        let content = text.trim_start_matches('\u{FEFF}').trim_ascii();
+        let content = json::trim(&text);
         if !paths.0.is_empty()
             && content.starts_with(['{', '[', '"'])
             && let Ok(inner @ (Node::Object(_) | Node::List(_) | Node::Encoded(..))) =

@@ -38,6 +38,9 @@ impl Paths {
     fn add(&mut self, pattern: &Pattern) {
         for clause in &pattern.0 {
             match clause {
+                Clause::Leaf(leaf) if leaf.is_whole_attribute() => {
+                    _ = self.add_key(&leaf.key).add_key("Value")
+                }
                 Clause::Leaf(leaf) => _ = self.add_key(&leaf.key),
                 Clause::Nested { key, pattern, .. } => self.add_key(key).add(pattern),
                 Clause::Or(options) => options.iter().for_each(|option| self.add(option)),

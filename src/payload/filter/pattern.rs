@@ -45,16 +45,24 @@ impl Pattern {
         };
         fields.iter().map(clause).collect::<Result<_, _>>().map(Self)
     }
+
+    pub fn find_leaf(&self, test: fn(&Leaf) -> bool) -> Option<&Leaf> {
+        self.0.iter().find_map(|clause| match clause {
+            Clause::Leaf(leaf) => test(leaf).then_some(leaf),
+            Clause::Nested { pattern, .. } => pattern.find_leaf(test),
+            Clause::Or(options) => options.iter().find_map(|option| option.find_leaf(test)),
+        })
+    }
+}
+
+impl Leaf {
+    /// Whether it may be testing an envelope's attribute as SNS's own filter policies do, without `Value`.
+    pub fn is_whole_attribute(&self) -> bool {
+        matches!(&self.path[..], [_, field, .., last] if field == "MessageAttributes" && last != "Value")
+    }
 }
 
 impl Clause {
-    pub fn key(&self) -> Option<&str> {
-        match self {
-            Self::Leaf(Leaf { key, .. }) | Self::Nested { key, .. } => Some(key),
-            Self::Or(_) => None,
-        }
-    }
-
     /// A key with dots in it is the same as nested objects.
     fn compile(key: &str, value: &Value, parent: &[String]) -> Result<Self, String> {
         let (key, rest) = key.split_once('.').map_or((key, None), |(key, rest)| (key, Some(rest)));

@@ -8,9 +8,9 @@ use tracing::warn;
 use super::fit::Fit;
 use super::node::{Node, Reader};
 use super::paths::Paths;
-use super::pattern::Pattern;
+use super::pattern::{Leaf, Pattern};
 use super::trial::Trial;
-use super::{Effort, Filter, envelope};
+use super::{Effort, Filter};
 use crate::handler::Message;
 use crate::lambda::event;
 use crate::payload::sns;
@@ -21,20 +21,28 @@ const MAX_FILTERS: usize = 20;
 const STEPS_AN_ATTRIBUTE: usize = 100;
 
 pub(crate) struct Filters {
-    /// Each pattern, and whether it has matched or been warned of.
-    patterns: Vec<(Pattern, AtomicBool)>,
+    entries: Vec<Entry>,
     paths: Paths,
     /// Where the body stands in the event.
     body_key: &'static str,
-    names_envelope: bool,
     seen: AtomicU64,
+}
+
+struct Entry {
+    pattern: Pattern,
+    has_matched: AtomicBool,
+    is_warned_of: AtomicBool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Verdict {
     Match,
     /// A filter would match but for what looks like a slip. The reason quotes no value of the record's.
-    NearMiss(String),
+    NearMiss {
+        reason: String,
+        /// The slip is in the pattern of a filter that has never matched, which is thus probably wrong.
+        blames_filter: bool,
+    },
     Mismatch,
 }
 
@@ -52,7 +60,7 @@ impl Filters {
         if texts.len() > MAX_FILTERS {
             return Err(format!("`filters` takes at most {MAX_FILTERS} patterns"));
         }
-        let mut patterns = Vec::new();
+        let mut entries = Vec::new();
         for (number, text) in (1..).zip(texts) {
             let invalid = |problem| format!("filter {number} is invalid: {problem}");
             let Filter { pattern, paths } = Filter::new(text).map_err(|error| invalid(error.0))?;
@@ -68,25 +76,29 @@ impl Filters {
             if is_stream && paths.find(body_key).is_some_and(|data| data.inner.0.is_empty()) {
                 return Err(invalid("on a stream, \"data\" takes an object".into()));
             }
-            patterns.push((pattern, AtomicBool::new(false)));
+            if let Some(leaf) = pattern.find_leaf(misreads_attribute) {
+                return Err(invalid(format!(
+                    r#"a record has no value at {:?}. Test an attribute as in {{"messageAttributes": {{"NAME": {{"stringValue": ["a"]}}}}}}, or by its "binaryValue" or "dataType""#,
+                    leaf.path.join(".")
+                )));
+            }
+            entries.push(Entry { pattern, has_matched: false.into(), is_warned_of: false.into() });
         }
-        let paths = Paths::of(patterns.iter().map(|(pattern, _)| pattern));
-        let names_envelope = paths.find(body_key).is_some_and(|body| envelope::is_named_in(&body.inner));
-        Ok(Self { patterns, paths, body_key, names_envelope, seen: AtomicU64::new(0) })
+        let paths = Paths::of(entries.iter().map(|entry| &entry.pattern));
+        Ok(Self { entries, paths, body_key, seen: AtomicU64::new(0) })
     }
 
     /// With no filter, everything matches. `None` if the effort ran out first.
     pub fn judge(&self, message: &Message, metadata: Metadata<'_>, effort: &Effort) -> Option<Verdict> {
-        if self.patterns.is_empty() {
+        if self.entries.is_empty() {
             return Some(Verdict::Match);
         }
-        let mut verdict = self.try_patterns(message, metadata, effort, true);
+        let mut verdict = self.try_patterns(message, metadata, effort, None);
         if verdict == Verdict::Mismatch
             && message.envelope.is_none()
             && let Some((other, reason)) = self.delivered_otherwise(message, metadata)
-            && self.try_patterns(&other, metadata, effort, false) == Verdict::Match
         {
-            verdict = Verdict::NearMiss(reason.into());
+            verdict = self.try_patterns(&other, metadata, effort, Some(reason));
         }
         if effort.is_spent() {
             return None;
@@ -95,21 +107,20 @@ impl Filters {
         Some(verdict)
     }
 
-    /// `counts` is false for a message that is only supposed.
+    /// A message that is only `supposed` is at best a near miss, for that reason.
     fn try_patterns(
         &self,
         message: &Message,
         metadata: Metadata<'_>,
         effort: &Effort,
-        counts: bool,
+        supposed: Option<&str>,
     ) -> Verdict {
         let (reader, mut fields, mut envelope) = (Reader(effort), Vec::new(), None);
         for branch in &self.paths.0 {
             let (key, paths) = (branch.spellings[0].as_str(), &branch.inner);
             if key == self.body_key {
                 fields.push((key.into(), reader.body(&message.body, paths)));
-                let wrapped = message.envelope.as_ref().filter(|_| self.names_envelope);
-                envelope = wrapped.map(|wrapped| reader.body(wrapped, paths));
+                envelope = reader.envelope(message, paths);
             } else if effort.spend(STEPS_AN_ATTRIBUTE * message.attributes.len())
                 && let Some(value) = metadata(message, key)
             {
@@ -120,29 +131,40 @@ impl Filters {
             }
         }
         let event = Node::Object(fields);
-        let trial = Trial::new(&event, envelope.as_ref(), effort);
+        let mut trial = Trial::new(&event, envelope.as_ref(), effort);
+        trial.is_supposed = supposed.is_some();
 
-        let (mut is_wanted, mut near_miss) = (false, None);
-        for (number, (pattern, is_known_to_match)) in (1..).zip(&self.patterns) {
-            if is_wanted && is_known_to_match.load(Relaxed) {
+        let mut verdict = Verdict::Mismatch;
+        for (number, entry) in (1..).zip(&self.entries) {
+            let has_matched = entry.has_matched.load(Relaxed);
+            if verdict == Verdict::Match && has_matched {
                 continue;
             }
-            match trial.fit(pattern) {
-                Fit::Yes => {
-                    is_wanted = true;
-                    is_known_to_match.fetch_or(counts && !effort.is_spent(), Relaxed);
+            let (reason, is_in_pattern) = match (trial.fit(&entry.pattern), supposed) {
+                (Fit::Yes, None) => {
+                    entry.has_matched.fetch_or(!effort.is_spent(), Relaxed);
+                    verdict = Verdict::Match;
+                    continue;
                 }
-                Fit::Nearly(slip, path) => near_miss = near_miss.or(Some((number, slip, path))),
-                Fit::No => {}
+                (Fit::Nearly(slip, path), None) => (
+                    format!("filter {number} is a near miss at {:?}: {slip}", path.join(".")),
+                    slip.is_in_pattern(),
+                ),
+                (Fit::Nearly(slip, _), Some(_)) if !slip.is_in_pattern() => continue,
+                (Fit::No, _) => continue,
+                (_, Some(reason)) => (format!("filter {number} is a near miss: {reason}"), true),
+            };
+            let blames_filter = is_in_pattern && !has_matched;
+            let outweighs = match verdict {
+                Verdict::Match => false,
+                Verdict::NearMiss { blames_filter: blamed_one, .. } => blames_filter && !blamed_one,
+                Verdict::Mismatch => true,
+            };
+            if outweighs {
+                verdict = Verdict::NearMiss { reason, blames_filter };
             }
         }
-        match near_miss {
-            _ if is_wanted => Verdict::Match,
-            Some((number, slip, path)) => {
-                Verdict::NearMiss(format!("filter {number} is a near miss at {:?}: {slip}", path.join(".")))
-            }
-            None => Verdict::Mismatch,
-        }
+        verdict
     }
 
     /// The message as a filter would see it under the other setting of `unwrap`, or of raw delivery.
@@ -152,7 +174,7 @@ impl Filters {
         metadata: Metadata<'_>,
     ) -> Option<(Message, &'static str)> {
         if let Some(opened) = sns::unwrap(message) {
-            let reason = "a filter is a near miss: it matches the message inside an SNS envelope, which this mapping does not open";
+            let reason = "it matches the message inside an SNS envelope, which this mapping does not open";
             return Some((opened.ok()?, reason));
         }
         self.paths.find(self.body_key).filter(|body| body.inner.names("MessageAttributes"))?;
@@ -163,15 +185,16 @@ impl Filters {
         };
         let attributes: Map<_, _> = attributes.into_iter().map(as_sns_writes).collect();
         let envelope = json!({ "MessageAttributes": attributes }).to_string();
-        let reason = "a filter is a near miss: it looks for attributes in an SNS envelope, and the record has them under \"messageAttributes\"";
+        let reason =
+            "it looks for attributes in an SNS envelope, and the record has them under \"messageAttributes\"";
         Some((Message { envelope: Some(envelope.into()), ..message.clone() }, reason))
     }
 
     /// Warns once of each filter that has matched none of the records so far.
     pub fn warn_of_unmatched(&self, mapping: &str) {
         let seen = self.seen.load(Relaxed);
-        for (filter, (_, is_known)) in (1..).zip(&self.patterns) {
-            if seen > 0 && !is_known.swap(true, Relaxed) {
+        for (filter, entry) in (1..).zip(&self.entries) {
+            if seen > 0 && !entry.has_matched.load(Relaxed) && !entry.is_warned_of.swap(true, Relaxed) {
                 warn!(
                     mapping,
                     filter,
@@ -181,6 +204,12 @@ impl Filters {
             }
         }
     }
+}
+
+/// An attribute's name may have dots in it, so only the end of the path is fixed.
+fn misreads_attribute(leaf: &Leaf) -> bool {
+    let ends_at_field = leaf.path.len() >= 3 && event::ATTRIBUTE_FIELDS.contains(&leaf.key.as_str());
+    leaf.path[0] == "messageAttributes" && !ends_at_field
 }
 
 #[cfg(test)]

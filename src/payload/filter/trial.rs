@@ -1,4 +1,4 @@
-//! Tries patterns on one event. Each clause visits each of the event's values at most twice.
+//! Tries patterns on one event. Each clause visits each of the event's values only a few times.
 
 use std::cell::RefCell;
 
@@ -15,6 +15,8 @@ pub(super) struct Trial<'a> {
     event: &'a Node<'a>,
     /// The SNS envelope that the body came in, if a pattern names one of its fields.
     envelope: Option<&'a Node<'a>>,
+    /// The mapping gets its messages otherwise, so a key that the envelope has is not taken for absent.
+    pub is_supposed: bool,
     effort: &'a Effort,
     /// Whether each leaf's path has a value anywhere. Every element of a list asks the same.
     presence: RefCell<FxHashMap<(*const Leaf, View), bool>>,
@@ -25,11 +27,13 @@ pub(super) struct Trial<'a> {
 pub(super) enum View {
     Event,
     Envelope,
+    /// The envelope, for a key that is the message's. Only a matcher that says what the value is can match.
+    EnvelopeValues,
 }
 
 impl<'a> Trial<'a> {
     pub fn new(event: &'a Node<'a>, envelope: Option<&'a Node<'a>>, effort: &'a Effort) -> Self {
-        Self { event, envelope, effort, presence: RefCell::default() }
+        Self { event, envelope, is_supposed: false, effort, presence: RefCell::default() }
     }
 
     pub fn fit(&self, pattern: &'a Pattern) -> Fit<'a> {
@@ -56,13 +60,27 @@ impl<'a> Trial<'a> {
     }
 
     /// As in Lambda, a pattern for JSON never matches a body of plain text.
-    pub fn in_body(&self, pattern: &'a Pattern, path: &'a [String], body: &'a Node<'a>) -> Fit<'a> {
+    pub fn in_body(
+        body: &'a Node<'a>,
+        path: &'a [String],
+        test: impl Fn(&'a Node<'a>) -> Fit<'a>,
+    ) -> Fit<'a> {
         match body {
             Node::Text(_) => Fit::No,
-            Node::Encoded(_, inner) => {
-                self.holds(pattern, path, inner, View::Event).despite(Slip::EncodedTwice, path)
+            Node::Encoded(_, inner) if matches!(**inner, Node::Unreadable) => {
+                Fit::Nearly(Slip::Unreadable, path)
             }
-            _ => self.holds(pattern, path, body, View::Event),
+            Node::Encoded(_, inner) => test(inner).despite(Slip::EncodedTwice, path),
+            _ => test(body),
+        }
+    }
+
+    fn body(&self, pattern: &'a Pattern, path: &'a [String], body: &'a Node<'a>) -> Fit<'a> {
+        let alone = || Self::in_body(body, path, |json| self.holds(pattern, path, json, View::Event));
+        match self.envelope {
+            None => alone(),
+            Some(envelope) if self.is_supposed => self.with_envelope(pattern, path, body, envelope),
+            Some(envelope) => alone().or(|| self.with_envelope(pattern, path, body, envelope)),
         }
     }
 
@@ -84,16 +102,11 @@ impl<'a> Trial<'a> {
             return Fit::No;
         }
         let is_body = parent_path.is_empty() && matches!(key.as_str(), "body" | "data");
-        let test = |value: Option<&'a Node<'a>>| match (clause, value, self.envelope) {
+        let test = |value: Option<&'a Node<'a>>| match (clause, value) {
             // Nor does a pattern for plain text match a body of JSON.
-            (Clause::Leaf(_), Some(Node::Object(_) | Node::List(_)), _) if is_body => Fit::No,
+            (Clause::Leaf(_), Some(Node::Object(_) | Node::List(_))) if is_body => Fit::No,
             (Clause::Leaf(leaf), ..) => self.leaf(leaf, value, view),
-            (Clause::Nested { pattern, .. }, Some(body), Some(envelope)) if is_body => {
-                self.in_notification(pattern, path, body, envelope)
-            }
-            (Clause::Nested { pattern, .. }, Some(body), None) if is_body => {
-                self.in_body(pattern, path, body)
-            }
+            (Clause::Nested { pattern, .. }, Some(body)) if is_body => self.body(pattern, path, body),
             (Clause::Nested { pattern, .. }, ..) => {
                 self.holds(pattern, path, value.unwrap_or(&Node::Null), view)
             }
@@ -109,20 +122,17 @@ impl<'a> Trial<'a> {
     }
 
     fn leaf(&self, leaf: &'a Leaf, value: Option<&'a Node<'a>>, view: View) -> Fit<'a> {
-        let fit = value.map_or(Fit::No, |value| self.any_value(leaf, value, &|_| true));
+        let fit = value.map_or(Fit::No, |value| self.any_value(leaf, value, view));
         fit.or(|| {
+            let may_be_absent = leaf.may_be_absent && view != View::EnvelopeValues;
             let is_here = || value.is_some_and(|value| self.has_value(value, &[]));
-            Fit::of(leaf.may_be_absent && !is_here() && !self.is_present(leaf, view))
+            Fit::of(may_be_absent && !is_here() && !self.is_present(leaf, view))
         })
     }
 
-    /// Tries the leaf's matchers that are `chosen`. Lists are looked through, and an object is no value.
-    pub fn any_value(
-        &self,
-        leaf: &'a Leaf,
-        value: &'a Node<'a>,
-        chosen: &dyn Fn(&Matcher) -> bool,
-    ) -> Fit<'a> {
+    /// Lists are looked through, and an object is no value.
+    fn any_value(&self, leaf: &'a Leaf, value: &'a Node<'a>, view: View) -> Fit<'a> {
+        let counts = |matcher: &&Matcher| view != View::EnvelopeValues || matcher.is_positive();
         let try_matcher = |matcher: &Matcher| match value {
             _ if !self.spend(matcher.cost(value)) => Fit::No,
             Node::Object(_) if matches!(matcher, Matcher::Exists(true)) => {
@@ -130,20 +140,31 @@ impl<'a> Trial<'a> {
             }
             Node::Object(_) => Fit::No,
             _ if matcher.matches(value) => Fit::Yes,
-            // Partition keys that differ by case are different keys.
-            _ if leaf.path[0] != "partitionKey" && matcher.matches_but_for_case(value) => {
-                Fit::Nearly(Slip::Case, &leaf.path)
-            }
             _ if matcher.matches_but_for_quotes(value) => Fit::Nearly(Slip::Quotes, &leaf.path),
             _ => Fit::No,
         };
         match value {
             _ if !self.spend(1) => Fit::No,
             Node::List(elements) => {
-                Fit::any(elements.iter().map(|element| self.any_value(leaf, element, chosen)))
+                Fit::any(elements.iter().map(|element| self.any_value(leaf, element, view)))
             }
             Node::Unreadable => Fit::Nearly(Slip::Unreadable, &leaf.path),
-            _ => Fit::any(leaf.matchers.iter().filter(|matcher| chosen(matcher)).map(try_matcher)),
+            _ => self
+                .whole_attribute(leaf, value, view)
+                .or(|| Fit::any(leaf.matchers.iter().filter(counts).map(try_matcher))),
+        }
+    }
+
+    /// A near miss, if the leaf tests an envelope's attribute and might match its `Value`.
+    fn whole_attribute(&self, leaf: &'a Leaf, attribute: &'a Node<'a>, view: View) -> Fit<'a> {
+        let Some(value) = attribute.get("Value").filter(|_| leaf.is_whole_attribute()) else {
+            return Fit::No;
+        };
+        // SNS's policies look into a `String.Array`, which the envelope has as text.
+        let is_array = value.text().is_some_and(|text| text.starts_with('['));
+        match self.any_value(leaf, value, view) {
+            Fit::No if !is_array => Fit::No,
+            _ => Fit::Nearly(Slip::WholeAttribute, &leaf.path),
         }
     }
 

@@ -70,10 +70,11 @@ async fn a_mismatch_is_deleted_and_counted_and_a_filter_sees_the_unwrapped_body(
     {
         rig.queue.send(body);
     }
-    rig.queue.send(NewMessage::new("tagged").attribute("kind", "vip"));
+    rig.queue.send(NewMessage::new("tagged").attribute("app.kind", "vip"));
     let mapping = rig.mapping().filter(r#"{"body":{"n":[1]}}"#).filter(r#"{"body":["plain"]}"#);
-    let worker =
-        rig.start(mapping.filter(r#"{"messageAttributes":{"kind":{"stringValue":["vip"]}}}"#), succeed).await;
+    let worker = rig
+        .start(mapping.filter(r#"{"messageAttributes":{"app.kind":{"stringValue":["vip"]}}}"#), succeed)
+        .await;
     rig.queue.drained().await;
     assert_eq!(rig.calls.bodies(), [r#"{"n":1}"#, "plain", r#"{"n":1.0}"#, "tagged"]);
     assert_eq!((worker.health().mappings[0].filtered, rig.dead_bodies().len()), (3, 0));
@@ -129,6 +130,12 @@ async fn an_invalid_pattern_stops_the_start_with_its_reason() {
         (r#"{"body":[{"prefx":"a"}]}"#, "did you mean `prefix`?"),
         (r#"{"body":[{"numeric":["<",1,">",0]}]}"#, "`numeric` takes"),
         (r#"{"body":[{"wildcard":"a**"}]}"#, "two stars"),
+        (r#"{"messageAttributes":{"kind":["order"]}}"#, r#"{"NAME": {"stringValue": ["a"]}}"#),
+        (
+            r#"{"messageAttributes":{"kind":{"Value":["order"]}}}"#,
+            r#"no value at "messageAttributes.kind.Value""#,
+        ),
+        (r#"{"$or":[{"body":["a"]},{"messageAttributes.stringValue":["a"]}]}"#, "Test an attribute as in"),
         (r#"{"status":["paid"]}"#, "Its own fields go under \"body\""),
         (&format!(r#"{{"body":["{}"]}}"#, "x".repeat(5000)), "more than 4096"),
     ] {

@@ -20,7 +20,6 @@ async fn a_near_miss_is_kept_with_a_reason_that_quotes_no_value() {
         ),
         (json!({ "a": { "orderId": [{ "exists": true }] } }), r#"{"a":[{"order_id":"secret"}]}"#, "order_id"),
         (json!({ "A": { "b": [{ "anything-but": "x" }] } }), r#"{"a.b":"secret"}"#, r#"the key "a""#),
-        (json!({ "n": ["SECRET"] }), r#"{"n":"secret"}"#, "only by case"),
         (json!({ "n": [{ "numeric": [">", 1] }] }), r#"{"n":"2.5"}"#, "in quotes"),
         (json!({ "n": ["7"] }), r#"{"n":7}"#, "in quotes"),
         (json!({ "n": [true] }), r#"{"n":"True"}"#, "in quotes"),
@@ -45,6 +44,7 @@ async fn what_would_not_match_with_the_slip_mended_is_discarded() {
         (json!({ "Type": ["order"] }), r#"{"Type":"refund","type":"order"}"#),
         (json!({ "Type": ["order"], "n": [1] }), r#"{"type":"order","n":2}"#),
         (json!({ "A": { "n": [1], "test": [{ "exists": false }] } }), r#"{"a":{"n":1,"test":true}}"#),
+        (json!({ "tenant": ["aB3"] }), r#"{"tenant":"ab3"}"#),
         (json!({ "n": [{ "prefix": "a" }] }), r#"{"n":"Apple"}"#),
         (json!({ "n": [{ "anything-but": "a" }] }), r#"{"n":"a"}"#),
         (json!({ "n": [1] }), r#"{"n":"2"}"#),
@@ -104,24 +104,83 @@ async fn with_no_dead_letter_queue_a_near_miss_waits_in_its_queue_for_a_mended_f
     assert_eq!(rig.calls.count(), 21);
 }
 
-#[cfg(feature = "kinesis")]
 #[tokio::test(start_paused = true)]
-async fn on_a_stream_a_near_miss_is_dead_lettered_or_else_handled_and_its_key_moves_on() {
-    for (has_destination, handled) in [(true, 1), (false, 2)] {
-        let (rig, logs) = (Rig::standard(), Logs::capture());
+async fn with_no_dead_letter_queue_a_near_miss_stays_in_a_fifo_queue_and_only_its_group_waits() {
+    let rig = Rig::bare("jobs.fifo");
+    let order = r#"{"Type":"order"}"#;
+    for (group, body) in [("a", order), ("a", r#"{"type":"order"}"#), ("a", order), ("b", order)] {
+        rig.queue.send(NewMessage::new(body).group(group));
+    }
+    let _worker = rig.start(rig.mapping().filter(ORDERS), succeed).await;
+    sleep(secs(600)).await;
+    assert_eq!(rig.calls.bodies(), [order, order]);
+    assert_eq!(rig.queue.len(), 2);
+}
+
+#[cfg(feature = "kinesis")]
+mod on_a_stream {
+    use pollwright::{Handle, StartingPosition, Stream, Worker};
+
+    use super::*;
+
+    const ORDER: &str = r#"{"Type":"order"}"#;
+    const MISSPELLED: &str = r#"{"type":"order"}"#;
+
+    fn mapping() -> Stream {
+        let mapping = Stream::new("events").consumer("app").starting_position(StartingPosition::TrimHorizon);
+        mapping.filter(ORDERS.replace("body", "data"))
+    }
+
+    async fn start(rig: &Rig, mapping: Stream) -> Handle {
+        rig.sim.start(Worker::new().map(mapping, rig.calls.handler(succeed))).await.unwrap()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_near_miss_is_dead_lettered_if_it_can_be() {
+        let rig = Rig::standard();
         let (stream, failed) = (rig.sim.stream("events", 1), rig.sim.queue("failed"));
-        for data in [r#"{"type":"order"}"#, r#"{"Type":"refund"}"#, r#"{"Type":"order"}"#] {
+        for data in [MISSPELLED, r#"{"Type":"refund"}"#, ORDER] {
             stream.put("k", data);
         }
-        let mapping = pollwright::Stream::new("events")
-            .consumer("app")
-            .starting_position(pollwright::StartingPosition::TrimHorizon)
-            .filter(ORDERS.replace("body", "data"));
-        let mapping = if has_destination { mapping.dead_letter("failed") } else { mapping };
-        let _worker =
-            rig.sim.start(pollwright::Worker::new().map(mapping, rig.calls.handler(succeed))).await.unwrap();
+        let _worker = start(&rig, mapping().dead_letter("failed")).await;
         stream.drained("app").await;
-        assert_eq!((rig.calls.count(), failed.len()), (handled, 2 - handled));
+        assert_eq!((rig.calls.count(), failed.len()), (1, 1));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn damaged_records_are_otherwise_passed_over_with_one_warning_a_minute() {
+        let (rig, logs) = (Rig::standard(), Logs::capture());
+        let stream = rig.sim.stream("events", 1);
+        let _worker = start(&rig, mapping()).await;
+        for _ in 0..2 {
+            for data in [r#"{"Type":"click","x":NaN}"#, "{\"Type\":\"a\"}\n{\"Type\":\"b\"}", "{'Type': 1}"] {
+                stream.put("k", data);
+            }
+            sleep(secs(90)).await;
+            assert!(stream.is_drained("app"));
+        }
+        let warnings: Vec<_> = logs.complaints().into_iter().filter(|line| line["so_far"].is_u64()).collect();
+        assert_eq!(warnings.iter().map(|line| &line["so_far"]).collect::<Vec<_>>(), [1, 4]);
+        assert!(warnings[0]["message"].as_str().unwrap().contains("checkpoints reset"));
+        assert!(warnings[0]["arrived_at"].as_str().unwrap().parse::<jiff::Timestamp>().is_ok());
+        assert_eq!(rig.calls.count(), 0);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slip_in_the_pattern_holds_its_key_until_that_filter_has_matched() {
+        let (rig, logs) = (Rig::standard(), Logs::capture());
+        let stream = rig.sim.stream("events", 1);
+        stream.put("k", MISSPELLED);
+        stream.put("other", r#"{"n":1}"#);
+        let _worker = start(&rig, mapping().filter(r#"{"data":{"n":[1]}}"#)).await;
+        sleep(secs(600)).await;
+        assert_eq!((rig.calls.count(), stream.is_drained("app")), (1, false));
         assert!(logs.text().contains("the record spells the key"));
+
+        stream.put("k", ORDER);
+        stream.put("k", MISSPELLED);
+        sleep(secs(1800)).await;
+        assert_eq!(rig.calls.bodies(), [r#"{"n":1}"#, ORDER]);
+        assert!(stream.is_drained("app"));
     }
 }

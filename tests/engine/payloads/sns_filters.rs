@@ -10,6 +10,8 @@ use crate::support::*;
 fn published(message: &str) -> String {
     let mut wrapped = envelope(message);
     wrapped["Subject"] = "news".into();
+    wrapped["Signature"] = "c2lnbmVk".into();
+    wrapped["SequenceNumber"] = "1".into();
     wrapped["MessageAttributes"] = json!({ "kind": { "Type": "String", "Value": "a" } });
     wrapped.to_string()
 }
@@ -21,27 +23,35 @@ fn cases() -> Vec<(Value, &'static str, Option<bool>)> {
     vec![
         (attribute("kind", json!("a")), "plain text", Some(true)),
         (attribute("kind", json!("b")), "{}", Some(false)),
-        (attribute("kind", absent.clone()), "{}", Some(false)),
+        (attribute("kind", absent.clone()), "{}", Some(true)),
+        (attribute("kind", absent.clone()), "plain text", Some(false)),
+        (json!({ "MessageAttributes": { "kind": ["a"] } }), "{}", None),
+        (json!({ "MessageAttributes": { "kind": [but("b")] } }), "plain text", None),
+        (json!({ "MessageAttributes": { "kind": ["b"] } }), "{}", Some(false)),
+        (json!({ "Subject": ["news"], "n": [1] }), r#"{"n":1}"#, Some(true)),
+        (json!({ "Subject": ["news"], "n": [1] }), r#"[{"n":2},{"n":1}]"#, Some(true)),
+        (json!({ "Subject": ["news"], "n": [1] }), r#"{"n":2}"#, Some(false)),
+        (json!({ "Subject": ["news"], "Type": ["order"] }), r#"{"type":"order"}"#, None),
+        (json!({ "TopicArn": [{ "suffix": ":t" }], "Subject": [absent] }), "{}", Some(false)),
+        (json!({ "Signature": [absent] }), "{}", Some(true)),
+        (json!({ "SequenceNumber": [absent] }), "{}", Some(true)),
+        (json!({ "Message": { "n": [absent] } }), r#"{"Message":{"n":1}}"#, Some(false)),
         (attribute("other", absent.clone()), "plain text", Some(true)),
         (attribute("kind", but("a")), "{}", Some(false)),
         (attribute("Kind", json!("a")), "{}", None),
         (json!({ "messageAttributes": { "kind": { "Value": ["a"] } } }), "{}", None),
         (json!({ "TopicArn": [{ "suffix": ":t" }], "n": [1] }), r#"{"n":1}"#, Some(true)),
         (json!({ "TopicArn": [{ "suffix": ":t" }], "n": [absent] }), r#"{"n":1}"#, Some(false)),
-        (
-            json!({ "TopicArn": [{ "suffix": ":t" }], "Subject": [but("spam")] }),
-            r#"{"Subject":"spam"}"#,
-            Some(true),
-        ),
+        (json!({ "TopicArn": [{ "suffix": ":t" }], "Subject": [but("spam")] }), "{}", Some(true)),
         (json!({ "$or": [{ "Subject": ["news"] }, { "n": [1] }] }), "{}", Some(true)),
         (json!({ "$or": [{ "Subject": ["other"] }, { "n": [1] }] }), r#"{"n":1}"#, Some(true)),
         (json!({ "Message": [{ "prefix": "{\"n\"" }] }), r#"{"n":1,"Message":"x"}"#, Some(true)),
         (json!({ "Message": { "n": [1] } }), r#"{"n":1}"#, None),
         (json!({ "subject": ["news"] }), "{}", None),
-        (json!({ "Subject": [absent] }), "{}", Some(false)),
+        (json!({ "Subject": [absent] }), "{}", Some(true)),
         (json!({ "Subject": [absent], "n": [1] }), r#"{"n":1}"#, Some(true)),
         (json!({ "Subject": [but("news")] }), "{}", Some(false)),
-        (json!({ "Subject": [but("spam")] }), r#"{"Subject":"spam"}"#, None),
+        (json!({ "Subject": [but("spam")] }), r#"{"Subject":"spam"}"#, Some(false)),
         (json!({ "Type": ["Notification"] }), r#"{"Type":"order"}"#, Some(true)),
         (json!({ "Type": ["order"] }), r#"{"Type":"order"}"#, Some(true)),
         (json!({ "Type": ["order"] }), r#"{"type":"order"}"#, None),
@@ -56,11 +66,32 @@ fn cases() -> Vec<(Value, &'static str, Option<bool>)> {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_key_is_looked_up_in_the_envelope_or_the_message_whichever_it_was_written_for() {
+async fn a_filter_matches_the_message_or_else_the_message_with_its_envelopes_fields() {
     for (pattern, message, expected) in cases() {
         let fate = fate(filtering(&pattern), published(message)).await;
         let is_handled = (!matches!(fate, Fate::Kept(_))).then_some(fate == Fate::Handled);
         assert_eq!(is_handled, expected, "{pattern} on {message}: {fate:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unopened_envelope_is_tested_for_absence_as_on_lambda() {
+    let mapping = filtering(&json!({ "Subject": [{ "exists": false }] })).unwrap(false);
+    assert_eq!(fate(mapping, published("{}")).await, Fate::Discarded);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pattern_written_as_an_sns_filter_policy_is_a_near_miss_however_the_message_comes() {
+    let mapping = || filtering(&json!({ "MessageAttributes": { "kind": ["a"] } }));
+    let mut listed = envelope("{}");
+    listed["MessageAttributes"] = json!({ "kind": { "Type": "String.Array", "Value": r#"["b","a"]"# } });
+    let raw = pollwright::sim::NewMessage::new("{}").attribute("kind", "a");
+    for (fate, advice) in [
+        (fate(mapping().unwrap(false), published("{}")).await, r#"under "Value""#),
+        (fate(mapping(), listed.to_string()).await, r#"under "Value""#),
+        (fate(mapping(), raw).await, r#"under "messageAttributes""#),
+    ] {
+        assert!(matches!(&fate, Fate::Kept(reason) if reason.contains(advice)), "{fate:?}");
     }
 }
 
