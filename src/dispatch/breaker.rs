@@ -106,20 +106,33 @@ impl Breaker {
         if is_new && self.unconfirmed.len() < MAX_UNCONFIRMED {
             self.unconfirmed.push_back(call);
         }
-        let threshold = THRESHOLD + (TIMES_USUAL_RUN * self.usual_run(now)) as usize;
-        let is_long_run = is_new && self.failing.len() >= threshold;
         let is_down = is_unavailable && self.last_success.is_none_or(|time| now - time >= JUST_NOW);
-        if is_long_run || is_down {
-            let next_probe = now + self.shortest_probe_gap;
-            self.open.get_or_insert(Open {
-                since: now,
-                next_probe,
-                records_tried: 0,
-                splits: 0,
-                last_start: now,
-            });
+        if is_down || (is_new && self.failing.len() >= self.threshold(now)) {
+            self.trip(now);
         }
         is_new && !self.is_open()
+    }
+
+    /// Counts records that other workers hold as failing too. It is asked only after a long time with no success.
+    pub fn add_held_elsewhere(&mut self, now: Instant, records: usize) {
+        if !self.failing.is_empty() && records > 0 && self.failing.len() + records >= self.threshold(now) {
+            self.trip(now);
+        }
+    }
+
+    fn trip(&mut self, now: Instant) {
+        let next_probe = now + self.shortest_probe_gap;
+        self.open.get_or_insert(Open {
+            since: now,
+            next_probe,
+            records_tried: 0,
+            splits: 0,
+            last_start: now,
+        });
+    }
+
+    fn threshold(&self, now: Instant) -> usize {
+        THRESHOLD + (TIMES_USUAL_RUN * self.usual_run(now)) as usize
     }
 
     fn usual_run(&self, now: Instant) -> f64 {

@@ -36,6 +36,8 @@ pub(crate) struct Policy {
 pub(super) struct Circumstances {
     /// Other records were in the call, and failed with it.
     pub together: bool,
+    /// It has failed before, and others have succeeded since.
+    pub others_succeed: bool,
     /// There may be an outage, which the record has to outlast with the receives that it has left.
     pub saves_receives: bool,
     /// There seems to be an outage, so the record is probably not to blame.
@@ -111,18 +113,26 @@ impl Policy {
         }
         let is_final = match self.terms.exhaustion {
             Exhaustion::DeadLetterAfter(most) => {
-                rejected || job.attempt >= most || (job.is_last() && case.draining)
+                // A count past the last attempt is made of deploys and crashes, so it earns a second try.
+                let is_first_real_failure = most > 1 && job.attempt > most && !job.is_retry();
+                rejected
+                    || (job.attempt >= most && !is_first_real_failure)
+                    || (job.is_last() && case.draining)
             }
             Exhaustion::LeftToSource => rejected || job.is_last(),
             Exhaustion::Never => rejected,
         };
         // Only a failure of its own may end a record, or make its key wait out a backoff.
-        let must_part = is_in_line || job.attempt >= MOST_SHARED_FAILURES;
+        let must_part = is_in_line || case.others_succeed || job.attempt >= MOST_SHARED_FAILURES;
         if case.together && (is_final || (must_part && named_delay.is_none())) {
             return Verdict::Split(named_delay.unwrap_or_default());
         }
         match self.terms.exhaustion {
             Exhaustion::DeadLetterAfter(_) if is_final => Verdict::DeadLetter,
+            Exhaustion::DeadLetterAfter(most) if job.attempt > most => Verdict::Rest {
+                delay: named_delay.unwrap_or_else(|| self.backoff_after(1, rng)),
+                spends_attempt: true,
+            },
             // The quickest way to the source's dead-letter queue is to use up the deliveries.
             Exhaustion::LeftToSource if is_final => Verdict::GiveBack(delay.min(Duration::from_secs(1))),
             // Giving these back would spend the attempts of those behind, or end a record early.

@@ -69,6 +69,8 @@ pub(crate) enum Event {
     DeadLettered(Token),
     /// This message will not be delivered again. Reported only if the mapping deletes payloads.
     Deleted(Token),
+    /// The answer to [`Source::count_held_elsewhere`].
+    HeldElsewhere(usize),
     /// The source cannot go on without an operator.
     Fatal(Error),
 }
@@ -157,6 +159,9 @@ pub(crate) trait Source: Send {
 
     /// The record has failed through no fault of its own, and may wait in dispatch for long.
     fn park(&mut self, _now: Instant, _token: Token) {}
+
+    /// Asks how many records other workers hold. Only a FIFO queue is asked.
+    fn count_held_elsewhere(&mut self) {}
 
     /// Starts whatever calls are due, reading no more than dispatch has an appetite for.
     fn work(&mut self, now: Instant, appetite: &dyn Appetite);

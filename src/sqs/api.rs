@@ -5,7 +5,9 @@ use std::time::{Duration, SystemTime};
 
 use aws_sdk_sqs::operation::delete_message_batch::DeleteMessageBatchOutput;
 use aws_sdk_sqs::operation::receive_message::ReceiveMessageOutput;
-use aws_sdk_sqs::types::{ChangeMessageVisibilityBatchRequestEntry, MessageSystemAttributeName as System};
+use aws_sdk_sqs::types::{
+    ChangeMessageVisibilityBatchRequestEntry, MessageSystemAttributeName as System, QueueAttributeName,
+};
 
 use super::batch::{self, BatchResult, ENTRY_IDS, Failed, by_entry};
 use super::large_reply;
@@ -41,6 +43,15 @@ impl Api {
     pub async fn receive(&self, ask: Ask) -> Result<Vec<Received>, Fault> {
         // The timeout is always named, so that a change to the queue's own cannot put the extensions out of step.
         receive(&self.queue, &self.arn, ask.count, ask.wait, self.visibility, Some(&self.transit)).await
+    }
+
+    /// About how many messages all workers hold.
+    pub async fn in_flight(&self) -> Result<usize, Fault> {
+        const NAME: QueueAttributeName = QueueAttributeName::ApproximateNumberOfMessagesNotVisible;
+        let request =
+            self.queue.client.get_queue_attributes().queue_url(&self.queue.url).attribute_names(NAME);
+        let attributes = aws::call(CALL_DEADLINE, request.send()).await?.attributes.unwrap_or_default();
+        Ok(attributes.get(&NAME).and_then(|count| count.parse().ok()).unwrap_or(0))
     }
 
     pub async fn delete(&self, entries: &[Entry]) -> BatchResult {

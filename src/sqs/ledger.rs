@@ -424,7 +424,18 @@ impl Ledger {
         (hold.busy[kind as usize], hold.failures) = (false, 0);
         match (entry.operation, result) {
             _ if is_outdated => self.pursue(now, token),
-            (Operation::Show(_), Ok(())) => self.forget(now, token),
+            (Operation::Show(delay), Ok(())) => {
+                if hold.quiet.if_released.is_some_and(|until| until > now) {
+                    let (message_id, hidden_s) = (&*hold.id, delay.as_secs());
+                    warn!(
+                        mapping = self.journal.mapping(),
+                        message_id,
+                        hidden_s,
+                        "this message has been received many times in a short while, so it stays hidden for longer"
+                    );
+                }
+                self.forget(now, token)
+            }
             (Operation::Delete, Ok(())) => {
                 self.journal.count(Count::Deleted, 1);
                 self.events.extend(self.rules.reports_deletes.then_some(Event::Deleted(token)));

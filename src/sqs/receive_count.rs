@@ -13,6 +13,8 @@ use crate::source::{Redelivery, Suspicion};
 
 /// The receives past `max_attempts` in which suspects run apart, so that the innocent can finish.
 const SPARE_RECEIVES: u32 = 2;
+/// A redrive policy ends a crash loop in any case, so there is more room for a run of deploys.
+const SPARE_RECEIVES_WITH_BACKSTOP: u32 = 6;
 /// A message is allowed one more receive at 1, 4, 9 and so on of these after its first.
 const STEP: Duration = Duration::from_secs(60);
 /// Crashes pass through every count. One that something else ran up, such as a console, mostly misses.
@@ -59,7 +61,8 @@ impl ReceiveLimits {
         };
         let age = first_received_at.and_then(|first| time.duration_since(first).ok()).unwrap_or_default();
         let steps = age.div_duration_f64(STEP).sqrt() as u32;
-        let allowed = max_attempts + SPARE_RECEIVES + steps;
+        let spare = if left.is_some() { SPARE_RECEIVES_WITH_BACKSTOP } else { SPARE_RECEIVES };
+        let allowed = max_attempts + spare + steps;
         let excess = |count: u32| count.saturating_sub(allowed) % BLAME_EVERY;
         let is_explained = lost_at.is_some_and(|then| now - then < age.min(LOSS_MEMORY));
         if excess(count) == 1 && !is_explained {

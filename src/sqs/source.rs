@@ -29,6 +29,7 @@ const MAX_DECIDED: usize = 2_000;
 enum Reply {
     Poll(Ask, Result<Vec<Received>, Fault>),
     Batch(Kind, Vec<Entry>, BatchResult),
+    InFlight(Result<usize, Fault>),
 }
 
 /// The batch calls of one kind.
@@ -50,6 +51,7 @@ pub(crate) struct QueueSource {
     to_release: Option<Vec<Token>>,
     starved: bool,
     fatal: Option<Error>,
+    held_elsewhere: Option<usize>,
     wake_at: Option<Instant>,
     journal: Journal,
 }
@@ -86,6 +88,7 @@ impl QueueSource {
             to_release: None,
             starved: false,
             fatal: None,
+            held_elsewhere: None,
             wake_at: None,
             journal: journal.clone(),
         }
@@ -218,7 +221,9 @@ impl QueueSource {
 impl Source for QueueSource {
     fn next_event(&mut self, now: Instant) -> Option<Event> {
         self.ledger.sweep(now);
-        self.fatal.take().map(Event::Fatal).or_else(|| self.ledger.next_event())
+        let own = self.fatal.take().map(Event::Fatal);
+        own.or_else(|| self.held_elsewhere.take().map(Event::HeldElsewhere))
+            .or_else(|| self.ledger.next_event())
     }
 
     fn settle(&mut self, now: Instant, token: Token, settlement: Settlement) {
@@ -230,6 +235,12 @@ impl Source for QueueSource {
 
     fn park(&mut self, now: Instant, token: Token) {
         self.ledger.park(now, token);
+    }
+
+    fn count_held_elsewhere(&mut self) {
+        self.journal.count(Count::BilledCalls, 1);
+        let api = Arc::clone(&self.api);
+        self.calls.push(Box::pin(async move { Reply::InFlight(api.in_flight().await) }));
     }
 
     fn work(&mut self, now: Instant, appetite: &dyn Appetite) {
@@ -256,6 +267,11 @@ impl Source for QueueSource {
             if self.ledger.has_events() { Poll::Ready(()) } else { self.budget.poll_freed(cx) };
         while let Poll::Ready(Some(reply)) = self.calls.poll_next_unpin(cx) {
             match reply {
+                // With no answer, the dead letter goes when its wait is over.
+                Reply::InFlight(count) => {
+                    self.held_elsewhere =
+                        count.ok().map(|count| count.saturating_sub(self.ledger.holds().len()))
+                }
                 Reply::Poll(ask, result) => self.poll_answered(Instant::now(), ask, result),
                 Reply::Batch(kind, entries, result) => {
                     self.batch_answered(Instant::now(), kind, entries, result)

@@ -159,6 +159,7 @@ impl MappingLoop {
                 Event::Recall(tokens) => self.dispatcher.recalled(&tokens),
                 Event::Suspend(partition) => self.dispatcher.set_suspended(partition, true),
                 Event::Resume(partition) => self.dispatcher.set_suspended(partition, false),
+                Event::HeldElsewhere(records) => self.dispatcher.held_elsewhere(now, records),
                 Event::DeadLettered(token) => self.dispatcher.dead_lettered(token),
                 Event::Fatal(error) => {
                     self.dispatcher.drain(now);
@@ -176,6 +177,7 @@ impl MappingLoop {
                     Action::Start(id, items) => self.calls.add(id, items),
                     Action::Fail(error) => _ = self.errors.send(error),
                     Action::Park(token) => self.source.park(now, token),
+                    Action::CountHeldElsewhere => self.source.count_held_elsewhere(),
                     Action::Stop(id) => self.calls.stop(id),
                     Action::Settle(token, settlement) => {
                         self.payloads.settled(token, &settlement);

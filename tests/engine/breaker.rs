@@ -391,3 +391,34 @@ async fn healthy_traffic_that_fills_the_memory_costs_a_waiting_message_no_receiv
     sleep(secs(600)).await;
     assert_eq!(rig.receive_counts(), [1]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_over_a_few_groups_for_each_worker_dead_letters_nothing() {
+    let rig = Rig::fifo();
+    let outage = Instant::now() + secs(10)..Instant::now() + secs(1800);
+    let mut workers = Vec::new();
+    for _ in 0..4 {
+        let outage = outage.clone();
+        workers.push(rig.start(rig.mapping(), move |call| fail_if(outage.contains(&call.at))).await);
+    }
+    for (number, group) in ('a'..='h').cycle().take(40).enumerate() {
+        rig.send(&format!("{group}{number}"));
+        sleep(secs(3)).await;
+    }
+    rig.queue.drained().await;
+    assert_eq!(rig.dead_bodies(), [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn on_a_standard_queue_a_good_message_waits_one_backoff_for_the_bad_one_in_its_batch() {
+    let (rig, started) = (Rig::standard(), Instant::now());
+    rig.sim.set_latency(millis(20));
+    (0..200)
+        .for_each(|number| rig.send(&format!("{}{number}", if number % 20 == 0 { "bad" } else { "good" })));
+    let poisoned = |records: Vec<Record<Text>>| async move {
+        fail_if(records.iter().any(|record| record.body.0.starts_with("bad"))).await.map(Outcomes::from)
+    };
+    let _worker = rig.start_batch(rig.mapping(), poisoned).await;
+    tokio::time::sleep_until(started + secs(15)).await;
+    assert_eq!(rig.queue.len(), 10);
+}

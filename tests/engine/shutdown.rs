@@ -174,3 +174,17 @@ async fn dropping_the_last_handle_shuts_down() {
     sleep(secs(25)).await;
     assert_eq!((rig.queue.open_polls(), rig.receive_counts()), (0, vec![0]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_deploys_cut_short_leave_a_message_a_retry() {
+    let rig = Rig::bare("jobs.fifo").with_redrive(100);
+    rig.send("a1");
+    for deploy in 1..=5 {
+        let worker = rig.start(rig.mapping(), |_| succeed_after(secs(40))).await;
+        rig.calls.reach(deploy).await;
+        worker.shutdown().await.unwrap();
+    }
+    let _worker = rig.start(rig.mapping(), |call| fail_if(call.attempt == 6)).await;
+    rig.queue.drained().await;
+    assert_eq!((rig.calls.count(), rig.dead_bodies().len()), (7, 0));
+}

@@ -1,6 +1,7 @@
-//! Dead letters that wait a moment, because their last failure may be the first sign of an outage.
+//! Dead letters that wait a moment, because their last failure may be due to an outage.
 //!
-//! After a restart, records bring their receive counts with them, and the breaker knows nothing yet.
+//! A breaker knows only what its own worker has seen. After a restart, records bring their receive counts
+//! with them. And a fleet may spread the failing groups of a FIFO queue too thinly to open any breaker.
 
 use std::collections::HashSet;
 
@@ -12,34 +13,61 @@ use crate::dispatch::CallId;
 use crate::dispatch::job::Job;
 use crate::source::{Settlement, Token};
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Question {
+    /// Do the next records here fail too?
+    WhatComesNext,
+    /// Do other workers hold failing records too?
+    WhatOthersHold,
+}
+
 pub(super) struct Doubt {
     /// It still counts as taken from its backlog, so its key waits.
     pub job: Job,
     pub failure: Failure,
+    pub question: Question,
     pub call: CallId,
     pub failed_at: Instant,
     pub until: Instant,
 }
 
 impl Dispatcher {
-    /// The breaker's opening spares a record. A success, or the end of the wait, condemns it.
     pub(super) fn resolve_doubts(&mut self, now: Instant) {
         for doubt in std::mem::take(&mut self.doubts) {
+            let has_success = self.successes.since(doubt.call);
             let is_ending = self.phase.is_ending();
-            let is_own_failure = now >= doubt.until || self.successes.since(doubt.call);
-            // Only a receive count that came from elsewhere is worth leaving to the next worker.
-            let can_pass_on = is_ending && doubt.job.attempt > 1 && !doubt.job.is_last();
-            if self.breaker.is_open() || (can_pass_on && !is_own_failure) {
-                let Doubt { mut job, failed_at, .. } = doubt;
-                (job.failed_at, job.is_excused, job.is_blamed) = (Some(failed_at), true, true);
-                job.not_before = Some(failed_at + self.policy.backoff.initial);
-                self.partitions.of(job.partition).put_back(job);
-            } else if is_own_failure || is_ending {
+            // With one attempt, a record gets one call.
+            let may_run_again = doubt.job.attempt > 1;
+            if self.breaker.is_open() || (is_ending && may_run_again && !doubt.job.is_last()) {
+                let until = doubt.failed_at + self.policy.backoff.initial;
+                self.spare(doubt, until);
+            } else if has_success && may_run_again && !is_ending {
+                // The success may be the end of the outage, so the record gets a try of its own.
+                self.spare(doubt, now);
+            } else if has_success || is_ending || now >= doubt.until {
                 let Doubt { job, failure, .. } = doubt;
                 self.settle(&job, Settlement::Dead { failure, attempts: job.attempt });
             } else {
                 self.doubts.push(doubt);
             }
+        }
+    }
+
+    fn spare(&mut self, Doubt { mut job, failed_at, .. }: Doubt, until: Instant) {
+        (job.failed_at, job.not_before) = (Some(failed_at), Some(until));
+        (job.is_excused, job.is_blamed) = (true, true);
+        self.partitions.of(job.partition).put_back(job);
+    }
+
+    pub fn held_elsewhere(&mut self, now: Instant, records: usize) {
+        let was_open = self.breaker.is_open();
+        let mut is_wanted = false;
+        for doubt in self.doubts.iter_mut().filter(|doubt| doubt.question == Question::WhatOthersHold) {
+            (doubt.until, is_wanted) = (now, true);
+        }
+        if is_wanted {
+            self.breaker.add_held_elsewhere(now, records);
+            self.report_breaker(was_open);
         }
     }
 

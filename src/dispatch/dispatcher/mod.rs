@@ -34,6 +34,7 @@ pub(crate) enum Action {
     Settle(Token, Settlement),
     /// The record has failed through no fault of its own, and may wait here for long.
     Park(Token),
+    CountHeldElsewhere,
     /// Stop the worker.
     Fail(crate::Error),
 }

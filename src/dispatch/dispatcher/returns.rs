@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::doubts::Doubt;
+use super::doubts::{Doubt, Question};
 use super::{Action, Call, Dispatcher};
 use crate::dispatch::job::Job;
 use crate::dispatch::policy::{Circumstances, Verdict};
@@ -29,7 +29,7 @@ struct Ending {
 enum Route {
     Settle(Settlement),
     Stay,
-    Doubt(Failure),
+    Doubt(Failure, Question),
 }
 
 impl Dispatcher {
@@ -78,11 +78,13 @@ impl Dispatcher {
                     held_keys.extend(job.key().cloned());
                     staying.push(job);
                 }
-                Route::Doubt(failure) => {
+                Route::Doubt(failure, question) => {
                     held_keys.extend(job.key().cloned());
                     let until = now + self.policy.doubt(&job);
                     self.actions.push(Action::Park(job.token));
-                    self.doubts.push(Doubt { job, failure, call: id, failed_at: now, until });
+                    self.actions
+                        .extend((question == Question::WhatOthersHold).then_some(Action::CountHeldElsewhere));
+                    self.doubts.push(Doubt { job, failure, question, call: id, failed_at: now, until });
                 }
             }
         }
@@ -90,11 +92,15 @@ impl Dispatcher {
         if ending.was_split {
             self.breaker.split();
         }
+        self.report_breaker(was_open);
+    }
+
+    pub(super) fn report_breaker(&mut self, was_open: bool) {
         if self.breaker.is_open() != was_open {
             self.journal.breaker(!was_open);
-            if !was_open {
-                self.successes.breaker_opened();
-            }
+        }
+        if self.breaker.is_open() && !was_open {
+            self.successes.breaker_opened();
         }
     }
 
@@ -151,6 +157,7 @@ impl Dispatcher {
         let saves_receives = is_open || failed_elsewhere || (could_be_outage && job.is_excused);
         let case = Circumstances {
             together,
+            others_succeed,
             saves_receives,
             excused: self.breaker.excuses(now, job.arrived_at),
             // While others succeed, an unavailable batch holds good records beside another tenant's.
@@ -158,8 +165,16 @@ impl Dispatcher {
             draining: self.phase.is_ending(),
         };
         let verdict = self.policy.judge(job, &failure, case, &mut self.rng);
+        let is_fifo = job.key().is_some() && !self.policy.terms.is_log;
+        let question = match verdict {
+            Verdict::DeadLetter if is_in_doubt => Some(Question::WhatComesNext),
+            Verdict::DeadLetter if could_be_outage && is_fifo && self.policy.breaker && !is_open => {
+                Some(Question::WhatOthersHold)
+            }
+            _ => None,
+        };
         let next = match verdict {
-            Verdict::DeadLetter if is_in_doubt => Next::DeadLetterUnlessOutage,
+            _ if question.is_some() => Next::DeadLetterUnlessOutage,
             Verdict::DeadLetter => Next::DeadLetter,
             Verdict::Split(_) => Next::Split,
             Verdict::Rest { delay, spends_attempt: false } => Next::FreeRetry(delay),
@@ -169,8 +184,10 @@ impl Dispatcher {
             },
         };
         self.journal.failed(&job.message.id, job.attempt, &failure, next);
+        if let Some(question) = question {
+            return Route::Doubt(failure, question);
+        }
         match verdict {
-            Verdict::DeadLetter if is_in_doubt => return Route::Doubt(failure),
             Verdict::DeadLetter => return Route::Settle(Settlement::Dead { failure, attempts: job.attempt }),
             Verdict::GiveBack(delay) => return Route::Settle(Settlement::Retry(delay)),
             Verdict::Split(delay) => {

@@ -38,7 +38,7 @@ impl Dispatcher {
         // The records that failed are all gone, and the next outage must get its full patience.
         if self.breaker.is_open() && self.is_empty() {
             self.breaker.close();
-            self.journal.breaker(false);
+            self.report_breaker(true);
         }
         self.actions.drain(..)
     }

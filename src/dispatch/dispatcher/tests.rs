@@ -75,10 +75,12 @@ impl Desk {
             Action::Settle(Token(token), Settlement::Dead { attempts, .. }) => {
                 format!("{token} dead after {attempts}")
             }
-            Action::Stop(_) | Action::Fail(_) | Action::Park(_) => "stop".into(),
+            _ => "stop".into(),
         };
-        let actions =
-            self.dispatcher.step(self.now, false).filter(|action| !matches!(action, Action::Park(_)));
+        let actions = self
+            .dispatcher
+            .step(self.now, false)
+            .filter(|action| !matches!(action, Action::Park(_) | Action::CountHeldElsewhere));
         actions.map(tell).collect::<Vec<_>>().join(", ")
     }
 
@@ -222,7 +224,8 @@ fn a_last_failure_that_may_begin_an_outage_waits_for_others_to_show_which_it_was
 
     let mut desk = after_one_failure();
     desk.offer("-", |_| {});
-    assert_eq!([desk.next(), desk.end([Outcome::Done])], ["[2]", "2 done, 1 dead after 3"]);
+    assert_eq!([desk.next(), desk.end([Outcome::Done])], ["[2]", "2 done, [1]"]);
+    assert_eq!(desk.end([failed()]), "1 dead after 3");
 
     let mut desk = after_one_failure();
     desk.offer("-", |_| {});
