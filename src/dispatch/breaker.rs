@@ -97,6 +97,10 @@ impl Breaker {
         self.open = None;
     }
 
+    pub fn has_seen_fail(&self, id: &str) -> bool {
+        self.failing.contains(id)
+    }
+
     /// Takes a failure as evidence of an outage. True if it is new evidence, and not yet enough.
     pub fn failed(&mut self, now: Instant, call: CallId, id: &Arc<str>, is_unavailable: bool) -> bool {
         if !self.enabled || (self.is_open() && self.failing.len() >= LONGEST_USUAL_RUN) {

@@ -26,6 +26,8 @@ pub(super) struct Job {
     pub not_before: Option<Instant>,
     /// Its last failure may have been due to an outage.
     pub is_excused: bool,
+    /// It came with attempts that this worker did not see fail.
+    pub has_unseen_attempts: bool,
     /// How often it has been unavailable while the breaker was closed.
     pub free_retries: u8,
     /// It failed by itself, so nothing of its key may ride behind it in a batch.
@@ -56,6 +58,7 @@ impl Job {
             failed_at: None,
             not_before: None,
             is_excused: false,
+            has_unseen_attempts: false,
             free_retries: 0,
             is_blamed: false,
             split_size: None,

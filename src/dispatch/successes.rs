@@ -36,11 +36,12 @@ impl Successes {
         match job.first_failed_call {
             Some(first) if !was_in_outage => self.since(first),
             first => {
-                job.first_failed_call = Some(call);
                 // It came back through its queue, perhaps from another worker.
                 let has_returned = first.is_none() && job.attempt > 1;
                 let received_at = job.first_received_at().filter(|_| has_returned);
-                received_at.is_some() && self.first_received_at >= received_at
+                let others_succeeded = received_at.is_some() && self.first_received_at >= received_at;
+                job.first_failed_call = if others_succeeded { self.latest } else { Some(call) };
+                others_succeeded
             }
         }
     }

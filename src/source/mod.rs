@@ -40,17 +40,21 @@ pub(crate) struct Redelivery {
     /// How many more times the source will deliver the record, before it dead-letters it by itself.
     pub left: Option<u32>,
     pub suspicion: Suspicion,
+    /// For a suspect, how many times it has been received as one.
+    pub round: u32,
 }
 
 /// Whether a record may be killing the workers that run it.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Suspicion {
     #[default]
     None,
     /// It has outlived its last attempt, so it must not run beside another that has.
     Some,
-    /// It has come back more often than anything but crashes can explain.
+    /// It has come back more often than deploys can explain. It is blamed if it has no company.
     Strong,
+    /// It has come back several times more.
+    Certain,
 }
 
 pub(crate) enum Event {

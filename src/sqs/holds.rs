@@ -7,12 +7,12 @@ use rustc_hash::FxHashMap;
 use tokio::time::Instant;
 
 use super::letter::Letter;
-use super::receive_count::Quiet;
 use crate::handler::Message;
 use crate::source::Token;
 
 /// What a held message costs beyond its own bytes: its receipt, its id, and the bookkeeping.
 const OVERHEAD: usize = 1024;
+const LIGHT: usize = 32 << 10;
 
 /// The memory that holding this message counts for.
 pub(super) fn cost(message: &Message) -> usize {
@@ -44,7 +44,8 @@ pub(super) struct Hold {
     pub hidden_until: Option<Instant>,
     /// SQS hides a message for no longer than this after one receive.
     pub ceiling: Instant,
-    pub quiet: Quiet,
+    /// If it came back before this, it could seem to have killed its worker.
+    pub quiet_until: Option<Instant>,
     /// Since when it has waited for an outage to end.
     pub parked_at: Option<Instant>,
     /// For each kind of call, whether one is waiting or under way for this message.
@@ -57,8 +58,8 @@ impl Hold {
     pub fn new(message: Arc<Message>, receipt: Arc<str>, hidden_until: Instant, ceiling: Instant) -> Self {
         let (id, group, cost) = (Arc::clone(&message.id), message.key.clone(), cost(&message));
         let (fate, hidden_until) = (Fate::Undecided(message), Some(hidden_until));
-        let (quiet, parked_at, busy, failures) = Default::default();
-        Self { id, group, cost, receipt, fate, hidden_until, ceiling, quiet, parked_at, busy, failures }
+        let (quiet_until, parked_at, busy, failures) = Default::default();
+        Self { id, group, cost, receipt, fate, hidden_until, ceiling, quiet_until, parked_at, busy, failures }
     }
 }
 
@@ -137,10 +138,15 @@ impl Holds {
         group.filter(move |&member| member >= token)
     }
 
-    /// The latest of some time in this message's group, whose members must all reappear together.
-    pub fn latest_in_group(&self, hold: &Hold, time: impl Fn(&Hold) -> Option<Instant>) -> Option<Instant> {
+    /// The latest `quiet_until` in this message's group, whose members must all reappear together.
+    pub fn quiet_until(&self, hold: &Hold) -> Option<Instant> {
         let members = self.group_of(hold).filter_map(|member| self.get(member));
-        members.chain([hold]).filter_map(time).max()
+        members.chain([hold]).filter_map(|member| member.quiet_until).max()
+    }
+
+    /// Whether so little is held that one more message may come, whatever its size.
+    pub fn is_light(&self) -> bool {
+        self.undecided == 0 || self.bytes <= LIGHT
     }
 
     /// Oldest first.
@@ -152,11 +158,6 @@ impl Holds {
 
     pub fn len(&self) -> usize {
         self.by_token.len()
-    }
-
-    /// Messages that dispatch has not settled.
-    pub fn undecided(&self) -> usize {
-        self.undecided
     }
 
     /// Messages whose fate is decided, but not yet carried out.

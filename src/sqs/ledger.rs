@@ -153,15 +153,15 @@ impl Ledger {
                 }
                 self.forget(now, token);
             }
-            let (redelivery, quiet) =
+            let (redelivery, quiet_until) =
                 self.rules.receives.judge(&message, receive_count, (now, time), self.lost_at);
-            let must_stay = self.holds.undecided() == 0 || redelivery.left == Some(0);
+            let must_stay = self.holds.is_light() || redelivery.left == Some(0);
             let is_same_group =
                 |&token: &Token| self.holds.get(token).is_some_and(|hold| hold.group == message.key);
             let is_behind_excess = self.rules.is_fifo && excess.iter().any(is_same_group);
             let stays = !is_behind_excess && (cost(&message) <= room || must_stay);
             let mut hold = Hold::new(Arc::clone(&message), receipt, hidden_until, ceiling);
-            hold.quiet = quiet;
+            hold.quiet_until = quiet_until;
             let token = self.holds.insert(hold);
             if !stays {
                 excess.push(token);
@@ -209,7 +209,7 @@ impl Ledger {
         for member in members {
             if let Some(hold) = self.holds.get_mut(member) {
                 hold.parked_at.get_or_insert(now);
-                self.next_sweep = earliest([self.next_sweep, hold.quiet.if_killed.map(|_| now + LINGER)]);
+                self.next_sweep = earliest([self.next_sweep, hold.quiet_until.map(|_| now + LINGER)]);
             }
         }
     }
@@ -327,7 +327,7 @@ impl Ledger {
         let mut timeout = self.rules.visibility;
         if let Some(parked_at) = hold.parked_at {
             // It has run and the worker lived, so a kill from outside must not be held against it.
-            let quiet_until = self.holds.latest_in_group(hold, |member| member.quiet.if_killed);
+            let quiet_until = self.holds.quiet_until(hold);
             let quiet_for = quiet_until.map_or(Duration::ZERO, |time| time.duration_since(now));
             is_due |= left + Duration::from_secs(1) < quiet_for;
             timeout = whole_seconds(((now - parked_at) / 2).min(LONGEST_PARKING).max(quiet_for)).max(timeout);
@@ -382,7 +382,7 @@ impl Ledger {
                 Some(Operation::DeadLetter(letter.clone()))
             }
             (Kind::Visibility, Fate::Show(time)) if is_its_turn() => {
-                let quiet_until = self.holds.latest_in_group(hold, |member| member.quiet.if_released);
+                let quiet_until = self.holds.quiet_until(hold);
                 let time = quiet_until.map_or(*time, |quiet| quiet.max(*time));
                 Some(Operation::Show(whole_seconds(time.duration_since(now)).min(headroom(now, hold))))
             }
@@ -425,7 +425,7 @@ impl Ledger {
         match (entry.operation, result) {
             _ if is_outdated => self.pursue(now, token),
             (Operation::Show(delay), Ok(())) => {
-                if hold.quiet.if_released.is_some_and(|until| until > now) {
+                if hold.quiet_until.is_some_and(|until| until > now) {
                     let (message_id, hidden_s) = (&*hold.id, delay.as_secs());
                     warn!(
                         mapping = self.journal.mapping(),

@@ -11,14 +11,16 @@ use crate::SourceDetails;
 use crate::handler::Message;
 use crate::source::{Redelivery, Suspicion};
 
+/// Whatever `max_attempts` is, one deploy makes no message a suspect.
+const ORDINARY_RECEIVES: u32 = 2;
 /// The receives past `max_attempts` in which suspects run apart, so that the innocent can finish.
-const SPARE_RECEIVES: u32 = 2;
+const SPARE_RECEIVES: u32 = 3;
 /// A redrive policy ends a crash loop in any case, so there is more room for a run of deploys.
-const SPARE_RECEIVES_WITH_BACKSTOP: u32 = 6;
+const SPARE_RECEIVES_WITH_BACKSTOP: u32 = 7;
 /// A message is allowed one more receive at 1, 4, 9 and so on of these after its first.
 const STEP: Duration = Duration::from_secs(60);
 /// Crashes pass through every count. One that something else ran up, such as a console, mostly misses.
-const BLAME_EVERY: u32 = 4;
+const BLAME_EVERY: u32 = 5;
 /// For this long, trouble with the network explains a high count better than crashes do.
 const LOSS_MEMORY: Duration = Duration::from_secs(5 * 60);
 /// Workers' clocks differ by a little.
@@ -32,15 +34,8 @@ pub(super) struct ReceiveLimits {
     pub max_attempts: Option<u32>,
 }
 
-/// Until when a message must stay hidden, for its return not to look like a crash.
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Quiet {
-    pub if_released: Option<Instant>,
-    /// This leaves one receive more, since a dead worker's open poll may swallow one.
-    pub if_killed: Option<Instant>,
-}
-
 impl ReceiveLimits {
+    /// Also returns until when the message must stay hidden, for its return not to look like a crash.
     /// `lost_at` is when this worker last lost a reply or a message, which raises counts too.
     pub fn judge(
         &self,
@@ -48,32 +43,30 @@ impl ReceiveLimits {
         count: u32,
         (now, time): (Instant, SystemTime),
         lost_at: Option<Instant>,
-    ) -> (Redelivery, Quiet) {
+    ) -> (Redelivery, Option<Instant>) {
         let left = self.max_receive_count.map(|most| most.saturating_sub(count));
-        let Some(max_attempts) = self.max_attempts.filter(|&most| count > most) else {
-            return (Redelivery { left, suspicion: Suspicion::None }, Quiet::default());
-        };
-        let mut redelivery = Redelivery { left, suspicion: Suspicion::Some };
+        let round = self.max_attempts.map_or(0, |most| count.saturating_sub(most.max(ORDINARY_RECEIVES)));
+        if round == 0 {
+            return (Redelivery { left, ..Redelivery::default() }, None);
+        }
+        let mut redelivery = Redelivery { left, suspicion: Suspicion::Some, round };
         // A message that SQS moved here has brought its count from another queue.
         let first_received_at = match &message.source {
             SourceDetails::Queue(queue) if queue.dead_letter_source_arn.is_none() => queue.first_received_at,
-            _ => return (redelivery, Quiet::default()),
+            _ => return (redelivery, None),
         };
         let age = first_received_at.and_then(|first| time.duration_since(first).ok()).unwrap_or_default();
         let steps = age.div_duration_f64(STEP).sqrt() as u32;
-        let spare = if left.is_some() { SPARE_RECEIVES_WITH_BACKSTOP } else { SPARE_RECEIVES };
-        let allowed = max_attempts + spare + steps;
-        let excess = |count: u32| count.saturating_sub(allowed) % BLAME_EVERY;
+        let allowed = steps + if left.is_some() { SPARE_RECEIVES_WITH_BACKSTOP } else { SPARE_RECEIVES };
+        let excess = round.saturating_sub(allowed);
         let is_explained = lost_at.is_some_and(|then| now - then < age.min(LOSS_MEMORY));
-        if excess(count) == 1 && !is_explained {
-            redelivery.suspicion = Suspicion::Strong;
+        if excess % BLAME_EVERY == 1 && !is_explained {
+            redelivery.suspicion = if excess == 1 { Suspicion::Strong } else { Suspicion::Certain };
         }
-        let until_allowed = |receives: u32| {
-            let missing = excess(count.saturating_add(receives));
-            let wait = (STEP * (steps + missing).pow(2)).saturating_sub(age);
-            (1..=receives).contains(&missing).then(|| now + wait + MARGIN)
-        };
-        (redelivery, Quiet { if_released: until_allowed(1), if_killed: until_allowed(2) })
+        // The next two receives must be allowed, since the reply of one may be lost.
+        let missing = round.saturating_add(2).saturating_sub(allowed) % BLAME_EVERY;
+        let wait = (STEP * (steps + missing).pow(2)).saturating_sub(age);
+        (redelivery, (1..=2).contains(&missing).then(|| now + wait + MARGIN))
     }
 }
 
@@ -90,14 +83,14 @@ mod tests {
         let now = Instant::now();
         let (redelivery, quiet) =
             limits.judge(&message, count, (now, first + Duration::from_secs(age_s)), None);
-        (redelivery.suspicion, quiet.if_released.map(|until| (until - now).as_secs()))
+        (redelivery.suspicion, quiet.map(|until| (until - now).as_secs()))
     }
 
     #[test]
-    fn suspicion_begins_past_the_last_attempt_and_is_strong_after_two_spare_receives() {
-        let suspicions = [5, 6, 7, 8, 9, 12].map(|count| judge(count, 10).0);
+    fn suspicion_begins_past_the_last_attempt_and_is_strong_after_three_spare_receives() {
+        let suspicions = [5, 6, 8, 9, 10, 14].map(|count| judge(count, 10).0);
         use Suspicion::*;
-        assert_eq!(suspicions, [None, Some, Some, Strong, Some, Strong]);
+        assert_eq!(suspicions, [None, Some, Some, Strong, Some, Certain]);
     }
 
     #[test]
@@ -105,7 +98,7 @@ mod tests {
         let mut age = 0;
         for count in 1..40 {
             let (suspicion, wait) = judge(count, age);
-            assert_ne!(suspicion, Suspicion::Strong, "receive {count}");
+            assert!(suspicion < Suspicion::Strong, "receive {count}");
             age += wait.unwrap_or(0);
         }
         assert_eq!(age, 33 * 33 * 60 + 2);

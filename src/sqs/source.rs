@@ -134,7 +134,8 @@ impl QueueSource {
                 self.budget.stop_waiting();
                 return pause;
             };
-            let count = self.budget.afford(wanted, self.polls.message_size());
+            let least = usize::from(!self.polls.any_open() && self.ledger.holds().is_light());
+            let count = self.budget.afford(wanted, self.polls.message_size()).max(least);
             if count == 0 {
                 self.starved = !self.polls.any_open();
                 return None;

@@ -54,7 +54,7 @@ async fn a_message_that_kills_its_worker_is_dead_lettered_alone() {
             let crashes = crashes_until_drained(&rig, &failed).await;
             assert_eq!(bodies(failed.messages()), ["killer"], "{name}, place {place}");
             assert!(failed.messages()[0].failure().unwrap().reason.contains("kills the worker's process"));
-            assert!(crashes <= if backstop.is_some() { 14 } else { 9 }, "{crashes} crashes");
+            assert!(crashes <= if backstop.is_some() { 15 } else { 10 }, "{crashes} crashes");
         }
     }
 }

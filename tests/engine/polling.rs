@@ -195,3 +195,19 @@ async fn a_jump_in_size_does_not_take_the_worker_far_past_its_buffer() {
         assert!(large.len() == 300 && large.iter().all(|call| call.attempt <= 2), "{name}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn one_small_message_in_hand_does_not_stop_a_mapping_with_little_memory() {
+    let rig = Rig::standard();
+    rig.send("slow");
+    let handler = rig.calls.handler(|call| succeed_after(secs(if call.body == "slow" { 600 } else { 0 })));
+    let mut worker = Worker::new().max_buffer(1 << 20).map(rig.mapping(), handler);
+    let hog = rig.sim.queue("hog");
+    (0..3).for_each(|_| _ = hog.send("x".repeat(900 << 10)));
+    worker = worker.map(Queue::new("hog"), Calls::default().handler(|_| succeed_after(secs(600))));
+    let _worker = rig.sim.start(worker).await.unwrap();
+    sleep(secs(60)).await;
+    rig.send("quick");
+    sleep(secs(1)).await;
+    assert_eq!(rig.calls.attempts("quick"), [1]);
+}

@@ -47,10 +47,12 @@ impl Quarantine {
     }
 }
 
-/// The order in which suspects run on their `receive`th receive.
-fn order(receive: u32, one: &Job, other: &Job) -> Ordering {
+/// The most suspect go first. The others' order is reversed from one crash to the next, which may take one
+/// receive or two, since a dead worker's open poll can swallow one.
+fn order(round: u32, one: &Job, other: &Job) -> Ordering {
     let forwards = one.message.id.cmp(&other.message.id);
-    if receive.is_multiple_of(2) { forwards } else { forwards.reverse() }
+    let by_id = if (round / 2).is_multiple_of(2) { forwards } else { forwards.reverse() };
+    other.redelivery.suspicion.cmp(&one.redelivery.suspicion).then(by_id)
 }
 
 impl Dispatcher {
@@ -60,13 +62,15 @@ impl Dispatcher {
         }
         self.clear_crowd();
         while self.next_trial().is_some_and(|time| time <= now) {
-            if let Some((partition, token)) = self.culprit() {
+            let round = self.partitions.suspects().next().map_or(0, |job| job.redelivery.round);
+            let Some(next) = self.partitions.suspects().min_by(|one, other| order(round, one, other)) else {
+                return;
+            };
+            let (partition, token) = (next.partition, next.token);
+            if self.is_culprit(next) {
                 self.blame(now, partition, token);
                 continue;
             }
-            let receive = self.partitions.suspects().next().map_or(0, |job| job.attempt);
-            let next = self.partitions.suspects().min_by(|one, other| order(receive, one, other));
-            let Some((partition, token)) = next.map(|job| (job.partition, job.token)) else { return };
             self.partitions.of(partition).clear_suspect(token);
             self.quarantine.on_trial.push(token);
         }
@@ -95,12 +99,14 @@ impl Dispatcher {
         Some(gathered_at).max(settled_at)
     }
 
-    /// Of those that are out of receives, the one that ran first last time. Any before it have finished.
-    fn culprit(&self) -> Option<(Partition, Token)> {
-        let accused =
-            || self.partitions.suspects().filter(|job| job.redelivery.suspicion == Suspicion::Strong);
-        let receive = accused().next().filter(|_| !self.quarantine.has_blamed)?.attempt - 1;
-        accused().min_by(|one, other| order(receive, one, other)).map(|job| (job.partition, job.token))
+    /// Once suspects have run in both orders, the innocent that are left stand between two that kill.
+    fn is_culprit(&self, first: &Job) -> bool {
+        match first.redelivery.suspicion {
+            _ if self.quarantine.has_blamed => false,
+            Suspicion::Certain => true,
+            Suspicion::Strong => self.partitions.suspects().nth(1).is_none(),
+            Suspicion::Some | Suspicion::None => false,
+        }
     }
 
     fn blame(&mut self, now: Instant, partition: Partition, token: Token) {

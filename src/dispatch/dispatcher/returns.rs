@@ -143,6 +143,8 @@ impl Dispatcher {
         let now = ending.now;
         self.actions.extend(failure.is_fatal.then(|| Action::Fail(Error::Function(failure.to_string()))));
         let is_unavailable = failure.kind() == FailureKind::Unavailable;
+        let is_first_here = job.first_failed_call.is_none() && !self.breaker.has_seen_fail(&job.message.id);
+        job.has_unseen_attempts |= is_first_here && job.attempt > 1;
         let others_succeed = self.successes.judge(ending.call, job) || ending.any_done;
         // A reject or a named delay is the handler's considered answer, and no sign of an outage.
         let could_be_outage = !others_succeed && (is_unavailable || failure.kind() == FailureKind::Retry);
@@ -166,11 +168,12 @@ impl Dispatcher {
         };
         let verdict = self.policy.judge(job, &failure, case, &mut self.rng);
         let is_fifo = job.key().is_some() && !self.policy.terms.is_log;
+        let may_be_outage = could_be_outage && self.policy.breaker && !is_open;
         let question = match verdict {
-            Verdict::DeadLetter if is_in_doubt => Some(Question::WhatComesNext),
-            Verdict::DeadLetter if could_be_outage && is_fifo && self.policy.breaker && !is_open => {
-                Some(Question::WhatOthersHold)
+            Verdict::DeadLetter if may_be_outage && (is_in_doubt || job.has_unseen_attempts) => {
+                Some(Question::WhatComesNext)
             }
+            Verdict::DeadLetter if may_be_outage && is_fifo => Some(Question::WhatOthersHold),
             _ => None,
         };
         let next = match verdict {
