@@ -38,8 +38,10 @@ pub(super) struct Progress {
     /// What earlier owners finished. It matters until reading has passed it.
     inherited: Checkpoint,
     /// Their runs, from the next record on.
-    inherited_runs: Lengths,
+    inherited_runs: Option<Runs>,
     last_read: Option<Position>,
+    /// The position of the record before that. It is kept up only while there are such runs.
+    read_before_last: Option<Position>,
     records_read: usize,
     /// Every record that arrived before this time has been read.
     read_as_of: Option<SystemTime>,
@@ -56,13 +58,14 @@ pub(super) struct Progress {
 impl Progress {
     pub fn resume(mut inherited: Checkpoint, has_windows: bool) -> Self {
         let (last_read, as_of) = (inherited.resume_after().cloned(), inherited.as_of_ms.and_then(time_of));
-        let runs = inherited.runs.take().filter(|_| !has_windows);
+        let runs = inherited.runs.take().filter(|runs| !has_windows && !runs.lengths.is_empty());
         Self {
             silences: Silences::resume(last_read.as_ref(), inherited.quiet_until_ms.and_then(time_of), as_of),
             last_read,
+            read_before_last: None,
             records_read: 0,
             read_as_of: as_of,
-            inherited_runs: runs.map(|runs| runs.lengths).unwrap_or_default(),
+            inherited_runs: runs,
             inherited,
             highest_finished: None,
             folded_since: None,
@@ -104,7 +107,17 @@ impl Progress {
 
     /// For when counting records is not safe. What earlier owners' runs had as finished runs again.
     pub fn forget_runs(&mut self) {
-        self.inherited_runs = Lengths::default();
+        self.inherited_runs = None;
+    }
+
+    /// Counts the record that is being read, and tells whether an earlier owner's runs have it as finished.
+    fn is_in_finished_run(&mut self, position: &Position, is_first: bool) -> bool {
+        self.inherited_runs.take_if(|runs| (is_first && *position != runs.first) || *position > runs.last);
+        let Some(runs) = &mut self.inherited_runs else { return false };
+        let is_finished = runs.lengths.next_is_finished();
+        self.read_before_last.clone_from(&self.last_read);
+        self.inherited_runs.take_if(|runs| runs.lengths.is_empty());
+        is_finished
     }
 
     /// Takes the next record of the shard. False if it needs no handling, having had it already.
@@ -118,11 +131,12 @@ impl Progress {
         if Some(&position) <= self.last_read.as_ref() {
             return false;
         }
+        let is_finished = self.is_in_finished_run(&position, self.records_read == 0);
         let (previous, index) = (self.last_read.replace(position.clone()), self.records_read);
         self.records_read += 1;
         self.read_as_of = Some(arrived_at);
         self.silences.record_arrived(previous.as_ref(), arrived_at);
-        if self.inherited_runs.next_is_finished() {
+        if is_finished {
             self.highest_finished = Some((token, position));
             return false;
         }
@@ -165,6 +179,10 @@ impl Progress {
 
     /// Dispatch is done with this record, which was given back or waits for its dead letter.
     pub fn leave_open(&mut self, token: Token) {
+        // Only a window's end moves the checkpoint, and no record can pass that.
+        if self.has_windows {
+            return;
+        }
         if let Some(key) = self.unfinished.get(&token).and_then(|record| record.key.clone()) {
             let gap = self.gaps.entry(key).or_default();
             gap.open.insert(token);
@@ -206,11 +224,12 @@ impl Progress {
     /// What is finished, as far as that can be said in about so many bytes.
     pub fn checkpoint(&mut self, most_bytes: usize) -> Checkpoint {
         let mut checkpoint = self.checkpoint_by_keys();
-        let (keys, has_unread_runs) = (checkpoint.behind.len(), !self.inherited_runs.is_empty());
+        let (keys, has_unread_runs) = (checkpoint.behind.len(), self.inherited_runs.is_some());
         if self.has_windows {
             checkpoint.shrink_to(most_bytes / KEY_SIZE);
-        } else if keys > FEW_KEYS || has_unread_runs {
-            let mut runs = self.runs();
+        } else if (keys > FEW_KEYS || has_unread_runs)
+            && let Some(mut runs) = self.runs()
+        {
             runs.lengths.shrink_to(most_bytes.saturating_sub(FEW_KEYS * KEY_SIZE));
             let runs_size = runs.lengths.size();
             if has_unread_runs || keys > FEW_KEYS + runs_size / KEY_SIZE {
@@ -219,6 +238,8 @@ impl Progress {
                 checkpoint.shrink_to(if needs_keys { (most_bytes - runs_size) / KEY_SIZE } else { FEW_KEYS });
                 checkpoint.runs = Some(runs);
             }
+        } else {
+            checkpoint.shrink_to((most_bytes / KEY_SIZE).max(FEW_KEYS));
         }
         checkpoint.quiet_until_ms = self.silences.end_after(checkpoint.resume_after()).map(ms_of);
         self.silences.forget_before(checkpoint.resume_after());
@@ -249,9 +270,15 @@ impl Progress {
         Checkpoint { through, behind, as_of_ms, ..Checkpoint::default() }
     }
 
-    fn runs(&self) -> Runs {
-        let first = self.unfinished.values().next();
-        let mut next_index = first.map_or(self.records_read, |first| first.index);
+    /// `None` if there is no record to count from.
+    fn runs(&self) -> Option<Runs> {
+        let (after, first, mut next_index) = match (self.unfinished.values().next(), &self.inherited_runs) {
+            (Some(first), _) => (&first.previous, &first.position, first.index),
+            (None, runs) if self.records_read == 0 => return runs.clone(),
+            // The next record's position is not known, so the count starts one earlier.
+            (None, Some(_)) => (&self.read_before_last, self.last_read.as_ref()?, self.records_read - 1),
+            (None, None) => return None,
+        };
         let mut lengths = Lengths::default();
         for record in self.unfinished.values() {
             lengths.push(true, record.index - next_index);
@@ -259,8 +286,12 @@ impl Progress {
             next_index = record.index + 1;
         }
         lengths.push(true, self.records_read - next_index);
-        lengths.append(&self.inherited_runs);
-        Runs { after: first.map_or(&self.last_read, |first| &first.previous).clone(), lengths }
+        let mut last = self.last_read.as_ref()?;
+        if let Some(unread) = &self.inherited_runs {
+            lengths.append(&unread.lengths);
+            last = &unread.last;
+        }
+        Some(Runs { after: after.clone(), first: first.clone(), last: last.clone(), lengths })
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! A list of lagging keys takes 85 bytes a key, which is too much when every record has a key of its
 //! own. Every reader finds the same records after a position, so counting them is enough, for as long
-//! as none of them has expired.
+//! as none of them has expired. The positions of the first and the last record anchor the count.
 
 use std::collections::VecDeque;
 
@@ -15,6 +15,10 @@ use super::checkpoint::Position;
 pub(super) struct Runs {
     /// Everything up to here is finished. `None` is the start.
     pub after: Option<Position>,
+    /// The first record that is counted. If a reader finds another, the count does not apply.
+    pub first: Position,
+    /// No record after this one is counted.
+    pub last: Position,
     pub lengths: Lengths,
 }
 

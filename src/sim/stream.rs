@@ -67,7 +67,11 @@ impl SimStream {
 
     /// Sets how long records are kept, in whole hours. It is a day at first.
     pub fn set_retention_hours(&self, hours: u32) {
-        self.with(|stream| stream.retention = Duration::from_secs(60 * 60) * hours);
+        self.with(|stream| {
+            // What has expired does not come back.
+            (0..stream.shards.len()).for_each(|index| _ = stream.shard(Instant::now(), index));
+            stream.retention = Duration::from_secs(60 * 60) * hours;
+        });
     }
 
     /// From now on, each poll returns between one and `most` records, however many are there.

@@ -2,14 +2,13 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, UNIX_EPOCH};
 
 use aws_sdk_dynamodb::types::AttributeValue::{self, Bool, N, S};
 
 use super::crashes::Crashes;
 use crate::aws::{Class, Fault};
 use crate::kinesis::api::Start;
-use crate::kinesis::checkpoint::Checkpoint;
+use crate::kinesis::checkpoint::{Checkpoint, ms_of, time_of};
 
 const VERSION: u64 = 1;
 
@@ -149,14 +148,14 @@ impl Row for Start {
 
     fn fields(&self) -> Vec<(&'static str, AttributeValue)> {
         let Self::Time(time) = self else { return Vec::new() };
-        vec![("at_ms", N(time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis().to_string()))]
+        vec![("at_ms", N(ms_of(*time).to_string()))]
     }
 
     fn from_fields(_: &str, item: &Item) -> Option<Self> {
         if !item.contains_key("at_ms") {
             return Some(Self::Oldest);
         }
-        UNIX_EPOCH.checked_add(Duration::from_millis(number(item, "at_ms")?)).map(Self::Time)
+        time_of(number(item, "at_ms")?).map(Self::Time)
     }
 }
 
@@ -197,7 +196,7 @@ mod tests {
     /// A worker of the first release ignores fields that it does not know, but refuses a higher version.
     #[test]
     fn the_optional_fields_are_read_and_written_as_documented() {
-        let checkpoint = r#"{"through":"4960","behind":{},"as_of_ms":1769860800000,"quiet_until_ms":1769860740000,"runs":{"after":"4960","lengths":"AgUBrAI="}}"#;
+        let checkpoint = r#"{"through":"4960","behind":{},"as_of_ms":1769860800000,"quiet_until_ms":1769860740000,"runs":{"after":"4960","first":"4961","last":"5310","lengths":"AgUBrAI="}}"#;
         let crashes = r#"{"owners":["5f2c","09ab"],"started":{"first":"4961","last":"4961"},"suspects":{"first":"4961","last":"4970"},"accused":{"position":"4961","owners":["09ab"]},"fatal":["4960/2"]}"#;
         let mut item = version_1();
         for (name, json) in [("checkpoint", checkpoint), ("crashes", crashes)] {

@@ -110,3 +110,29 @@ fn a_silence_ends_a_minute_before_the_first_unfinished_record() {
     });
     assert_eq!(ends, [Some(minutes(99)), None, Some(minutes(499))]);
 }
+
+/// Which of these records run, after an owner that read 0 to 99 and left the first ten unfinished.
+fn run_after_runs(records: impl Iterator<Item = usize>) -> Vec<usize> {
+    let read = |progress: &mut Progress, n| progress.read(Token(n as u64), None, position(n), UNIX_EPOCH);
+    let mut progress = Progress::resume(Checkpoint::default(), false);
+    (0..100).for_each(|n| _ = read(&mut progress, n));
+    (10..100).for_each(|n| progress.finish(Token(n)));
+    let mut next = Progress::resume(progress.checkpoint(AMPLE), false);
+    records.filter(|&n| read(&mut next, n)).collect()
+}
+
+#[test]
+fn runs_apply_only_from_their_first_record_to_their_last() {
+    assert_eq!(run_after_runs(0..102), Vec::from_iter((0..10).chain(100..102)));
+    assert_eq!(run_after_runs(5..102), Vec::from_iter(5..102));
+    assert_eq!(run_after_runs((0..10).chain(100..150)), Vec::from_iter((0..10).chain(100..150)));
+}
+
+#[test]
+fn a_dead_letter_in_a_window_leaves_nothing_behind() {
+    let mut progress = Progress::resume(Checkpoint::default(), true);
+    progress.read(Token(0), Some(&"key".into()), position(0), UNIX_EPOCH);
+    progress.leave_open(Token(0));
+    progress.fold(Token(0));
+    assert!(progress.gaps.is_empty() && progress.all_finished());
+}

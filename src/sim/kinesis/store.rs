@@ -149,7 +149,7 @@ impl Stream {
     }
 
     /// A shard as it is at `now`, without its expired records.
-    pub(super) fn shard(&mut self, now: Instant, index: usize) -> Result<&mut Shard, Refusal> {
+    pub fn shard(&mut self, now: Instant, index: usize) -> Result<&mut Shard, Refusal> {
         let is_kept = |time: Instant| now - time < self.retention;
         let shard = self.shards.get_mut(index).filter(|shard| shard.closed_at.is_none_or(is_kept));
         let shard = shard.ok_or_else(|| Refusal::not_found("such shard"))?;

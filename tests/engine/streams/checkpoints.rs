@@ -195,3 +195,24 @@ async fn a_thousand_busy_shards_take_under_half_the_tables_write_limit() {
     assert!(peak < 500 && rig.stream.shares(CONSUMER).len() == 8, "{peak}");
     assert_eq!(rig.calls.count(), 10_000);
 }
+
+#[tokio::test(start_paused = true)]
+async fn runs_skip_nothing_when_retention_is_raised_after_their_records_expired() {
+    let rig = Rig::new(1);
+    let put = |numbers: std::ops::Range<usize>| {
+        numbers.for_each(|n| _ = rig.stream.put(&*n.to_string(), n.to_string()))
+    };
+    put(0..200);
+    let is_stuck = |call: &Call| call.body.parse::<u8>().unwrap() < 10;
+    let ten_are_stuck = move |call| succeed_after(secs(if is_stuck(&call) { 600 } else { 0 }));
+    let worker = rig.start(rig.mapping().concurrency(40), ten_are_stuck).await;
+    sleep(secs(5)).await;
+    worker.shutdown().await.unwrap();
+    sleep(secs(12 * HOUR)).await;
+    put(200..300);
+    sleep(secs(13 * HOUR)).await;
+    rig.stream.set_retention_hours(7 * 24);
+    let _worker = rig.start(rig.mapping(), succeed).await;
+    rig.drained().await;
+    assert_eq!((200..300).filter(|number| rig.calls.of(&number.to_string()).is_empty()).count(), 0);
+}
