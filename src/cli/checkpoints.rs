@@ -52,7 +52,19 @@ pub(super) async fn run(command: Command, out: Output) -> Outcome {
             for (name, consumer) in &consumers {
                 rows.extend(consumer.shards(name).await?);
             }
-            out.table(&["mapping", "shard", "state", "owner", "checkpoint", "keys_behind", "lag_s"], &rows)?;
+            out.table(
+                &[
+                    "mapping",
+                    "shard",
+                    "state",
+                    "owner",
+                    "checkpoint",
+                    "keys_behind",
+                    "records_behind",
+                    "lag_s",
+                ],
+                &rows,
+            )?;
         }
         (Command::Reset { to, .. }, [(name, consumer)]) => {
             let shards = consumer.reset(to).await?;

@@ -528,6 +528,26 @@ async fn letters_that_sqs_moved_and_a_streams_letters_go_back_with_no_other_argu
 }
 
 #[tokio::test]
+async fn checkpoints_show_counts_the_records_of_keys_that_are_too_many_to_list() {
+    let rig = Rig::standard();
+    let (shell, stream) = (Shell::on(&rig.sim).await, rig.sim.stream("events", 1));
+    (0..37).for_each(|key| _ = stream.put(&*key.to_string(), "waits"));
+    stream.put("k", "done");
+    let handler = rig.calls.handler(|call| {
+        let later = pollwright::Failure::retry_after(secs(600), "not yet");
+        std::future::ready(if call.body == "waits" { Err(later) } else { Ok(()) })
+    });
+    let events = pollwright::Stream::new("events").consumer("app");
+    let events = events.starting_position(pollwright::StartingPosition::TrimHorizon);
+    let worker = rig.sim.start(pollwright::Worker::new().map(events, handler)).await.unwrap();
+    rig.calls.reach(38).await;
+    worker.shutdown().await.unwrap();
+    shell.write("worker.toml", mapping("ok", STREAM));
+    let table = shell.run("checkpoints show").await.out;
+    assert!(table.contains("RECORDS BEHIND") && table.contains(" 37 "), "{table}");
+}
+
+#[tokio::test]
 async fn status_shows_depth_and_lag_and_a_reset_waits_for_the_workers_to_stop() {
     let rig = Rig::standard();
     let (shell, stream) = (Shell::on(&rig.sim).await, rig.sim.stream("events", 1));
