@@ -2,18 +2,23 @@
 //!
 //! After two deaths with no progress, records run in small groups, and each group is written to the lease
 //! before it starts. After a death under a group, its records run one at a time, written ahead in the
-//! same way. A record under which enough owners have died is rejected without running.
+//! same way, and the records around them still run in groups. A record under which enough owners have died
+//! is rejected without running.
 //!
 //! Such a step is taken by one shard of the worker at a time, so that a death points at one shard.
 
-use std::collections::{BTreeMap, VecDeque};
+mod line;
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use tokio::time::Instant;
 
+use self::line::{Entry, Line};
 use super::checkpoint::Position;
-use super::leases::{Crashes, Stretch};
+use super::leases::{Crashes, MOST_DEATHS, Stretch};
 use crate::Failure;
 use crate::source::{Delivery, Token};
 
@@ -31,15 +36,22 @@ const TIME_TO_START: Duration = Duration::from_secs(1);
 
 /// How many owners must die under a record that runs alone. Three have died before that.
 pub(super) fn deaths_to_reject(max_attempts: u32) -> usize {
-    (max_attempts as usize).saturating_sub(1).clamp(3, 20)
+    (max_attempts as usize).saturating_sub(1).clamp(3, MOST_DEATHS)
 }
 
 enum Step {
     /// These start once the lease names them.
-    Announced(Vec<Delivery>),
-    Running {
+    Announced {
+        deliveries: Vec<Delivery>,
+        is_suspect: bool,
+    },
+    Group {
         since: Instant,
-        from: Token,
+        tokens: RangeInclusive<Token>,
+    },
+    /// Only the suspect's own call ends this, however long that takes to start.
+    Suspect {
+        token: Token,
         had_call: bool,
     },
     /// The lease must say that the step is over before another shard takes one.
@@ -53,6 +65,8 @@ pub(super) struct View<'a> {
     pub is_caught_up: bool,
     pub in_hand: usize,
     pub has_calls: bool,
+    /// The record that [`Isolation::suspect`] names is in a call.
+    pub suspect_runs: bool,
     /// The worker could start another call.
     pub has_free_slot: bool,
     /// The last write that was asked for has landed.
@@ -73,7 +87,7 @@ pub(super) struct Isolation {
     /// `None` with windows, where the checkpoint does not show how far an owner got.
     time_in_groups: Option<Duration>,
     group: usize,
-    waiting: VecDeque<(Position, Delivery)>,
+    line: Line,
     /// The records that were written ahead, and are not settled.
     started: BTreeMap<Token, Position>,
     step: Option<Step>,
@@ -81,14 +95,17 @@ pub(super) struct Isolation {
 }
 
 impl Isolation {
-    /// With no `deaths_to_reject`, there is nowhere to put a record, and so no point in finding it.
+    /// With no `deaths_to_reject`, there is nowhere to put a record. The shard still takes its steps, or its
+    /// fatal record would kill the process under the suspects of other streams.
     pub fn new(
-        crashes: Crashes,
+        mut crashes: Crashes,
         deaths_to_reject: Option<usize>,
         taken_at: SystemTime,
         has_windows: bool,
     ) -> Self {
-        let mut crashes = deaths_to_reject.map(|_| crashes).unwrap_or_default();
+        if deaths_to_reject.is_none() {
+            crashes.fatal.clear();
+        }
         let deaths_to_reject = deaths_to_reject.unwrap_or(usize::MAX);
         let guilty = crashes.accused.take_if(|accused| accused.owners.len() >= deaths_to_reject);
         crashes.fatal.extend(guilty.map(|accused| accused.position));
@@ -98,7 +115,7 @@ impl Isolation {
             taken_at,
             time_in_groups: (!has_windows).then_some(TIME_IN_GROUPS),
             group: FIRST_GROUP,
-            waiting: VecDeque::new(),
+            line: Line::default(),
             started: BTreeMap::new(),
             step: None,
             offered_at: None,
@@ -106,12 +123,16 @@ impl Isolation {
     }
 
     pub fn is_searching(&self) -> bool {
-        self.crashes.owners.len() >= DEATHS_BEFORE_GROUPS || self.crashes.suspects.is_some()
+        self.runs_groups() || self.crashes.suspects.is_some()
+    }
+
+    fn runs_groups(&self) -> bool {
+        self.crashes.owners.len() >= DEATHS_BEFORE_GROUPS
     }
 
     /// Whether the shard's deliveries must pass through here.
     pub fn is_engaged(&self) -> bool {
-        self.is_searching() || !self.crashes.fatal.is_empty() || !self.waiting.is_empty() || self.has_turn()
+        self.is_searching() || !self.crashes.fatal.is_empty() || !self.line.is_empty() || self.has_turn()
     }
 
     /// Such a shard goes first, or a process that dies some time after each start might always die under it.
@@ -123,21 +144,43 @@ impl Isolation {
         self.step.is_some()
     }
 
-    pub fn push(&mut self, position: Position, delivery: Delivery) {
-        self.waiting.push_back((position, delivery));
+    /// The suspect that dispatch has, until its call is over.
+    pub fn suspect(&self) -> Option<Token> {
+        if let Some(Step::Suspect { token, .. }) = self.step { Some(token) } else { None }
     }
 
-    pub fn settled(&mut self, token: Token, is_finished: bool) {
-        if let Some(position) = self.started.remove(&token).filter(|_| is_finished) {
+    pub fn push(&mut self, position: Position, delivery: Delivery) {
+        // It may only have been waiting to start when its owners died. Going first lets it show that.
+        let is_accused = self.crashes.accused.as_ref().is_some_and(|accused| accused.position == position);
+        let entry = (position, delivery);
+        if is_accused && self.is_suspect(&entry) {
+            self.line.push_ahead(entry)
+        } else {
+            self.line.push(entry)
+        }
+    }
+
+    /// The record's call is over, and did not kill the process.
+    pub fn acquit(&mut self, token: Token) {
+        if let Some(position) = self.started.remove(&token) {
             self.crashes.accused.take_if(|accused| accused.position == position);
         }
     }
 
+    pub fn settled(&mut self, token: Token, is_finished: bool) {
+        if is_finished {
+            self.acquit(token);
+        } else {
+            self.started.remove(&token);
+        }
+        self.line.settled(token);
+    }
+
     /// The shard is handed on. Returns the records that dispatch never had.
     pub fn withdraw(&mut self) -> Vec<Token> {
-        let mut tokens: Vec<Token> = self.waiting.drain(..).map(|(_, delivery)| delivery.token).collect();
-        if let Some(Step::Announced(deliveries)) =
-            self.step.take_if(|step| matches!(step, Step::Announced(_)))
+        let mut tokens = self.line.withdraw();
+        if let Some(Step::Announced { deliveries, .. }) =
+            self.step.take_if(|step| matches!(step, Step::Announced { .. }))
         {
             tokens.extend(deliveries.iter().map(|delivery| delivery.token));
         }
@@ -169,17 +212,26 @@ impl Isolation {
     pub fn advance(&mut self, now: Instant, view: &View<'_>) -> Next {
         let mut next = Next::default();
         match self.step.take() {
-            Some(Step::Announced(deliveries)) if view.is_written => {
-                self.step = Some(Step::Running { since: now, from: deliveries[0].token, had_call: false });
+            Some(Step::Announced { deliveries, is_suspect }) if view.is_written => {
+                let (first, last) = (deliveries[0].token, deliveries[deliveries.len() - 1].token);
+                self.step = Some(if is_suspect {
+                    Step::Suspect { token: first, had_call: false }
+                } else {
+                    Step::Group { since: now, tokens: first..=last }
+                });
                 next.offer = deliveries;
             }
-            Some(Step::Running { since, from, had_call }) => {
-                let had_call = had_call || view.has_calls;
-                self.step = Some(Step::Running { since, from, had_call });
-                if self.has_run(now - since, from, had_call, view) {
-                    self.end_step(now - since, had_call);
-                    next.must_write = true;
-                }
+            Some(Step::Group { since, tokens }) if self.group_has_run(now - since, &tokens, view) => {
+                self.end_group(now - since);
+                (self.step, next.must_write) = (Some(Step::Over), true);
+            }
+            Some(Step::Suspect { token, .. }) if view.suspect_runs => {
+                self.step = Some(Step::Suspect { token, had_call: true });
+            }
+            Some(Step::Suspect { token, had_call }) if had_call || !self.started.contains_key(&token) => {
+                // A call that failed did not kill the process, and a death during its backoff says nothing.
+                self.acquit(token);
+                (self.step, next.must_write) = (Some(Step::Over), true);
             }
             Some(Step::Over) if view.is_written => next = self.pass_unsuspected(view),
             None => next = self.pass_unsuspected(view),
@@ -193,62 +245,63 @@ impl Isolation {
 
     /// A suspect runs only when no other record of its shard does.
     pub fn wants_turn(&self, now: Instant, view: &View<'_>) -> bool {
+        let Some(first) = self.line.front().filter(|_| !self.has_turn()) else { return false };
         let is_at_rest = !view.has_calls && self.offered_at.is_none_or(|time| now >= time + TIME_TO_START);
-        let may_start = self.crashes.suspects.is_none() || view.in_hand == self.waiting.len() || is_at_rest;
-        may_start && !self.has_turn() && !self.waiting.is_empty()
+        !self.is_suspect(first) || is_at_rest || view.in_hand == self.line.len()
     }
 
     /// Chooses what runs next. The lease must now be written.
     pub fn take_turn(&mut self) {
-        let most = if self.crashes.suspects.is_some() { 1 } else { self.group };
+        let is_suspect = self.line.front().is_some_and(|first| self.is_suspect(first));
+        let most = if is_suspect { 1 } else { self.group };
         let mut deliveries = Vec::new();
-        while deliveries.len() < most && self.waiting.front().is_some_and(|next| self.needs_step(next)) {
-            let Some((position, delivery)) = self.waiting.pop_front() else { break };
+        while deliveries.len() < most
+            && self
+                .line
+                .front()
+                .is_some_and(|next| self.needs_step(next) && self.is_suspect(next) == is_suspect)
+            && let Some((position, delivery)) = self.line.pop()
+        {
             self.started.insert(delivery.token, position);
             deliveries.push(delivery);
+            self.hold_blocked();
         }
-        self.step = (!deliveries.is_empty()).then_some(Step::Announced(deliveries));
+        self.step = (!deliveries.is_empty()).then_some(Step::Announced { deliveries, is_suspect });
     }
 
-    fn has_run(&self, elapsed: Duration, from: Token, had_call: bool, view: &View<'_>) -> bool {
+    fn group_has_run(&self, elapsed: Duration, tokens: &RangeInclusive<Token>, view: &View<'_>) -> bool {
         let waits_for_retry = !view.has_calls && elapsed >= TIME_TO_START && view.has_free_slot;
-        let is_over = match self.crashes.suspects {
-            Some(_) => waits_for_retry || (had_call && !view.has_calls),
-            None => waits_for_retry || elapsed >= LONGEST_GROUP,
-        };
-        is_over || self.started.range(from..).next().is_none()
+        waits_for_retry || elapsed >= LONGEST_GROUP || self.started.range(tokens.clone()).next().is_none()
     }
 
-    fn end_step(&mut self, elapsed: Duration, had_call: bool) {
-        self.step = Some(Step::Over);
-        if self.crashes.suspects.is_some() {
-            // A call that failed did not kill the process, and a death during its backoff says nothing.
-            let suspect = self.started.pop_last().map(|(_, position)| position).filter(|_| had_call);
-            self.crashes.accused.take_if(|accused| Some(&accused.position) == suspect.as_ref());
-            return;
-        }
+    fn end_group(&mut self, elapsed: Duration) {
         self.time_in_groups = self.time_in_groups.map(|left| left.saturating_sub(elapsed));
         if elapsed < QUICK_GROUP && self.started.is_empty() {
             self.group = (2 * self.group).min(LARGEST_GROUP);
         }
     }
 
-    fn needs_step(&self, (position, delivery): &(Position, Delivery)) -> bool {
-        let is_suspect = match &self.crashes.suspects {
-            Some(suspects) => *position >= suspects.first,
-            None => self.is_searching(),
-        };
-        is_suspect && !delivery.message.is_window_end() && !self.crashes.fatal.contains(position)
+    fn is_suspect(&self, entry: &Entry) -> bool {
+        is_suspect(&self.crashes, entry)
+    }
+
+    fn needs_step(&self, entry: &Entry) -> bool {
+        self.is_suspect(entry) || (self.runs_groups() && could_kill(&self.crashes, entry))
+    }
+
+    fn hold_blocked(&mut self) {
+        self.line.hold_blocked(|entry| is_suspect(&self.crashes, entry));
     }
 
     fn pass_unsuspected(&mut self, view: &View<'_>) -> Next {
         let mut next = Next::default();
         loop {
+            self.hold_blocked();
             next.must_write |= self.end_search(view);
-            if self.waiting.front().is_none_or(|first| self.needs_step(first)) {
+            if self.line.front().is_none_or(|first| self.needs_step(first)) {
                 return next;
             }
-            let Some((position, mut delivery)) = self.waiting.pop_front() else { return next };
+            let Some((position, mut delivery)) = self.line.pop() else { return next };
             if self.crashes.fatal.contains(&position) && !delivery.message.is_window_end() {
                 let deaths = self.deaths_to_reject;
                 let reason = format!("the process died {deaths} times while this record ran alone");
@@ -261,19 +314,35 @@ impl Isolation {
 
     /// Ends each stage of the search that the next record lies beyond. True if one has ended.
     fn end_search(&mut self, view: &View<'_>) -> bool {
-        let first = self.waiting.front();
-        let is_past = |suspects: &mut Stretch| match first {
-            Some((position, _)) => *position > suspects.last,
-            None => view.is_caught_up || view.last_read >= Some(&suspects.last),
-        };
-        let has_cleared_suspects = self.crashes.suspects.take_if(is_past).is_some();
-        let is_new =
-            first.map_or(view.is_caught_up, |(_, first)| first.message.sent_at() > Some(self.taken_at));
+        let first = self.line.front();
+        let is_past_suspects = self.crashes.suspects.as_ref().is_none_or(|suspects| {
+            let is_all_read = view.is_caught_up || view.last_read >= Some(&suspects.last);
+            match first {
+                Some((position, _)) => *position > suspects.last,
+                None => is_all_read,
+            }
+        });
+        if !is_past_suspects {
+            return false;
+        }
+        let has_cleared_suspects = !self.line.holds_suspects() && self.crashes.suspects.take().is_some();
+        let has_no_more = view.is_caught_up && !self.line.holds_suspects();
+        let is_new = first.map_or(has_no_more, |(_, first)| first.message.sent_at() > Some(self.taken_at));
         let has_gone_far = is_new || self.time_in_groups == Some(Duration::ZERO);
-        let ends_groups = has_gone_far && self.crashes.suspects.is_none() && self.is_searching();
+        let ends_groups = has_gone_far && self.runs_groups();
         if ends_groups {
             self.crashes.owners.clear();
         }
         has_cleared_suspects || ends_groups
     }
+}
+
+/// Neither a window's end nor a record that will be rejected is searched for.
+fn could_kill(crashes: &Crashes, (position, delivery): &Entry) -> bool {
+    !delivery.message.is_window_end() && !crashes.fatal.contains(position)
+}
+
+fn is_suspect(crashes: &Crashes, entry: &Entry) -> bool {
+    crashes.suspects.as_ref().is_some_and(|suspects| suspects.contains(&entry.0))
+        && could_kill(crashes, entry)
 }

@@ -18,6 +18,7 @@ mod pace;
 mod progress;
 mod reading;
 mod registration;
+mod retention;
 mod runs;
 mod shard;
 mod silences;

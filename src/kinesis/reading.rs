@@ -1,5 +1,6 @@
 //! Turns a shard's records into deliveries.
 
+use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -15,12 +16,14 @@ use super::feed::Raw;
 use super::shard::Shard;
 use crate::handler::Message;
 use crate::payload::Payload;
-use crate::source::{Delivery, Partition, Token};
+use crate::source::{Appetite, Delivery, Partition, Token};
 use crate::{SourceDetails, StreamDetails, Window};
 
 /// Names one tenure of a shard, so that nothing left over from an earlier one is mistaken for it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Slot(pub u64);
+
+pub(super) type Ages = BTreeMap<Slot, Vec<Duration>>;
 
 pub(super) struct Intake {
     pub stream_arn: Arc<str>,
@@ -38,14 +41,31 @@ impl Intake {
         (slot.0 * count..(slot.0 + 1) * count).map(Partition)
     }
 
-    pub fn slot_of(&self, partition: Partition) -> Slot {
+    fn slot_of(&self, partition: Partition) -> Slot {
         Slot(partition.0 / u64::from(self.parallelism))
     }
 
-    /// Takes records out of the shard's buffer, while the shard holds less than `limit` bytes.
-    pub fn admit(&mut self, now: Instant, slot: Slot, shard: &mut Shard, limit: usize) -> Vec<Delivery> {
+    /// How long each running call has run, by shard.
+    pub fn call_ages(&self, now: Instant, appetite: &dyn Appetite) -> Ages {
+        let mut ages = Ages::new();
+        for (partition, started_at) in appetite.running_calls() {
+            ages.entry(self.slot_of(partition)).or_default().push(now - started_at);
+        }
+        ages
+    }
+
+    /// Takes records out of the shard's buffer, while the shard holds less than `limit` bytes. The buffer
+    /// alone may pass that, so deliveries may always take `least` bytes, or else batches would be of one.
+    pub fn admit(
+        &mut self,
+        now: Instant,
+        slot: Slot,
+        shard: &mut Shard,
+        least: usize,
+        limit: usize,
+    ) -> Vec<Delivery> {
         let mut deliveries = Vec::new();
-        while shard.in_hand == 0 || shard.memory() < limit || !shard.buffer.next_needs_room() {
+        while shard.bytes <= least || shard.memory() < limit || !shard.buffer.next_needs_room() {
             let Some(next) = shard.buffer.take() else { break };
             deliveries.extend(self.close_window(slot, shard, Some(next.record.arrived_at)));
             deliveries.extend(self.deliver(now, slot, shard, next));

@@ -15,6 +15,7 @@ use super::isolation::Isolation;
 use super::leases::Lease;
 use super::pace::Pace;
 use super::progress::Progress;
+use super::retention::Retention;
 use crate::Window;
 
 /// At most this much finished work is repeated after a crash, while the write rate allows it.
@@ -145,6 +146,13 @@ impl Shard {
     pub fn restart_at_oldest(&mut self) {
         if !std::mem::replace(&mut self.restarts_at_oldest, true) {
             self.feed = self.feed.take().map(Feed::rewound);
+        }
+    }
+
+    /// Stops counting on an earlier owner's runs, if the next record to read may expire first.
+    pub fn doubt_runs(&mut self, retention: Retention, time: SystemTime) {
+        if !retention.can_count_from(self.progress.read_as_of(), time) {
+            self.progress.forget_runs();
         }
     }
 

@@ -103,6 +103,10 @@ pub(crate) trait Appetite {
     #[cfg_attr(not(feature = "kinesis"), expect(dead_code))]
     fn running_calls(&self) -> Vec<(Partition, Instant)>;
 
+    /// For a log: whether this record is in a running call.
+    #[cfg_attr(not(feature = "kinesis"), expect(dead_code))]
+    fn is_running(&self, token: Token) -> bool;
+
     /// For a log: the most calls that may run at once.
     #[cfg_attr(not(feature = "kinesis"), expect(dead_code))]
     fn concurrency(&self) -> usize;

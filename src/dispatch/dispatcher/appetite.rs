@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::releases::MAX_HELD_BACK;
 use super::{Dispatcher, Phase};
-use crate::source::{Appetite, Partition, Room};
+use crate::source::{Appetite, Partition, Room, Token};
 
 /// A record that will start within this time is worth fetching now.
 pub(super) const SOON: Duration = Duration::from_secs(1);
@@ -64,6 +64,10 @@ impl Appetite for Dispatcher {
 
     fn running_calls(&self) -> Vec<(Partition, Instant)> {
         self.calls.values().map(|call| (call.jobs[0].partition, call.started_at)).collect()
+    }
+
+    fn is_running(&self, token: Token) -> bool {
+        self.calls.values().flat_map(|call| &call.jobs).any(|job| job.token == token)
     }
 
     fn concurrency(&self) -> usize {

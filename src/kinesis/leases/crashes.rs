@@ -6,12 +6,20 @@ use crate::kinesis::checkpoint::Position;
 
 /// More would tell nothing new, and the row should stay small.
 const MOST_OWNERS: usize = 4;
+/// No record needs more deaths than this to be rejected.
+pub(in crate::kinesis) const MOST_DEATHS: usize = 20;
 
 /// The records from one position to another, both included.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(in crate::kinesis) struct Stretch {
     pub first: Position,
     pub last: Position,
+}
+
+impl Stretch {
+    pub fn contains(&self, position: &Position) -> bool {
+        (&self.first..=&self.last).contains(&position)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,13 +69,30 @@ impl Crashes {
 
     fn blame(&mut self, started: Option<Stretch>, owner: &str) {
         let Some(started) = started else { return };
-        let Some(suspects) = &mut self.suspects else {
+        let was_suspect = self.suspects.as_ref().is_some_and(|suspects| suspects.contains(&started.first));
+        if !was_suspect || started.first != started.last {
             self.suspects = Some(started);
             return;
-        };
-        suspects.first = started.first.clone();
+        }
+        // The suspects before it stay so, since they may have been waiting for their keys.
         self.accused.take_if(|accused| accused.position != started.first);
         let accused = self.accused.get_or_insert(Accused { position: started.first, owners: Vec::new() });
         accused.owners.push(owner.into());
+        accused.owners.drain(..accused.owners.len().saturating_sub(MOST_DEATHS));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_that_is_never_rejected_does_not_make_the_row_grow() {
+        let (mut crashes, position) = (Crashes::default(), Position { sequence: "7".into(), part: None });
+        for owner in 0..100 {
+            crashes.started = Some(Stretch { first: position.clone(), last: position.clone() });
+            crashes.take_over(Some(&owner.to_string()), |_| false);
+        }
+        assert_eq!((crashes.owners.len(), crashes.accused.unwrap().owners.len()), (MOST_OWNERS, MOST_DEATHS));
     }
 }

@@ -18,7 +18,7 @@ mod write_rate;
 use std::time::Duration;
 
 pub(super) use coordinator::{Coordinator, Order};
-pub(super) use crashes::{Crashes, Stretch};
+pub(super) use crashes::{Crashes, MOST_DEATHS, Stretch};
 pub(super) use kcl::import_kcl;
 pub(super) use rows::Lease;
 #[cfg(feature = "cli")]

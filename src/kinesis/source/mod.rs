@@ -26,6 +26,7 @@ use super::feed::{Feed, Page};
 use super::leases::{Coordinator, Order, Seat, Table};
 use super::letters::Letters;
 use super::reading::{Intake, Slot};
+use super::retention::Retention;
 use super::shard::{LAG_LIMIT, Phase, Shard};
 use crate::aws::{Fault, Pacer};
 use crate::handler::Message;
@@ -76,7 +77,7 @@ pub(super) struct StreamSource {
     seat: Arc<Seat>,
     orders: mpsc::UnboundedReceiver<Order>,
     origin: Start,
-    retention: Duration,
+    retention: Retention,
     intake: Intake,
     letters: Option<Letters>,
     deaths_to_reject: Option<usize>,
@@ -127,7 +128,7 @@ impl StreamSource {
         Self {
             read_pacer: pacer("kinesis:GetRecords", api.label.clone(), 20),
             write_pacer: pacer("dynamodb:PutItem", table.label(), 2).proven(),
-            retention: api.retention,
+            retention: Retention(api.retention),
             api,
             table,
             seat,
@@ -209,8 +210,7 @@ impl Source for StreamSource {
             (Settlement::Dead { failure, attempts }, Some(letters), Some((slot, message))) => {
                 let shard = self.shards.get_mut(slot).expect("a shard outlasts its records");
                 shard.progress.leave_open(token);
-                // Its call is over, so a death would say nothing about it.
-                shard.isolation.settled(token, false);
+                shard.isolation.acquit(token);
                 letters.push(now, token, message, &failure, attempts)
             }
             (settlement, ..) => self.let_go(token, matches!(settlement, Settlement::Done)),
@@ -222,7 +222,11 @@ impl Source for StreamSource {
         self.lag = self.shards.values().map(|shard| shard.lag(time)).max().unwrap_or_default();
         if now >= self.next_report {
             self.next_report = now + LAG_LIMIT;
-            self.shards.values_mut().for_each(|shard| shard.report(self.journal.mapping(), time));
+            for shard in self.shards.values_mut() {
+                shard.report(self.journal.mapping(), time);
+                // A shard that is full reads no page, and the retention may have been raised by its next.
+                shard.doubt_runs(self.retention, time);
+            }
         }
         let lapse = self.seat.tenure(now).map(|(_, until)| until);
         let rebalance = self.rebalance(now, appetite);

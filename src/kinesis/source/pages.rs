@@ -6,7 +6,6 @@ use std::time::{Duration, UNIX_EPOCH};
 use tokio::time::Instant;
 
 use super::StreamSource;
-use super::reads::LOSS_MARGIN;
 use crate::kinesis::aggregate;
 use crate::kinesis::buffer::cost;
 use crate::kinesis::feed::{Feed, Page};
@@ -16,8 +15,6 @@ use crate::source::{Delivery, Event};
 
 /// An idle window stays open this much longer, for records that are stamped but not yet readable.
 const LATE_RECORDS: Duration = Duration::from_secs(2);
-/// A checkpoint's runs are not trusted this close to the expiry of the records that they count.
-const COUNTING_MARGIN: Duration = Duration::from_secs(10 * 60);
 
 impl StreamSource {
     fn memory(&self) -> usize {
@@ -30,10 +27,7 @@ impl StreamSource {
         let shard = self.shards.get_mut(&slot).expect("the shard was just read");
         self.read_pacer.succeeded();
         shard.failed_reads = 0;
-        let horizon = (self.intake.clock.at(now) + COUNTING_MARGIN).checked_sub(self.retention);
-        if shard.progress.read_as_of() <= horizon {
-            shard.progress.forget_runs();
-        }
+        shard.doubt_runs(self.retention, self.intake.clock.at(now));
 
         let Page { records, behind, is_last, asked_at } = page;
         let (count, bytes) = (records.len(), records.iter().map(|raw| raw.data.len()).sum());
@@ -72,7 +66,7 @@ impl StreamSource {
             if shard.progress.all_finished() && shard.window.is_none() && shard.isolation.note_progress() {
                 shard.note_news();
             }
-        } else if behind + LOSS_MARGIN >= self.retention {
+        } else if self.retention.may_have_expired(behind) {
             // An expired sequence number gives no error, only pages like this one.
             shard.restart_at_oldest();
         }
@@ -102,7 +96,7 @@ impl StreamSource {
             let wanted = if shard.has_aggregates { allowance.saturating_sub(before) } else { 0 };
             self.budget.set_used(used);
             let room = if wanted > 0 { self.budget.afford(wanted, 1) } else { 0 };
-            let mut deliveries = self.intake.admit(now, slot, shard, before + room);
+            let mut deliveries = self.intake.admit(now, slot, shard, allowance / 4, before + room);
             if shard.is_at_end && shard.buffer.is_empty() {
                 deliveries.extend(self.intake.close_window(slot, shard, None));
                 shard.phase = Phase::Ended;

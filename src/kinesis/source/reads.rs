@@ -4,7 +4,6 @@
 //! starve the others.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::abortable;
@@ -24,8 +23,6 @@ use crate::source::{Appetite, Event, earliest};
 const POLLS_AT_ONCE: usize = 32;
 const MAX_LIMIT: usize = 10_000;
 const MAX_SHARD_BYTES: usize = 32 << 20;
-/// Kinesis's own account of how far behind a reader is may be out by a little.
-pub(super) const LOSS_MARGIN: Duration = Duration::from_secs(60);
 /// The largest record, unless a stream is set to take larger ones.
 const LARGE_RECORD: usize = 1 << 20;
 
@@ -54,8 +51,9 @@ impl StreamSource {
             {
                 continue;
             }
-            let is_full =
-                shard.in_hand > 0 && shard.bytes + self.record_size_of(shard).max(least_room) > allowance;
+            // The size is a guess, and one above the allowance would let any record in hand stop the shard.
+            let wanted_room = self.record_size_of(shard).clamp(least_room, allowance / 2);
+            let is_full = shard.in_hand > 0 && shard.bytes + wanted_room > allowance;
             if is_full || !shard.buffer.is_empty() {
                 self.starved |= self.intake.partitions(slot).any(|partition| appetite.is_filling(partition));
             } else if shard.pace.next_read() > now {
@@ -103,9 +101,10 @@ impl StreamSource {
     }
 
     fn start_read(&mut self, now: Instant, slot: Slot, limit: usize, reserved: usize) {
-        let horizon = self.intake.clock.at(now).checked_sub(self.retention + LOSS_MARGIN);
+        let time = self.intake.clock.at(now);
         let shard = self.shards.get_mut(&slot).expect("the shard was just found due");
-        let has_lost = shard.progress.read_as_of().is_some_and(|as_of| Some(as_of) < horizon);
+        let has_lost =
+            shard.progress.read_as_of().is_some_and(|as_of| self.retention.has_surely_expired(as_of, time));
         if !std::mem::replace(&mut shard.loss_is_reported, has_lost) && has_lost {
             self.journal.data_lost(&shard.id);
             shard.restart_at_oldest();

@@ -1,18 +1,12 @@
 //! Hands on the shards that this worker has too many of.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
-
 use tokio::time::Instant;
 
 use super::StreamSource;
 use crate::kinesis::handover::{Load, Move, plan};
-use crate::kinesis::reading::Slot;
+use crate::kinesis::reading::{Ages, Slot};
 use crate::kinesis::shard::Phase;
 use crate::source::{Appetite, Event};
-
-/// How long each running call has run, by shard.
-type Ages = BTreeMap<Slot, Vec<Duration>>;
 
 impl StreamSource {
     /// Returns when a suspended shard has waited long enough.
@@ -20,10 +14,7 @@ impl StreamSource {
         if self.quota.is_none() && self.shards.values().all(|shard| shard.suspended_until.is_none()) {
             return None;
         }
-        let mut ages = Ages::new();
-        for (partition, started_at) in appetite.running_calls() {
-            ages.entry(self.intake.slot_of(partition)).or_default().push(now - started_at);
-        }
+        let ages = self.intake.call_ages(now, appetite);
         if let Some(quota) = self.quota.take() {
             self.shed(now, quota, &ages, appetite.concurrency());
         }
@@ -56,7 +47,7 @@ impl StreamSource {
             .collect();
         movable.sort_unstable();
 
-        let all_ages: Vec<Duration> = ages.values().flatten().copied().collect();
+        let all_ages: Vec<_> = ages.values().flatten().copied().collect();
         let worker = Load { ages: &all_ages, capacity: concurrency };
         for (_, _, slot) in movable.into_iter().take(excess) {
             match plan(self.load_of(slot, ages), worker, due_for) {

@@ -11,6 +11,7 @@ use crate::aws::Fault;
 use crate::kinesis::isolation::Isolation;
 use crate::kinesis::leases::{Condition, Lease, Order};
 use crate::kinesis::reading::Slot;
+use crate::kinesis::retention::Retention;
 use crate::kinesis::shard::{CHECKPOINT_GAP, Phase, Shard};
 use crate::source::{Event, Token, earliest};
 
@@ -32,7 +33,7 @@ impl StreamSource {
                 }
                 None => self.journal.data_lost(&id),
             },
-            Order::Retention(retention) => self.retention = retention,
+            Order::Retention(retention) => self.retention = Retention(retention),
             Order::BeatsFail(fail) => self.beats_fail = fail,
             Order::LooksFail(fail) => self.looks_fail = fail,
             Order::Fatal(error) => self.events.push_back(Event::Fatal(error)),

@@ -1,6 +1,5 @@
 //! Gives the shards that search for a fatal record their turns, one at a time in the whole worker.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,9 +30,8 @@ impl StreamSource {
         if matches!(self.turn, Turn::Elsewhere) && !self.shards.values().any(is_engaged) {
             return None;
         }
-        let calls = appetite.running_calls();
-        let busy: BTreeSet<Slot> =
-            calls.iter().map(|&(partition, _)| self.intake.slot_of(partition)).collect();
+        let ages = self.intake.call_ages(now, appetite);
+        let has_free_slot = ages.values().map(Vec::len).sum::<usize>() < appetite.concurrency();
         let mut wanting = Vec::new();
         for (&slot, shard) in self.shards.iter_mut().filter(|(_, shard)| is_engaged(shard)) {
             if shard.suspended_until.is_some() {
@@ -43,8 +41,9 @@ impl StreamSource {
                 last_read: shard.progress.last_read(),
                 is_caught_up: shard.buffer.is_empty() && (shard.is_caught_up || shard.is_at_end),
                 in_hand: shard.in_hand,
-                has_calls: busy.contains(&slot),
-                has_free_slot: calls.len() < appetite.concurrency(),
+                has_calls: ages.contains_key(&slot),
+                suspect_runs: shard.isolation.suspect().is_some_and(|token| appetite.is_running(token)),
+                has_free_slot,
                 is_written: shard.is_written(),
             };
             let next = shard.isolation.advance(now, &view);

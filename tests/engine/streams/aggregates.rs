@@ -8,7 +8,9 @@ use pollwright::{Binary, Record, Worker};
 use proptest::prelude::*;
 
 use super::Rig;
-use crate::support::{Calls, fail_if, in_virtual_time, millis, secs, seeded, sleep, succeed, succeed_after};
+use crate::support::{
+    Calls, all_succeed, fail_if, in_virtual_time, millis, secs, seeded, sleep, succeed, succeed_after,
+};
 
 /// `a1 b1 a2 b2 a3`, each keyed by its letter, as aws-kinesis-agg 1.2.3 packs them.
 pub fn aggregate() -> Vec<u8> {
@@ -68,11 +70,11 @@ proptest! {
     }
 }
 
-/// An aggregate of so many records of 50 bytes, each with a key of its own.
-fn aggregate_of(records: u8) -> Vec<u8> {
-    let keys = (0..records).flat_map(|key| [0x0A, 2, b'a' + key / 26, b'a' + key % 26]);
+/// An aggregate of so many records of 50 bytes, which take turns among 100 keys.
+fn aggregate_of(records: usize) -> Vec<u8> {
+    let keys = (0..100).flat_map(|key| [0x0A, 2, b'a' + key / 26, b'a' + key % 26]);
     let inner = |key| [0x1A, 54, 0x08, key, 0x1A, 50].into_iter().chain([b'x'; 50]);
-    let message: Vec<u8> = keys.chain((0..records).flat_map(inner)).collect();
+    let message: Vec<u8> = keys.chain((0..100).cycle().take(records).flat_map(inner)).collect();
     [&[0xF3, 0x89, 0x9A, 0xC2][..], &message, &Md5::digest(&message)].concat()
 }
 
@@ -110,4 +112,16 @@ async fn aggregates_are_opened_only_as_far_as_the_memory_goes() {
         sleep(secs(10)).await;
         assert!((1..1300).contains(&worker.health().mappings[0].held));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_aggregate_that_fills_its_shards_memory_still_gives_full_batches() {
+    let rig = Rig::new(2);
+    rig.stream.put("hot", aggregate_of(12_000));
+    let worker =
+        Worker::new().max_buffer(1 << 20).map_batch(rig.mapping(), rig.calls.batch_handler(all_succeed));
+    let _worker = rig.sim.start(worker).await.unwrap();
+    rig.drained().await;
+    let batches = rig.calls.batch_sizes().len();
+    assert!(rig.calls.count() == 12_000 && batches < 240, "{batches} batches");
 }

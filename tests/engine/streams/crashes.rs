@@ -12,7 +12,7 @@ use pollwright::{Failure, Handle, Outcomes, Record, StartingPosition, Stream, Te
 use tokio::time::Instant;
 
 use super::{CONSUMER, Rig};
-use crate::support::{Call, millis, secs, sleep, succeed_after};
+use crate::support::{Call, fail_if, millis, secs, sleep, succeed_after};
 
 /// Once it is killed, its engine is never polled again.
 #[derive(Clone, Default)]
@@ -220,4 +220,116 @@ async fn a_fatal_record_inside_an_envelope_is_not_opened_and_run_after_all() {
     let is_done = || rig.stream.is_drained(CONSUMER);
     assert_eq!(supervise(&rig, 1, dies_on(&rig, &["fatal"], millis(0)), is_done).await, 7);
     assert_eq!(rig.dead_bodies(), [envelope.to_string()]);
+}
+
+/// `fatal` kills the process, and a record whose body ends in a digit fails that many times, or always for 9.
+fn fails_or_dies(rig: &Rig, mapping: Stream) -> impl Fn(Process) -> Worker {
+    move |process| {
+        let handler = rig.calls.handler(move |call: Call| {
+            let failures = call.body.chars().last().and_then(|last| last.to_digit(10)).unwrap_or(0);
+            let fails = failures == 9 || call.attempt <= failures;
+            process.call(call.body == "fatal", millis(0)).then(move |_| fail_if(fails))
+        });
+        Worker::new().map(mapping.clone(), handler)
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fatal_record_is_found_behind_a_failing_record_of_its_key() {
+    for (records, dead) in [
+        ("fails2 fatal fine good", &["fatal"][..]),
+        ("fails3 fatal fine", &["fatal"]),
+        ("fails9 fatal fine good", &["fails9", "fatal"]),
+    ] {
+        let rig = Rig::new(1);
+        rig.sim.set_latency(millis(10));
+        rig.put(records);
+        let is_done = || rig.stream.is_drained(CONSUMER);
+        let deaths = supervise(&rig, 1, fails_or_dies(&rig, rig.dead_lettering()), is_done).await;
+        let mut letters = rig.dead_bodies();
+        letters.dedup();
+        assert!(letters == dead && deaths <= 8, "{records}: {letters:?} after {deaths} deaths");
+        assert_eq!(rig.calls.of("fine").len(), 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fatal_record_is_found_behind_a_failing_record_of_its_window() {
+    let rig = Rig::new(1);
+    rig.put("good bad fatal more");
+    let program = |process: Process| {
+        let count = move |total: usize, records: Vec<Record<Text>>| {
+            let has = |body| records.iter().any(|record| record.body.0 == body);
+            let (fails, total) = (has("bad"), total + records.len());
+            let call = process.call(has("fatal") && !fails, millis(0));
+            call.then(move |_| fail_if(fails)).map(move |result| result.map(|()| total))
+        };
+        let store = |_: usize, _| std::future::ready(Ok(()));
+        Worker::new().map_batch(rig.dead_lettering().tumbling_window(secs(60)), windowed(count, store))
+    };
+    let deaths = supervise(&rig, 1, program, || rig.stream.is_drained(CONSUMER)).await;
+    let dead = Vec::from_iter(std::collections::BTreeSet::from_iter(rig.dead_bodies()));
+    assert!(dead == ["bad", "fatal"] && deaths <= 8, "{dead:?} after {deaths} deaths");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fatal_record_is_found_under_a_slow_rate_limit() {
+    let rig = Rig::new(1);
+    rig.put("awaits9 fatal good more");
+    let program = fails_or_dies(&rig, rig.dead_lettering().rate_limit(0.2));
+    let deaths = supervise(&rig, 1, program, || rig.stream.is_drained(CONSUMER)).await;
+    let mut dead = rig.dead_bodies();
+    dead.sort();
+    assert!(dead == ["awaits9", "fatal"] && deaths <= 8, "{dead:?} after {deaths} deaths");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_suspect_that_waits_for_its_key_holds_up_no_other_key() {
+    let rig = Rig::new(1);
+    rig.put("stuck9 second");
+    let starts = std::cell::Cell::new(0);
+    let program = |process: Process| {
+        if starts.replace(starts.get() + 1) < 3 {
+            let (calls, process) = (rig.calls.clone(), process.clone());
+            tokio::spawn(async move {
+                calls.reach(calls.count() + 1).await;
+                process.kill();
+            });
+        } else {
+            rig.put_rounds(0..20);
+        }
+        let handler = rig.calls.handler(|call: Call| fail_if(call.body == "stuck9"));
+        Worker::new().map(rig.mapping(), handler)
+    };
+    let began = Instant::now();
+    supervise(&rig, 1, program, || rig.calls.of("z1019").len() == 1).await;
+    assert!(
+        began.elapsed() < secs(90) && rig.calls.of("second").is_empty() && rig.calls.of("s1000").is_empty()
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fatal_record_with_nowhere_to_go_gets_no_record_of_another_stream_dead_lettered() {
+    let (rig, ends_at) = (Rig::new(1), Instant::now() + secs(600));
+    let other = rig.sim.stream("other", 1);
+    rig.put("fatal");
+    (0..5).for_each(|_| _ = other.put("k", "slow"));
+    let program = |process: Process| {
+        let slow = Stream::new("other").consumer(CONSUMER).starting_position(StartingPosition::TrimHorizon);
+        Worker::new()
+            .map(rig.mapping(), move |_: Record<Text>| process.call(true, secs(4)))
+            .map(slow.dead_letter(rig.sim.queue("failed").arn()), |_: Record<Text>| succeed_after(secs(8)))
+    };
+    let deaths = supervise(&rig, 1, program, || Instant::now() >= ends_at).await;
+    assert!(deaths > 20 && rig.letters().is_empty(), "{:?} after {deaths} deaths", rig.dead_bodies());
+}
+
+#[tokio::test(start_paused = true)]
+async fn fatal_records_in_several_shards_are_each_found() {
+    let (rig, fatal) = (Rig::new(4), &["a1002", "b1002", "c1002"]);
+    rig.put_rounds(0..5);
+    let is_done = || rig.stream.is_drained(CONSUMER);
+    let deaths = supervise(&rig, 1, dies_on(&rig, fatal, millis(5)), is_done).await;
+    let dead = Vec::from_iter(std::collections::BTreeSet::from_iter(rig.dead_bodies()));
+    assert!(dead == fatal && deaths <= 3 * 7, "{dead:?} after {deaths} deaths");
 }

@@ -224,3 +224,16 @@ async fn short_replies_and_a_long_silence_neither_skip_nor_repeat() {
     rig.drained().await;
     assert!(rig.repeats_in_rounds(10) == 0 && rig.stream.empty_pages() > 100);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_shard_that_expects_large_records_is_still_read_while_a_small_one_waits() {
+    let rig = Rig::new(4);
+    let handler = rig.calls.handler(|call| succeed_after(secs(if call.body == "slow" { 600 } else { 0 })));
+    let _worker = rig.sim.start(Worker::new().max_buffer(1 << 20).map(rig.mapping(), handler)).await.unwrap();
+    // Both keys belong to the first shard.
+    for (key, body) in [("a", "slow".into()), ("h", "x".repeat(300 << 10)), ("h", "small".into())] {
+        assert_eq!(rig.stream.put(key, body), 0);
+        sleep(secs(5)).await;
+    }
+    assert_eq!(rig.calls.of("small").len(), 1);
+}
