@@ -26,6 +26,9 @@ const MEMORY: Duration = Duration::from_secs(60);
 /// A dependency that served a record this recently is not down for everyone.
 const JUST_NOW: Duration = Duration::from_secs(1);
 
+/// Records that come this long after a run of failures began are fresh traffic, and not the same burst.
+const LATE: Duration = Duration::from_secs(3);
+
 /// An open breaker tries this many new records at full speed, and then one every `SLOW_GAP`.
 const FULL_SPEED_RECORDS: usize = 10_000;
 const SLOW_GAP: Duration = Duration::from_millis(500);
@@ -43,11 +46,19 @@ pub(super) struct Breaker {
     shortest_probe_gap: Duration,
     /// The ids that have failed since the last success.
     failing: HashSet<Arc<str>>,
+    run: Option<Run>,
     /// How many records have lately failed between one success and the next, on average.
     usual_run: f64,
     unconfirmed: VecDeque<CallId>,
     last_success: Option<Instant>,
     open: Option<Open>,
+}
+
+/// What has happened since the first failure after the last success.
+struct Run {
+    since: Instant,
+    late_arrivals: usize,
+    dead_letters: usize,
 }
 
 struct Open {
@@ -64,6 +75,7 @@ impl Breaker {
             enabled,
             shortest_probe_gap: initial_backoff.clamp(Duration::from_millis(100), Duration::from_secs(1)),
             failing: HashSet::new(),
+            run: None,
             usual_run: 0.0,
             unconfirmed: VecDeque::new(),
             last_success: None,
@@ -94,7 +106,7 @@ impl Breaker {
 
     pub fn close(&mut self) {
         self.failing.clear();
-        self.open = None;
+        (self.run, self.open) = (None, None);
     }
 
     pub fn has_seen_fail(&self, id: &str) -> bool {
@@ -106,6 +118,7 @@ impl Breaker {
         if !self.enabled || (self.is_open() && self.failing.len() >= LONGEST_USUAL_RUN) {
             return false;
         }
+        self.run.get_or_insert(Run { since: now, late_arrivals: 0, dead_letters: 0 });
         let is_new = self.failing.insert(Arc::clone(id));
         if is_new && self.unconfirmed.len() < MAX_UNCONFIRMED {
             self.unconfirmed.push_back(call);
@@ -115,6 +128,32 @@ impl Breaker {
             self.trip(now);
         }
         is_new && !self.is_open()
+    }
+
+    /// A record has come that no worker has had before.
+    pub fn arrived(&mut self, now: Instant) {
+        if let Some(run) = self.run.as_mut().filter(|run| now - run.since >= LATE) {
+            run.late_arrivals += 1;
+        }
+    }
+
+    pub fn dead_lettered(&mut self) {
+        if let Some(run) = &mut self.run {
+            run.dead_letters += 1;
+        }
+    }
+
+    /// The records that have come, and not succeeded, while two or more fail side by side.
+    pub fn stopped_traffic(&self) -> usize {
+        let run = self.run.as_ref().filter(|run| self.failing.len() >= run.dead_letters + 2);
+        run.map_or(0, |run| run.late_arrivals)
+    }
+
+    /// A worker with few keys never has five records that fail, but its traffic piles up behind those that do.
+    pub fn weigh_stopped_traffic(&mut self, now: Instant) {
+        if self.stopped_traffic() >= self.threshold(now) {
+            self.trip(now);
+        }
     }
 
     /// Counts records that other workers hold as failing too. It is asked only after a long time with no success.

@@ -17,6 +17,7 @@ const MOST_SHARED_FAILURES: u32 = 5;
 
 /// A record that is unavailable is retried at least this often, unless the first backoff is longer.
 const LONGEST_FREE_BACKOFF: Duration = Duration::from_secs(60);
+const LONGEST_DOUBT: Duration = Duration::from_secs(60);
 /// How long a record is hidden when it is given back in an outage with one receive left.
 const LAST_RECEIVE_DELAY: Duration = Duration::from_secs(8 * 60);
 
@@ -144,11 +145,12 @@ impl Policy {
     }
 
     /// How long a dead letter waits to see whether its failure was the first of an outage.
-    pub(super) fn doubt(&self, job: &Job) -> Duration {
+    pub(super) fn doubt(&self, job: &Job, has_traffic_stopped: bool) -> Duration {
         match job.attempt {
+            _ if has_traffic_stopped => LONGEST_DOUBT,
             1 => Duration::from_secs(1),
             // The others of an outage come back spread over their backoff.
-            attempt => self.middle_backoff(attempt).clamp(Duration::from_secs(3), Duration::from_secs(60)),
+            attempt => self.middle_backoff(attempt).clamp(Duration::from_secs(3), LONGEST_DOUBT),
         }
     }
 

@@ -165,10 +165,11 @@ impl Payloads {
 
     fn follow(&self, message: &mut Arc<Message>, pointer: Pointer) -> Payload {
         if self.bucket.as_ref() != Some(&pointer.bucket) {
-            let reason = format!(
-                "the payload is in the bucket {:?}, which is not this mapping's `payload_bucket`",
-                pointer.bucket
-            );
+            let problem = match self.bucket {
+                Some(_) => "which is not this mapping's `payload_bucket`",
+                None => "and this mapping sets no `payload_bucket`",
+            };
+            let reason = format!("the payload is in the bucket {:?}, {problem}", pointer.bucket);
             return Failure::reject(reason).into();
         }
         Arc::make_mut(message).attributes.retain(|name, _| !Pointer::is_marker(name));

@@ -311,10 +311,7 @@ async fn keys_of_a_shard_that_start_with_a_bad_record_delay_no_other_key() {
     let (stream, failed) = (rig.sim.stream("events", 1), rig.sim.queue("failed"));
     (0..5).for_each(|key| _ = stream.put(&*format!("stuck{key}"), format!("bad{key}")));
     (0..500).for_each(|number| _ = stream.put(&*format!("stuck{}", number % 5), "behind"));
-    let mapping = pollwright::Stream::new("events")
-        .consumer("app")
-        .starting_position(pollwright::StartingPosition::TrimHorizon)
-        .dead_letter(failed.arn());
+    let mapping = stream_mapping(&failed);
     let handler = rig.calls.handler(|call| fail_if(is_bad(&call)));
     let _worker = rig.sim.start(Worker::new().map(mapping, handler)).await.unwrap();
     sleep(secs(30)).await;
@@ -421,4 +418,26 @@ async fn on_a_standard_queue_a_good_message_waits_one_backoff_for_the_bad_one_in
     let _worker = rig.start_batch(rig.mapping(), poisoned).await;
     tokio::time::sleep_until(started + secs(15)).await;
     assert_eq!(rig.queue.len(), 10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_on_a_stream_with_few_keys_or_little_traffic_dead_letters_nothing() {
+    for (keys, gap) in [(2, millis(500)), (1000, secs(5)), (1000, secs(12))] {
+        let rig = Rig::standard();
+        let (stream, failed) = (rig.sim.stream("events", 1), rig.sim.queue("failed"));
+        let outage = Instant::now() + secs(20)..Instant::now() + secs(200);
+        let handler = rig.calls.handler(move |call| fail_if(outage.contains(&call.at)));
+        let _worker = rig.sim.start(Worker::new().map(stream_mapping(&failed), handler)).await.unwrap();
+        for number in 0..secs(240).div_duration_f64(gap) as usize {
+            stream.put(&*format!("key{}", number % keys), "good");
+            sleep(gap).await;
+        }
+        stream.drained("app").await;
+        assert_eq!(failed.len(), 0, "{keys} keys, {gap:?} apart");
+    }
+}
+
+fn stream_mapping(failed: &pollwright::sim::SimQueue) -> pollwright::Stream {
+    let stream = pollwright::Stream::new("events").consumer("app");
+    stream.starting_position(pollwright::StartingPosition::TrimHorizon).dead_letter(failed.arn())
 }

@@ -1,7 +1,7 @@
 //! Dead letters that wait a moment, because their last failure may be due to an outage.
 //!
 //! A breaker knows only what its own worker has seen. After a restart, records bring their receive counts
-//! with them. And a fleet may spread the failing groups of a FIFO queue too thinly to open any breaker.
+//! with them. And a fleet may spread the failing keys too thinly to open any breaker.
 
 use std::collections::HashSet;
 
@@ -33,6 +33,10 @@ pub(super) struct Doubt {
 
 impl Dispatcher {
     pub(super) fn resolve_doubts(&mut self, now: Instant) {
+        if !self.doubts.is_empty() && !self.breaker.is_open() {
+            self.breaker.weigh_stopped_traffic(now);
+            self.report_breaker(false);
+        }
         for doubt in std::mem::take(&mut self.doubts) {
             let has_success = self.successes.since(doubt.call);
             let is_ending = self.phase.is_ending();

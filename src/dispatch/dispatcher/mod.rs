@@ -118,6 +118,9 @@ impl Dispatcher {
         for delivery in deliveries {
             let job = Job::new(now, delivery);
             self.demand.offered(job.size);
+            if job.attempt == 1 {
+                self.breaker.arrived(now);
+            }
             self.partitions.of(job.partition).push(job);
         }
     }
@@ -160,6 +163,9 @@ impl Dispatcher {
     }
 
     fn settle(&mut self, job: &Job, settlement: Settlement) {
+        if matches!(settlement, Settlement::Dead { .. }) && self.breaker.has_seen_fail(&job.message.id) {
+            self.breaker.dead_lettered();
+        }
         match (job.key(), &settlement) {
             (Some(key), Settlement::Dead { .. }) => {
                 self.dead_lettering.insert(job.token, (job.partition, Arc::clone(key)));

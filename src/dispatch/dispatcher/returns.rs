@@ -80,7 +80,7 @@ impl Dispatcher {
                 }
                 Route::Doubt(failure, question) => {
                     held_keys.extend(job.key().cloned());
-                    let until = now + self.policy.doubt(&job);
+                    let until = now + self.policy.doubt(&job, self.breaker.stopped_traffic() > 0);
                     self.actions.push(Action::Park(job.token));
                     self.actions
                         .extend((question == Question::WhatOthersHold).then_some(Action::CountHeldElsewhere));
@@ -169,10 +169,9 @@ impl Dispatcher {
         let verdict = self.policy.judge(job, &failure, case, &mut self.rng);
         let is_fifo = job.key().is_some() && !self.policy.terms.is_log;
         let may_be_outage = could_be_outage && self.policy.breaker && !is_open;
+        let may_be_start = is_in_doubt || job.has_unseen_attempts || self.breaker.stopped_traffic() > 0;
         let question = match verdict {
-            Verdict::DeadLetter if may_be_outage && (is_in_doubt || job.has_unseen_attempts) => {
-                Some(Question::WhatComesNext)
-            }
+            Verdict::DeadLetter if may_be_outage && may_be_start => Some(Question::WhatComesNext),
             Verdict::DeadLetter if may_be_outage && is_fifo => Some(Question::WhatOthersHold),
             _ => None,
         };

@@ -169,6 +169,8 @@ fn is_damaged_json(body: &[u8]) -> bool {
     if matches!(body, [0x1F, 0x8B, ..] | [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] | [b'{', 0, ..]) {
         return true;
     }
-    let mut marks = body.iter().filter(|byte| !byte.is_ascii_whitespace()).skip_while(|&&byte| byte == b'[');
+    // A byte order mark may have been doubled, decoded wrongly or replaced by `?` on its way.
+    let is_lead_in = |byte: &&u8| !byte.is_ascii() || matches!(byte, b'[' | b'?');
+    let mut marks = body.iter().filter(|byte| !byte.is_ascii_whitespace()).skip_while(is_lead_in);
     matches!((marks.next(), marks.next()), (Some(b'{'), Some(b'"' | b'\'' | b'\\')))
 }

@@ -28,6 +28,8 @@ async fn a_near_miss_is_kept_with_a_reason_that_quotes_no_value() {
         (json!({ "a": [{ "exists": true }] }), r#"{"a":{"n":"secret"}}"#, "has an object"),
         (json!({ "n": [1] }), r#"{"n":1,"secret":NaN}"#, "cannot be read"),
         (json!({ "n": [1] }), "{'n': 1}", "cannot be read"),
+        (json!({ "n": [1] }), r#"ï»¿{"n":1}"#, "cannot be read"),
+        (json!({ "n": [1] }), r#"?{"n":1}"#, "cannot be read"),
         (json!({ "n": [{ "numeric": [">", 1] }] }), r#"{"n":1e999}"#, "cannot be read"),
     ] {
         let fate = fate(filtering(&pattern), body).await;
