@@ -32,7 +32,7 @@ pub(super) struct Job {
     pub free_retries: u8,
     /// It failed by itself, so nothing of its key may ride behind it in a batch.
     pub is_blamed: bool,
-    /// It was in a batch that failed whole, and may only join one of this size, with others like it.
+    /// It may only join a batch of this size, with others like it, as after a batch that failed whole.
     pub split_size: Option<usize>,
 }
 

@@ -147,10 +147,10 @@ impl Policy {
     /// How long a dead letter waits to see whether its failure was the first of an outage.
     pub(super) fn doubt(&self, job: &Job, has_traffic_stopped: bool) -> Duration {
         match job.attempt {
-            _ if has_traffic_stopped => LONGEST_DOUBT,
+            _ if has_traffic_stopped || job.redelivery.round > 0 => LONGEST_DOUBT,
             1 => Duration::from_secs(1),
             // The others of an outage come back spread over their backoff.
-            attempt => self.middle_backoff(attempt).clamp(Duration::from_secs(3), LONGEST_DOUBT),
+            attempt => self.middle_backoff(attempt).clamp(Duration::from_secs(10), LONGEST_DOUBT),
         }
     }
 

@@ -51,6 +51,8 @@ pub(crate) enum Suspicion {
     None,
     /// It has outlived its last attempt, so it must not run beside another that has.
     Some,
+    /// It is about to be blamed, so it gets the first turn.
+    High,
     /// It has come back more often than deploys can explain. It is blamed if it has no company.
     Strong,
     /// It has come back several times more.
@@ -168,7 +170,7 @@ pub(crate) trait Source: Send {
     /// The record has failed through no fault of its own, and may wait in dispatch for long.
     fn park(&mut self, _now: Instant, _token: Token) {}
 
-    /// Asks how many records other workers hold. Only a FIFO queue is asked.
+    /// Asks how many records other workers hold. Only a queue is asked.
     fn count_held_elsewhere(&mut self) {}
 
     /// Starts whatever calls are due, reading no more than dispatch has an appetite for.

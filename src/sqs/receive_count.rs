@@ -60,9 +60,13 @@ impl ReceiveLimits {
         let allowed = steps + if left.is_some() { SPARE_RECEIVES_WITH_BACKSTOP } else { SPARE_RECEIVES };
         let excess = round.saturating_sub(allowed);
         let is_explained = lost_at.is_some_and(|then| now - then < age.min(LOSS_MEMORY));
-        if excess % BLAME_EVERY == 1 && !is_explained {
-            redelivery.suspicion = if excess == 1 { Suspicion::Strong } else { Suspicion::Certain };
-        }
+        redelivery.suspicion = match excess % BLAME_EVERY {
+            _ if is_explained || excess == 0 => Suspicion::Some,
+            1 if excess == 1 => Suspicion::Strong,
+            1 => Suspicion::Certain,
+            2 | 3 => Suspicion::Some,
+            _ => Suspicion::High,
+        };
         // The next two receives must be allowed, since the reply of one may be lost.
         let missing = round.saturating_add(2).saturating_sub(allowed) % BLAME_EVERY;
         let wait = (STEP * (steps + missing).pow(2)).saturating_sub(age);
@@ -88,9 +92,9 @@ mod tests {
 
     #[test]
     fn suspicion_begins_past_the_last_attempt_and_is_strong_after_three_spare_receives() {
-        let suspicions = [5, 6, 8, 9, 10, 14].map(|count| judge(count, 10).0);
+        let suspicions = [5, 6, 8, 9, 10, 13, 14].map(|count| judge(count, 10).0);
         use Suspicion::*;
-        assert_eq!(suspicions, [None, Some, Some, Strong, Some, Certain]);
+        assert_eq!(suspicions, [None, Some, Some, Strong, Some, High, Certain]);
     }
 
     #[test]

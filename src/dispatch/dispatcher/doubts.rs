@@ -65,7 +65,7 @@ impl Dispatcher {
 
     pub fn held_elsewhere(&mut self, now: Instant, records: usize) {
         let was_open = self.breaker.is_open();
-        let mut is_wanted = false;
+        let mut is_wanted = self.doubts.iter().any(|doubt| doubt.job.has_unseen_attempts);
         for doubt in self.doubts.iter_mut().filter(|doubt| doubt.question == Question::WhatOthersHold) {
             (doubt.until, is_wanted) = (now, true);
         }

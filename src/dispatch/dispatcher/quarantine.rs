@@ -4,8 +4,10 @@
 //! time, forwards on one receive and backwards on the next, which lets each of the others finish.
 
 use std::cmp::Ordering;
+use std::hash::BuildHasher;
 use std::time::Duration;
 
+use rustc_hash::FxBuildHasher;
 use tokio::time::Instant;
 
 use super::{Dispatcher, Phase};
@@ -50,7 +52,9 @@ impl Quarantine {
 /// The most suspect go first. The others' order is reversed from one crash to the next, which may take one
 /// receive or two, since a dead worker's open poll can swallow one.
 fn order(round: u32, one: &Job, other: &Job) -> Ordering {
-    let forwards = one.message.id.cmp(&other.message.id);
+    // A new shuffle every four rounds gives a turn to one that stands between two that kill.
+    let place = |job: &Job| FxBuildHasher.hash_one((round.div_ceil(4), &job.message.id));
+    let forwards = place(one).cmp(&place(other));
     let by_id = if (round / 2).is_multiple_of(2) { forwards } else { forwards.reverse() };
     other.redelivery.suspicion.cmp(&one.redelivery.suspicion).then(by_id)
 }
@@ -105,7 +109,7 @@ impl Dispatcher {
             _ if self.quarantine.has_blamed => false,
             Suspicion::Certain => true,
             Suspicion::Strong => self.partitions.suspects().nth(1).is_none(),
-            Suspicion::Some | Suspicion::None => false,
+            Suspicion::High | Suspicion::Some | Suspicion::None => false,
         }
     }
 

@@ -82,8 +82,10 @@ impl Dispatcher {
                     held_keys.extend(job.key().cloned());
                     let until = now + self.policy.doubt(&job, self.breaker.stopped_traffic() > 0);
                     self.actions.push(Action::Park(job.token));
-                    self.actions
-                        .extend((question == Question::WhatOthersHold).then_some(Action::CountHeldElsewhere));
+                    self.actions.extend(
+                        (question == Question::WhatOthersHold || job.has_unseen_attempts)
+                            .then_some(Action::CountHeldElsewhere),
+                    );
                     self.doubts.push(Doubt { job, failure, question, call: id, failed_at: now, until });
                 }
             }
@@ -202,6 +204,8 @@ impl Dispatcher {
                 job.failed_at = Some(now);
                 job.not_before = Some(now + delay);
                 job.is_blamed = (!together && !failure.is_postponement) || (job.is_blamed && is_unavailable);
+                // So that it takes no healthy record down with it.
+                job.split_size = job.split_size.or((is_unavailable && job.is_blamed).then_some(usize::MAX));
                 job.is_excused = (saves_receives || !spends_attempt) && !failure.is_postponement;
                 job.free_retries = job.free_retries.saturating_add(u8::from(is_unavailable && !is_open));
                 self.actions.extend(job.is_excused.then_some(Action::Park(job.token)));
