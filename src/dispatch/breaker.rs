@@ -87,9 +87,9 @@ impl Breaker {
         self.open.is_some()
     }
 
-    /// Whether the failure of a record that came at `arrived_at` is put down to the outage.
-    pub fn excuses(&self, now: Instant, arrived_at: Instant) -> bool {
-        self.open.as_ref().is_some_and(|open| now - open.since.max(arrived_at) < PATIENCE)
+    /// Whether the failure of a record is put down to the outage. One that was sent later gets its own patience.
+    pub fn excuses(&self, now: Instant, sent_at: Option<Instant>) -> bool {
+        self.open.as_ref().is_some_and(|open| now - open.since.max(sent_at.unwrap_or(open.since)) < PATIENCE)
     }
 
     pub fn succeeded(&mut self, now: Instant, call: CallId) {
@@ -313,7 +313,7 @@ mod tests {
         let gaps = [0, 50, 3600, 4200, 7800].map(|seconds| {
             let now = start + seconds * SECOND;
             breaker.probed(now);
-            ((breaker.next_probe().unwrap() - now).as_millis(), breaker.excuses(now, start))
+            ((breaker.next_probe().unwrap() - now).as_millis(), breaker.excuses(now, None))
         });
         assert_eq!(gaps, [(1000, true), (5000, true), (15_000, true), (5000, false), (2500, false)]);
     }

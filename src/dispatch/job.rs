@@ -20,6 +20,7 @@ pub(super) struct Job {
     pub expires_at: Option<Instant>,
     pub size: usize,
     pub arrived_at: Instant,
+    is_redelivered: bool,
     pub first_failed_call: Option<CallId>,
     /// When it last failed, if it is to be retried here.
     pub failed_at: Option<Instant>,
@@ -54,6 +55,7 @@ impl Job {
             expires_at,
             size,
             arrived_at: now,
+            is_redelivered: attempt > 1,
             first_failed_call: None,
             failed_at: None,
             not_before: None,
@@ -91,6 +93,14 @@ impl Job {
             SourceDetails::Queue(queue) => queue.first_received_at,
             SourceDetails::Stream(_) => None,
         }
+    }
+
+    /// About when it was sent, unless it is an old record that has come back.
+    pub fn sent_at(&self) -> Option<Instant> {
+        let times = self.first_received_at().zip(self.message.sent_at());
+        let in_queue =
+            times.and_then(|(received, sent)| received.duration_since(sent).ok()).unwrap_or_default();
+        self.arrived_at.checked_sub(in_queue).filter(|_| !self.is_redelivered)
     }
 
     /// Only records with the same limit share a batch. So a window's end goes alone, and parts its

@@ -17,6 +17,8 @@ use crate::source::{Settlement, Token};
 pub(super) enum Question {
     /// Do the next records here fail too?
     WhatComesNext,
+    /// Do the records that are ready to start fail too?
+    WhatWaitsHere,
     /// Do other workers hold failing records too?
     WhatOthersHold,
 }
@@ -45,16 +47,21 @@ impl Dispatcher {
             if self.breaker.is_open() || (is_ending && may_run_again && !doubt.job.is_last()) {
                 let until = doubt.failed_at + self.policy.backoff.initial;
                 self.spare(doubt, until);
-            } else if has_success && may_run_again && !is_ending {
+            } else if has_success && may_run_again && !is_ending && doubt.question != Question::WhatWaitsHere
+            {
                 // The success may be the end of the outage, so the record gets a try of its own.
                 self.spare(doubt, now);
-            } else if has_success || is_ending || now >= doubt.until {
+            } else if has_success || is_ending || now >= doubt.until || self.is_answered(doubt.question) {
                 let Doubt { job, failure, .. } = doubt;
                 self.settle(&job, Settlement::Dead { failure, attempts: job.attempt });
             } else {
                 self.doubts.push(doubt);
             }
         }
+    }
+
+    fn is_answered(&self, question: Question) -> bool {
+        question == Question::WhatWaitsHere && self.calls.is_empty() && self.partitions.startable() == 0
     }
 
     fn spare(&mut self, Doubt { mut job, failed_at, .. }: Doubt, until: Instant) {

@@ -163,7 +163,7 @@ impl Dispatcher {
             together,
             others_succeed,
             saves_receives,
-            excused: self.breaker.excuses(now, job.arrived_at),
+            excused: self.breaker.excuses(now, job.sent_at()),
             // While others succeed, an unavailable batch holds good records beside another tenant's.
             may_split: if is_unavailable { others_succeed && !is_open } else { self.breaker.allows_split() },
             draining: self.phase.is_ending(),
@@ -174,6 +174,9 @@ impl Dispatcher {
         let may_be_start = is_in_doubt || job.has_unseen_attempts || self.breaker.stopped_traffic() > 0;
         let question = match verdict {
             Verdict::DeadLetter if may_be_outage && may_be_start => Some(Question::WhatComesNext),
+            Verdict::DeadLetter if may_be_outage && self.partitions.startable() > 0 => {
+                Some(Question::WhatWaitsHere)
+            }
             Verdict::DeadLetter if may_be_outage && is_fifo => Some(Question::WhatOthersHold),
             _ => None,
         };

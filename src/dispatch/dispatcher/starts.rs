@@ -12,7 +12,7 @@ use crate::dispatch::backlog::{Backlog, Load};
 use crate::dispatch::job::Job;
 use crate::dispatch::{CallId, Item, PerRecord};
 use crate::observe::{Count, Next};
-use crate::source::{Partition, Settlement, earliest};
+use crate::source::{Exhaustion, Partition, Settlement, earliest};
 
 impl Dispatcher {
     /// Starts what can start, and returns all that is to be done. `starved` closes a batch early.
@@ -35,8 +35,11 @@ impl Dispatcher {
                 self.start(now, jobs);
             }
         }
-        // The records that failed are all gone, and the next outage must get its full patience.
-        if self.breaker.is_open() && self.is_empty() {
+        // The records that failed are all gone, unless the source is only counting their attempts.
+        if self.breaker.is_open()
+            && self.is_empty()
+            && self.policy.terms.exhaustion != Exhaustion::LeftToSource
+        {
             self.breaker.close();
             self.report_breaker(true);
         }
