@@ -54,6 +54,13 @@ FAULTS = [
         "if case.together && !is_final && (is_final",
     ),
     Fault(
+        "a checkpoint passes an open window",
+        1,
+        "kinesis/progress.rs",
+        "pub fn fold(&mut self, token: Token) {",
+        "pub fn fold(&mut self, token: Token) { self.pass(token);",
+    ),
+    Fault(
         "a child shard starts early",
         2,
         "kinesis/leases/lineage.rs",
@@ -110,6 +117,13 @@ FAULTS = [
         "",
     ),
     Fault(
+        "a dead pool is never replaced",
+        4,
+        "aws/pool.rs",
+        "self.is_retired.store(true, Relaxed);",
+        "self.is_retired.store(false, Relaxed);",
+    ),
+    Fault(
         "failed calls are retried at once",
         5,
         "aws/retry.rs",
@@ -122,6 +136,27 @@ FAULTS = [
         "source/budget.rs",
         "let floor = bytes / 2 / mappings.max(1);",
         "let bytes = bytes * 100; let floor = bytes / 2 / mappings.max(1);",
+    ),
+    Fault(
+        "an open breaker tries no new records",
+        6,
+        "dispatch/dispatcher/appetite.rs",
+        "held_back >= MAX_HELD_BACK {",
+        "held_back >= MAX_HELD_BACK || self.breaker.is_open() {",
+    ),
+    Fault(
+        "a record in backoff keeps its slot",
+        6,
+        "dispatch/dispatcher/appetite.rs",
+        "(self.policy.concurrency - self.calls.len()) * batch;",
+        "(self.policy.concurrency - self.calls.len()).saturating_sub(held_back) * batch;",
+    ),
+    Fault(
+        "an outage spends attempts",
+        6,
+        "dispatch/breaker.rs",
+        "Duration::from_secs(70 * 60)",
+        "Duration::ZERO",
     ),
 ]
 

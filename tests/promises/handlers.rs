@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use pollwright::{Failure, Outcomes, Record};
+use pollwright::{Failure, Outcomes, Record, Window};
 use serde::Deserialize;
 use tokio::time::sleep;
 
-use crate::history::{Clock, Fact, History};
-use crate::scenario::{Exit, Outcome, Scenario, Style, secs};
+use crate::history::{Clock, Fact, History, Turn};
+use crate::machine::Cpu;
+use crate::scenario::{Exit, Outcome, Scenario, Style, millis, secs};
 
 #[derive(Deserialize)]
 pub struct Body {
@@ -27,24 +28,27 @@ struct State {
     runs: Vec<usize>,
     /// Until then the handlers' dependency is down, and they say so in this way.
     outage: (Duration, Outcome),
+    closings: usize,
     is_mended: bool,
 }
 
 impl Work {
     pub fn new(scenario: Arc<Scenario>, history: History) -> Self {
         let (runs, outage) = (vec![0; scenario.records.len()], (Duration::ZERO, Outcome::Retry));
-        Self { scenario, history, state: Mutex::new(State { runs, outage, is_mended: false }) }
+        Self { scenario, history, state: Mutex::new(State { runs, outage, closings: 0, is_mended: false }) }
     }
 
     pub fn outage(&self, length: Duration, outcome: Outcome) {
-        self.state.lock().outage = (Clock::now() + length, outcome);
+        let until = Clock::now() + length;
+        self.history.note(Fact::Outage { until });
+        self.state.lock().outage = (until, outcome);
     }
 
     /// Ends an outage. Records that can never be dead-lettered now succeed, or the source could not drain.
     pub fn mend(&self) {
         let state = &mut *self.state.lock();
         state.outage.0 = Duration::ZERO;
-        state.is_mended = matches!(self.scenario.exit, Exit::Nowhere | Exit::Hold);
+        state.is_mended = true;
     }
 
     fn next_outcome(&self, record: usize) -> Outcome {
@@ -53,18 +57,47 @@ impl Work {
             return state.outage.1;
         }
         state.runs[record] += 1;
-        if state.runs[record] <= times && !state.is_mended { failure } else { Outcome::Success }
+        let has_no_exit =
+            failure == Outcome::Unavailable || matches!(self.scenario.exit, Exit::Nowhere | Exit::Hold);
+        let is_cured = state.runs[record] > times || (state.is_mended && has_no_exit);
+        if is_cured { Outcome::Success } else { failure }
+    }
+
+    /// Stores a window's result, which is the list of its records. Every fifth try fails.
+    pub fn close(
+        self: &Arc<Self>,
+        worker: usize,
+        window: &Window,
+        records: Vec<usize>,
+    ) -> impl Future<Output = Result<(), Failure>> + use<> {
+        let number = self.history.note(Fact::CallBegan { worker, records: Vec::new() });
+        let shard = window.shard_id().trim_start_matches("shardId-").parse().unwrap();
+        self.history.note(Fact::Closing { call: number, shard });
+        let mut call = Call { work: Arc::clone(self), worker, number, succeeded: None };
+        let state = &mut *self.state.lock();
+        state.closings += 1;
+        let fails = state.closings.is_multiple_of(5) || Clock::now() < state.outage.0;
+        async move {
+            sleep(millis(100)).await;
+            call.report(Vec::new());
+            if fails {
+                return Err(Failure::retry("the result was not stored"));
+            }
+            call.work.history.note(Fact::WindowClosed { call: number, records });
+            Ok(())
+        }
     }
 
     /// The call is noted at once, and the rest is left to the future, which a frozen worker does not poll.
     pub fn call(
         self: &Arc<Self>,
         worker: usize,
+        cpu: Cpu,
         records: Vec<Record<Body>>,
     ) -> impl Future<Output = Result<Outcomes, Failure>> + use<> {
         let numbers = records.iter().map(|record| record.body.record).collect();
         let number = self.history.note(Fact::CallBegan { worker, records: numbers });
-        let mut call = Call { work: Arc::clone(self), number, succeeded: None };
+        let mut call = Call { work: Arc::clone(self), worker, number, succeeded: None };
         let style = self.scenario.workers[worker].style;
         async move {
             let (mut outcomes, mut succeeded) = (Outcomes::new(), Vec::new());
@@ -72,7 +105,7 @@ impl Work {
                 if outcomes.is_blocked(record) {
                     continue;
                 }
-                let result = call.run(record).await;
+                let result = call.run(record, &cpu).await;
                 if result.is_err() && style != Style::Itemised {
                     call.report(Vec::new());
                     result.clone()?;
@@ -88,6 +121,7 @@ impl Work {
 
 struct Call {
     work: Arc<Work>,
+    worker: usize,
     number: usize,
     succeeded: Option<Vec<usize>>,
 }
@@ -97,7 +131,7 @@ impl Call {
         self.succeeded = Some(succeeded);
     }
 
-    async fn run(&mut self, delivered: &Record<Body>) -> Result<(), Failure> {
+    async fn run(&mut self, delivered: &Record<Body>, cpu: &Cpu) -> Result<(), Failure> {
         let (work, call, record) = (&self.work, self.number, delivered.body.record);
         work.history.note(Fact::RunBegan { call, record, attempt: delivered.attempt() });
         let outcome = work.next_outcome(record);
@@ -110,6 +144,11 @@ impl Call {
             Outcome::RetryAfter => Err(Failure::retry_after(RETRY_AFTER, "not yet")),
             Outcome::Reject => Err(Failure::reject("it is invalid")),
             Outcome::Unavailable => Err(Failure::unavailable("it is down")),
+            Outcome::Crash => {
+                work.history.note(Fact::Worker { worker: self.worker, turn: Turn::Killed });
+                cpu.halt();
+                std::future::pending().await
+            }
             Outcome::Panic => {
                 self.report(Vec::new());
                 // Unlike `panic!`, this prints nothing.

@@ -27,7 +27,14 @@ pub enum Fact {
         record: usize,
         place: Option<Place>,
     },
-    Resharded,
+    Resharded {
+        parents: Vec<usize>,
+        children: Vec<usize>,
+    },
+    /// Every handler call fails from now on.
+    Outage {
+        until: Duration,
+    },
     Worker {
         worker: usize,
         turn: Turn,
@@ -41,6 +48,16 @@ pub enum Fact {
 
     CallBegan {
         worker: usize,
+        records: Vec<usize>,
+    },
+    /// The call, which has no records, is to close a window of this shard.
+    Closing {
+        call: usize,
+        shard: usize,
+    },
+    /// It has stored the window's result, which these records make up.
+    WindowClosed {
+        call: usize,
         records: Vec<usize>,
     },
     RunBegan {
@@ -64,12 +81,18 @@ pub enum Fact {
         operation: Operation,
         mishap: Option<Mishap>,
     },
+    /// It went wrong on its way: it passed a quota, or its connection died.
+    Spoiled {
+        request: usize,
+        mishap: Mishap,
+    },
     /// The worker has its reply, or waits no longer.
     Closed {
         request: usize,
     },
     Received {
         worker: usize,
+        request: usize,
         record: usize,
     },
     /// SQS has a second copy of this message, or of every one in flight.
@@ -89,8 +112,12 @@ pub enum Fact {
     Checkpointed {
         worker: usize,
         shard: usize,
+        /// Without its times of day, which differ from one replay to the next.
         checkpoint: String,
+        /// Its `quiet_until_ms`, as a time of the run.
+        quiet_until: Option<Duration>,
         finished: bool,
+        is_owned: bool,
     },
 
     /// No fault follows.
@@ -117,6 +144,8 @@ pub enum Turn {
     Resumed,
     Frozen,
     Thawed,
+    /// Its open connections go silent for good. New ones work.
+    Silenced,
     Killed,
     Signalled,
     Exited(Result<(), String>),
@@ -130,7 +159,13 @@ impl Fact {
             Self::RunBegan { .. } => "handler runs",
             Self::DeadLettered { .. } => "dead letters",
             Self::Duplicated { .. } => "duplicates",
-            Self::Resharded => "splits and merges",
+            Self::Spoiled { mishap: Mishap::Service(_), .. } => "calls past a quota",
+            Self::Worker { turn: Turn::Silenced, .. } => "losses of every connection",
+            Self::Outage { .. } => "outages of the handlers",
+            Self::WindowClosed { .. } => "windows closed",
+            Self::RunEnded { outcome: Outcome::Crash, .. } => "workers killed by a record",
+            Self::Sent { operation: Operation::GetObject, .. } => "payloads fetched",
+            Self::Resharded { .. } => "splits and merges",
             Self::Sent { mishap: None, .. } => "sound calls to AWS",
             Self::Sent { .. } => "faulty calls to AWS",
             Self::Worker { turn: Turn::Killed, .. } => "workers killed",

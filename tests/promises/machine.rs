@@ -1,32 +1,43 @@
 //! One worker, on a machine that can be frozen or killed.
 
 use std::future::poll_fn;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use aws_smithy_runtime_api::client::http::{SharedHttpConnector, http_client_fn};
 use futures_util::FutureExt;
 use parking_lot::Mutex;
-use pollwright::{Handle, Mapping, MappingState, Record, Worker};
+use pollwright::{Handle, MappingState, Record, Window, Worker, windowed};
 
 use crate::handlers::{Body, Work};
 use crate::history::{Clock, Fact, History, Turn};
-use crate::network::Wire;
+use crate::link::Link;
 use crate::scenario::{Scenario, Style};
+use crate::source::Source;
 
 /// A task that is polled this often while no time passes would hang the run, and on a real clock waste a core.
 const SPINNING: usize = 20_000;
 
 /// While it is off, none of the worker's tasks is polled. They find later that time has gone by.
 #[derive(Clone, Default)]
-struct Cpu(Arc<Mutex<Option<Vec<Waker>>>>);
+pub struct Cpu {
+    /// The tasks that wait for it, while it is off.
+    waiting: Arc<Mutex<Option<Vec<Waker>>>>,
+    is_halted: Arc<AtomicBool>,
+}
 
 impl Cpu {
+    /// To all others, a worker that is frozen for good is dead.
+    pub fn halt(&self) {
+        *self.waiting.lock() = Some(Vec::new());
+        self.is_halted.store(true, Relaxed);
+    }
+
     fn run<F: Future>(&self, task: F) -> impl Future<Output = F::Output> + use<F> {
         let (cpu, mut task, mut polls) = (self.clone(), Box::pin(task), (Duration::ZERO, 0));
         poll_fn(move |cx| {
-            if let Some(waiting) = &mut *cpu.0.lock() {
+            if let Some(waiting) = &mut *cpu.waiting.lock() {
                 waiting.push(cx.waker().clone());
                 return Poll::Pending;
             }
@@ -37,9 +48,36 @@ impl Cpu {
     }
 }
 
+/// The worker as its author would write it. The mapping under test comes first.
+fn program(scenario: &Scenario, source: &Source, worker: usize, work: Arc<Work>, cpu: &Cpu) -> Worker {
+    let plan = &scenario.workers[worker];
+    let mapping = source.mapping(plan);
+    let call = {
+        let (work, cpu) = (Arc::clone(&work), cpu.clone());
+        move |records| cpu.run(work.call(worker, cpu.clone(), records))
+    };
+    let program = Worker::new().shutdown_grace(plan.grace).max_buffer(scenario.max_buffer);
+    let program = if scenario.window.is_some() {
+        let fold = move |mut folded: Vec<usize>, records: Vec<Record<Body>>| {
+            folded.extend(records.iter().map(|record| record.body.record));
+            call(records).map(|result| result.map(|_| folded))
+        };
+        let cpu = cpu.clone();
+        let close = move |folded, window: Window| cpu.run(work.close(worker, &window, folded));
+        program.map_batch(mapping, windowed(fold, close))
+    } else if plan.style == Style::Single {
+        program.map(mapping, move |record: Record<Body>| call(vec![record]).map(|result| result.map(drop)))
+    } else {
+        program.map_batch(mapping, call)
+    };
+    let idle = |_: Record<Body>| async { Ok(()) };
+    source.neighbours().into_iter().fold(program, |program, neighbour| program.map(neighbour, idle))
+}
+
 pub struct Machine {
     pub worker: usize,
     history: History,
+    link: Link,
     cpu: Cpu,
     handle: Arc<OnceLock<Handle>>,
     life: tokio::task::JoinHandle<()>,
@@ -51,31 +89,22 @@ pub struct Machine {
 impl Machine {
     pub fn start(
         scenario: &Scenario,
-        mapping: Mapping,
-        wire: Wire,
+        source: &Source,
+        link: Link,
         work: Arc<Work>,
         history: History,
     ) -> Self {
-        let (worker, plan, cpu) = (wire.worker, &scenario.workers[wire.worker], Cpu::default());
-        let handlers_cpu = cpu.clone();
-        let call = move |records| handlers_cpu.run(work.call(worker, records));
-        let program = Worker::new().shutdown_grace(plan.grace).max_buffer(scenario.max_buffer);
-        let program = match plan.style {
-            Style::Single => program
-                .map(mapping, move |record: Record<Body>| call(vec![record]).map(|result| result.map(drop))),
-            _ => program.map_batch(mapping, call),
-        };
+        let (worker, cpu) = (link.worker, Cpu::default());
+        let program = program(scenario, source, worker, work, &cpu);
 
-        let (sim, connector) = (wire.network.sim.clone(), SharedHttpConnector::new(wire));
-        let config =
-            sim.sdk_config().into_builder().http_client(http_client_fn(move |_, _| connector.clone()));
+        let (sim, config) = (link.network.sim.clone(), link.sdk_config());
         let (handle, engines_cpu) = (Arc::new(OnceLock::new()), cpu.clone());
         let life = tokio::spawn({
             let (history, slot) = (history.clone(), Arc::clone(&handle));
             async move {
                 let note = |turn| _ = history.note(Fact::Worker { worker, turn });
                 let schedule = Arc::new(move |task| engines_cpu.run(task).boxed());
-                match sim.start_rigged(program, config.build(), schedule).await {
+                match sim.start_rigged(program, config, schedule).await {
                     Err(error) => note(Turn::NeverStarted(error.to_string())),
                     Ok(handle) => {
                         note(Turn::Started);
@@ -86,11 +115,21 @@ impl Machine {
                 }
             }
         });
-        Self { worker, history, cpu, handle, life, is_leaving: false, is_paused: false, frozen_until: None }
+        Self {
+            worker,
+            history,
+            link,
+            cpu,
+            handle,
+            life,
+            is_leaving: false,
+            is_paused: false,
+            frozen_until: None,
+        }
     }
 
     pub fn is_gone(&self) -> bool {
-        self.life.is_finished()
+        self.life.is_finished() || self.cpu.is_halted.load(Relaxed)
     }
 
     /// It has started, and is not frozen.
@@ -122,19 +161,23 @@ impl Machine {
 
     pub fn freeze(&mut self, time: Duration) {
         self.note(Turn::Frozen);
-        (*self.cpu.0.lock(), self.frozen_until) = (Some(Vec::new()), Some(Clock::now() + time));
+        (*self.cpu.waiting.lock(), self.frozen_until) = (Some(Vec::new()), Some(Clock::now() + time));
     }
 
     pub fn thaw(&mut self) {
         self.note(Turn::Thawed);
         self.frozen_until = None;
-        self.cpu.0.lock().take().into_iter().flatten().for_each(Waker::wake);
+        self.cpu.waiting.lock().take().into_iter().flatten().for_each(Waker::wake);
     }
 
-    /// To all others, a worker that is frozen for good is dead.
+    pub fn silence(&self) {
+        self.note(Turn::Silenced);
+        self.link.silence();
+    }
+
     pub fn kill(self) {
         self.note(Turn::Killed);
-        *self.cpu.0.lock() = Some(Vec::new());
+        self.cpu.halt();
         self.life.abort();
     }
 

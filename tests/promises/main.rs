@@ -1,12 +1,16 @@
-//! The five promises, tested on the real engine under random faults, in virtual time.
+//! The six promises, tested on the real engine under random faults, in virtual time.
 //!
 //! A seed makes a [`scenario`]. The [`director`] plays it on the simulator and keeps a [`history`], which
 //! [`check`] then reads. `SEEDS=0..20000` chooses the seeds. `SEEDS=17` replays one, and prints it all.
+//! `KEEP_GOING=1` goes on past the first ten seeds that fail. `ONLY="Stream -Storms"` picks seeds by
+//! the words of their summaries.
 
 mod check;
 mod director;
 mod handlers;
 mod history;
+mod link;
+mod load;
 mod machine;
 mod network;
 mod scenario;
@@ -43,6 +47,16 @@ fn seeds() -> Range<u64> {
     }
 }
 
+/// Whether the seed's summary has each word of `ONLY`, and lacks each that begins with `-`.
+fn is_chosen(seed: u64) -> bool {
+    let Ok(words) = std::env::var("ONLY") else { return true };
+    let summary = Scenario::new(seed).summary();
+    words.split_whitespace().all(|word| match word.strip_prefix('-') {
+        Some(unwanted) => !summary.contains(unwanted),
+        None => summary.contains(word),
+    })
+}
+
 #[test]
 fn the_promises_hold_under_random_faults() {
     let range = seeds();
@@ -52,7 +66,9 @@ fn the_promises_hold_under_random_faults() {
         tracing_subscriber::fmt().with_env_filter("pollwright=info").with_timer(history::Clock).init();
     }
     let (seeds, failures, tally) = (Mutex::new(range), AtomicUsize::new(0), Mutex::new(BTreeMap::new()));
-    let next_seed = || seeds.lock().next().filter(|_| failures.load(Relaxed) < MOST_FAILURES);
+    let most_failures = if std::env::var_os("KEEP_GOING").is_some() { usize::MAX } else { MOST_FAILURES };
+    let next_seed =
+        || seeds.lock().find(|&seed| is_chosen(seed)).filter(|_| failures.load(Relaxed) < most_failures);
     let run_seeds = || {
         while let Some(seed) = next_seed() {
             let (scenario, history) = play(seed);
@@ -62,10 +78,11 @@ fn the_promises_hold_under_random_faults() {
             }
             if let Err(violation) = check::promises(&scenario, &history) {
                 failures.fetch_add(1, Relaxed);
-                println!("SEEDS={seed} ({:?}, {:?}) broke {violation}", scenario.kind, scenario.climate);
+                println!("SEEDS={seed} ({}) broke {violation}", scenario.summary());
             }
             let tally = &mut *tally.lock();
-            for name in history.iter().filter_map(|entry| entry.fact.tallied_as()).chain(["seeds"]) {
+            let facts = history.iter().filter_map(|entry| entry.fact.tallied_as());
+            for name in facts.chain(["seeds"]) {
                 *tally.entry(name).or_insert(0_u64) += 1;
             }
         }

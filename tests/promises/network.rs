@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use aws_smithy_runtime_api::client::http::{HttpConnector, HttpConnectorFuture};
 use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
@@ -12,12 +13,13 @@ use fastrand::Rng;
 use parking_lot::Mutex;
 use pollwright::StreamLetter;
 use pollwright::sim::{Fault, Operation, Sim, SimQueue};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use tokio::time::sleep;
 
-use crate::handlers::Body;
 use crate::history::{Fact, History};
+use crate::link::Pool;
 use crate::scenario::{Kind, Scenario, millis};
+use crate::source::NEIGHBOUR;
 use crate::weather::{Mishap, Weather};
 
 /// What all the workers' wires share.
@@ -27,6 +29,8 @@ pub struct Network {
     scenario: Arc<Scenario>,
     history: History,
     dead_letters: SimQueue,
+    /// By the simulator's clock.
+    began_at: SystemTime,
     seen: Mutex<Seen>,
 }
 
@@ -41,6 +45,7 @@ struct Seen {
 pub struct Wire {
     pub network: Arc<Network>,
     pub worker: usize,
+    pub pool: Pool,
 }
 
 impl Network {
@@ -51,9 +56,10 @@ impl Network {
         dead_letters: SimQueue,
         rng: &mut Rng,
     ) -> Self {
-        let weather = Mutex::new(Weather::new(scenario.kind, rng.fork()));
+        let weather = Mutex::new(Weather::new(&scenario, rng.fork()));
         let seen = Mutex::new(Seen { deliveries: BTreeMap::new(), dead_letters: 0, rng: rng.fork() });
-        Self { sim, weather, scenario, history, dead_letters, seen }
+        let began_at = sim.sdk_config().time_source().unwrap().now();
+        Self { sim, weather, scenario, history, dead_letters, began_at, seen }
     }
 
     async fn travel(&self) {
@@ -73,8 +79,8 @@ impl Network {
                 Kind::Stream => serde_json::from_str::<StreamLetter>(&letter.body).unwrap().data.to_vec(),
                 _ => letter.body.into_bytes(),
             };
-            let record = serde_json::from_slice::<Body>(&body).unwrap().record;
-            let is_intact = body == self.scenario.body(record).as_bytes();
+            let record = Scenario::record_in(str::from_utf8(&body).unwrap());
+            let is_intact = body == self.scenario.message(record).as_bytes();
             self.history.note(Fact::DeadLettered { record, by, is_intact });
         }
     }
@@ -88,12 +94,19 @@ impl HttpConnector for Wire {
                 self.0.note(Fact::Closed { request: self.1 });
             }
         }
+        if is_a_neighbours(&request) {
+            return self.network.sim.call(request);
+        }
         let (worker, history, operation) =
             (self.worker, &self.network.history, Operation::of(action(&request)));
-        let mishap = self.network.weather.lock().strike(worker, operation);
+        let mishap = if self.pool.is_dead() {
+            Some(Mishap::DeadPool)
+        } else {
+            self.network.weather.lock().strike(worker, operation)
+        };
         let waiting = Waiting(history.clone(), history.note(Fact::Sent { worker, operation, mishap }));
         // A task of its own, since AWS goes on with a request whatever becomes of its sender.
-        let reply = tokio::spawn(self.clone().carry(request, operation, mishap));
+        let reply = tokio::spawn(self.clone().carry(request, waiting.1, operation, mishap));
         HttpConnectorFuture::new(async move {
             let _waiting = waiting;
             match reply.await.unwrap() {
@@ -111,18 +124,19 @@ impl Wire {
     async fn carry(
         self,
         request: HttpRequest,
+        number: usize,
         operation: Operation,
         mishap: Option<Mishap>,
     ) -> Option<HttpResponse> {
         self.network.travel().await;
         match mishap {
-            Some(Mishap::Hang) => return None,
+            Some(Mishap::Hang | Mishap::DeadPool) => return None,
             Some(Mishap::LateRequest(delay)) => sleep(delay).await,
             _ => {}
         }
         let response = match self.second_copy(mishap) {
             Some(response) => response,
-            None => self.serve(request, operation, mishap).await,
+            None => self.serve(request, number, operation, mishap).await,
         };
         match mishap {
             Some(Mishap::LoseReply) => return None,
@@ -130,6 +144,10 @@ impl Wire {
             _ => {}
         }
         self.network.travel().await;
+        if self.pool.is_dead() {
+            self.network.history.note(Fact::Spoiled { request: number, mishap: Mishap::LoseReply });
+            return None;
+        }
         Some(response)
     }
 
@@ -144,11 +162,12 @@ impl Wire {
     async fn serve(
         &self,
         mut request: HttpRequest,
+        number: usize,
         operation: Operation,
         mishap: Option<Mishap>,
     ) -> HttpResponse {
         let (sim, action) = (&self.network.sim, action(&request).to_owned());
-        let mut asked: Value = serde_json::from_slice(request.body().bytes().unwrap()).unwrap();
+        let mut asked: Value = serde_json::from_slice(request.body().bytes().unwrap()).unwrap_or_default();
         if let Some(Mishap::Service(fault)) = mishap {
             sim.fail(operation, fault, 1);
             // The simulator fails the first entry, and SQS may fail any.
@@ -160,16 +179,29 @@ impl Wire {
                 *request.body_mut() = asked.to_string().into();
             }
         }
-        let mut response = sim.call(request).await.unwrap();
+        // A subscription outlives its request, so the simulator has to end it when its connection dies.
+        let is_on_pool = action == "SubscribeToShard" && mishap.is_none() && !self.pool.is_dead();
+        let reply = if is_on_pool { self.pool.connector.call(request) } else { sim.call(request) };
+        let mut response = reply.await.unwrap();
+        let is_on_a_queue =
+            matches!(operation, Operation::Receive | Operation::Delete | Operation::ChangeVisibility);
+        if is_on_a_queue && mishap.is_none() && response.status().is_client_error() {
+            let body = ByteStream::new(response.take_body()).collect().await.unwrap().into_bytes();
+            if str::from_utf8(&body).unwrap().contains("RequestThrottled") {
+                let mishap = Mishap::Service(Fault::Throttle);
+                self.network.history.note(Fact::Spoiled { request: number, mishap });
+            }
+            *response.body_mut() = SdkBody::from(body);
+        }
         if operation != Operation::ReadShard && response.status().is_success() {
             let body = ByteStream::new(response.take_body()).collect().await.unwrap().into_bytes();
-            self.note_effects(&action, &asked, || serde_json::from_slice(&body).unwrap());
+            self.note_effects(number, &action, &asked, || serde_json::from_slice(&body).unwrap());
             *response.body_mut() = SdkBody::from(body);
         }
         response
     }
 
-    fn note_effects(&self, action: &str, asked: &Value, reply: impl FnOnce() -> Value) {
+    fn note_effects(&self, request: usize, action: &str, asked: &Value, reply: impl FnOnce() -> Value) {
         let (network, worker) = (&*self.network, self.worker);
         let list = |json: &Value, name: &str| json[name].as_array().cloned().unwrap_or_default();
         let text = |json: &Value| json.as_str().unwrap().to_owned();
@@ -178,8 +210,8 @@ impl Wire {
             "ReceiveMessage" => {
                 network.note_dead_letters(None);
                 for message in list(&reply(), "Messages") {
-                    let record = serde_json::from_str::<Body>(&text(&message["Body"])).unwrap().record;
-                    network.history.note(Fact::Received { worker, record });
+                    let record = Scenario::record_in(message["Body"].as_str().unwrap());
+                    network.history.note(Fact::Received { worker, request, record });
                     network.seen.lock().deliveries.insert(text(&message["ReceiptHandle"]), (record, message));
                 }
             }
@@ -195,12 +227,24 @@ impl Wire {
             "PutItem" => {
                 let row = &asked["Item"];
                 if let Some(shard) = text(&row["id"]["S"]).strip_prefix("lease#shardId-") {
+                    let mut fields: Map<String, Value> =
+                        serde_json::from_str(&text(&row["checkpoint"]["S"])).unwrap();
+                    fields.remove("as_of_ms");
+                    let quiet_until = fields.remove("quiet_until_ms").and_then(|ms| ms.as_u64()).map(|ms| {
+                        (UNIX_EPOCH + millis(ms)).duration_since(network.began_at).unwrap_or_default()
+                    });
                     let (checkpoint, finished) =
-                        (text(&row["checkpoint"]["S"]), row["finished"]["BOOL"] == true);
-                    // The time of day differs from one replay to the next.
-                    let checkpoint = checkpoint.split(",\"as_of_ms\"").next().unwrap().to_owned() + "}";
+                        (Value::from(fields).to_string(), row["finished"]["BOOL"] == true);
                     let shard = shard.parse().unwrap();
-                    network.history.note(Fact::Checkpointed { worker, shard, checkpoint, finished });
+                    let is_owned = !row["owner"].is_null();
+                    network.history.note(Fact::Checkpointed {
+                        worker,
+                        shard,
+                        checkpoint,
+                        quiet_until,
+                        finished,
+                        is_owned,
+                    });
                 }
             }
             _ => {}
@@ -214,6 +258,15 @@ impl std::fmt::Debug for Wire {
     }
 }
 
+/// For S3, it is the HTTP method.
 fn action(request: &HttpRequest) -> &str {
-    request.headers().get("x-amz-target").and_then(|target| target.rsplit('.').next()).unwrap()
+    let target = request.headers().get("x-amz-target");
+    target.and_then(|target| target.rsplit('.').next()).unwrap_or(request.method())
+}
+
+/// The idle queues' calls never go wrong, and are left out of the history.
+fn is_a_neighbours(request: &HttpRequest) -> bool {
+    let body = request.body().bytes().unwrap_or_default();
+    let may_be = matches!(Operation::of(action(request)), Operation::Receive | Operation::Manage);
+    may_be && str::from_utf8(body).is_ok_and(|body| body.contains(NEIGHBOUR))
 }

@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use md5::{Digest, Md5};
-use pollwright::sim::{NewMessage, Sim, SimQueue, SimStream};
-use pollwright::{Mapping, OnExhausted, Queue, StartingPosition, Stream};
+use pollwright::sim::{NewMessage, Sim, SimBucket, SimQueue, SimStream};
+use pollwright::{Attribute, AttributeValue, Mapping, OnExhausted, Queue, StartingPosition, Stream};
 use prost::encoding::{bytes, string, uint64};
 
 use crate::history::{Fact, History, Place};
-use crate::scenario::{Exit, Kind, Scenario, WorkerPlan};
+use crate::scenario::{BUCKET, Exit, Kind, Scenario, Storage, WorkerPlan};
 
 const CONSUMER: &str = "app";
+/// How the names of the idle queues begin.
+pub const NEIGHBOUR: &str = "idle-";
 const MOST_OPEN_SHARDS: usize = 6;
 
 pub struct Source {
@@ -19,6 +21,8 @@ pub struct Source {
     history: History,
     service: Service,
     pub dead_letters: SimQueue,
+    bucket: SimBucket,
+    neighbours: Vec<SimQueue>,
     records_put: usize,
 }
 
@@ -36,26 +40,42 @@ enum Service {
 impl Source {
     pub fn new(sim: &Sim, scenario: Arc<Scenario>, history: History) -> Self {
         let (suffix, shards) = (if scenario.kind == Kind::Fifo { ".fifo" } else { "" }, scenario.shards);
-        let queue = || sim.queue(&format!("jobs{suffix}")).with_visibility_timeout(scenario.visibility);
+        let quirks = &scenario.quirks;
+        let queue = || {
+            let mut queue = sim.queue(&format!("jobs{suffix}")).with_visibility_timeout(scenario.visibility);
+            if let Some(most) = quirks.longest_reply {
+                queue = queue.with_short_replies(1..=most);
+            }
+            if scenario.kind == Kind::Fifo { queue.with_call_quota(quirks.call_quota) } else { queue }
+        };
+        let stream = || {
+            let stream = sim.stream("jobs", shards);
+            quirks.longest_reply.inspect(|&most| stream.shorten_replies(most));
+            quirks.silence_per_page.inspect(|&silence| stream.set_silence_per_page(silence));
+            stream
+        };
         let service = match (scenario.kind, scenario.exit) {
-            (Kind::Stream, _) => Service::Stream {
-                stream: sim.stream("jobs", shards),
-                open: (0..shards).collect(),
-                shards,
-                puts: 0,
-            },
+            (Kind::Stream, _) => {
+                Service::Stream { stream: stream(), open: (0..shards).collect(), shards, puts: 0 }
+            }
             (_, Exit::RedrivePolicy { max_receives, .. }) => {
                 Service::Queue(queue().with_redrive(max_receives))
             }
             _ => Service::Queue(queue()),
         };
         Self {
+            bucket: sim.bucket(BUCKET),
+            neighbours: (0..scenario.neighbours).map(|it| sim.queue(&format!("{NEIGHBOUR}{it}"))).collect(),
             scenario,
             history,
             service,
             dead_letters: sim.queue(&format!("jobs-dlq{suffix}")),
             records_put: 0,
         }
+    }
+
+    pub fn neighbours(&self) -> Vec<Mapping> {
+        self.neighbours.iter().map(|queue| Queue::new(queue.url()).into()).collect()
     }
 
     pub fn mapping(&self, plan: &WorkerPlan) -> Mapping {
@@ -66,7 +86,7 @@ impl Source {
                     .batch_size(plan.batch_size)
                     .batching_window(plan.batching_window)
                     .handler_timeout(plan.handler_timeout)
-                    .backoff(plan.backoff, plan.backoff * 4);
+                    .backoff(plan.backoff.start, plan.backoff.end);
                 let mapping =
                     plan.rate_limit.into_iter().fold(mapping, |mapping, rate| mapping.rate_limit(rate));
                 match self.scenario.exit {
@@ -82,34 +102,48 @@ impl Source {
         match &self.service {
             Service::Queue(queue) => {
                 let is_native = matches!(self.scenario.exit, Exit::RedrivePolicy { is_native: true, .. });
-                tuned!(
-                    Queue::new(queue.url()).native_redrive(is_native).filter(r#"{"body":{"wanted":[true]}}"#)
-                )
+                let queue =
+                    Queue::new(queue.url()).native_redrive(is_native).filter(r#"{"body":{"wanted":[true]}}"#);
+                tuned!(if self.scenario.has_payloads { queue.payload_bucket(BUCKET) } else { queue })
             }
             Service::Stream { stream, .. } => {
                 let stream = (Stream::new(stream.arn()).consumer(CONSUMER).fan_out(plan.fan_out))
                     .starting_position(StartingPosition::TrimHorizon)
                     .parallelism(plan.parallelism)
                     .filter(r#"{"data":{"wanted":[true]}}"#);
+                let stream = self.scenario.window.into_iter().fold(stream, Stream::tumbling_window);
                 tuned!(self.scenario.max_record_age.into_iter().fold(stream, Stream::max_record_age))
             }
         }
     }
 
-    /// Puts the next so many records, if there are any left.
+    /// Puts the next so many records, if there are any left but the latecomers.
     pub fn put(&mut self, count: usize) {
+        self.put_these((self.records_put..self.scenario.first_latecomer).take(count).collect());
+    }
+
+    pub fn put_latecomer(&mut self) {
+        self.put_these((self.records_put..self.scenario.records.len()).take(1).collect());
+    }
+
+    fn put_these(&mut self, numbers: Vec<usize>) {
         let scenario = &*self.scenario;
-        let numbers: Vec<usize> = (self.records_put..scenario.records.len()).take(count).collect();
         self.records_put += numbers.len();
         let key = |record: usize| scenario.records[record].key.as_deref();
         match &mut self.service {
             Service::Queue(queue) => {
                 for record in numbers {
-                    queue.send(
-                        key(record)
-                            .into_iter()
-                            .fold(NewMessage::new(scenario.body(record)), NewMessage::group),
-                    );
+                    let mut message = NewMessage::new(scenario.message(record));
+                    if let Storage::Bucket { is_sized } = scenario.records[record].storage {
+                        let body = scenario.body(record);
+                        if is_sized {
+                            let value = AttributeValue::Text(body.len().to_string());
+                            let size = Attribute { data_type: "Number".into(), value };
+                            message = message.attribute("ExtendedPayloadSize", size);
+                        }
+                        self.bucket.put(&record.to_string(), body);
+                    }
+                    queue.send(key(record).into_iter().fold(message, NewMessage::group));
                     self.history.note(Fact::Put { record, place: None });
                 }
             }
@@ -140,18 +174,19 @@ impl Source {
     pub fn reshard(&mut self, rng: &mut Rng) {
         let Service::Stream { stream, open, shards, .. } = &mut self.service else { return };
         let place = rng.usize(..open.len());
-        if place > 0 && rng.bool() {
+        let first_child = *shards;
+        let parents: Vec<usize> = if place > 0 && rng.bool() {
             stream.merge(open[place - 1], open[place]);
-            open.splice(place - 1..=place, [*shards]);
             *shards += 1;
+            open.splice(place - 1..=place, first_child..*shards).collect()
         } else if open.len() < MOST_OPEN_SHARDS {
             stream.split(open[place]);
-            open.splice(place..=place, [*shards, *shards + 1]);
             *shards += 2;
+            open.splice(place..=place, first_child..*shards).collect()
         } else {
             return;
-        }
-        self.history.note(Fact::Resharded);
+        };
+        self.history.note(Fact::Resharded { parents, children: (first_child..*shards).collect() });
     }
 
     /// Makes a standard queue deliver again all that is in flight.

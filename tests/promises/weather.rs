@@ -6,7 +6,7 @@ use fastrand::Rng;
 use pollwright::sim::{Fault, Operation};
 
 use crate::history::Clock;
-use crate::scenario::{Kind, millis, one_of, secs};
+use crate::scenario::{Kind, Scenario, millis, one_of, secs};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Mishap {
@@ -14,6 +14,8 @@ pub enum Mishap {
     Service(Fault),
     /// The request never arrives.
     Hang,
+    /// It never arrives, since its pool's connections have gone silent.
+    DeadPool,
     /// It takes effect, and no reply comes.
     LoseReply,
     /// It takes effect, and the connection breaks.
@@ -29,7 +31,15 @@ impl Mishap {
     /// Whether the worker is sure to see the whole call fail.
     pub fn fails_the_call(self) -> bool {
         let is_refused = matches!(self, Self::Service(Fault::Throttle | Fault::ServerError));
-        is_refused || matches!(self, Self::Hang | Self::LoseReply | Self::Reset)
+        is_refused || matches!(self, Self::Hang | Self::DeadPool | Self::LoseReply | Self::Reset)
+    }
+
+    /// How late it may take effect.
+    pub fn delay(self) -> Duration {
+        match self {
+            Self::LateRequest(delay) | Self::LateReply(delay) => delay,
+            _ => Duration::ZERO,
+        }
     }
 
     fn of_any_call(rng: &mut Rng) -> Self {
@@ -77,13 +87,14 @@ struct Spell {
 
 pub struct Weather {
     kind: Kind,
+    has_payloads: bool,
     spells: Vec<Spell>,
     rng: Rng,
 }
 
 impl Weather {
-    pub fn new(kind: Kind, rng: Rng) -> Self {
-        Self { kind, spells: Vec::new(), rng }
+    pub fn new(scenario: &Scenario, rng: Rng) -> Self {
+        Self { kind: scenario.kind, has_payloads: scenario.has_payloads, spells: Vec::new(), rng }
     }
 
     fn any_operation(&mut self) -> Operation {
@@ -92,6 +103,7 @@ impl Weather {
             Kind::Stream => {
                 &[ReadShard, ReadShard, GetIterator, ReadTable, WriteTable, WriteTable, Send, Manage]
             }
+            _ if self.has_payloads => &[Receive, Delete, ChangeVisibility, Send, GetObject, GetObject],
             _ => &[Receive, Delete, Delete, ChangeVisibility, ChangeVisibility, Send],
         };
         one_of(&mut self.rng, operations)

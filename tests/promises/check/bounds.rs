@@ -1,6 +1,6 @@
 //! Promise 5. Calls, records held, open polls and the rates of work and of retries keep under their ceilings.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use pollwright::sim::Operation;
@@ -9,7 +9,7 @@ use super::story::{Span, Story};
 use super::{Verdict, require};
 use crate::handlers::RETRY_AFTER;
 use crate::history::Fact;
-use crate::scenario::{Exit, Kind, Outcome, millis, secs};
+use crate::scenario::{Exit, Outcome, Storage, millis, secs};
 use crate::weather::Mishap;
 
 const MOST_OPEN_POLLS: usize = 100;
@@ -78,14 +78,43 @@ fn check_requests(story: &Story<'_>, worker: usize) -> Verdict {
 
 fn check_memory(story: &Story<'_>) -> Verdict {
     let scenario = story.scenario;
-    // A shard's first read is sized by a guess, and may bring an eighth more than was set aside.
-    let ceiling =
-        scenario.max_buffer + if scenario.kind == Kind::Stream { scenario.max_buffer / 4 } else { 0 };
+    // Reads are sized by a guess, and a reply may bring more than was set aside.
+    let ceiling = scenario.max_buffer + scenario.max_buffer / 4;
+    let is_large = |record: usize| {
+        let plan = &scenario.records[record];
+        plan.padding == scenario.largest_body && plan.storage == Storage::Inline
+    };
+    // Health counts records, not bytes, so all the small ones that are put and not settled may be among them.
+    let mut small = BTreeSet::new();
     for (at, fact) in story.facts() {
-        let Fact::Health { worker, held, .. } = *fact else { continue };
-        require!(held * scenario.body_size <= ceiling, at, "worker {worker} holds {held} records");
+        match *fact {
+            Fact::Put { record, .. } | Fact::Received { record, .. } if !is_large(record) => {
+                small.insert(record);
+            }
+            Fact::Deleted { record } => _ = small.remove(&record),
+            Fact::Health { worker, held, .. } => {
+                let large = held.saturating_sub(small.len());
+                let is_within = large * scenario.largest_body <= ceiling;
+                require!(
+                    is_within || is_settling(story, worker, at),
+                    at,
+                    "worker {worker} holds {held} records"
+                );
+            }
+            _ => {}
+        }
     }
     Ok(())
+}
+
+/// A message counts as held until SQS has taken its delete or release, though its body is gone by then.
+fn is_settling(story: &Story<'_>, worker: usize, at: Duration) -> bool {
+    story.requests.values().any(|request| {
+        let settles = matches!(request.operation, Operation::Delete | Operation::ChangeVisibility);
+        let pause = if request.mishap.is_some() { secs(20) } else { Duration::ZERO };
+        let span = request.span.start..=request.span.end.saturating_add(pause);
+        request.worker == worker && settles && span.contains(&at)
+    })
 }
 
 /// A record that failed by itself waits out its delay, on a worker that is left in peace.
@@ -97,7 +126,7 @@ fn check_backoff(story: &Story<'_>) -> Verdict {
             let [(first, failed), (second, again)] = *pair else { unreachable!() };
             let (worker, at) = (first.worker, again.span.start);
             let delay = match failed.outcome {
-                Some(Outcome::Retry) => scenario.workers[worker].backoff * 3 / 4,
+                Some(Outcome::Retry) => scenario.workers[worker].backoff.start * 3 / 4,
                 Some(Outcome::RetryAfter) => RETRY_AFTER,
                 _ => continue,
             };

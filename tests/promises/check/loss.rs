@@ -1,15 +1,16 @@
 //! Promise 1. A message is deleted, and a checkpoint passes a record, only after it was handled, filtered
 //! out, or accepted as a dead letter. And a worker dead-letters a record only for a failure of its own.
+//! In a tumbling window, a record is handled only once a result that counts it, once, has been stored.
 
 use std::time::Duration;
 
 use md5::{Digest, Md5};
 use serde_json::Value;
 
-use super::story::Story;
+use super::story::{Receive, Story};
 use super::{Verdict, require};
 use crate::history::{Fact, Place};
-use crate::scenario::{Exit, Outcome, secs};
+use crate::scenario::{Climate, Kind, Outcome, secs};
 
 pub fn check(story: &Story<'_>) -> Verdict {
     let records = &story.scenario.records;
@@ -21,7 +22,17 @@ pub fn check(story: &Story<'_>) -> Verdict {
             Fact::RunBegan { record, .. } => {
                 require!(!records[record].is_filtered_out, at, "record {record} ran, and matches no filter");
             }
-            Fact::CallEnded { ref succeeded, .. } => {
+            Fact::WindowClosed { records: ref counted, .. } => {
+                for (place, &record) in counted.iter().enumerate() {
+                    require!(
+                        !counted[..place].contains(&record),
+                        at,
+                        "a window counts record {record} twice"
+                    );
+                    is_safe[record] = true;
+                }
+            }
+            Fact::CallEnded { ref succeeded, .. } if story.scenario.window.is_none() => {
                 succeeded.iter().flatten().for_each(|&it| is_safe[it] = true)
             }
             Fact::DeadLettered { record, by, is_intact } => {
@@ -34,13 +45,20 @@ pub fn check(story: &Story<'_>) -> Verdict {
             Fact::Deleted { record } => {
                 require!(is_safe[record], at, "record {record} was deleted unhandled");
             }
-            Fact::Checkpointed { shard, ref checkpoint, finished, .. } => {
+            Fact::Checkpointed { shard, ref checkpoint, quiet_until, finished, .. } => {
                 let checkpoint = serde_json::from_str(checkpoint).unwrap();
-                for (record, place) in
-                    puts.iter().enumerate().filter_map(|(record, put)| Some((record, put.1?)))
-                {
-                    let is_passed = || finished || passes(&checkpoint, records[record].key.as_deref(), place);
-                    let is_lost = place.shard == shard && !is_safe[record] && is_passed();
+                let mut runs = finished_by_runs(&checkpoint);
+                let places = puts.iter().enumerate().filter_map(|(record, put)| Some((record, put.1?)));
+                for (record, place) in places.filter(|(_, place)| place.shard == shard) {
+                    let is_in_runs = !checkpoint["runs"].is_null()
+                        && (reaches(&checkpoint["runs"]["after"], place) || runs.next() == Some(true));
+                    let is_passed = || {
+                        finished
+                            || is_in_runs
+                            || quiet_until.is_some_and(|time| puts[record].0 < time)
+                            || passes(&checkpoint, records[record].key.as_deref(), place)
+                    };
+                    let is_lost = !is_safe[record] && is_passed();
                     require!(
                         !is_lost,
                         at,
@@ -49,7 +67,7 @@ pub fn check(story: &Story<'_>) -> Verdict {
                 }
             }
             Fact::Drained => {
-                let lost = is_safe.iter().position(|is_safe| !is_safe);
+                let lost = is_safe[..puts.len()].iter().position(|is_safe| !is_safe);
                 require!(lost.is_none(), at, "the source is empty, and record {} is nowhere", lost.unwrap());
             }
             _ => {}
@@ -64,11 +82,18 @@ fn has_earned_letter(
     record: usize,
     life: std::ops::Range<Duration>,
 ) -> bool {
-    let (Exit::DeadLetter { max_attempts }
-    | Exit::RedrivePolicy { max_receives: max_attempts, is_native: false }) = story.scenario.exit
-    else {
-        return false;
-    };
+    let Some(max_attempts) = story.scenario.exit.max_attempts() else { return false };
+    // The worker that it killed cannot send the letter.
+    if story.runs_of(record).any(|(_, run)| run.outcome == Some(Outcome::Crash) && run.span.end <= life.end) {
+        return true;
+    }
+    // A message that comes back after its letter may be sent another.
+    if story.letters[record][0] < life.end && story.scenario.kind != Kind::Stream {
+        return true;
+    }
+    if looks_like_a_killer(story, record, max_attempts, life.end) {
+        return true;
+    }
     // The worker reads AWS's clock to within a second.
     let is_too_old = story.scenario.max_record_age.is_some_and(|age| life.end - life.start + secs(1) >= age);
     let mut own_runs =
@@ -83,16 +108,42 @@ fn has_earned_letter(
         })
 }
 
+/// No worker can tell a message that kills its holders from one whose holders keep dying of something else.
+fn looks_like_a_killer(story: &Story<'_>, record: usize, max_attempts: u32, until: Duration) -> bool {
+    let receives: Vec<_> = story.receives[record].iter().filter(|receive| receive.at <= until).collect();
+    let was_lost = |pair: &&[&Receive]| {
+        let has_lost_reply = story.requests[&pair[0].request].mishap.is_some();
+        has_lost_reply || story.was_still(pair[0].worker, &(pair[0].at..pair[1].at))
+    };
+    let losses = receives.windows(2).filter(was_lost).count();
+    story.scenario.climate == Climate::Storms && receives.len() >= max_attempts as usize + 3 && losses >= 2
+}
+
 /// Reads a checkpoint as `docs/formats.md` describes it.
 fn passes(checkpoint: &Value, key: Option<&str>, place: &Place) -> bool {
-    let reaches = |mark: &Value| {
-        let Some(mark) = mark.as_str() else { return false };
-        let (sequence, part) =
-            mark.split_once('/').map_or((mark, u32::MAX), |(whole, part)| (whole, part.parse().unwrap()));
-        // The simulator's sequence numbers all have the same length.
-        (sequence, part) >= (&place.sequence, place.part.unwrap_or(u32::MAX))
-    };
+    let reaches = |mark: &Value| reaches(mark, place);
     let digest = Md5::digest(key.unwrap_or(&place.sequence));
     let hash: String = digest[..8].iter().map(|byte| format!("{byte:02x}")).collect();
     reaches(&checkpoint["through"]) && checkpoint["behind"].get(hash).is_none_or(reaches)
+}
+
+fn reaches(mark: &Value, place: &Place) -> bool {
+    let Some(mark) = mark.as_str() else { return false };
+    let (sequence, part) =
+        mark.split_once('/').map_or((mark, u32::MAX), |(whole, part)| (whole, part.parse().unwrap()));
+    // The simulator's sequence numbers all have the same length.
+    (sequence, part) >= (&place.sequence, place.part.unwrap_or(u32::MAX))
+}
+
+/// For each record after the `after` of a checkpoint's `runs`, whether it is said to be finished.
+fn finished_by_runs(checkpoint: &Value) -> impl Iterator<Item = bool> + use<> {
+    let text = checkpoint["runs"]["lengths"].as_str().unwrap_or_default();
+    let bytes = base64_simd::STANDARD.decode_to_vec(text).unwrap();
+    let (mut rest, mut verdicts, mut is_finished) = (&bytes[..], Vec::new(), false);
+    while !rest.is_empty() {
+        let length = prost::encoding::decode_varint(&mut rest).unwrap();
+        verdicts.extend(std::iter::repeat_n(is_finished, length as usize));
+        is_finished = !is_finished;
+    }
+    verdicts.into_iter()
 }

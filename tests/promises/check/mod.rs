@@ -2,10 +2,12 @@
 
 mod bounds;
 mod loss;
+mod openings;
 mod order;
 mod repeats;
 mod stalls;
 mod story;
+mod waits;
 
 use crate::history::Entry;
 use crate::scenario::Scenario;
@@ -34,6 +36,7 @@ pub fn promises(scenario: &Scenario, history: &[Entry]) -> Verdict {
         ("3, no needless repeats", repeats::check(&story)),
         ("4, no silent stall", stalls::check(&story)),
         ("5, bounded", bounds::check(&story)),
+        ("6, bad work does not hold up good work", waits::check(&story)),
     ];
     let broken = verdicts
         .into_iter()

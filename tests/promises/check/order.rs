@@ -56,7 +56,7 @@ pub fn check(story: &Story<'_>) -> Verdict {
             }
             Fact::Rested => {
                 for (name, Key { latest, .. }) in &keys {
-                    let newest = last_in_line(name, records.len(), &has_left);
+                    let newest = last_in_line(name, story.puts.len(), &has_left);
                     require!(*latest >= newest, at, "{name} ended on record {latest:?}, not {newest:?}");
                 }
             }

@@ -1,6 +1,6 @@
 //! Promise 3. A record runs again after a success, or twice at once, only for a cause that no consumer
 //! could escape. The same goes for a call that is cut short. Slow work, a deploy and a rebalance are no
-//! such cause, and neither is one failed call to AWS.
+//! such cause, and neither is one failed call to AWS. A tumbling window is replayed until it has been closed.
 
 use std::time::Duration;
 
@@ -8,7 +8,6 @@ use pollwright::sim::Operation;
 
 use super::story::{Call, Span, Story, overlap};
 use super::{Verdict, require};
-use crate::history::Fact;
 use crate::scenario::{Kind, secs};
 use crate::weather::Mishap;
 
@@ -23,8 +22,11 @@ pub fn check(story: &Story<'_>) -> Verdict {
     for call in story.calls.values().filter(|call| call.was_dropped && !story.timed_out(call)) {
         let (at, grace) = (call.span.end, story.scenario.workers[call.worker].grace);
         let is_out_of_grace = story.was_leaving(call.worker, (at + secs(3)).saturating_sub(grace));
-        let is_excused =
-            is_out_of_grace || call.records.iter().any(|&record| lost_hold(story, call, record, at));
+        let lost_shard =
+            || is_troubled(story, call.worker, call.span.start.saturating_sub(AFTERMATH)..at, at);
+        let is_excused = is_out_of_grace
+            || call.records.iter().any(|&record| lost_hold(story, call, record, at))
+            || (call.closes.is_some() && lost_shard());
         require!(is_excused, at, "worker {} cut short its call of {:?}", call.worker, call.records);
     }
     for record in 0..story.scenario.records.len() {
@@ -33,10 +35,20 @@ pub fn check(story: &Story<'_>) -> Verdict {
         for pair in runs.windows(2) {
             let [(first, run), (second, again)] = *pair else { unreachable!() };
             let at = again.span.start;
-            let is_repeat = at < run.span.end || first.succeeded.contains(&record);
+            let closing = story.scenario.window.and_then(|_| {
+                let mut later =
+                    story.calls.values().filter(|call| (run.span.end..at).contains(&call.span.end));
+                later.find(|call| call.stored.contains(&record))
+            });
+            let was_done = match story.scenario.window {
+                Some(_) => closing.is_some(),
+                None => first.succeeded.contains(&record),
+            };
+            let is_repeat = at < run.span.end || was_done;
             let is_excused = || {
                 story.was_duplicated(record, at)
                     || lost_hold(story, first, record, at)
+                    || closing.is_some_and(|call| lost_hold(story, call, record, at))
                     || has_stale_holder(story, second, record, at)
             };
             require!(
@@ -67,14 +79,8 @@ fn has_stale_holder(story: &Story<'_>, second: &Call<'_>, record: usize, until: 
                 .any(|(at, worker)| is_troubled(story, worker, at.saturating_sub(AFTERMATH)..until, until)))
 }
 
-fn receives<'a>(
-    story: &Story<'a>,
-    wanted: usize,
-) -> impl DoubleEndedIterator<Item = (Duration, usize)> + use<'a> {
-    story.facts().filter_map(move |(at, fact)| match *fact {
-        Fact::Received { worker, record } if record == wanted => Some((at, worker)),
-        _ => None,
-    })
+fn receives(story: &Story<'_>, record: usize) -> impl DoubleEndedIterator<Item = (Duration, usize)> {
+    story.receives[record].iter().map(|receive| (receive.at, receive.worker))
 }
 
 /// Whether trouble came in `onset`, and by `until` was more than a worker should outlast.
@@ -99,7 +105,7 @@ fn is_troubled(story: &Story<'_>, worker: usize, onset: Span, until: Duration) -
     // A change of visibility that lands late or twice can undo a later one, and no receipt fences it.
     let lands_late = faults.iter().any(|fault| {
         fault.operation == Operation::ChangeVisibility
-            && !matches!(fault.mishap, Some(Mishap::Service(_) | Mishap::Hang))
+            && !matches!(fault.mishap, Some(Mishap::Service(_) | Mishap::Hang | Mishap::DeadPool))
     });
     has_begun && (story.was_still(worker, &whole) || faults.len() > 1 || is_short_of_time || lands_late)
 }

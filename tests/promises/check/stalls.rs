@@ -15,6 +15,8 @@ use crate::weather::Mishap;
 
 /// A long poll's wait, and five seconds.
 const LONGEST_REQUEST: Duration = millis(25_010);
+/// With the long poll that showed them dead, a worker has left its silent connections within 35 s.
+const LONGEST_ON_DEAD_POOL: Duration = secs(10);
 /// This many failures in a row, of a call that a worker cannot do without, must show in its health.
 const FAILURES_TO_SHOW: usize = 3;
 
@@ -32,6 +34,7 @@ pub fn check(story: &Story<'_>) -> Verdict {
         require!(!is_late, allowed, "the call of {:?} outlasted its timeout", call.records);
     }
     check_lives(story)?;
+    check_pools(story)?;
     check_health(story)
 }
 
@@ -62,6 +65,35 @@ fn check_lives(story: &Story<'_>) -> Verdict {
         let is_in_time =
             exits.get(&worker).is_some_and(|&at| at <= grace.end) || story.was_still(worker, &grace);
         require!(is_in_time, grace.end, "worker {worker} outlasted its grace");
+    }
+    Ok(())
+}
+
+/// Once a call on dead connections has been given up, the next calls of its kind soon take new ones.
+fn check_pools(story: &Story<'_>) -> Verdict {
+    let mut first_timeouts: BTreeMap<(usize, Operation), Duration> = BTreeMap::new();
+    for (at, fact) in story.facts() {
+        match *fact {
+            Fact::Worker { worker, turn: Turn::Silenced } => first_timeouts.retain(|key, _| key.0 != worker),
+            Fact::Closed { request } => {
+                let request = &story.requests[&request];
+                // A call that was only cancelled tells nothing, and `Manage` is spread over several clients.
+                let has_timed_out =
+                    at - request.span.start >= secs(1) && request.operation != Operation::Manage;
+                if request.mishap == Some(Mishap::DeadPool) && has_timed_out {
+                    first_timeouts.entry((request.worker, request.operation)).or_insert(at);
+                }
+            }
+            Fact::Sent { worker, operation, mishap: Some(Mishap::DeadPool) } => {
+                let since = first_timeouts.get(&(worker, operation)).copied().unwrap_or(at);
+                require!(
+                    at - since <= LONGEST_ON_DEAD_POOL,
+                    at,
+                    "worker {worker} keeps its dead connections"
+                );
+            }
+            _ => {}
+        }
     }
     Ok(())
 }
