@@ -20,7 +20,7 @@ pub(super) struct Job {
     pub expires_at: Option<Instant>,
     pub size: usize,
     pub arrived_at: Instant,
-    is_redelivered: bool,
+    pub is_redelivered: bool,
     pub first_failed_call: Option<CallId>,
     /// When it last failed, if it is to be retried here.
     pub failed_at: Option<Instant>,

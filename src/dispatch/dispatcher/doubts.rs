@@ -16,11 +16,11 @@ use crate::source::{Settlement, Token};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Question {
     /// Do the next records here fail too?
-    WhatComesNext,
+    NextRecords,
     /// Do the records that are ready to start fail too?
-    WhatWaitsHere,
+    ReadyRecords,
     /// Do other workers hold failing records too?
-    WhatOthersHold,
+    OtherWorkers,
 }
 
 pub(super) struct Doubt {
@@ -47,8 +47,7 @@ impl Dispatcher {
             if self.breaker.is_open() || (is_ending && may_run_again && !doubt.job.is_last()) {
                 let until = doubt.failed_at + self.policy.backoff.initial;
                 self.spare(doubt, until);
-            } else if has_success && may_run_again && !is_ending && doubt.question != Question::WhatWaitsHere
-            {
+            } else if has_success && may_run_again && !is_ending && doubt.question != Question::ReadyRecords {
                 // The success may be the end of the outage, so the record gets a try of its own.
                 self.spare(doubt, now);
             } else if has_success || is_ending || now >= doubt.until || self.is_answered(doubt.question) {
@@ -61,7 +60,7 @@ impl Dispatcher {
     }
 
     fn is_answered(&self, question: Question) -> bool {
-        question == Question::WhatWaitsHere && self.calls.is_empty() && self.partitions.startable() == 0
+        question == Question::ReadyRecords && self.calls.is_empty() && self.partitions.startable() == 0
     }
 
     fn spare(&mut self, Doubt { mut job, failed_at, .. }: Doubt, until: Instant) {
@@ -73,7 +72,7 @@ impl Dispatcher {
     pub fn held_elsewhere(&mut self, now: Instant, records: usize) {
         let was_open = self.breaker.is_open();
         let mut is_wanted = self.doubts.iter().any(|doubt| doubt.job.has_unseen_attempts);
-        for doubt in self.doubts.iter_mut().filter(|doubt| doubt.question == Question::WhatOthersHold) {
+        for doubt in self.doubts.iter_mut().filter(|doubt| doubt.question == Question::OtherWorkers) {
             (doubt.until, is_wanted) = (now, true);
         }
         if is_wanted {

@@ -2,6 +2,7 @@
 
 mod appetite;
 mod doubts;
+mod failures;
 mod quarantine;
 mod releases;
 mod retries;

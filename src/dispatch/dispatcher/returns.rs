@@ -6,31 +6,13 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::doubts::{Doubt, Question};
+use super::failures::{Ending, Route};
 use super::{Action, Call, Dispatcher};
+use crate::FailureKind;
 use crate::dispatch::job::Job;
-use crate::dispatch::policy::{Circumstances, Verdict};
 use crate::dispatch::{CallId, Outcome, PerRecord};
-use crate::observe::{Count, Next, Timing};
-use crate::source::{Exhaustion, Settlement};
-use crate::{Error, Failure, FailureKind};
-
-/// What the records of a call share.
-struct Ending {
-    now: Instant,
-    call: CallId,
-    size: usize,
-    any_done: bool,
-    /// The call failed whole, and the breaker has been told so.
-    is_counted: bool,
-    was_split: bool,
-}
-
-/// Where a record goes after its call.
-enum Route {
-    Settle(Settlement),
-    Stay,
-    Doubt(Failure, Question),
-}
+use crate::observe::{Count, Timing};
+use crate::source::Settlement;
 
 impl Dispatcher {
     pub fn returned(&mut self, now: Instant, id: CallId, outcomes: PerRecord<Outcome>) {
@@ -83,7 +65,7 @@ impl Dispatcher {
                     let until = now + self.policy.doubt(&job, self.breaker.stopped_traffic() > 0);
                     self.actions.push(Action::Park(job.token));
                     self.actions.extend(
-                        (question == Question::WhatOthersHold || job.has_unseen_attempts)
+                        (question == Question::OtherWorkers || job.has_unseen_attempts)
                             .then_some(Action::CountHeldElsewhere),
                     );
                     self.doubts.push(Doubt { job, failure, question, call: id, failed_at: now, until });
@@ -139,81 +121,5 @@ impl Dispatcher {
             jobs.iter().for_each(|job| self.quarantine.end_trial(Some(now), job.token));
         }
         Ending { now, call, size: jobs.len(), any_done, is_counted: false, was_split: false }
-    }
-
-    fn failed(&mut self, ending: &mut Ending, job: &mut Job, failure: Failure, together: bool) -> Route {
-        let now = ending.now;
-        self.actions.extend(failure.is_fatal.then(|| Action::Fail(Error::Function(failure.to_string()))));
-        let is_unavailable = failure.kind() == FailureKind::Unavailable;
-        let is_first_here = job.first_failed_call.is_none() && !self.breaker.has_seen_fail(&job.message.id);
-        job.has_unseen_attempts |= is_first_here && job.attempt > 1;
-        let others_succeed = self.successes.judge(ending.call, job) || ending.any_done;
-        // A reject or a named delay is the handler's considered answer, and no sign of an outage.
-        let could_be_outage = !others_succeed && (is_unavailable || failure.kind() == FailureKind::Retry);
-        // To the breaker, a call that fails whole is one failure.
-        let is_evidence = could_be_outage && !(together && std::mem::replace(&mut ending.is_counted, true));
-        let is_in_doubt =
-            is_evidence && self.breaker.failed(now, ending.call, &job.message.id, is_unavailable);
-
-        let is_open = self.breaker.is_open();
-        // After a restart, the records of an outage may come back too few at a time to open the breaker.
-        let failed_elsewhere = is_in_doubt && job.attempt > 1;
-        let saves_receives = is_open || failed_elsewhere || (could_be_outage && job.is_excused);
-        let case = Circumstances {
-            together,
-            others_succeed,
-            saves_receives,
-            excused: self.breaker.excuses(now, job.sent_at()),
-            // While others succeed, an unavailable batch holds good records beside another tenant's.
-            may_split: if is_unavailable { others_succeed && !is_open } else { self.breaker.allows_split() },
-            draining: self.phase.is_ending(),
-        };
-        let verdict = self.policy.judge(job, &failure, case, &mut self.rng);
-        let is_fifo = job.key().is_some() && !self.policy.terms.is_log;
-        let may_be_outage = could_be_outage && self.policy.breaker && !is_open;
-        let may_be_start = is_in_doubt || job.has_unseen_attempts || self.breaker.stopped_traffic() > 0;
-        let question = match verdict {
-            Verdict::DeadLetter if may_be_outage && may_be_start => Some(Question::WhatComesNext),
-            Verdict::DeadLetter if may_be_outage && self.partitions.startable() > 0 => {
-                Some(Question::WhatWaitsHere)
-            }
-            Verdict::DeadLetter if may_be_outage && is_fifo => Some(Question::WhatOthersHold),
-            _ => None,
-        };
-        let next = match verdict {
-            _ if question.is_some() => Next::DeadLetterUnlessOutage,
-            Verdict::DeadLetter => Next::DeadLetter,
-            Verdict::Split(_) => Next::Split,
-            Verdict::Rest { delay, spends_attempt: false } => Next::FreeRetry(delay),
-            Verdict::GiveBack(delay) | Verdict::Rest { delay, .. } => match self.policy.terms.exhaustion {
-                Exhaustion::Never => Next::EndlessRetry(delay),
-                _ => Next::Retry(delay),
-            },
-        };
-        self.journal.failed(&job.message.id, job.attempt, &failure, next);
-        if let Some(question) = question {
-            return Route::Doubt(failure, question);
-        }
-        match verdict {
-            Verdict::DeadLetter => return Route::Settle(Settlement::Dead { failure, attempts: job.attempt }),
-            Verdict::GiveBack(delay) => return Route::Settle(Settlement::Retry(delay)),
-            Verdict::Split(delay) => {
-                ending.was_split = true;
-                job.split_size = Some(ending.size.div_ceil(2));
-                job.not_before = (!delay.is_zero()).then(|| now + delay);
-            }
-            Verdict::Rest { delay, spends_attempt } => {
-                job.attempt += u32::from(spends_attempt);
-                job.failed_at = Some(now);
-                job.not_before = Some(now + delay);
-                job.is_blamed = (!together && !failure.is_postponement) || (job.is_blamed && is_unavailable);
-                // So that it takes no healthy record down with it.
-                job.split_size = job.split_size.or((is_unavailable && job.is_blamed).then_some(usize::MAX));
-                job.is_excused = (saves_receives || !spends_attempt) && !failure.is_postponement;
-                job.free_retries = job.free_retries.saturating_add(u8::from(is_unavailable && !is_open));
-                self.actions.extend(job.is_excused.then_some(Action::Park(job.token)));
-            }
-        }
-        Route::Stay
     }
 }

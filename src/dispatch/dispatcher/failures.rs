@@ -1,0 +1,176 @@
+//! What one record's failure says about an outage, and where the record goes.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::doubts::Question;
+use super::{Action, Dispatcher};
+use crate::dispatch::CallId;
+use crate::dispatch::job::Job;
+use crate::dispatch::policy::{Circumstances, Verdict};
+use crate::observe::Next;
+use crate::source::{Exhaustion, Settlement};
+use crate::{Error, Failure, FailureKind};
+
+/// What the records of a call share.
+pub(super) struct Ending {
+    pub now: Instant,
+    pub call: CallId,
+    pub size: usize,
+    pub any_done: bool,
+    /// The call failed whole, and the breaker has been told so.
+    pub is_counted: bool,
+    pub was_split: bool,
+}
+
+/// Where a record goes after its call.
+pub(super) enum Route {
+    Settle(Settlement),
+    Stay,
+    Doubt(Failure, Question),
+}
+
+/// What a failure says about an outage.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Evidence {
+    /// Others have succeeded since the record first failed.
+    OthersSucceed,
+    /// A reject or a named delay is the handler's considered answer, and no sign of an outage.
+    Deliberate,
+    /// It could be an outage, and the breaker has learnt nothing that leaves it undecided.
+    Known,
+    /// It could be an outage, but the breaker needs more.
+    New,
+}
+
+impl Evidence {
+    fn could_be_outage(self) -> bool {
+        matches!(self, Self::Known | Self::New)
+    }
+}
+
+impl Dispatcher {
+    pub(super) fn failed(
+        &mut self,
+        ending: &mut Ending,
+        job: &mut Job,
+        failure: Failure,
+        together: bool,
+    ) -> Route {
+        self.actions.extend(failure.is_fatal.then(|| Action::Fail(Error::Function(failure.to_string()))));
+        let evidence = self.weigh(ending, job, &failure, together);
+        let case = self.circumstances(ending.now, job, &failure, evidence, together);
+        let verdict = self.policy.judge(job, &failure, case, &mut self.rng);
+        if let Some(question) =
+            (verdict == Verdict::DeadLetter).then(|| self.question(job, evidence)).flatten()
+        {
+            self.journal.failed(&job.message.id, job.attempt, &failure, Next::DeadLetterUnlessOutage);
+            return Route::Doubt(failure, question);
+        }
+        self.journal.failed(&job.message.id, job.attempt, &failure, self.next_after(verdict));
+        match verdict {
+            Verdict::DeadLetter => Route::Settle(Settlement::Dead { failure, attempts: job.attempt }),
+            Verdict::GiveBack(delay) => Route::Settle(Settlement::Retry(delay)),
+            Verdict::Split(delay) => {
+                ending.was_split = true;
+                job.split_size = Some(ending.size.div_ceil(2));
+                job.not_before = (!delay.is_zero()).then(|| ending.now + delay);
+                Route::Stay
+            }
+            Verdict::Rest { delay, spends_attempt } => {
+                job.attempt += u32::from(spends_attempt);
+                job.is_excused = (case.saves_receives || !spends_attempt) && !failure.is_postponement;
+                self.rest(ending.now, job, &failure, together, delay);
+                Route::Stay
+            }
+        }
+    }
+
+    /// Tells the breaker of the failure, if it could be part of an outage.
+    fn weigh(&mut self, ending: &mut Ending, job: &mut Job, failure: &Failure, together: bool) -> Evidence {
+        let is_first_here = job.first_failed_call.is_none() && !self.breaker.has_seen_fail(&job.message.id);
+        job.has_unseen_attempts |= is_first_here && job.attempt > 1;
+        if self.successes.judge(ending.call, job) || ending.any_done {
+            return Evidence::OthersSucceed;
+        }
+        if !matches!(failure.kind(), FailureKind::Retry | FailureKind::Unavailable) {
+            return Evidence::Deliberate;
+        }
+        // To the breaker, a call that fails whole is one failure.
+        if together && std::mem::replace(&mut ending.is_counted, true) {
+            return Evidence::Known;
+        }
+        let is_unavailable = failure.kind() == FailureKind::Unavailable;
+        let is_new = self.breaker.failed(ending.now, ending.call, &job.message.id, is_unavailable);
+        if is_new { Evidence::New } else { Evidence::Known }
+    }
+
+    fn circumstances(
+        &self,
+        now: Instant,
+        job: &Job,
+        failure: &Failure,
+        evidence: Evidence,
+        together: bool,
+    ) -> Circumstances {
+        let is_open = self.breaker.is_open();
+        let others_succeed = evidence == Evidence::OthersSucceed;
+        // After a restart, the records of an outage may come back too few at a time to open the breaker.
+        let failed_elsewhere = evidence == Evidence::New && job.attempt > 1;
+        let may_split = match failure.kind() {
+            // While others succeed, an unavailable batch holds good records beside another tenant's.
+            FailureKind::Unavailable => others_succeed && !is_open,
+            _ => self.breaker.allows_split(),
+        };
+        Circumstances {
+            together,
+            others_succeed,
+            saves_receives: is_open || failed_elsewhere || (evidence.could_be_outage() && job.is_excused),
+            excused: self.breaker.excuses(now, job.sent_at()),
+            may_split,
+            draining: self.phase.is_ending(),
+        }
+    }
+
+    /// What has to be known before this record is dead-lettered.
+    fn question(&self, job: &Job, evidence: Evidence) -> Option<Question> {
+        if !evidence.could_be_outage() || !self.policy.breaker || self.breaker.is_open() {
+            return None;
+        }
+        if evidence == Evidence::New || job.has_unseen_attempts || self.breaker.stopped_traffic() > 0 {
+            return Some(Question::NextRecords);
+        }
+        if self.partitions.startable() > 0 {
+            return Some(Question::ReadyRecords);
+        }
+        let is_fifo = job.key().is_some() && !self.policy.terms.is_log;
+        is_fifo.then_some(Question::OtherWorkers)
+    }
+
+    fn next_after(&self, verdict: Verdict) -> Next {
+        match verdict {
+            Verdict::DeadLetter => Next::DeadLetter,
+            Verdict::Split(_) => Next::Split,
+            Verdict::Rest { delay, spends_attempt: false } => Next::FreeRetry(delay),
+            Verdict::GiveBack(delay) | Verdict::Rest { delay, .. } => match self.policy.terms.exhaustion {
+                Exhaustion::Never => Next::EndlessRetry(delay),
+                _ => Next::Retry(delay),
+            },
+        }
+    }
+
+    fn rest(&mut self, now: Instant, job: &mut Job, failure: &Failure, together: bool, delay: Duration) {
+        let is_unavailable = failure.kind() == FailureKind::Unavailable;
+        (job.failed_at, job.not_before) = (Some(now), Some(now + delay));
+        job.is_blamed = (!together && !failure.is_postponement) || (job.is_blamed && is_unavailable);
+        if is_unavailable && job.is_blamed {
+            // It shares a batch only with others like it, and so takes no healthy record down.
+            job.split_size = Some(usize::MAX);
+        }
+        if is_unavailable && !self.breaker.is_open() {
+            job.free_retries = job.free_retries.saturating_add(1);
+        }
+        self.actions.extend(job.is_excused.then_some(Action::Park(job.token)));
+    }
+}
