@@ -167,7 +167,7 @@ pub(crate) trait Source: Send {
 
     fn settle(&mut self, now: Instant, token: Token, settlement: Settlement);
 
-    /// The record has failed through no fault of its own, and may wait in dispatch for long.
+    /// The record waits in dispatch through no fault of its own, perhaps for long.
     fn park(&mut self, _now: Instant, _token: Token) {}
 
     /// Asks how many records other workers hold. Only a queue is asked.

@@ -203,7 +203,7 @@ impl Ledger {
         self.decide(now, token, fate);
     }
 
-    /// The message waits out an outage, with its group. The longer it waits, the less often it is extended.
+    /// The message waits out an outage or a search for a crash, with its group. The longer it waits, the less often it is extended.
     pub fn park(&mut self, now: Instant, token: Token) {
         let members: Vec<Token> = self.holds.group_from(token).chain([token]).collect();
         for member in members {
@@ -326,7 +326,7 @@ impl Ledger {
         let mut is_due = left <= self.rules.visibility / 2;
         let mut timeout = self.rules.visibility;
         if let Some(parked_at) = hold.parked_at {
-            // It has run and the worker lived, so a kill from outside must not be held against it.
+            // It is not running, so the worker's death must not be held against it.
             let quiet_until = self.holds.quiet_until(hold);
             let quiet_for = quiet_until.map_or(Duration::ZERO, |time| time.duration_since(now));
             is_due |= left + Duration::from_secs(1) < quiet_for;

@@ -33,7 +33,7 @@ pub(crate) enum Action {
     Start(CallId, PerRecord<Item>),
     Stop(CallId),
     Settle(Token, Settlement),
-    /// The record has failed through no fault of its own, and may wait here for long.
+    /// The record waits through no fault of its own, perhaps for long.
     Park(Token),
     CountHeldElsewhere,
     /// Stop the worker.

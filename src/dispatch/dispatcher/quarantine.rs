@@ -1,16 +1,17 @@
 //! Finds a record that kills its worker, and spares those that died with it.
 //!
 //! They have all been received equally often, so the count cannot tell them apart. They run one at a
-//! time, forwards on one receive and backwards on the next, which lets each of the others finish.
+//! time, forwards on one receive and backwards on the next, which lets each of the others finish. Those that
+//! wait are parked, so a crash brings back early only the one that was running.
 
 use std::cmp::Ordering;
 use std::hash::BuildHasher;
 use std::time::Duration;
 
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 use tokio::time::Instant;
 
-use super::{Dispatcher, Phase};
+use super::{Action, Dispatcher, Phase};
 use crate::Failure;
 use crate::dispatch::job::Job;
 use crate::observe::Next;
@@ -18,7 +19,7 @@ use crate::source::{Partition, Settlement, Suspicion, Token};
 
 /// How long a suspect waits for the others to arrive.
 const GATHERING: Duration = Duration::from_secs(1);
-/// The pause after one has returned, in which its delete gets out.
+/// The pause before one runs, in which deletes and extensions get out.
 const TIME_TO_SETTLE: Duration = Duration::from_millis(300);
 /// Each time that this many return, one more may run at once: high counts can have other causes.
 const RETURNS_PER_SLOT: usize = 20;
@@ -30,7 +31,9 @@ pub(super) struct Quarantine {
     /// The suspects that were let out, and have not returned.
     on_trial: Vec<Token>,
     returns: usize,
-    last_return: Option<Instant>,
+    /// When a suspect was last settled or parked.
+    last_change: Option<Instant>,
+    parked: FxHashSet<Token>,
     /// A process dies once, so the worker that follows it blames one record.
     has_blamed: bool,
 }
@@ -44,7 +47,7 @@ impl Quarantine {
         if let Some(place) = self.on_trial.iter().position(|&other| other == token) {
             self.on_trial.swap_remove(place);
             self.returns += usize::from(now.is_some());
-            self.last_return = self.last_return.max(now);
+            self.last_change = self.last_change.max(now);
         }
     }
 }
@@ -61,8 +64,8 @@ fn order(round: u32, one: &Job, other: &Job) -> Ordering {
 
 impl Dispatcher {
     pub(super) fn admit_suspects(&mut self, now: Instant) {
-        if self.policy.terms.is_log {
-            return;
+        if self.policy.terms.is_log || self.partitions.suspects().next().is_none() {
+            return self.quarantine.parked.clear();
         }
         self.clear_crowd();
         while self.next_trial().is_some_and(|time| time <= now) {
@@ -75,9 +78,25 @@ impl Dispatcher {
                 self.blame(now, partition, token);
                 continue;
             }
+            if self.park_suspects(Some(token)) {
+                self.quarantine.last_change = Some(now);
+                continue;
+            }
             self.partitions.of(partition).clear_suspect(token);
             self.quarantine.on_trial.push(token);
         }
+        if !self.quarantine.is_unused() {
+            self.park_suspects(None);
+        }
+    }
+
+    /// True if any was not parked already.
+    fn park_suspects(&mut self, except: Option<Token>) -> bool {
+        let waiting = self.partitions.suspects().map(|job| job.token);
+        let unparked = waiting.filter(|&token| Some(token) != except && self.quarantine.parked.insert(token));
+        let before = self.actions.len();
+        self.actions.extend(unparked.map(Action::Park));
+        self.actions.len() > before
     }
 
     /// More suspects than a worker can hold did not all die with one. Something else ran their counts up.
@@ -94,12 +113,12 @@ impl Dispatcher {
     /// When the next suspect may be made ready, if only time stands in its way.
     pub(super) fn next_trial(&self) -> Option<Instant> {
         let gathered_at = self.partitions.suspects().next()?.arrived_at + GATHERING;
-        let Quarantine { on_trial, returns, last_return, .. } = &self.quarantine;
+        let Quarantine { on_trial, returns, last_change, .. } = &self.quarantine;
         let slots = 1 + returns / RETURNS_PER_SLOT;
         if self.phase != Phase::Running || on_trial.len() >= slots {
             return None;
         }
-        let settled_at = last_return.filter(|_| slots == 1).map(|time| time + TIME_TO_SETTLE);
+        let settled_at = last_change.filter(|_| slots == 1).map(|time| time + TIME_TO_SETTLE);
         Some(gathered_at).max(settled_at)
     }
 
@@ -114,7 +133,7 @@ impl Dispatcher {
     }
 
     fn blame(&mut self, now: Instant, partition: Partition, token: Token) {
-        (self.quarantine.has_blamed, self.quarantine.last_return) = (true, Some(now));
+        (self.quarantine.has_blamed, self.quarantine.last_change) = (true, Some(now));
         let backlog = self.partitions.of(partition);
         backlog.clear_suspect(token);
         let job = backlog.take(token);
