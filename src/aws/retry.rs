@@ -116,6 +116,8 @@ impl Pacer {
         self.probe_is_out = false;
         self.journal.count(Count::Throttles, usize::from(fault.class == Class::Throttled));
         if self.paused_until.is_some_and(|until| now < until) {
+            // A call from before the pause may have succeeded meanwhile.
+            self.failures = self.failures.max(1);
             return;
         }
         if !self.is_failing() {

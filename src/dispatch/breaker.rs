@@ -143,10 +143,19 @@ impl Breaker {
         }
     }
 
-    /// The records that have come, and not succeeded, while two or more fail side by side.
+    /// The run, if two or more of its records are failing side by side.
+    fn shared_run(&self) -> Option<&Run> {
+        self.run.as_ref().filter(|run| self.failing.len() >= run.dead_letters + 2)
+    }
+
+    /// The records that have come, and not succeeded, during a shared run.
     pub fn stopped_traffic(&self) -> usize {
-        let run = self.run.as_ref().filter(|run| self.failing.len() >= run.dead_letters + 2);
-        run.map_or(0, |run| run.late_arrivals)
+        self.shared_run().map_or(0, |run| run.late_arrivals)
+    }
+
+    /// When a shared run is old enough to judge. A short backoff can use up a record's attempts before then.
+    pub fn can_judge_at(&self, now: Instant) -> Instant {
+        self.shared_run().map_or(now, |run| now.max(run.since + LATE))
     }
 
     /// A worker with few keys never has five records that fail, but its traffic piles up behind those that do.

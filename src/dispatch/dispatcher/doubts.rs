@@ -39,7 +39,10 @@ impl Dispatcher {
             self.breaker.weigh_stopped_traffic(now);
             self.report_breaker(false);
         }
-        for doubt in std::mem::take(&mut self.doubts) {
+        for mut doubt in std::mem::take(&mut self.doubts) {
+            if self.is_answered(doubt.question) {
+                doubt.until = doubt.until.min(self.breaker.can_judge_at(now));
+            }
             let has_success = self.successes.since(doubt.call);
             let is_ending = self.phase.is_ending();
             // With one attempt, a record gets one call.
@@ -50,7 +53,7 @@ impl Dispatcher {
             } else if has_success && may_run_again && !is_ending && doubt.question != Question::ReadyRecords {
                 // The success may be the end of the outage, so the record gets a try of its own.
                 self.spare(doubt, now);
-            } else if has_success || is_ending || now >= doubt.until || self.is_answered(doubt.question) {
+            } else if has_success || is_ending || now >= doubt.until {
                 let Doubt { job, failure, .. } = doubt;
                 self.settle(&job, Settlement::Dead { failure, attempts: job.attempt });
             } else {
@@ -73,7 +76,7 @@ impl Dispatcher {
         let was_open = self.breaker.is_open();
         let mut is_wanted = self.doubts.iter().any(|doubt| doubt.job.has_unseen_attempts);
         for doubt in self.doubts.iter_mut().filter(|doubt| doubt.question == Question::OtherWorkers) {
-            (doubt.until, is_wanted) = (now, true);
+            (doubt.until, is_wanted) = (self.breaker.can_judge_at(now), true);
         }
         if is_wanted {
             self.breaker.add_held_elsewhere(now, records);

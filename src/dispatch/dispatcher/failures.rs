@@ -13,6 +13,9 @@ use crate::observe::Next;
 use crate::source::{Exhaustion, Settlement};
 use crate::{Error, Failure, FailureKind};
 
+/// Halving a larger batch would flood a dependency that has said that it is down.
+const SMALL_BATCH: usize = 10;
+
 /// What the records of a call share.
 pub(super) struct Ending {
     pub now: Instant,
@@ -60,10 +63,10 @@ impl Dispatcher {
     ) -> Route {
         self.actions.extend(failure.is_fatal.then(|| Action::Fail(Error::Function(failure.to_string()))));
         let evidence = self.weigh(ending, job, &failure, together);
-        let case = self.circumstances(ending.now, job, &failure, evidence, together);
+        let case = self.circumstances(ending, job, &failure, evidence, together);
         let verdict = self.policy.judge(job, &failure, case, &mut self.rng);
         if let Some(question) =
-            (verdict == Verdict::DeadLetter).then(|| self.question(job, evidence)).flatten()
+            (verdict == Verdict::DeadLetter).then(|| self.question(ending.now, job, evidence)).flatten()
         {
             self.journal.failed(&job.message.id, job.attempt, &failure, Next::DeadLetterUnlessOutage);
             return Route::Doubt(failure, question);
@@ -108,7 +111,7 @@ impl Dispatcher {
 
     fn circumstances(
         &self,
-        now: Instant,
+        ending: &Ending,
         job: &Job,
         failure: &Failure,
         evidence: Evidence,
@@ -119,33 +122,35 @@ impl Dispatcher {
         // After a restart, the records of an outage may come back too few at a time to open the breaker.
         let failed_elsewhere = evidence == Evidence::New && job.attempt > 1;
         let may_split = match failure.kind() {
-            // While others succeed, an unavailable batch holds good records beside another tenant's.
-            FailureKind::Unavailable => others_succeed && !is_open,
+            // It may hold good records beside those of a tenant that is down.
+            FailureKind::Unavailable if !is_open => others_succeed,
+            FailureKind::Unavailable if ending.size > SMALL_BATCH => false,
             _ => self.breaker.allows_split(),
         };
         Circumstances {
             together,
             others_succeed,
             saves_receives: is_open || failed_elsewhere || (evidence.could_be_outage() && job.is_excused),
-            excused: self.breaker.excuses(now, job.sent_at()),
+            excused: self.breaker.excuses(ending.now, job.sent_at()),
             may_split,
             draining: self.phase.is_ending(),
         }
     }
 
     /// What has to be known before this record is dead-lettered.
-    fn question(&self, job: &Job, evidence: Evidence) -> Option<Question> {
+    fn question(&self, now: Instant, job: &Job, evidence: Evidence) -> Option<Question> {
         if !evidence.could_be_outage() || !self.policy.breaker || self.breaker.is_open() {
             return None;
         }
         if evidence == Evidence::New || job.has_unseen_attempts || self.breaker.stopped_traffic() > 0 {
             return Some(Question::NextRecords);
         }
-        if self.partitions.startable() > 0 {
-            return Some(Question::ReadyRecords);
-        }
         let is_fifo = job.key().is_some() && !self.policy.terms.is_log;
-        is_fifo.then_some(Question::OtherWorkers)
+        if is_fifo && self.partitions.startable() == 0 {
+            return Some(Question::OtherWorkers);
+        }
+        let is_too_early = self.partitions.startable() > 0 || self.breaker.can_judge_at(now) > now;
+        is_too_early.then_some(Question::ReadyRecords)
     }
 
     fn next_after(&self, verdict: Verdict) -> Next {

@@ -5,9 +5,10 @@
 use std::time::Duration;
 
 use md5::{Digest, Md5};
+use pollwright::sim::Operation;
 use serde_json::Value;
 
-use super::story::{Receive, Story};
+use super::story::{Receive, Story, overlap};
 use super::{Verdict, require};
 use crate::history::{Fact, Place};
 use crate::scenario::{Climate, Kind, Outcome, secs};
@@ -113,7 +114,12 @@ fn looks_like_a_killer(story: &Story<'_>, record: usize, max_attempts: u32, unti
     let receives: Vec<_> = story.receives[record].iter().filter(|receive| receive.at <= until).collect();
     let was_lost = |pair: &&[&Receive]| {
         let has_lost_reply = story.requests[&pair[0].request].mishap.is_some();
-        has_lost_reply || story.was_still(pair[0].worker, &(pair[0].at..pair[1].at))
+        let held = pair[0].at..pair[1].at;
+        let has_failed_extension = story.requests.values().any(|request| {
+            let is_own = request.worker == pair[0].worker && request.operation == Operation::ChangeVisibility;
+            is_own && request.mishap.is_some() && overlap(&request.span, &held)
+        });
+        has_lost_reply || has_failed_extension || story.was_still(pair[0].worker, &held)
     };
     let losses = receives.windows(2).filter(was_lost).count();
     story.scenario.climate == Climate::Storms && receives.len() >= max_attempts as usize + 3 && losses >= 2

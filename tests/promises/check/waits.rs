@@ -165,7 +165,8 @@ fn most_crashes(scenario: &Scenario) -> usize {
     // One more is allowed at 1, 4, 9 and 16 minutes.
     let earned_with_time = 4;
     let culprits = scenario.records.iter().filter(|plan| plan.failure.0 == Outcome::Crash).count();
-    let turns_of_others = 10 * (culprits - 1);
+    // Five more if other suspects are there when it would be blamed.
+    let turns_of_others = 5 + 10 * (culprits - 1);
     scenario.exit.max_attempts().unwrap() as usize + spare_receives + earned_with_time + turns_of_others
 }
 
