@@ -85,7 +85,7 @@ fn check_memory(story: &Story<'_>) -> Verdict {
         plan.padding == scenario.largest_body && plan.storage == Storage::Inline
     };
     // Health counts records, not bytes, so all the small ones that are put and not settled may be among them.
-    let mut small = BTreeSet::new();
+    let (mut small, mut last_held) = (BTreeSet::new(), BTreeMap::new());
     for (at, fact) in story.facts() {
         match *fact {
             Fact::Put { record, .. } | Fact::Received { record, .. } if !is_large(record) => {
@@ -94,7 +94,9 @@ fn check_memory(story: &Story<'_>) -> Verdict {
             Fact::Deleted { record } => _ = small.remove(&record),
             Fact::Health { worker, held, .. } => {
                 let large = held.saturating_sub(small.len());
-                let is_within = large * scenario.largest_body <= ceiling;
+                // Another worker may delete small ones that this one still counts, so only a rise is judged.
+                let has_risen = last_held.insert(worker, held) < Some(held);
+                let is_within = !has_risen || large * scenario.largest_body <= ceiling;
                 require!(
                     is_within || is_settling(story, worker, at),
                     at,

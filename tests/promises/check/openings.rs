@@ -126,6 +126,7 @@ fn troubles(story: &Story<'_>) -> Vec<Span> {
         let last_poll = if scenario.kind == Kind::Stream { secs(0) } else { secs(20) };
         for still in &life.stills {
             let end = if still.end == Duration::MAX { still.start + last_poll } else { still.end };
+            let end = if scenario.kind == Kind::Stream { watch_begins_at(story, end) } else { end };
             troubles.push(still.start..end + expiry);
         }
     }
@@ -138,6 +139,17 @@ fn troubles(story: &Story<'_>) -> Vec<Span> {
         }
     }
     covered(troubles.into_iter(), 1)
+}
+
+/// A lease expires only for a worker that has itself watched it for that long, which quick deploys put off.
+fn watch_begins_at(story: &Story<'_>, silent_since: Duration) -> Duration {
+    let watches = story.lives.iter().filter_map(|life| {
+        let begins = life.started_at?.max(silent_since);
+        let watch = begins..begins + LEASE_EXPIRY;
+        let is_interrupted = life.stills.iter().chain(&life.pauses).any(|span| overlap(span, &watch));
+        (!is_interrupted && life.signalled_at.is_none_or(|at| at >= watch.end)).then_some(begins)
+    });
+    watches.min().unwrap_or(silent_since)
 }
 
 fn busy_times(story: &Story<'_>, worker: usize) -> Vec<Span> {

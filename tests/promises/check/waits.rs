@@ -46,7 +46,8 @@ fn check_waits(story: &Story<'_>, openings: &Openings<'_>, record: usize) -> Ver
             let wait = since.max(turn_came_at(story, record, call))..call.span.start;
             let idle = openings.idle_time(record, &wait);
             require!(
-                idle <= allowed,
+                // Behind a long backlog, the pauses between polls add up.
+                idle <= allowed.max((wait.end - wait.start) / 10),
                 wait.end,
                 "good record {record} had waited since {:.3} s, {idle:.1?} of it beside a free slot",
                 wait.start.as_secs_f64()
@@ -170,6 +171,18 @@ fn most_crashes(scenario: &Scenario) -> usize {
     scenario.exit.max_attempts().unwrap() as usize + spare_receives + earned_with_time + turns_of_others
 }
 
+/// To a worker that sees one record use up its attempts, and no other fail meanwhile, that is a bad record.
+fn failed_alone(story: &Story<'_>, worker: usize, record: usize, until: Duration) -> bool {
+    let failures = |record| {
+        let runs = story.runs_of(record).filter(move |(call, _)| call.worker == worker);
+        runs.filter(|(_, run)| run.has_failed() && run.span.end <= until).map(|(_, run)| run.span.end)
+    };
+    let has_spent_all_here = failures(record).count() >= story.scenario.exit.max_attempts().unwrap() as usize;
+    let since = failures(record).min().unwrap_or(until);
+    let mut others = (0..story.puts.len()).filter(|&other| other != record);
+    has_spent_all_here && !others.any(|other| failures(other).any(|at| at >= since))
+}
+
 fn check_blame(story: &Story<'_>) -> Verdict {
     let scenario = story.scenario;
     if !matches!(scenario.load, Load::Outage | Load::Crashes) {
@@ -178,8 +191,14 @@ fn check_blame(story: &Story<'_>) -> Verdict {
     let mut crashes = vec![0; scenario.records.len()];
     for (at, fact) in story.facts() {
         match *fact {
-            Fact::DeadLettered { record, .. } => {
-                require!(!scenario.records[record].is_good(), at, "good record {record} was dead-lettered");
+            Fact::DeadLettered { record, by, .. } => {
+                let is_excused = scenario.load == Load::Outage
+                    && by.is_some_and(|worker| failed_alone(story, worker, record, at));
+                require!(
+                    !scenario.records[record].is_good() || is_excused,
+                    at,
+                    "good record {record} was dead-lettered"
+                );
             }
             Fact::RunEnded { record, outcome: Outcome::Crash, .. } => {
                 crashes[record] += 1;
