@@ -166,8 +166,10 @@ impl Breaker {
     }
 
     /// Counts records that other workers hold as failing too. It is asked only after a long time with no success.
-    pub fn add_held_elsewhere(&mut self, now: Instant, records: usize) {
-        if !self.failing.is_empty() && records > 0 && self.failing.len() + records >= self.threshold(now) {
+    pub fn add_held_elsewhere(&mut self, now: Instant, held_here: usize, records: usize) {
+        // Those that this worker gave back are among the others.
+        let failing_here = self.failing.len().min(held_here);
+        if failing_here > 0 && records > 0 && failing_here + records >= self.threshold(now) {
             self.trip(now);
         }
     }

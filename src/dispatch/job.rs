@@ -22,6 +22,8 @@ pub(super) struct Job {
     pub arrived_at: Instant,
     pub is_redelivered: bool,
     pub first_failed_call: Option<CallId>,
+    /// It has failed again after others succeeded.
+    pub is_known_bad: bool,
     /// When it last failed, if it is to be retried here.
     pub failed_at: Option<Instant>,
     pub not_before: Option<Instant>,
@@ -57,6 +59,7 @@ impl Job {
             arrived_at: now,
             is_redelivered: attempt > 1,
             first_failed_call: None,
+            is_known_bad: false,
             failed_at: None,
             not_before: None,
             is_excused: false,

@@ -95,8 +95,8 @@ impl Policy {
             _ => None,
         };
         if kind == FailureKind::Unavailable || (kind == FailureKind::Retry && case.excused) {
-            let is_known_bad = kind == FailureKind::Unavailable && job.is_blamed;
-            if case.together && case.may_split && !is_known_bad {
+            let has_failed_alone = kind == FailureKind::Unavailable && job.is_blamed;
+            if case.together && case.may_split && !has_failed_alone {
                 return Verdict::Split(Duration::ZERO);
             }
             let longest = LONGEST_FREE_BACKOFF.max(self.backoff.initial.mul_f64(1.25));

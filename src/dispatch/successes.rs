@@ -34,7 +34,11 @@ impl Successes {
         // A failure in a real outage says nothing against the record, should the dependency fall again.
         let was_in_outage = job.first_failed_call.is_some_and(|first| Some(first) < self.recovery);
         match job.first_failed_call {
-            Some(first) if !was_in_outage => self.since(first),
+            _ if job.is_known_bad => true,
+            Some(first) if !was_in_outage => {
+                job.is_known_bad = self.since(first);
+                job.is_known_bad
+            }
             first => {
                 // It came back through its queue, perhaps from another worker.
                 let has_returned = first.is_none() && job.attempt > 1;

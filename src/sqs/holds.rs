@@ -146,7 +146,7 @@ impl Holds {
 
     /// Whether so little is held that one more message may come, whatever its size.
     pub fn is_light(&self) -> bool {
-        self.undecided == 0 || self.bytes <= LIGHT
+        self.bytes <= LIGHT
     }
 
     /// Oldest first.

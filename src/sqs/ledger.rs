@@ -155,7 +155,8 @@ impl Ledger {
             }
             let (redelivery, quiet_until) =
                 self.rules.receives.judge(&message, receive_count, (now, time), self.lost_at);
-            let must_stay = self.holds.is_light() || redelivery.left == Some(0);
+            let is_alone = self.holds.is_light() || self.holds.decided() == self.holds.len();
+            let must_stay = is_alone || redelivery.left == Some(0);
             let is_same_group =
                 |&token: &Token| self.holds.get(token).is_some_and(|hold| hold.group == message.key);
             let is_behind_excess = self.rules.is_fifo && excess.iter().any(is_same_group);

@@ -441,3 +441,20 @@ fn stream_mapping(failed: &pollwright::sim::SimQueue) -> pollwright::Stream {
     let stream = pollwright::Stream::new("events").consumer("app");
     stream.starting_position(pollwright::StartingPosition::TrimHorizon).dead_letter(failed.arn())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_short_outage_does_not_clear_records_that_are_known_to_be_bad() {
+    let (rig, started) = (Rig::fifo(), Instant::now());
+    rig.send("a1 b1 c1 d1 e1 good");
+    let behaviour = move |call: Call| async move {
+        match &*call.body {
+            "z1" if call.at < started + secs(21) => Err(Failure::unavailable("a blip")),
+            body => fail_if(!matches!(body, "good" | "z1")).await,
+        }
+    };
+    let _worker = rig.start(rig.mapping(), behaviour).await;
+    sleep(secs(20)).await;
+    rig.send("z1");
+    rig.queue.drained().await;
+    assert!(rig.dead_bodies().len() == 5 && started.elapsed() < secs(300), "{:?}", started.elapsed());
+}

@@ -195,3 +195,15 @@ async fn max_attempts_follows_the_redrive_policy_unless_that_is_a_backstop() {
         assert_eq!(rig.queue.dead_letters()[0].failure().unwrap().attempts, attempts);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn letters_that_cannot_be_sent_stay_within_the_buffer() {
+    let rig = Rig::standard();
+    (0..100).for_each(|_| _ = rig.queue.send("x".repeat(200 << 10)));
+    rig.sim.fail(Operation::Send, Fault::ServerError, usize::MAX);
+    let handler = rig.calls.handler(|_| reject_if(true));
+    let worker = pollwright::Worker::new().max_buffer(2 << 20).map(rig.mapping(), handler);
+    let worker = rig.sim.start(worker).await.unwrap();
+    sleep(secs(60)).await;
+    assert!((1..=13).contains(&worker.health().mappings[0].held), "{:?}", worker.health());
+}

@@ -79,7 +79,7 @@ impl Dispatcher {
             (doubt.until, is_wanted) = (self.breaker.can_judge_at(now), true);
         }
         if is_wanted {
-            self.breaker.add_held_elsewhere(now, records);
+            self.breaker.add_held_elsewhere(now, self.partitions.len() + self.doubts.len(), records);
             self.report_breaker(was_open);
         }
     }
