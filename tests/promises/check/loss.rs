@@ -92,7 +92,7 @@ fn has_earned_letter(
     if story.letters[record][0] < life.end && story.scenario.kind != Kind::Stream {
         return true;
     }
-    if looks_like_a_killer(story, record, max_attempts, life.end) {
+    if looks_like_a_killer(story, record, max_attempts, life.end) || story.was_lost_among_killers(record) {
         return true;
     }
     // The worker reads AWS's clock to within a second.

@@ -149,19 +149,35 @@ fn watch_begins_at(story: &Story<'_>, silent_since: Duration) -> Duration {
         let is_interrupted = life.stills.iter().chain(&life.pauses).any(|span| overlap(span, &watch));
         (!is_interrupted && life.signalled_at.is_none_or(|at| at >= watch.end)).then_some(begins)
     });
-    watches.min().unwrap_or(silent_since)
+    // Its shards may be assigned to a newcomer, which has yet to watch.
+    let mut starts: Vec<Duration> = story.lives.iter().filter_map(|life| life.started_at).collect();
+    starts.sort_unstable();
+    let first_watch = watches.min().unwrap_or(silent_since);
+    starts
+        .into_iter()
+        .fold(first_watch, |last, start| if start < last + LEASE_EXPIRY { last.max(start) } else { last })
 }
 
 fn busy_times(story: &Story<'_>, worker: usize) -> Vec<Span> {
     let (scenario, life) = (story.scenario, &story.lives[worker]);
     let plan = &scenario.workers[worker];
     let calls = || story.calls.values().filter(|call| call.worker == worker);
-    // A slot that comes free is filled a round trip later.
-    let slots = calls().map(|call| call.span.start..call.span.end.saturating_add(2 * scenario.latency));
+    // A slot is spoken for while its batch fills, and is filled again a round trip after it comes free.
+    let slots = calls().map(|call| {
+        call.span.start.saturating_sub(plan.batching_window)
+            ..call.span.end.saturating_add(2 * scenario.latency)
+    });
     let mut busy = covered(slots, plan.concurrency);
     busy.push(Duration::ZERO..life.started_at.unwrap_or(Duration::MAX));
     busy.extend(life.signalled_at.map(|at| at..Duration::MAX));
     busy.extend(life.stills.iter().chain(&life.pauses).cloned());
+    // A pause lets go of each shard, which then waits for its calls even if the pause ends first.
+    if scenario.kind == Kind::Stream {
+        for pause in &life.pauses {
+            let running = calls().filter(|call| call.span.contains(&pause.start));
+            busy.extend(running.map(|call| pause.start..call.span.end));
+        }
+    }
     // What does not fit of a fan-out event is read by a new subscription, up to 5 s later.
     if scenario.kind == Kind::Stream && plan.fan_out && scenario.is_short_of_memory() {
         busy.extend(calls().map(|call| call.span.start..call.span.start + secs(5)));

@@ -208,6 +208,14 @@ impl<'a> Story<'a> {
         self.lives[worker].stills.iter().any(|still| overlap(still, span))
     }
 
+    /// Whether several messages kill their workers, whose open polls then swallowed this one again and again.
+    pub fn was_lost_among_killers(&self, record: usize) -> bool {
+        let killers = self.scenario.records.iter().filter(|plan| plan.failure.0 == Outcome::Crash).count();
+        let is_swallowed =
+            |receive: &&Receive| self.lives[receive.worker].killed_at.is_some_and(|at| at < receive.at);
+        killers > 1 && self.receives[record].iter().filter(is_swallowed).count() >= 3
+    }
+
     pub fn was_leaving(&self, worker: usize, at: Duration) -> bool {
         self.lives[worker].signalled_at.is_some_and(|time| time <= at)
     }

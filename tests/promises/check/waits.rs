@@ -53,7 +53,8 @@ fn check_waits(story: &Story<'_>, openings: &Openings<'_>, record: usize) -> Ver
                 wait.start.as_secs_f64()
             );
         }
-        let has_failed = call.runs.iter().any(|run| run.record == record && run.has_failed());
+        let has_failed =
+            call.runs.iter().any(|run| run.record == record && run.has_failed()) || met_outage(story, call);
         // Once an outage has failed it, nothing tells it from the bad records around it.
         if call.succeeded.contains(&record) || (has_failed && story.scenario.load != Load::Outage) {
             break;
@@ -61,6 +62,11 @@ fn check_waits(story: &Story<'_>, openings: &Openings<'_>, record: usize) -> Ver
         previous = Some(call);
     }
     Ok(())
+}
+
+fn met_outage(story: &Story<'_>, call: &Call<'_>) -> bool {
+    let is_during = |(at, fact): (Duration, &Fact)| matches!(*fact, Fact::Outage { until } if overlap(&(at..until), &call.span));
+    story.facts().any(is_during)
 }
 
 /// A message that has been received more often than `max_attempts`, and twice, waits its turn among those that may
@@ -106,6 +112,15 @@ fn allowance(story: &Story<'_>, record: usize, previous: Option<&Call<'_>>, call
         delay = delay.max(LONGEST_SPARING);
     }
     let was_postponed = previous.runs.iter().any(|run| run.outcome == Some(Outcome::RetryAfter));
+    // Retries get half of the slots, and with three slots or fewer one that hangs holds that half.
+    let plan = &scenario.workers[call.worker];
+    let wait = previous.span.end..call.span.start;
+    let is_hanging = |other: &Call<'_>| {
+        other.worker == call.worker && story.timed_out(other) && overlap(&other.span, &wait)
+    };
+    if plan.concurrency <= 3 && story.calls.values().any(is_hanging) {
+        allowed += plan.handler_timeout;
+    }
     allowed + PROBE_GAP + if was_postponed { delay.max(RETRY_AFTER) } else { delay }
 }
 
@@ -168,7 +183,13 @@ fn most_crashes(scenario: &Scenario) -> usize {
     let culprits = scenario.records.iter().filter(|plan| plan.failure.0 == Outcome::Crash).count();
     // Five more if other suspects are there when it would be blamed.
     let turns_of_others = 5 + 10 * (culprits - 1);
-    scenario.exit.max_attempts().unwrap() as usize + spare_receives + earned_with_time + turns_of_others
+    // And five more if a dead worker's open poll can swallow the receive at which it would be blamed.
+    let missed_turn = if scenario.visibility < secs(20) { 5 } else { 0 };
+    scenario.exit.max_attempts().unwrap() as usize
+        + spare_receives
+        + earned_with_time
+        + turns_of_others
+        + missed_turn
 }
 
 /// To a worker that sees one record use up its attempts, and no other fail meanwhile, that is a bad record.
@@ -195,7 +216,7 @@ fn check_blame(story: &Story<'_>) -> Verdict {
                 let is_excused = scenario.load == Load::Outage
                     && by.is_some_and(|worker| failed_alone(story, worker, record, at));
                 require!(
-                    !scenario.records[record].is_good() || is_excused,
+                    !scenario.records[record].is_good() || is_excused || story.was_lost_among_killers(record),
                     at,
                     "good record {record} was dead-lettered"
                 );
