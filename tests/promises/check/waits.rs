@@ -69,11 +69,18 @@ fn met_outage(story: &Story<'_>, call: &Call<'_>) -> bool {
     story.facts().any(is_during)
 }
 
-/// A message that has been received more often than `max_attempts`, and twice, waits its turn among those that may
-/// kill the process.
+/// A message that has been received more often than `max_attempts`, and twice, waits its turn among those
+/// that may kill the process. So do the messages behind it in its group.
 fn is_suspect(story: &Story<'_>, record: usize, call: &Call<'_>) -> bool {
-    let receives = story.receives[record].iter().filter(|it| it.at <= call.span.start).count();
-    story.scenario.exit.max_attempts().is_some_and(|most| receives > most.max(2) as usize)
+    let Some(max_attempts) = story.scenario.exit.max_attempts() else { return false };
+    let key = |record: usize| story.scenario.records[record].key.as_ref();
+    let is_in_line = |other: usize| {
+        other == record || (other < record && key(other).is_some() && key(other) == key(record))
+    };
+    call.records.iter().filter(|&&other| is_in_line(other)).any(|&other| {
+        let receives = story.receives[other].iter().filter(|it| it.at <= call.span.start).count();
+        receives > max_attempts.max(2) as usize
+    })
 }
 
 /// A download that fails is a failure of its batch or its key, and no handler sees it.
@@ -112,15 +119,6 @@ fn allowance(story: &Story<'_>, record: usize, previous: Option<&Call<'_>>, call
         delay = delay.max(LONGEST_SPARING);
     }
     let was_postponed = previous.runs.iter().any(|run| run.outcome == Some(Outcome::RetryAfter));
-    // Retries get half of the slots, and with three slots or fewer one that hangs holds that half.
-    let plan = &scenario.workers[call.worker];
-    let wait = previous.span.end..call.span.start;
-    let is_hanging = |other: &Call<'_>| {
-        other.worker == call.worker && story.timed_out(other) && overlap(&other.span, &wait)
-    };
-    if plan.concurrency <= 3 && story.calls.values().any(is_hanging) {
-        allowed += plan.handler_timeout;
-    }
     allowed + PROBE_GAP + if was_postponed { delay.max(RETRY_AFTER) } else { delay }
 }
 
