@@ -2,10 +2,9 @@
 
 use std::process::ExitCode;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use aws_credential_types::Credentials;
-use aws_credential_types::credential_fn::provide_credentials_fn;
+use aws_smithy_async::time::TimeSource;
 use fastrand::Rng;
 use pollwright::sim::{Fault, NewMessage, Operation, Sim, SimStream};
 use pollwright::{Failure, Outcomes, Queue, Record, StartingPosition, Stream, Worker};
@@ -142,18 +141,24 @@ async fn work(_: &Record<Job>) -> Result<(), Failure> {
     Ok(())
 }
 
+/// The engine reads the clock on its own runtime, which shows this program the way there.
+#[derive(Debug)]
+struct WatchedClock(Arc<OnceLock<runtime::Handle>>);
+
+impl TimeSource for WatchedClock {
+    fn now(&self) -> SystemTime {
+        if std::thread::current().name() == Some("pollwright") {
+            self.0.get_or_init(runtime::Handle::current);
+        }
+        SystemTime::now()
+    }
+}
+
 /// The worker. Each second it prints how many tasks are alive, on its own runtime and the engine's.
 pub fn worker() -> ExitCode {
     pollwright::main(async {
-        // The engine asks for credentials on its own runtime, which shows this program the way there.
         let engine = Arc::new(OnceLock::new());
-        let credentials = provide_credentials_fn({
-            let engine = Arc::clone(&engine);
-            move || {
-                engine.get_or_init(runtime::Handle::current);
-                std::future::ready(Ok(Credentials::new("test", "test", None, None, "soak")))
-            }
-        });
+        let clock = WatchedClock(Arc::clone(&engine));
         tokio::spawn(async move {
             loop {
                 let runtimes = engine.get().cloned().into_iter().chain([runtime::Handle::current()]);
@@ -189,8 +194,7 @@ pub fn worker() -> ExitCode {
             .handler_timeout(long)
             .dead_letter("jobs-dlq")
         };
-        let config =
-            aws_config::defaults(aws_config::BehaviorVersion::latest()).credentials_provider(credentials);
+        let config = aws_config::defaults(aws_config::BehaviorVersion::latest()).time_source(clock);
         Ok(Worker::new()
             .sdk_config(&config.load().await)
             .listen(([127, 0, 0, 1], 0).into())
