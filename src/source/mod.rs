@@ -170,6 +170,9 @@ pub(crate) trait Source: Send {
     /// The record waits in dispatch through no fault of its own, perhaps for long.
     fn park(&mut self, _now: Instant, _token: Token) {}
 
+    /// A parked record is about to run, and should come back promptly if that kills the worker.
+    fn unpark(&mut self, _now: Instant, _token: Token) {}
+
     /// Asks how many records other workers hold. Only a queue is asked.
     fn count_held_elsewhere(&mut self) {}
 

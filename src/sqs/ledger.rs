@@ -215,6 +215,20 @@ impl Ledger {
         }
     }
 
+    /// Undoes [`park`](Self::park). The next extension, which is made due, puts the usual timeout back.
+    pub fn unpark(&mut self, now: Instant, token: Token) {
+        let members: Vec<Token> = self.holds.group_from(token).chain([token]).collect();
+        let visibility = self.rules.visibility;
+        for member in members {
+            let Some(hold) = self.holds.get_mut(member) else { continue };
+            hold.parked_at = None;
+            if hold.hidden_until > Some(now + visibility) {
+                hold.hidden_until = Some(now + visibility / 2);
+                self.enqueue(member, Kind::Visibility, now);
+            }
+        }
+    }
+
     /// Gives back the messages whose dead letters are still unsent.
     pub fn wind_up(&mut self, now: Instant) {
         let unsent = self.holds.iter().filter(|(_, hold)| matches!(hold.fate, Fate::DeadLetter { .. }));

@@ -238,6 +238,10 @@ impl Source for QueueSource {
         self.ledger.park(now, token);
     }
 
+    fn unpark(&mut self, now: Instant, token: Token) {
+        self.ledger.unpark(now, token);
+    }
+
     fn count_held_elsewhere(&mut self) {
         self.journal.count(Count::BilledCalls, 1);
         let api = Arc::clone(&self.api);

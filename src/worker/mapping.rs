@@ -178,6 +178,7 @@ impl MappingLoop {
                     Action::Fail(error) => _ = self.errors.send(error),
                     Action::Park(token) => self.source.park(now, token),
                     Action::CountHeldElsewhere => self.source.count_held_elsewhere(),
+                    Action::Unpark(token) => self.source.unpark(now, token),
                     Action::Stop(id) => self.calls.stop(id),
                     Action::Settle(token, settlement) => {
                         self.payloads.settled(token, &settlement);

@@ -52,7 +52,8 @@ async fn a_message_that_aborts_the_process_is_dead_lettered_and_its_neighbours_a
     let is_done =
         async || site.ids("ok").into_iter().collect::<BTreeSet<_>>().len() == 3 && queue.is_empty().await;
     for crashes in 0.. {
-        assert!(crashes < 12, "the worker is still crashing");
+        // About ten, and more if a dead worker's poll swallows the receive at which it would be blamed.
+        assert!(crashes < 40, "the worker is still crashing");
         let mut worker = site.start();
         tokio::select! {
             _ = worker.0.wait() => {}

@@ -35,6 +35,7 @@ pub(crate) enum Action {
     Settle(Token, Settlement),
     /// The record waits through no fault of its own, perhaps for long.
     Park(Token),
+    Unpark(Token),
     CountHeldElsewhere,
     /// Stop the worker.
     Fail(crate::Error),

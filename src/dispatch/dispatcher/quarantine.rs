@@ -78,7 +78,9 @@ impl Dispatcher {
                 self.blame(now, partition, token);
                 continue;
             }
-            if self.park_suspects(Some(token)) {
+            let was_parked = self.quarantine.parked.remove(&token);
+            self.actions.extend(was_parked.then_some(Action::Unpark(token)));
+            if self.park_suspects(Some(token)) || was_parked {
                 self.quarantine.last_change = Some(now);
                 continue;
             }

@@ -193,3 +193,22 @@ fn a_message_whose_dead_letter_cannot_be_sent_goes_back_for_a_while() {
     books.pass(secs(15));
     assert!(matches!(books.take(Kind::Visibility)[0].operation, Operation::Show(DEAD_LETTER_PATIENCE)));
 }
+
+#[test]
+fn a_parked_message_is_hidden_for_longer_until_it_is_unparked() {
+    let mut books = Books::new(false, false);
+    let extension = |books: &mut Books| {
+        let entries = books.take(Kind::Visibility);
+        let Operation::Extend(timeout) = entries[0].operation else { panic!("no extension") };
+        books.answer(Kind::Visibility, entries, None);
+        timeout
+    };
+    let parked_at = books.now;
+    books.pass(secs(585));
+    books.receive("a1", secs(0));
+    books.ledger.park(parked_at, Token(1));
+    books.pass(secs(15));
+    assert_eq!(extension(&mut books), secs(300));
+    books.ledger.unpark(books.now, Token(1));
+    assert_eq!(extension(&mut books), secs(30));
+}
