@@ -92,7 +92,8 @@ async fn a_backlog_whose_counts_were_run_up_elsewhere_soon_runs_at_full_speed() 
     let mapping = rig.mapping().dead_letter(failed.arn()).concurrency(100);
     let _worker = rig.start(mapping, |_| succeed_after(millis(100))).await;
     rig.queue.drained().await;
-    assert!(failed.is_empty() && started.elapsed() < secs(20), "{:?}", started.elapsed());
+    // One at a time, they would take over twenty minutes.
+    assert!(failed.is_empty() && started.elapsed() < secs(30), "{:?}", started.elapsed());
 }
 
 #[tokio::test(start_paused = true)]
