@@ -6,6 +6,7 @@ mod dev;
 mod dlq;
 mod filter;
 mod functions;
+mod import;
 mod new;
 mod output;
 mod policy;
@@ -68,7 +69,7 @@ enum Command {
     #[cfg(unix)]
     Run(resources::Config),
     /// Turn Lambda's event source mappings into a settings file
-    Import(functions::Import),
+    Import(import::Arguments),
     #[cfg(unix)]
     #[command(hide = true)]
     Guard,
@@ -97,7 +98,7 @@ pub fn main() -> ExitCode {
             Command::Filter(command) => filter::run(command, out),
             #[cfg(unix)]
             Command::Run(config) => functions::run(&config).await,
-            Command::Import(arguments) => functions::import(&arguments, out),
+            Command::Import(arguments) => import::run(&arguments, out),
             #[cfg(unix)]
             Command::Guard => Ok(crate::lambda::process::guard().map(|()| true)?),
             Command::Completions { shell } => {
