@@ -21,7 +21,7 @@ pub(super) async fn run(config: &Config, out: Output) -> Outcome {
         );
     }
     // A queue that cannot be found has its row already.
-    let views: Vec<_> = mappings.iter().map(|mapping| (mapping, !mapping.command.is_empty())).collect();
+    let views: Vec<_> = mappings.iter().map(|mapping| (mapping, mapping.has_command())).collect();
     if let Err(problem @ Error::Settings(_)) = refuse_shared_queues(&mut clients, &views).await {
         rows.push(json!({ "mapping": null, "problem": problem.to_string() }));
     }

@@ -107,6 +107,19 @@ macro_rules! shared_settings {
             self.mapping.payload_bucket = Some(bucket.into());
             self
         }
+
+        /// For a Lambda function: its own name or ARN, which its context shows. The mapping's name by default.
+        pub fn function(mut self, name_or_arn: impl Into<String>) -> Self {
+            self.mapping.function.address = Some(name_or_arn.into());
+            self
+        }
+
+        /// For a Lambda function: whether its response may list failed records. On by default. `false`
+        /// ignores the response, as Lambda does without `ReportBatchItemFailures`.
+        pub fn report_batch_item_failures(mut self, on: bool) -> Self {
+            self.mapping.function.report_batch_item_failures = on;
+            self
+        }
     };
 }
 
@@ -143,6 +156,13 @@ impl Queue {
     /// It need not cover the handler's time, since a live worker extends it.
     pub fn visibility_timeout(mut self, timeout: Duration) -> Self {
         self.source.visibility_timeout = Some(timeout);
+        self
+    }
+
+    /// Leaves a failed message alone until its visibility timeout ends, as Lambda does, in place of a
+    /// [`backoff`](Self::backoff). In the settings file it is `backoff = "visibility_timeout"`.
+    pub fn retry_after_visibility_timeout(mut self, on: bool) -> Self {
+        self.source.retry_after_visibility_timeout = on;
         self
     }
 

@@ -10,8 +10,8 @@ use jiff::SignedDuration;
 
 use super::address::{Destination, QueueAddress, StreamAddress, is_plain_name};
 use super::{
-    MappingSettings, OnExhausted, QueueSettings, SourceSettings, StartingPosition, StreamSettings,
-    WorkerSettings,
+    FunctionAddress, MappingSettings, OnExhausted, QueueSettings, SourceSettings, StartingPosition,
+    StreamSettings, WorkerSettings,
 };
 use crate::Error;
 use crate::payload::Filters;
@@ -79,6 +79,7 @@ fn check_shared(mapping: &MappingSettings) -> Checked {
             format!("`payload_bucket` is {bucket:?}; write only the bucket's name"),
         ));
     }
+    parses::<FunctionAddress>("function", mapping.function.address.as_ref())?;
     within("rate_limit", mapping.rate_limit, 0.001..=1_000_000.0, show_number)?;
     if mapping
         .name

@@ -24,10 +24,10 @@ fn resolve(reference: &str, lookup: impl Fn(&str) -> Option<String>) -> Result<S
         reference.split_once(":-").map_or((reference, None), |(name, default)| (name, Some(default)));
     let is_name = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     if !is_name || reference.contains("${") {
-        return Err(format!(
-            "cannot read `${{{}}}`; write `${{NAME}}` or `${{NAME:-default}}`",
-            reference.escape_debug()
-        ));
+        // It is not quoted, since it may be part of a password.
+        return Err(
+            "a `${` starts no reference; write `${NAME}`, `${NAME:-default}`, or `$${` for itself".into()
+        );
     }
     match (lookup(name), default) {
         (Some(value), Some(default)) if value.is_empty() => Ok(default.into()),

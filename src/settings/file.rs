@@ -7,9 +7,11 @@ use bytesize::ByteSize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use super::function::Private;
 use super::value::Value;
 use super::{
-    Backoff, MappingSettings, Origin, QueueSettings, SourceSettings, StreamSettings, WorkerSettings, nearest,
+    FunctionSettings, MappingSettings, Origin, QueueSettings, SourceSettings, StreamSettings, WorkerSettings,
+    nearest,
 };
 use crate::Error;
 
@@ -35,18 +37,8 @@ pub(crate) fn read_file(path: &Path, worker: &mut WorkerSettings) -> Result<Vec<
     let file = File { name, line_ends: text.match_indices('\n').map(|(offset, _)| offset).collect() };
     let root = DeTable::parse(&text).map_err(|error| {
         let offset = error.span().map_or(0, |span| span.start);
-        let line = text.lines().nth(file.line(offset) - 1).unwrap_or_default().trim();
-        let quote = &line[..line.floor_char_boundary(80)];
-        // Spell out what cannot be seen, such as a no-break space pasted from a web page.
-        let shown = |c: char| {
-            if c.is_control() || (c.is_whitespace() && c != ' ') {
-                c.escape_default().to_string()
-            } else {
-                c.into()
-            }
-        };
-        let quote: String = quote.chars().map(shown).collect();
-        file.origin(offset).mistake("", format!("not valid TOML: {}, in `{quote}`", error.message()))
+        file.origin(offset)
+            .mistake("", format!("not valid TOML: {}, {}", error.message(), place(&text, offset)))
     })?;
 
     let mut top = file.table(root.get_ref(), 0);
@@ -64,6 +56,23 @@ pub(crate) fn read_file(path: &Path, worker: &mut WorkerSettings) -> Result<Vec<
         Some(DeValue::Array(tables)) => tables.iter().map(|table| file.mapping(table)).collect(),
         Some(_) => Err(worker.origin.mistake("mapping", "write [[mapping]], with two brackets on each side")),
     }
+}
+
+/// Shows where on its line a syntax error is.
+fn place(text: &str, offset: usize) -> String {
+    let start = text[..offset].rfind('\n').map_or(0, |end| end + 1);
+    let line = text[start..].lines().next().unwrap_or_default().trim();
+    // Such as a no-break space pasted from a web page.
+    let is_invisible = |c: char| c.is_control() || (c.is_whitespace() && c != ' ');
+    // Any line of a file that does not parse could be part of a function's arguments or `env`.
+    if text.contains("command") {
+        let column = text[start..offset].chars().count() + 1;
+        let invisible = line.chars().find(|&c| is_invisible(c) && c != '\t');
+        let hint = invisible.map(|c| format!("; the line has a `{}`", c.escape_default()));
+        return format!("at column {column}{}", hint.unwrap_or_default());
+    }
+    let shown = |c: char| if is_invisible(c) { c.escape_default().to_string() } else { c.into() };
+    format!("in `{}`", line[..line.floor_char_boundary(80)].chars().map(shown).collect::<String>())
 }
 
 struct File {
@@ -106,7 +115,7 @@ impl File {
             ),
             (&self.keys_of(!is_stream), other_kind),
         ])?;
-        match (origin.key_lines.contains_key("handler"), !mapping.settings.command.is_empty()) {
+        match (origin.key_lines.contains_key("handler"), mapping.settings.has_command()) {
             (false, false) => {
                 return Err(origin.mistake(
                     "",
@@ -119,6 +128,12 @@ impl File {
                 );
             }
             _ => {}
+        }
+        let process_keys = ["env", "cwd", "shared_tmp"];
+        if !mapping.settings.has_command()
+            && let Some(key) = process_keys.into_iter().find(|&key| origin.key_lines.contains_key(key))
+        {
+            return Err(origin.mistake(key, format!("`{key}` is for a `command`, and this mapping has none")));
         }
         if !has_source {
             return Err(
@@ -153,7 +168,7 @@ impl<'a> Table<'a> {
         self.set(if is_stream { "stream" } else { "queue" }, &mut address)?;
         let source = if is_stream { self.read_stream()? } else { self.read_queue()? };
         let mut settings = MappingSettings::new(address, source);
-        self.set("command", &mut settings.command)?;
+        settings.function = self.read_function()?;
         self.set("name", &mut settings.name)?;
         self.set("enabled", &mut settings.enabled)?;
         self.set("concurrency", &mut settings.concurrency)?;
@@ -161,7 +176,7 @@ impl<'a> Table<'a> {
         self.set("batching_window", &mut settings.batching_window)?;
         self.set_bytes("batch_bytes", &mut settings.batch_bytes)?;
         self.set("handler_timeout", &mut settings.handler_timeout)?;
-        self.set_backoff(&mut settings.backoff)?;
+        self.set_backoff(&mut settings)?;
         self.set("dead_letter", &mut settings.dead_letter)?;
         self.set("max_attempts", &mut settings.max_attempts)?;
         self.set("on_exhausted", &mut settings.on_exhausted)?;
@@ -171,6 +186,29 @@ impl<'a> Table<'a> {
         self.set("unwrap", &mut settings.unwrap)?;
         self.set("payload_bucket", &mut settings.payload_bucket)?;
         Ok(FileMapping { settings, handler })
+    }
+
+    fn read_function(&mut self) -> Result<FunctionSettings, Error> {
+        let base = Path::new(&self.file.name).parent().unwrap_or(Path::new("")).into();
+        let mut function = FunctionSettings { base, ..FunctionSettings::default() };
+        self.set("command", &mut function.command)?;
+        self.set("function", &mut function.address)?;
+        self.set("cwd", &mut function.cwd)?;
+        self.set("shared_tmp", &mut function.shared_tmp)?;
+        self.set("report_batch_item_failures", &mut function.report_batch_item_failures)?;
+        let Some(env) = self.take("env") else { return Ok(function) };
+        let not_a_table = || self.origin.mistake("env", "write `env` as { NAME = \"value\" }");
+        for (name, value) in env.get_ref().as_table().ok_or_else(not_a_table)? {
+            let (line, name) = (self.file.line(name.span().start), name.get_ref());
+            if name.is_empty() || name.contains(|c: char| c == '=' || c.is_control() || c.is_whitespace()) {
+                return Err(self.origin.mistake_at(line, "a name in `env` is empty, or has a space or `=`"));
+            }
+            let value = Private::read(value.get_ref())
+                .map_err(|problem| self.origin.mistake_at(line, format!("`env.{name}` {problem}")))?;
+            self.origin.key_lines.insert(format!("env.{name}"), line);
+            function.env.insert(name.to_string(), value);
+        }
+        Ok(function)
     }
 
     fn read_queue(&mut self) -> Result<SourceSettings, Error> {
@@ -216,10 +254,17 @@ impl<'a> Table<'a> {
         Ok(())
     }
 
-    fn set_backoff(&mut self, backoff: &mut Backoff) -> Result<(), Error> {
+    fn set_backoff(&mut self, mapping: &mut MappingSettings) -> Result<(), Error> {
         let Some(value) = self.take("backoff") else { return Ok(()) };
-        let not_a_table =
-            || self.origin.mistake("backoff", "write `backoff` as { initial = \"10s\", max = \"15m\" }");
+        if let SourceSettings::Queue(queue) = &mut mapping.source
+            && value.get_ref().as_str() == Some("visibility_timeout")
+        {
+            queue.retry_after_visibility_timeout = true;
+            return Ok(());
+        }
+        let backoff = &mut mapping.backoff;
+        let advice = "write `backoff` as { initial = \"10s\", max = \"15m\" }, or for a queue as \"visibility_timeout\"";
+        let not_a_table = || self.origin.mistake("backoff", advice);
         let mut table =
             self.file.table(value.get_ref().as_table().ok_or_else(not_a_table)?, value.span().start);
         let (mut initial, mut max) = (None, None);

@@ -5,6 +5,7 @@ mod builders;
 mod check;
 mod environment;
 mod file;
+mod function;
 mod mistake;
 mod value;
 
@@ -13,6 +14,7 @@ use std::time::{Duration, SystemTime};
 pub use builders::{Mapping, Queue, Stream};
 pub(crate) use check::check;
 pub(crate) use file::read_file;
+pub(crate) use function::{FunctionAddress, FunctionSettings};
 pub(crate) use mistake::{Origin, nearest};
 #[cfg(feature = "cli")]
 pub(crate) use value::{parse_duration, parse_position};
@@ -49,8 +51,7 @@ impl Default for WorkerSettings {
 pub(crate) struct MappingSettings {
     pub name: Option<String>,
     pub enabled: bool,
-    /// A Lambda function's program and arguments, in place of a handler.
-    pub command: Vec<String>,
+    pub function: FunctionSettings,
     /// The source's name, URL or ARN.
     pub address: String,
     pub source: SourceSettings,
@@ -80,6 +81,8 @@ pub(crate) enum SourceSettings {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct QueueSettings {
     pub visibility_timeout: Option<Duration>,
+    /// A failed message is left alone until its visibility timeout ends, in place of `backoff`.
+    pub retry_after_visibility_timeout: bool,
     pub native_redrive: bool,
     pub batch_group_deletes: bool,
     pub delete_payloads: bool,
@@ -121,7 +124,7 @@ impl MappingSettings {
         Self {
             name: None,
             enabled: true,
-            command: Vec::new(),
+            function: FunctionSettings::default(),
             address,
             source,
             concurrency: None,
@@ -147,6 +150,11 @@ impl MappingSettings {
             SourceSettings::Queue(_) => 10,
             SourceSettings::Stream(_) => 100,
         })
+    }
+
+    /// Whether `pollwright run` starts its handler, as a process.
+    pub fn has_command(&self) -> bool {
+        !self.function.command.is_empty()
     }
 
     /// The label in logs: the given name, or else the last part of the source's name, URL or ARN.

@@ -9,6 +9,7 @@ use jiff::{Span, SpanRelativeTo, Timestamp};
 use toml::de::DeValue;
 
 use super::environment::expand;
+use super::function::Private;
 use super::{OnExhausted, StartingPosition, nearest};
 
 /// A type that a setting can have. An error says what is wrong and how to write it, without the key.
@@ -22,13 +23,7 @@ pub(super) trait Value: Sized {
     fn read_single(value: &DeValue<'_>) -> Result<Self, String> {
         match value {
             DeValue::Datetime(time) => Self::parse(&time.to_string()),
-            DeValue::String(text) if text.contains(char::REPLACEMENT_CHARACTER) => {
-                Err("has a character that is not UTF-8; save the file as UTF-8".into())
-            }
-            DeValue::String(text) => {
-                let text = expand(text, |name| std::env::var(name).ok());
-                Self::parse(text.map_err(|problem| format!("cannot be filled in: {problem}"))?.trim())
-            }
+            DeValue::String(text) => Self::parse(filled_in(text)?.trim()),
             DeValue::Integer(number) => {
                 let whole = i128::from_str_radix(number.as_str(), number.radix());
                 Self::parse(&whole.map_err(|_| "is too large")?.to_string())
@@ -40,6 +35,13 @@ pub(super) trait Value: Sized {
     }
 }
 
+fn filled_in(text: &str) -> Result<String, String> {
+    if text.contains(char::REPLACEMENT_CHARACTER) {
+        return Err("has a character that is not UTF-8; save the file as UTF-8".into());
+    }
+    expand(text, |name| std::env::var(name).ok()).map_err(|problem| format!("cannot be filled in: {problem}"))
+}
+
 fn not_a(text: &str, what: &str) -> String {
     format!("is {text:?}, which is not {what}")
 }
@@ -47,6 +49,20 @@ fn not_a(text: &str, what: &str) -> String {
 impl Value for String {
     fn parse(text: &str) -> Result<Self, String> {
         Ok(text.into())
+    }
+}
+
+impl Value for Private {
+    fn parse(text: &str) -> Result<Self, String> {
+        Ok(Self(Ok(text.into())))
+    }
+
+    fn read(value: &DeValue<'_>) -> Result<Self, String> {
+        match value {
+            DeValue::String(text) if text.contains('\0') => Err("has a NUL character; remove it".into()),
+            DeValue::String(text) => Ok(Self(filled_in(text))),
+            other => Self::read_single(other),
+        }
     }
 }
 
@@ -129,14 +145,14 @@ impl Value for StartingPosition {
     }
 }
 
-impl Value for Vec<String> {
+impl<T: Value> Value for Vec<T> {
     fn parse(_: &str) -> Result<Self, String> {
         Err("takes a list of strings; write ['one', 'two']".into())
     }
 
     fn read(value: &DeValue<'_>) -> Result<Self, String> {
         match value.as_array().filter(|items| items.iter().all(|item| item.get_ref().is_str())) {
-            Some(items) => items.iter().map(|item| String::read(item.get_ref())).collect(),
+            Some(items) => items.iter().map(|item| T::read(item.get_ref())).collect(),
             None => Self::parse(""),
         }
     }

@@ -32,7 +32,7 @@ impl Worker {
         let from_file =
             settings_file.as_ref().map(|path| settings::read_file(path, &mut settings)).transpose()?;
         for written in from_file.into_iter().flatten() {
-            if !written.settings.command.is_empty() {
+            if written.settings.has_command() {
                 return Err(written.settings.mistake(
                     "command",
                     "a `command` is started by `pollwright run --config FILE`, and not by this worker",

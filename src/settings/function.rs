@@ -1,0 +1,80 @@
+//! The settings of a mapping whose handler is a Lambda function.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+#[derive(Debug, Clone)]
+#[cfg_attr(not(all(feature = "cli", unix)), allow(dead_code))]
+pub(crate) struct FunctionSettings {
+    /// The function's own name or ARN.
+    pub address: Option<String>,
+    pub report_batch_item_failures: bool,
+    /// Its program and arguments. Empty if it is a handler in this process.
+    pub command: Vec<Private>,
+    pub env: BTreeMap<String, Private>,
+    pub cwd: Option<Private>,
+    /// Where a relative `cwd` starts.
+    pub base: PathBuf,
+    pub shared_tmp: bool,
+}
+
+impl Default for FunctionSettings {
+    fn default() -> Self {
+        let (address, command, env, cwd, base, shared_tmp) = Default::default();
+        Self { address, report_batch_item_failures: true, command, env, cwd, base, shared_tmp }
+    }
+}
+
+/// Text that only a function's process needs. It may be a secret, so it is never shown. It may come
+/// from a variable that an operator's shell lacks, so failing to fill it in matters only once it is used.
+#[derive(Clone)]
+pub(crate) struct Private(pub(super) Result<String, String>);
+
+impl Private {
+    #[cfg(all(feature = "cli", unix))]
+    pub fn reveal(&self) -> Result<&str, &str> {
+        self.0.as_deref().map_err(String::as_str)
+    }
+}
+
+impl fmt::Debug for Private {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("..")
+    }
+}
+
+/// A function, in any of the forms that Lambda's `FunctionName` takes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[cfg_attr(not(any(feature = "lambda", feature = "cli")), allow(dead_code))]
+pub(crate) struct FunctionAddress {
+    /// The ARN up to and including `:function:`, if an ARN was given.
+    pub arn_prefix: Option<String>,
+    pub name: String,
+    /// An alias or a version.
+    pub qualifier: Option<String>,
+}
+
+impl FromStr for FunctionAddress {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parts: Vec<&str> = text.split(':').collect();
+        let (prefix, rest) = match parts[..] {
+            ["arn", _, "lambda", _, _, "function", _, ..] => parts.split_at(6),
+            _ => parts.split_at(0),
+        };
+        let is_word = |word: &&str| {
+            !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.$".contains(c))
+        };
+        if rest.len() > 2 || text.len() > 256 || !prefix.iter().chain(rest).all(is_word) {
+            return Err(format!("{text:?} is not a function's name or ARN, with or without an alias"));
+        }
+        Ok(Self {
+            arn_prefix: (!prefix.is_empty()).then(|| prefix.join(":") + ":"),
+            name: rest[0].into(),
+            qualifier: rest.get(1).map(|&qualifier| qualifier.into()),
+        })
+    }
+}
