@@ -14,7 +14,7 @@ use tracing::{Instrument, info_span};
 use super::invoke::timed_out;
 use super::{AnyHandler, CallId, Item, Outcome, PerRecord};
 use crate::Signals;
-use crate::handler::Message;
+use crate::handler::{Message, Scope};
 use crate::payload::{Payload, Payloads, Screen};
 
 /// A call that has not returned this long after its timeout is taken never to return.
@@ -25,8 +25,7 @@ type Report = (CallId, PerRecord<Outcome>);
 pub(crate) struct Calls {
     shared: Arc<Shared>,
     runtime: runtime::Handle,
-    timeout: Duration,
-    draining: Arc<SetOnce<()>>,
+    scope: Arc<Scope>,
     /// The signals of each call that has not returned, and its number of records.
     running: FxHashMap<CallId, (Signals, usize)>,
     unlaunched: Vec<Call>,
@@ -47,9 +46,8 @@ struct Shared {
 impl Calls {
     /// `runtime_gone` is set if `runtime` shuts down under a call.
     pub fn new(
-        mapping: Arc<str>,
+        scope: Scope,
         handler: Arc<dyn AnyHandler>,
-        timeout: Duration,
         runtime: runtime::Handle,
         runtime_gone: Arc<SetOnce<()>>,
         payloads: &Payloads,
@@ -57,7 +55,7 @@ impl Calls {
         let (sender, reports) = mpsc::unbounded_channel();
         Self {
             shared: Arc::new(Shared {
-                mapping,
+                mapping: scope.settings.name().into(),
                 handler,
                 reports: sender,
                 runtime_gone,
@@ -66,8 +64,7 @@ impl Calls {
                 store: payloads.store.clone(),
             }),
             runtime,
-            timeout,
-            draining: Arc::default(),
+            scope: Arc::new(scope),
             running: FxHashMap::default(),
             unlaunched: Vec::new(),
             reports,
@@ -77,7 +74,7 @@ impl Calls {
 
     /// Prepares a call, for the next [`launch`](Self::launch).
     pub fn add(&mut self, id: CallId, items: PerRecord<Item>) {
-        let signals = Signals::new(self.timeout, self.draining.clone());
+        let signals = Signals::new(Arc::clone(&self.scope));
         self.running.insert(id, (signals.clone(), items.len()));
         self.unlaunched.push(Call { id, items, signals, outcomes: None, shared: Arc::clone(&self.shared) });
     }
@@ -97,7 +94,7 @@ impl Calls {
     }
 
     pub fn announce_drain(&self) {
-        let _ = self.draining.set(());
+        let _ = self.scope.draining.set(());
     }
 
     pub fn stop(&self, id: CallId) {

@@ -5,6 +5,7 @@ mod failure;
 mod message;
 mod outcomes;
 mod record;
+mod scope;
 mod signals;
 mod state;
 pub(crate) mod window;
@@ -20,6 +21,7 @@ pub use message::{Attribute, AttributeValue, QueueDetails, SourceDetails, Stream
 pub(crate) use message::{Message, Receipt, message_size};
 pub use outcomes::Outcomes;
 pub use record::Record;
+pub(crate) use scope::Scope;
 pub use signals::Signals;
 pub use state::{WithState, with_state};
 use window::WindowUse;

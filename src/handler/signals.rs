@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use tokio::sync::SetOnce;
 use tokio::time::Instant;
 
-use super::Failure;
-use crate::settings::DEFAULT_HANDLER_TIMEOUT;
+use super::{Failure, Scope};
+use crate::settings::MappingSettings;
 
 /// A call's deadline and its two signals, for synchronous and async code alike. Cheap to clone.
 #[derive(Debug, Clone)]
@@ -17,10 +17,9 @@ pub struct Signals(Arc<Call>);
 
 #[derive(Debug)]
 struct Call {
-    timeout: Duration,
+    scope: Arc<Scope>,
     /// Set when the call really begins, which on a busy runtime is later than when it was handed over.
     deadline: Mutex<Option<Instant>>,
-    draining: Arc<SetOnce<()>>,
     stop: SetOnce<()>,
     threads: AtomicUsize,
     /// Why the handler can never work, if this call has shown that.
@@ -30,12 +29,12 @@ struct Call {
 impl Signals {
     /// When the call times out.
     pub fn deadline(&self) -> Instant {
-        *self.0.deadline.lock().get_or_insert_with(|| Instant::now() + self.0.timeout)
+        *self.0.deadline.lock().get_or_insert_with(|| Instant::now() + self.timeout())
     }
 
     /// Whether the worker is shutting down.
     pub fn is_draining(&self) -> bool {
-        self.0.draining.initialized()
+        self.0.scope.draining.initialized()
     }
 
     /// Whether the call must stop now: it timed out, the shutdown grace is ending, or the worker lost
@@ -48,7 +47,7 @@ impl Signals {
 
     /// Waits until [`is_draining`](Self::is_draining).
     pub async fn draining(&self) {
-        self.0.draining.wait().await;
+        self.0.scope.draining.wait().await;
     }
 
     /// Waits until [`must_stop`](Self::must_stop).
@@ -58,19 +57,24 @@ impl Signals {
         }
     }
 
-    pub(crate) fn new(timeout: Duration, draining: Arc<SetOnce<()>>) -> Self {
+    pub(crate) fn new(scope: Arc<Scope>) -> Self {
         let (deadline, stop, threads, misuse) = Default::default();
-        Self(Arc::new(Call { timeout, deadline, draining, stop, threads, misuse }))
+        Self(Arc::new(Call { scope, deadline, stop, threads, misuse }))
     }
 
     pub(super) fn detached() -> Self {
-        Self::new(DEFAULT_HANDLER_TIMEOUT, Arc::default())
+        Self::new(Arc::new(Scope::detached()))
+    }
+
+    /// The settings of the mapping that made this call.
+    pub(crate) fn mapping(&self) -> &MappingSettings {
+        &self.0.scope.settings
     }
 
     pub(super) fn raised(is_draining: bool, must_stop: bool) -> Self {
         let signals = Self::detached();
         if is_draining {
-            let _ = signals.0.draining.set(());
+            let _ = signals.0.scope.draining.set(());
         }
         if must_stop {
             signals.stop();
@@ -103,11 +107,11 @@ impl Signals {
 
     #[cfg(feature = "cli")]
     pub(crate) fn restart_clock(&self) {
-        *self.0.deadline.lock() = Some(Instant::now() + self.0.timeout);
+        *self.0.deadline.lock() = Some(Instant::now() + self.timeout());
     }
 
     pub(crate) fn timeout(&self) -> Duration {
-        self.0.timeout
+        self.mapping().handler_timeout
     }
 
     /// How long ago the deadline passed, if the call has begun and it has.

@@ -14,6 +14,7 @@ use super::protection::protect;
 use super::shutdown::time_to_finish;
 use crate::aws::{Aws, Clients};
 use crate::dispatch::{Calls, Dispatcher, Policy};
+use crate::handler::Scope;
 use crate::observe::{self, Emf};
 use crate::payload::{FetchMemory, Payloads};
 use crate::settings::SourceSettings;
@@ -130,9 +131,8 @@ impl Engine {
                 source,
                 dispatcher: Dispatcher::new(policy, journal.clone(), rng.fork()),
                 calls: Calls::new(
-                    settings.name().into(),
+                    Scope::new(settings.clone()),
                     handler.clone(),
-                    settings.handler_timeout,
                     runtime,
                     runtime_gone,
                     &payloads,
