@@ -13,6 +13,7 @@ mod policy;
 mod resources;
 mod send;
 mod status;
+mod table;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -133,6 +134,7 @@ mod tests {
     fn every_command_in_the_docs_parses() {
         let pages = [
             include_str!("../../README.md"),
+            include_str!("../../docs/commands.md"),
             include_str!("../../docs/lambda.md"),
             include_str!("../../docs/operations.md"),
             include_str!("../../templates/project/README.md"),

@@ -6,6 +6,8 @@ use std::io::{IsTerminal, Write};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::Value;
 
+use super::table;
+
 type Printed = super::Fallible<()>;
 
 #[derive(Debug, Clone, Copy)]
@@ -36,23 +38,25 @@ impl Output {
         print(if self.json { inert_json(json.to_string()) } else { inert(&text.to_string()) })
     }
 
-    /// Prints objects as a JSON array, or as a table of these columns.
+    /// Prints objects as a JSON array, or as a table of these columns that fits the terminal.
     pub fn table(self, columns: &[&str], rows: &[Value]) -> Printed {
         if self.json {
             return self.say(&rows.into(), "");
         }
-        let mut table = comfy_table::Table::new();
-        table
-            .load_style(comfy_table::presets::NOTHING)
-            .set_header(columns.iter().map(|name| name.replace('_', " ").to_uppercase()));
-        for row in rows {
-            table.add_row(columns.iter().map(|&name| match &row[name] {
-                Value::Null => "-".into(),
-                Value::String(text) => inert(text),
-                other => inert(&other.to_string()),
-            }));
+        let header: Vec<_> = columns.iter().map(|name| name.replace('_', " ").to_uppercase()).collect();
+        let cells = |row: &Value| columns.iter().map(|&name| cell(&row[name])).collect();
+        print(table::render(&header, &rows.iter().map(cells).collect::<Vec<_>>(), table::screen_width()))
+    }
+}
+
+/// Text keeps its line breaks, so that a traceback can be read.
+fn cell(value: &Value) -> String {
+    match value {
+        Value::Null => "-".into(),
+        Value::String(text) => {
+            text.lines().map(|line| inert(&line.replace('\t', "    "))).collect::<Vec<_>>().join("\n")
         }
-        print(table.trim_fmt())
+        other => inert(&other.to_string()),
     }
 }
 
