@@ -134,6 +134,14 @@ fn manage(queues: &mut Queues, action: &str, request: &Request) -> Reply {
         "GetQueueAttributes" => return reply::json(&json!({ "Attributes": attributes(queue, name) })),
         "DeleteQueue" => queues.delete(name),
         "GetQueueUrl" => {}
+        "ListDeadLetterSourceQueues" => {
+            let redrives_here =
+                |queue: &Queue| queue.settings.redrive.as_ref().is_some_and(|it| it.target == name);
+            let sources = queues.by_name.iter().filter(|(_, queue)| redrives_here(queue));
+            return reply::json(
+                &json!({ "queueUrls": sources.map(|(name, _)| url(name)).collect::<Vec<_>>() }),
+            );
+        }
         _ => return Err(Refusal::unknown(action)),
     }
     reply::json(&json!({ "QueueUrl": url(name) }))
