@@ -2,11 +2,13 @@
 
 mod check;
 mod checkpoints;
+mod delivery;
 mod dev;
 mod dlq;
 mod filter;
 mod functions;
 mod import;
+mod input;
 mod new;
 mod output;
 mod policy;
@@ -53,11 +55,11 @@ enum Command {
     Check(resources::Config),
     /// Print the least IAM policy for the worker's role, or a queue's policy
     Policy(policy::Arguments),
-    /// Send arguments or JSON Lines to a queue or stream
+    /// Send arguments or a file of JSON to a queue or stream
     Send(send::Arguments),
     /// Show each queue's depth and dead letters, and each shard's owner and lag
     Status(status::Arguments),
-    /// Look at, export, redrive or drop dead letters
+    /// Look at, export, import, redrive or drop dead letters
     #[command(subcommand)]
     Dlq(dlq::Command),
     /// Show or reset a stream consumer's checkpoints
@@ -118,6 +120,11 @@ pub fn main() -> ExitCode {
 /// A mistake by the user, which exits 2.
 fn mistake(message: impl std::fmt::Display) -> crate::Error {
     crate::Error::Settings(message.to_string())
+}
+
+/// Parses an argument that an unset shell variable must not turn into "everything" or "the default".
+fn not_blank(text: &str) -> Result<String, &'static str> {
+    if text.trim().is_empty() { Err("it is blank; is a shell variable unset?") } else { Ok(text.into()) }
 }
 
 fn read_text(path: &Path) -> Result<String, crate::Error> {

@@ -32,6 +32,11 @@ pub(super) fn print(text: impl Display) -> Printed {
     Ok(writeln!(std::io::stdout(), "{text}")?)
 }
 
+/// Prints a line on standard error. A closed pipe there must not cut a command short.
+pub(super) fn warn(text: impl Display) {
+    let _ = writeln!(std::io::stderr(), "{}", inert(&text.to_string()));
+}
+
 impl Output {
     /// Prints `json` for a script, or else `text`.
     pub fn say(self, json: &Value, text: impl Display) -> Printed {

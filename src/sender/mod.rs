@@ -2,6 +2,8 @@
 
 mod outgoing;
 mod rounds;
+#[cfg(feature = "cli")]
+mod rules;
 mod target;
 
 use std::sync::Arc;

@@ -7,6 +7,9 @@ use bytes::Bytes;
 
 use crate::Attribute;
 
+#[cfg(feature = "s3")]
+pub(super) const OFFLOAD_THRESHOLD: usize = 256 << 10;
+
 /// A message for a [`Sender`](crate::Sender).
 #[derive(Debug, Clone, Default)]
 #[must_use]
@@ -62,14 +65,9 @@ impl Outgoing {
     }
 
     #[cfg(feature = "s3")]
-    pub(super) async fn offloaded(
-        mut self,
-        client: &aws_sdk_s3::Client,
-        bucket: &str,
-    ) -> Result<Self, String> {
+    pub(super) async fn offloaded(self, client: &aws_sdk_s3::Client, bucket: &str) -> Result<Self, String> {
         use crate::aws;
-        const THRESHOLD: usize = 256 << 10;
-        if self.size() <= THRESHOLD {
+        if self.size() <= OFFLOAD_THRESHOLD {
             return Ok(self);
         }
         let pointer = crate::payload::Pointer {
@@ -88,9 +86,14 @@ impl Outgoing {
         };
         let stored = aws::retry_briefly(&mut fastrand::Rng::new(), put).await;
         stored.map_err(|fault| fault.explain("s3:PutObject", &format!("the bucket {bucket}")))?;
+        Ok(self.pointing_to(&pointer))
+    }
+
+    #[cfg(feature = "s3")]
+    pub(super) fn pointing_to(mut self, pointer: &crate::payload::Pointer) -> Self {
         let (body, marker) = pointer.write();
         self.body = body.into();
         self.attributes.extend([marker]);
-        Ok(self)
+        self
     }
 }

@@ -352,24 +352,6 @@ async fn the_policy_names_a_fan_out_consumer_with_and_without_its_time() {
 }
 
 #[tokio::test]
-async fn send_reads_a_file_however_it_was_saved_and_names_each_bad_line() {
-    let text = "\u{FEFF}{\"k\":\"a\",\"n\":1}\r\n\r\n{oops\r\n{\"n\":2}\r\n{\"k\":7,\"é\":3}";
-    for file in [text.into(), text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<u8>>()] {
-        let rig = Rig::fifo();
-        let shell = Shell::on(&rig.sim).await;
-        shell.write("lines", file);
-        let ran = shell.run("send jobs.fifo --file lines --key-field k").await;
-        assert_eq!((ran.code, ran.out.trim()), (1, "2 sent, 2 not sent"));
-        assert!(
-            ran.err.contains("line 3 was not sent: it is not JSON")
-                && ran.err.contains("line 4 was not sent"),
-            "{ran:?}"
-        );
-        assert_eq!(bodies(rig.queue.messages()), [r#"{"k":"a","n":1}"#, r#"{"k":7,"é":3}"#]);
-    }
-}
-
-#[tokio::test]
 async fn send_batches_a_long_file_and_names_a_missing_target() {
     let rig = Rig::standard();
     let shell = Shell::on(&rig.sim).await;
@@ -472,6 +454,8 @@ async fn redrive_and_drop_take_only_the_chosen_letters_and_drop_asks_first() {
         (2, vec!["a1".to_owned()], 3)
     );
     assert_eq!(shell.run("dlq drop jobs-dlq --reason c --yes").await.out.trim(), "1 dropped");
+    // With a second queue that redrives here, the stray could be from either.
+    crate::letters::redrive_to(&rig.sim, &other, &dead, 5).await;
     let ran = shell.run("dlq redrive jobs-dlq").await;
     assert!(
         ran.code == 1 && ran.err.contains("name a target with --to") && bodies(dead.messages()) == ["stray"],

@@ -13,6 +13,7 @@ mod failures;
 mod fifo;
 mod handlers;
 mod lambda;
+mod letters;
 mod logs;
 mod manual;
 mod payloads;

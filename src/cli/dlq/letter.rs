@@ -1,18 +1,33 @@
 //! A dead letter from any place, and what it says about itself.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use crate::handler::Message;
 use crate::payload::open;
-use crate::{FailureNote, Outgoing, QueueDetails, SourceDetails, StreamLetter};
+use crate::sqs::MAX_MESSAGE_SIZE;
+use crate::{Attribute, FailureNote, Outgoing, QueueDetails, SourceDetails, StreamLetter};
+
+pub(super) const NO_REASON: &str = "(none given: SQS moved it, or the note did not fit)";
+/// About what a note with a long reason takes.
+const NOTE_SIZE: usize = 4 << 10;
+
+/// Whether a message itself shows that it is a dead letter.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Sign {
+    Present,
+    /// It has none, but a worker's note would not have fitted.
+    NoRoom,
+    Absent,
+}
 
 pub(super) struct Letter {
+    /// Its message id, or its key in the bucket.
     pub id: String,
-    /// Its receipt, or its key in the bucket.
-    pub handle: Arc<str>,
+    pub sign: Sign,
     pub arrived_at: Option<SystemTime>,
     /// The record as it was before it failed, or why it cannot be read.
     pub original: Result<Outgoing, String>,
@@ -24,8 +39,10 @@ pub(super) struct Letter {
 }
 
 impl Letter {
-    pub fn from_queue(message: Message, receipt: Arc<str>) -> Self {
+    pub fn from_queue(message: Message) -> Self {
         let SourceDetails::Queue(details) = message.source else { unreachable!("a queue delivered it") };
+        let size = crate::handler::message_size(&message.body, &message.attributes);
+        let has_room = message.attributes.len() < 10 && size + NOTE_SIZE <= MAX_MESSAGE_SIZE;
         let mut attributes = message.attributes;
         let note: Option<FailureNote> = attributes
             .remove(FailureNote::ATTRIBUTE)
@@ -39,11 +56,18 @@ impl Letter {
             }
         };
         if is_from_stream {
-            return Self {
-                id: message.id.to_string(),
-                ..Self::from_stream(&message.body, receipt, details.sent_at)
-            };
+            return Self::from_stream(&message.body, message.id.to_string(), details.sent_at);
         }
+        let origin = details.dead_letter_source_arn.or(note.as_ref().map(|note| note.origin.clone()));
+        // A letter that SQS's own redrive has returned to its origin keeps its note, and is live again.
+        let has_failed_elsewhere = origin.as_ref().is_some_and(|origin| **origin != *details.queue_arn);
+        let sign = if has_failed_elsewhere || failed_in_another_service(&attributes, &message.body) {
+            Sign::Present
+        } else if has_room {
+            Sign::Absent
+        } else {
+            Sign::NoRoom
+        };
         let key = details.group_id.as_deref().map(str::to_owned);
         let original = match note.as_ref().filter(|note| note.version > 1) {
             Some(newer) => Err(format!("it has format {}, from a newer Pollwright", newer.version)),
@@ -54,10 +78,9 @@ impl Letter {
                 ..Outgoing::new(message.body)
             }),
         };
-        let origin = details.dead_letter_source_arn.or(note.as_ref().map(|note| note.origin.clone()));
         Self {
             id: message.id.to_string(),
-            handle: receipt,
+            sign,
             arrived_at: details.sent_at,
             original,
             note,
@@ -66,13 +89,13 @@ impl Letter {
         }
     }
 
-    pub fn from_stream(json: &[u8], handle: Arc<str>, arrived_at: Option<SystemTime>) -> Self {
+    pub fn from_stream(json: &[u8], id: String, arrived_at: Option<SystemTime>) -> Self {
         let read = serde_json::from_slice::<StreamLetter>(json)
             .map_err(|error| format!("it cannot be read: {error}"));
         let letter = read.as_ref().ok();
         Self {
-            id: handle.to_string(),
-            handle,
+            id,
+            sign: Sign::Present,
             arrived_at,
             note: letter.map(StreamLetter::note),
             origin: letter.map(|letter| letter.origin.clone()),
@@ -85,7 +108,7 @@ impl Letter {
         match (&self.original, &self.note) {
             (Err(problem), _) => problem,
             (_, Some(note)) => &note.reason,
-            (_, None) => "(none given: SQS moved it, or the note did not fit)",
+            (_, None) => NO_REASON,
         }
     }
 
@@ -99,33 +122,16 @@ impl Letter {
         let _ = open(&mut message, true, false);
         Some(message)
     }
+}
 
-    /// A line of an export. Whatever is not text is base64, under a key that says so.
-    pub fn to_json(&self) -> Value {
-        let text_or_base64 = |name: &str, bytes: &[u8]| match std::str::from_utf8(bytes) {
-            Ok(text) => (name.to_owned(), Value::from(text)),
-            Err(_) => (format!("{name}_base64"), base64_simd::STANDARD.encode_to_string(bytes).into()),
-        };
-        let arrived_at = self
-            .arrived_at
-            .and_then(|time| jiff::Timestamp::try_from(time).ok())
-            .map(|time| time.to_string());
-        let mut json = json!({ "id": self.id, "arrived_at": arrived_at, "origin": self.origin, "failure": self.note, "position": self.position });
-        if let Ok(original) = &self.original {
-            let attribute = |value: &crate::Attribute| {
-                Map::from_iter([
-                    ("type".into(), value.data_type.clone().into()),
-                    text_or_base64("value", value.as_bytes()),
-                ])
-            };
-            let (name, body) = text_or_base64("body", &original.body);
-            (json[name], json["key"]) = (body, original.key.clone().into());
-            json["attributes"] = original
-                .attributes
-                .iter()
-                .map(|(name, value)| (name.clone(), Value::from(attribute(value))))
-                .collect();
-        }
-        json
-    }
+/// Whether Lambda or EventBridge gave up on it. Neither is a queue, so SQS does not know of them.
+fn failed_in_another_service(attributes: &BTreeMap<String, Attribute>, body: &[u8]) -> bool {
+    let has_all = |names: [&str; 2]| names.iter().all(|name| attributes.contains_key(*name));
+    let is_lambda_failure_record = || {
+        let json: Value = serde_json::from_slice(body).unwrap_or_default();
+        json["requestContext"]["condition"].as_str().is_some_and(|condition| condition != "Success")
+    };
+    has_all(["RequestID", "ErrorMessage"])
+        || has_all(["RULE_ARN", "ERROR_CODE"])
+        || is_lambda_failure_record()
 }

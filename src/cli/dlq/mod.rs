@@ -1,33 +1,47 @@
-//! `dlq peek`, `export`, `redrive` and `drop`
+//! `dlq peek`, `export`, `import`, `redrive` and `drop`
 
+mod bucket;
+mod drop;
+mod export;
+mod exported;
+mod guard;
+mod import;
 mod letter;
 mod pass;
+mod pattern;
+mod peek;
+mod queue;
 mod redrive;
+mod renewal;
 mod shelf;
 
-use std::collections::BTreeMap;
-use std::io::Write;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use serde_json::{Value, json};
-
-use super::output::{confirm, inert_json};
-use super::{Outcome, Output, mistake};
-use crate::Filter;
+use super::{Outcome, Output, mistake, not_blank};
+pub(super) use exported::is_exported_letter;
 use letter::Letter;
-use pass::pass;
-use redrive::Redrive;
+use pattern::Pattern;
 use shelf::Shelf;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
+    #[command(flatten)]
+    Read(Read),
+    /// Send an export's letters back to where they came from, edited or not
+    Import(import::Arguments),
+}
+
+/// The commands that read dead letters where they lie.
+#[derive(clap::Subcommand)]
+pub(super) enum Read {
     /// Show a sample, grouped by reason
     Peek {
         #[command(flatten)]
         selection: Selection,
         /// How many letters to look at
-        #[arg(long, default_value_t = 100)]
-        limit: usize,
+        #[arg(long, default_value = "100")]
+        limit: NonZeroUsize,
     },
     /// Write them all as JSON Lines
     Export {
@@ -45,7 +59,7 @@ pub(super) enum Command {
         #[command(flatten)]
         selection: Selection,
         /// Send them to this queue, or this stream's ARN, instead
-        #[arg(long, value_name = "TARGET")]
+        #[arg(long, value_name = "TARGET", value_parser = not_blank)]
         to: Option<String>,
         /// Letters a second
         #[arg(long, value_parser = redrive::rate)]
@@ -64,118 +78,65 @@ pub(super) enum Command {
 #[derive(clap::Args)]
 pub(super) struct Selection {
     /// The dead-letter queue, or s3://BUCKET/PREFIX
+    #[arg(value_parser = not_blank)]
     queue: String,
     /// Only letters whose reason has this text
-    #[arg(long, value_name = "TEXT")]
+    #[arg(long, value_name = "TEXT", value_parser = not_blank)]
     reason: Option<String>,
-    /// Only letters that match this pattern, over "body", "key", "attributes" and "failure"
-    #[arg(long, value_name = "PATTERN", value_parser = Filter::new)]
-    filter: Option<Filter>,
+    /// Only letters that match this pattern, over "body", "key", "attributes", "failure" and an export's other keys
+    #[arg(long, value_name = "PATTERN", value_parser = Pattern::new)]
+    filter: Option<Pattern>,
+    /// The worker's settings file, which tells its sources from its dead-letter queues [env: POLLWRIGHT_CONFIG]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Take every message for a dead letter, even if the queue looks like a live one
+    #[arg(long)]
+    assume_dlq: bool,
 }
 
 impl Selection {
     fn takes(&self, letter: &Letter) -> bool {
-        let matches = |filter: &Filter| {
-            filter.matches_with_body(&letter.to_json().to_string(), letter.opened().as_deref()) == Ok(true)
-        };
         self.reason.as_ref().is_none_or(|text| letter.reason().contains(text))
-            && self.filter.as_ref().is_none_or(matches)
+            && self.filter.as_ref().is_none_or(|pattern| pattern.matches(letter))
+    }
+
+    fn is_everything(&self) -> bool {
+        self.reason.is_none() && self.filter.is_none()
+    }
+
+    /// What `s3://BUCKET/$PREFIX` becomes when the variable is unset.
+    fn has_blank_prefix(&self) -> bool {
+        let prefix = self.queue.strip_prefix("s3://").and_then(|path| Some(path.split_once('/')?.1));
+        prefix.is_some_and(|prefix| prefix.split_inclusive('/').any(|part| part == "/") || prefix.is_empty())
     }
 }
-
-const EVERYTHING: (usize, usize) = (100, usize::MAX);
 
 pub(super) async fn run(command: Command, out: Output) -> Outcome {
-    let (Command::Peek { selection, .. }
-    | Command::Export { selection, .. }
-    | Command::Redrive { selection, .. }
-    | Command::Drop { selection, .. }) = &command;
-    let shelf = Shelf::open(&selection.queue).await?;
-    match &command {
-        Command::Peek { limit, .. } => peek(selection, shelf, *limit, out).await,
-        Command::Export { output, delete, .. } => {
-            export(selection, shelf, output.as_ref(), *delete, out).await
-        }
-        Command::Redrive { to, rate, .. } => {
-            let mut redrive = Redrive::new(to.clone(), shelf.only_source().await, *rate);
-            let tally = pass(selection, shelf, (redrive.batch(), usize::MAX), async |letters| {
-                Ok(redrive.send(letters).await)
-            })
-            .await?;
-            let (sent, failed) = (tally.deleted, tally.chosen - tally.deleted);
-            let summary = json!({ "redriven": sent, "failed": failed, "left": tally.met - sent });
-            out.say(
-                &summary,
-                format!("{sent} redriven, {failed} failed, {} not chosen", tally.met - tally.chosen),
-            )?;
-            Ok(failed == 0 && !tally.was_interrupted)
-        }
-        Command::Drop { yes, .. } => {
-            confirm(&format!("This deletes the chosen dead letters in {} for good.", selection.queue), *yes)?;
-            // What is no dead letter at all, in a bucket, is somebody's file.
-            let tally = pass(selection, shelf, EVERYTHING, async |letters| {
-                Ok(letters.iter().map(|letter| letter.original.is_ok()).collect())
-            })
-            .await?;
-            out.say(&json!({ "dropped": tally.deleted }), format!("{} dropped", tally.deleted))?;
-            Ok(tally.deleted == tally.chosen && !tally.was_interrupted)
-        }
+    let command = match command {
+        Command::Import(arguments) => return import::run(&arguments, out).await,
+        Command::Read(command) => command,
+    };
+    let (selection, deletes) = match &command {
+        Read::Peek { selection, .. } => (selection, false),
+        Read::Export { selection, delete, .. } => (selection, *delete),
+        Read::Redrive { selection, .. } | Read::Drop { selection, .. } => (selection, true),
+    };
+    if deletes && selection.has_blank_prefix() {
+        return Err(mistake(format!(
+            "{} has a blank prefix, or a blank part in it; is a shell variable unset? Write s3://BUCKET for a whole bucket",
+            selection.queue
+        ))
+        .into());
     }
-}
-
-async fn peek(selection: &Selection, shelf: Shelf, limit: usize, out: Output) -> Outcome {
-    let mut groups = BTreeMap::<String, (u64, Value)>::new();
-    let count = async |letters: &[Letter]| {
-        for letter in letters {
-            let body = letter
-                .original
-                .as_ref()
-                .map(|original| String::from_utf8_lossy(&original.body))
-                .unwrap_or_default();
-            let example = || json!({ "reason": letter.reason(), "origin": letter.origin, "example": body.chars().take(80).collect::<String>() });
-            groups.entry(letter.reason().into()).or_insert_with(|| (0, example())).0 += 1;
+    let mut shelf = Shelf::open(selection).await?;
+    let outcome = match &command {
+        Read::Peek { limit, .. } => peek::run(selection, &mut shelf, limit.get(), out).await,
+        Read::Export { output, delete, .. } => {
+            export::run(selection, &mut shelf, output.as_deref(), *delete, out).await
         }
-        Ok(vec![false; letters.len()])
+        Read::Redrive { to, rate, .. } => redrive::run(selection, &mut shelf, to.clone(), *rate, out).await,
+        Read::Drop { yes, .. } => drop::run(selection, &mut shelf, *yes, out).await,
     };
-    pass(selection, shelf, (EVERYTHING.0, limit), count).await?;
-    let mut groups: Vec<_> = groups.into_values().collect();
-    groups.sort_by_key(|&(count, _)| std::cmp::Reverse(count));
-    groups.iter_mut().for_each(|(count, row)| row["count"] = (*count).into());
-    out.table(&["count", "reason", "example"], &groups.into_iter().map(|(_, row)| row).collect::<Vec<_>>())?;
-    Ok(true)
-}
-
-async fn export(
-    selection: &Selection,
-    shelf: Shelf,
-    path: Option<&PathBuf>,
-    delete: bool,
-    out: Output,
-) -> Outcome {
-    let create = |path: &PathBuf| {
-        std::fs::File::create_new(path)
-            .map_err(|error| mistake(format!("cannot create {}: {error}", path.display())))
-    };
-    let (mut file, mut unreadable) = (path.map(create).transpose()?, 0);
-    let write = async |letters: &[Letter]| {
-        let lines: String =
-            letters.iter().map(|letter| inert_json(letter.to_json().to_string()) + "\n").collect();
-        match &mut file {
-            Some(file) => {
-                file.write_all(lines.as_bytes()).and_then(|()| if delete { file.sync_data() } else { Ok(()) })
-            }
-            None => std::io::stdout().write_all(lines.as_bytes()),
-        }?;
-        unreadable += letters.iter().filter(|letter| letter.original.is_err()).count();
-        Ok(letters.iter().map(|letter| delete && letter.original.is_ok()).collect())
-    };
-    let tally = pass(selection, shelf, EVERYTHING, write).await?;
-    if path.is_some() {
-        let summary = json!({ "exported": tally.chosen, "deleted": tally.deleted, "unreadable": unreadable });
-        out.say(
-            &summary,
-            format!("{} exported, {} deleted, {unreadable} unreadable", tally.chosen, tally.deleted),
-        )?;
-    }
-    Ok(unreadable == 0 && !tally.was_interrupted)
+    let closed = shelf.close().await;
+    Ok(outcome? & closed?)
 }

@@ -2,10 +2,36 @@
 
 use std::time::SystemTime;
 
-use super::Selection;
-use super::letter::Letter;
-use super::shelf::Shelf;
-use crate::cli::{Fallible, output};
+use super::{Letter, Selection, Shelf};
+use crate::cli::Fallible;
+use crate::cli::output::{progress, warn};
+
+#[derive(Clone, Copy)]
+pub(super) struct Plan {
+    /// The most letters in hand at once.
+    pub batch: usize,
+    /// The most letters to read.
+    pub limit: usize,
+    /// Letters that arrive later are left alone, so a pass ends even if a worker keeps rejecting.
+    pub cutoff: SystemTime,
+    /// The chosen letters are to be deleted.
+    pub deletes: bool,
+    /// They are deleted only after the pass, if at all.
+    pub counts_first: bool,
+    /// It is not meant to reach every letter.
+    pub is_sample: bool,
+}
+
+impl Plan {
+    pub fn reading() -> Self {
+        let cutoff = SystemTime::now();
+        Self { batch: 100, limit: usize::MAX, cutoff, deletes: false, counts_first: false, is_sample: false }
+    }
+
+    pub fn deleting() -> Self {
+        Self { deletes: true, ..Self::reading() }
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Tally {
@@ -13,60 +39,71 @@ pub(super) struct Tally {
     pub chosen: u64,
     pub deleted: u64,
     pub was_interrupted: bool,
+    pub is_complete: bool,
 }
 
-/// Gives `act` the chosen letters, `batch` at a time. It says for each whether to delete it.
-///
-/// Letters that arrive meanwhile are left alone, so a pass ends even if a worker keeps rejecting.
+/// Gives `act` the chosen letters, a batch at a time. It says for each whether to delete it.
 pub(super) async fn pass(
     selection: &Selection,
-    mut shelf: Shelf,
-    (batch, limit): (usize, usize),
+    shelf: &mut Shelf,
+    plan: Plan,
     mut act: impl AsyncFnMut(&[Letter]) -> Fallible<Vec<bool>>,
 ) -> Fallible<Tally> {
-    let (began, bar, mut tally) = (SystemTime::now(), output::progress(shelf.depth()), Tally::default());
-    let most = shelf.depth().map_or(u64::MAX, |depth| 2 * depth + 1000).min(limit as u64);
     let interrupt = tokio::spawn(tokio::signal::ctrl_c());
+    let takes_all = plan.deletes && !plan.counts_first && selection.is_everything();
+    shelf.begin((!takes_all).then_some(plan.limit)).await?;
+
+    let (bar, mut tally, mut doubtful) = (progress(shelf.depth()), Tally::default(), 0);
+    let most = shelf.depth().map_or(u64::MAX, |depth| 2 * depth + 1000).min(plan.limit as u64);
     let work = async {
         while bar.position() < most && !interrupt.is_finished() {
-            let letters =
-                shelf.next(batch.min((most - bar.position()).try_into().unwrap_or(usize::MAX))).await?;
+            let room = usize::try_from(most - bar.position()).unwrap_or(usize::MAX);
+            let letters = shelf.next(plan.batch.min(room)).await?;
             if letters.is_empty() {
                 break;
             }
             bar.inc(letters.len() as u64);
-            let is_old = |letter: &Letter| letter.arrived_at <= Some(began);
-            tally.met += letters.iter().filter(|letter| is_old(letter)).count() as u64;
-            let (chosen, mut staying): (Vec<_>, Vec<_>) =
-                letters.into_iter().partition(|letter| is_old(letter) && selection.takes(letter));
-            tally.chosen += chosen.len() as u64;
-            let verdicts = act(&chosen).await;
-            let mut leaving = Vec::new();
-            for (place, letter) in chosen.into_iter().enumerate() {
-                if verdicts.as_ref().is_ok_and(|verdicts| verdicts[place]) {
-                    &mut leaving
+            let (mut chosen, mut staying) = (Vec::new(), Vec::new());
+            for letter in letters {
+                let is_old = letter.arrived_at <= Some(plan.cutoff);
+                tally.met += u64::from(is_old);
+                if !is_old || !selection.takes(&letter) {
+                    staying.push(letter.id);
+                } else if plan.deletes && shelf.doubts(&letter) {
+                    doubtful += 1;
+                    staying.push(letter.id);
                 } else {
-                    &mut staying
+                    chosen.push(letter);
                 }
-                .push(letter);
+            }
+            tally.chosen += chosen.len() as u64;
+            let verdicts = act(&chosen).await?;
+            let mut leaving = Vec::new();
+            for (letter, leaves) in chosen.into_iter().zip(verdicts) {
+                if leaves { &mut leaving } else { &mut staying }.push(letter.id);
             }
             shelf.delete(&leaving).await?;
             tally.deleted += leaving.len() as u64;
             shelf.keep(&staying).await?;
-            verdicts?;
         }
         Ok(())
     };
     let worked: Fallible<()> = work.await;
     bar.finish_and_clear();
+    worked?;
+
     tally.was_interrupted = interrupt.is_finished();
-    let unmet = shelf.depth().unwrap_or(0).saturating_sub(tally.met);
-    worked.and(shelf.close().await)?;
-    if unmet > 0 && limit == usize::MAX {
-        eprintln!(
+    let unmet = if plan.is_sample { 0 } else { shelf.depth().unwrap_or(0).saturating_sub(tally.met) };
+    if unmet > 0 {
+        warn(format!(
             "about {unmet} letters were not reached: they are hidden by another reader, or behind ones that stay in their FIFO group"
-        );
-        tally.was_interrupted = true;
+        ));
     }
+    if doubtful > 0 {
+        warn(format!(
+            "{doubtful} messages bear no sign of being dead letters, and stay; --assume-dlq takes them too"
+        ));
+    }
+    tally.is_complete = !tally.was_interrupted && unmet == 0 && doubtful == 0;
     Ok(tally)
 }

@@ -3,10 +3,13 @@
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
+use serde_json::json;
 use tokio::time::{Instant, sleep_until};
 
-use super::letter::Letter;
-use crate::cli::output::inert;
+use super::pass::{Plan, pass};
+use super::{Letter, Selection, Shelf, guard};
+use crate::cli::output::warn;
+use crate::cli::{Outcome, Output, delivery, mistake};
 use crate::{Outgoing, Sender};
 
 /// When a whole queue fails alike, a line for each letter would bury the reason.
@@ -16,9 +19,30 @@ pub(super) fn rate(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|rate| (0.1..=1e6).contains(rate)).ok_or("write a number from 0.1 to 1000000")
 }
 
-pub(super) struct Redrive {
+pub(super) async fn run(
+    selection: &Selection,
+    shelf: &mut Shelf,
     to: Option<String>,
-    default_origin: Option<String>,
+    rate: Option<f64>,
+    out: Output,
+) -> Outcome {
+    if to.as_ref().zip(shelf.queue()).is_some_and(|(to, queue)| guard::names(to, queue.arn())) {
+        return Err(mistake(
+            "--to names the dead-letter queue itself, which would only erase each letter's reason and origin",
+        )
+        .into());
+    }
+    let mut redrive = Redrive::new(to, rate);
+    let plan = Plan { batch: redrive.batch(), ..Plan::deleting() };
+    let tally = pass(selection, shelf, plan, async |letters| Ok(redrive.send(letters).await)).await?;
+    let (sent, failed) = (tally.deleted, tally.chosen - tally.deleted);
+    let summary = json!({ "redriven": sent, "failed": failed, "left": tally.met - sent });
+    out.say(&summary, format!("{sent} redriven, {failed} failed, {} not chosen", tally.met - tally.chosen))?;
+    Ok(failed == 0 && tally.is_complete)
+}
+
+struct Redrive {
+    to: Option<String>,
     rate: Option<f64>,
     next_batch: Instant,
     senders: BTreeMap<String, Result<Sender, String>>,
@@ -28,10 +52,9 @@ pub(super) struct Redrive {
 }
 
 impl Redrive {
-    pub fn new(to: Option<String>, default_origin: Option<String>, rate: Option<f64>) -> Self {
+    fn new(to: Option<String>, rate: Option<f64>) -> Self {
         Self {
             to,
-            default_origin,
             rate,
             next_batch: Instant::now(),
             senders: BTreeMap::new(),
@@ -41,12 +64,12 @@ impl Redrive {
     }
 
     /// No more than half a second's worth is in hand at once.
-    pub fn batch(&self) -> usize {
+    fn batch(&self) -> usize {
         self.rate.map_or(100, |rate| ((rate / 2.0) as usize).clamp(1, 100))
     }
 
     /// Whether each letter was sent.
-    pub async fn send(&mut self, letters: &[Letter]) -> Vec<bool> {
+    async fn send(&mut self, letters: &[Letter]) -> Vec<bool> {
         sleep_until(self.next_batch).await;
         self.next_batch = Instant::now()
             + self.rate.map_or(Duration::ZERO, |rate| Duration::from_secs_f64(letters.len() as f64 / rate));
@@ -56,10 +79,7 @@ impl Redrive {
         ];
         let mut by_target = BTreeMap::<String, Vec<usize>>::new();
         for (place, letter) in letters.iter().enumerate() {
-            match (
-                &letter.original,
-                self.to.as_ref().or(letter.origin.as_ref()).or(self.default_origin.as_ref()),
-            ) {
+            match (&letter.original, self.to.as_ref().or(letter.origin.as_ref())) {
                 (Err(problem), _) => results[place] = Err(problem.clone()),
                 (Ok(original), _)
                     if original.key.as_ref().is_some_and(|key| self.failed_keys.contains(key)) =>
@@ -67,7 +87,7 @@ impl Redrive {
                     results[place] = Err("an earlier letter of its key was not sent".into());
                 }
                 (Ok(_), Some(target)) => by_target.entry(target.clone()).or_default().push(place),
-                (Ok(_), None) => {}
+                (Ok(original), None) => self.failed_keys.extend(original.key.clone()),
             }
         }
         for (target, places) in by_target {
@@ -81,10 +101,8 @@ impl Redrive {
             letters.iter().zip(&results).filter_map(|(letter, result)| Some((letter, result.as_ref().err()?)))
         {
             match self.complaints {
-                ..MOST_COMPLAINTS => {
-                    eprintln!("{}", inert(&format!("{} was not redriven: {reason}", letter.id)))
-                }
-                MOST_COMPLAINTS => eprintln!("further failures are only counted; those letters stay too"),
+                ..MOST_COMPLAINTS => warn(format!("{} was not redriven: {reason}", letter.id)),
+                MOST_COMPLAINTS => warn("further failures are only counted; those letters stay too"),
                 _ => {}
             }
             self.complaints += 1;
@@ -96,7 +114,7 @@ impl Redrive {
         if !self.senders.contains_key(&target) {
             self.senders.insert(
                 target.clone(),
-                crate::cli::send::sender(&target, false).await.map_err(|error| error.to_string()),
+                delivery::sender(&target, false).await.map_err(|error| error.to_string()),
             );
         }
         let sender = match &self.senders[&target] {
@@ -105,7 +123,7 @@ impl Redrive {
         };
         let prepare = |letter: &&Letter| {
             let mut message: Outgoing = letter.original.clone().unwrap_or_default();
-            if target.ends_with(".fifo") {
+            if sender.is_fifo() {
                 // Unlike any id that the message has had, yet the same if this command is killed and run again.
                 message.deduplication_id =
                     Some(crate::dead_letter::hash(&format!("redrive {} {:?}", letter.id, letter.arrived_at)));

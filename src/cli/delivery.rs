@@ -1,0 +1,89 @@
+//! Sends checked messages in order, and accounts for each one that AWS did not take.
+
+use std::collections::HashSet;
+
+use indicatif::ProgressBar;
+use serde_json::{Value, json};
+
+use super::input::Place;
+use super::output::{progress, warn};
+use super::resources;
+use crate::{Error, Outgoing, Sender};
+
+/// Messages are sent this many, or this many bytes, at a time.
+const CHUNK: (usize, usize) = (1000, 8 << 20);
+/// The summary lists this many unsent messages. Standard error has them all.
+const MAX_LISTED: usize = 1000;
+
+pub(super) async fn sender(target: &str, is_stream: bool) -> Result<Sender, Error> {
+    let config = resources::environment().await;
+    if is_stream || target.contains(":kinesis:") {
+        Sender::stream(&config, target).await
+    } else {
+        Sender::queue(&config, target).await
+    }
+}
+
+pub(super) struct Delivery {
+    bar: ProgressBar,
+    unsent: usize,
+    listed: Vec<Value>,
+}
+
+impl Delivery {
+    pub fn new() -> Self {
+        Self { bar: progress(None), unsent: 0, listed: Vec::new() }
+    }
+
+    pub async fn send(&mut self, sender: &Sender, messages: impl IntoIterator<Item = (Place, Outgoing)>) {
+        let mut messages = messages.into_iter().peekable();
+        let (mut failed_keys, mut has_given_up) = (HashSet::new(), false);
+        while messages.peek().is_some() {
+            let (mut chunk, mut failures, mut bytes) = (Vec::new(), Vec::new(), 0);
+            while let Some((place, message)) =
+                messages.next_if(|_| chunk.len() + failures.len() < CHUNK.0 && bytes < CHUNK.1)
+            {
+                if has_given_up {
+                    failures.push((place, "sending had stopped, as nothing got through".into()));
+                } else if message.key.as_ref().is_some_and(|key| failed_keys.contains(key)) {
+                    failures.push((place, "an earlier message of its key was not sent".into()));
+                } else {
+                    bytes += message.body.len();
+                    chunk.push((place, message));
+                }
+            }
+            let sent = sender.send_all(chunk.iter().map(|(_, message)| message.clone())).await;
+            let refused = sent.err().map(|error| error.unsent).unwrap_or_default();
+            self.bar.inc((chunk.len() - refused.len()) as u64);
+            has_given_up |= chunk.len() > 100 && refused.len() == chunk.len();
+            if sender.is_ordered() {
+                failed_keys.extend(refused.iter().filter_map(|&(index, _)| chunk[index].1.key.clone()));
+            }
+            failures.extend(refused.into_iter().map(|(index, reason)| (chunk[index].0, reason)));
+            failures.sort();
+            failures.into_iter().for_each(|(place, reason)| self.fail(place, &reason));
+        }
+    }
+
+    pub fn fail(&mut self, place: Place, reason: &str) {
+        self.bar.suspend(|| warn(format!("{place} was not sent: {reason}")));
+        self.unsent += 1;
+        if self.listed.len() < MAX_LISTED {
+            self.listed.push(match place {
+                Place::Argument(number) => json!({ "argument": number, "reason": reason }),
+                Place::Line(line) => json!({ "line": line, "reason": reason }),
+                Place::Element { line, number } => {
+                    json!({ "line": line, "element": number, "reason": reason })
+                }
+            });
+        }
+    }
+
+    pub fn finish(self, out: super::Output) -> super::Outcome {
+        self.bar.finish_and_clear();
+        let (sent, unsent) = (self.bar.position(), self.unsent);
+        let summary = json!({ "sent": sent, "not_sent": unsent, "failures": self.listed });
+        out.say(&summary, format!("{sent} sent, {unsent} not sent"))?;
+        Ok(unsent == 0)
+    }
+}

@@ -1,0 +1,70 @@
+//! `dlq drop`
+
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::time::{Instant, sleep_until};
+
+use super::pass::{Plan, pass};
+use super::queue::SET_ASIDE;
+use super::{Letter, Selection, Shelf};
+use crate::cli::output::{confirm, inert, warn};
+use crate::cli::{Fallible, Outcome, Output, mistake};
+
+/// Counted letters must still be hidden when they are deleted.
+const TIME_TO_ANSWER: Duration = SET_ASIDE.saturating_sub(Duration::from_secs(5 * 60));
+
+pub(super) async fn run(selection: &Selection, shelf: &mut Shelf, is_agreed: bool, out: Output) -> Outcome {
+    let (mut plan, deadline) = (Plan::deleting(), Instant::now() + TIME_TO_ANSWER);
+    let depth = shelf.uncountable_depth().filter(|_| selection.is_everything());
+    let counts_first = !is_agreed && depth.is_none();
+    if let Some(depth) = depth.filter(|_| !is_agreed) {
+        ask(format!("all {depth} dead letters in {}", selection.queue), deadline).await?;
+        plan.limit = depth as usize;
+    }
+
+    let (mut counted, mut unreadable) = (Vec::new(), 0);
+    let judge = async |letters: &[Letter]| {
+        // What is no dead letter at all, in a bucket, is somebody's file.
+        let is_letter = |letter: &Letter| letter.original.is_ok();
+        unreadable += letters.iter().filter(|letter| !is_letter(letter)).count();
+        if counts_first {
+            counted.extend(letters.iter().filter(|letter| is_letter(letter)).map(|letter| letter.id.clone()));
+        }
+        Ok(letters.iter().map(|letter| is_letter(letter) && !counts_first).collect())
+    };
+    let tally = pass(selection, shelf, Plan { counts_first, ..plan }, judge).await?;
+    if counts_first && tally.was_interrupted {
+        return Err("interrupted, so nothing was dropped".into());
+    }
+    if !counted.is_empty() {
+        let what = format!("{} of the {} dead letters read in {}", counted.len(), tally.met, selection.queue);
+        ask(what, deadline).await?;
+        shelf.delete(&counted).await?;
+    }
+    if unreadable > 0 {
+        warn(format!("{unreadable} could not be read as dead letters, and stay"));
+    }
+    let dropped = tally.deleted + counted.len() as u64;
+    out.say(&json!({ "dropped": dropped }), format!("{dropped} dropped"))?;
+    Ok(unreadable == 0 && tally.is_complete)
+}
+
+async fn ask(what: String, deadline: Instant) -> Fallible<()> {
+    if !std::io::stdin().is_terminal() {
+        let advice = "nothing was changed, as there is no terminal to ask on; pass --yes to go on";
+        return Err(mistake(format!("this would delete {what}; {advice}")).into());
+    }
+    // On a thread of its own, so that Ctrl-C still shows the hidden letters again.
+    let (answer, answered) = tokio::sync::oneshot::channel();
+    std::thread::spawn(move || {
+        answer.send(confirm(&inert(&format!("This deletes {what}, for good.")), false))
+    });
+    tokio::select! {
+        biased;
+        _ = tokio::signal::ctrl_c() => Err("interrupted, so nothing was dropped".into()),
+        () = sleep_until(deadline) => Err("the count is ten minutes old, so nothing was dropped".into()),
+        answer = answered => Ok(answer??),
+    }
+}

@@ -1,0 +1,151 @@
+//! `dlq import`
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+
+use super::exported;
+use crate::Outgoing;
+use crate::cli::delivery::{Delivery, sender};
+use crate::cli::input::{self, Item, Place, Problem};
+use crate::cli::{Outcome, Output, mistake, not_blank};
+use crate::dead_letter::hash;
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Arguments {
+    /// What `dlq export` wrote, or - for standard input
+    file: PathBuf,
+    /// Send them to this queue, or this stream's ARN, instead
+    #[arg(long, value_name = "TARGET", value_parser = not_blank)]
+    to: Option<String>,
+    /// Check the file and its targets, and send nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+struct Returning {
+    place: Place,
+    identity: Option<String>,
+    /// The stream that it was in, and where.
+    position: Option<(String, Position)>,
+    message: Outgoing,
+}
+
+pub(super) async fn run(arguments: &Arguments, out: Output) -> Outcome {
+    let (by_target, bodiless) = read(&input::read(&arguments.file)?, arguments.to.as_deref())?;
+    let (mut batches, mut problems) = (Vec::new(), Vec::new());
+    for (target, mut letters) in by_target {
+        let sender = sender(&target, false).await.map_err(|error| {
+            let message = format!("nothing was sent, because of the target of {}: {error}", letters[0].place);
+            if matches!(error, crate::Error::Settings(_)) {
+                mistake(message)
+            } else {
+                crate::Error::Aws(message)
+            }
+        })?;
+        restore_stream_order(&mut letters);
+        if sender.is_fifo() {
+            prepare_for_fifo(&mut letters, arguments.to.is_some());
+        }
+        let rules = sender.rules().await;
+        problems.extend(letters.iter().filter_map(|it| Some((it.place, rules.check(&it.message).err()?))));
+        batches.push((target, sender, letters));
+    }
+    problems.sort();
+    input::refuse_any(problems)?;
+
+    if arguments.dry_run {
+        let rows = batches
+            .iter()
+            .map(|(target, _, letters)| serde_json::json!({ "letters": letters.len(), "target": target }));
+        out.table(&["letters", "target"], &rows.collect::<Vec<_>>())?;
+        return Ok(true);
+    }
+    let mut delivery = Delivery::new();
+    for place in bodiless {
+        delivery
+            .fail(place, "it has no body, as when `export` cannot read a letter and leaves it where it is");
+    }
+    for (_, sender, letters) in batches {
+        delivery.send(&sender, letters.into_iter().map(|letter| (letter.place, letter.message))).await;
+    }
+    delivery.finish(out)
+}
+
+type ByTarget = BTreeMap<String, Vec<Returning>>;
+
+/// Also returns the places of letters that were exported without a body.
+fn read(text: &str, to: Option<&str>) -> Result<(ByTarget, Vec<Place>), crate::Error> {
+    let (mut by_target, mut bodiless) = (ByTarget::new(), Vec::new());
+    let mut add = |Item { place, text }: Item| -> Result<(), Problem> {
+        let letter = exported::read(text).map_err(|problem| (place, problem))?;
+        let Some(message) = letter.message else {
+            bodiless.push(place);
+            return Ok(());
+        };
+        let no_origin = || (place, "it does not say where it came from; name a target with --to".to_owned());
+        let target = to.or(letter.origin.as_deref()).ok_or_else(no_origin)?.to_owned();
+        let position = letter.origin.zip(letter.record.as_deref().and_then(Position::parse));
+        by_target.entry(target).or_default().push(Returning {
+            place,
+            identity: letter.identity,
+            position,
+            message,
+        });
+        Ok(())
+    };
+    input::refuse_any(input::values(text).flat_map(|value| match value {
+        Ok(item) => item.split().into_iter().filter_map(|item| add(item).err()).collect(),
+        Err(problem) => vec![problem],
+    }))?;
+    Ok((by_target, bodiless))
+}
+
+/// Sorts as one key's records were put: a child shard has a higher id than its parents.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Position {
+    shard: String,
+    digits: usize,
+    sequence_number: String,
+    sub_sequence: Option<u32>,
+}
+
+impl Position {
+    fn parse(record: &str) -> Option<Self> {
+        let mut parts = record.split(':');
+        let (shard, sequence_number) = (parts.next()?.to_owned(), parts.next()?.to_owned());
+        let sub_sequence = parts.next().and_then(|number| number.parse().ok());
+        Some(Self { shard, digits: sequence_number.len(), sequence_number, sub_sequence })
+    }
+}
+
+/// A standard queue gives up a stream's letters in any order. Letters with no position keep their places.
+fn restore_stream_order(letters: &mut Vec<Returning>) {
+    let has_position: Vec<bool> = letters.iter().map(|letter| letter.position.is_some()).collect();
+    let (mut records, others): (Vec<_>, Vec<_>) = letters.drain(..).partition(|it| it.position.is_some());
+    records.sort_by(|a, b| a.position.cmp(&b.position));
+    let (mut records, mut others) = (records.into_iter(), others.into_iter());
+    letters
+        .extend(has_position.into_iter().filter_map(|has| if has { records.next() } else { others.next() }));
+}
+
+/// A deduplication id is new for each letter, each edit of it and each copy of its line. It is the same
+/// when the same file is imported again, so a run that was cut short can be repeated.
+fn prepare_for_fifo(letters: &mut [Returning], may_invent_groups: bool) {
+    let mut copies = HashMap::<String, usize>::new();
+    for Returning { identity, message, .. } in letters {
+        let identity = identity.clone().unwrap_or_else(|| fastrand::u128(..).to_string());
+        if may_invent_groups {
+            message.key.get_or_insert_with(|| hash(&identity));
+        }
+        let attributes: Vec<_> = message
+            .attributes
+            .iter()
+            .map(|(name, value)| (name, &value.data_type, value.as_bytes()))
+            .collect();
+        let content = (identity, &message.key, String::from_utf8_lossy(&message.body), attributes);
+        let content = hash(&serde_json::to_string(&content).expect("strings and numbers always serialise"));
+        let copy = copies.entry(content.clone()).or_default();
+        *copy += 1;
+        message.deduplication_id = Some(format!("import-{content}-{copy}"));
+    }
+}

@@ -1,0 +1,41 @@
+//! `dlq peek`
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::pass::{Plan, pass};
+use super::{Letter, Selection, Shelf};
+use crate::cli::output::warn;
+use crate::cli::{Outcome, Output};
+
+const EXAMPLE_LENGTH: usize = 80;
+
+pub(super) async fn run(selection: &Selection, shelf: &mut Shelf, limit: usize, out: Output) -> Outcome {
+    let (mut groups, mut any_cut) = (BTreeMap::<String, (u64, Value)>::new(), false);
+    let mut describe = |letter: &Letter| {
+        let body = letter.original.as_ref().map(|original| String::from_utf8_lossy(&original.body));
+        let body = body.unwrap_or_default();
+        let mut example: String = body.chars().take(EXAMPLE_LENGTH).collect();
+        if example.len() < body.len() && !out.json {
+            example.push('…');
+            any_cut = true;
+        }
+        json!({ "reason": letter.reason(), "origin": letter.origin, "example": example })
+    };
+    let count = async |letters: &[Letter]| {
+        for letter in letters {
+            groups.entry(letter.reason().into()).or_insert_with(|| (0, describe(letter))).0 += 1;
+        }
+        Ok(vec![false; letters.len()])
+    };
+    pass(selection, shelf, Plan { limit, is_sample: true, ..Plan::reading() }, count).await?;
+    let mut groups: Vec<_> = groups.into_values().collect();
+    groups.sort_by_key(|&(count, _)| std::cmp::Reverse(count));
+    groups.iter_mut().for_each(|(count, row)| row["count"] = (*count).into());
+    out.table(&["count", "reason", "example"], &groups.into_iter().map(|(_, row)| row).collect::<Vec<_>>())?;
+    if any_cut {
+        warn("`dlq export` prints the bodies in full");
+    }
+    Ok(true)
+}

@@ -1,0 +1,190 @@
+//! The dead letters in a queue.
+//!
+//! SQS cannot be browsed, so a letter that stays is kept hidden until the pass ends, and then shown
+//! again. If the command is killed, it comes back by itself.
+
+use std::collections::{HashMap, HashSet};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::guard::{self, Standing};
+use super::letter::Sign;
+use super::renewal::Renewal;
+use super::{Letter, Selection};
+use crate::aws::{Class, Clients, retry_briefly};
+use crate::cli::resources::{self, LiveQueue};
+use crate::cli::{Fallible, Outcome};
+use crate::sqs::{self, MAX_ENTRIES};
+
+/// Long enough for a batch to be sent on, retries included.
+const IN_HAND: Duration = Duration::from_secs(45);
+pub(super) const SET_ASIDE: Duration = Duration::from_secs(15 * 60);
+const WAIT: Duration = Duration::from_secs(1);
+const DEADLINE: Duration = Duration::from_secs(30);
+/// More than this cannot be read and asked about before the first of them are visible again.
+const MOST_COUNTED: u64 = 10_000;
+/// The most messages that are searched for a sign, if none of them had room for one.
+const LONGEST_SEARCH: usize = 100;
+
+pub(super) struct Queue {
+    live: LiveQueue,
+    standing: Standing,
+    /// Letters that were read in the search for a sign, and that the pass has yet to meet.
+    ahead: Vec<Letter>,
+    /// By id, the turn and the latest receipt of each letter that was read and not deleted.
+    receipts: HashMap<String, (usize, Arc<str>)>,
+    seen: HashSet<u64>,
+    hasher: RandomState,
+    empty_replies: u32,
+    renewal: Option<Renewal>,
+}
+
+impl Queue {
+    pub async fn open(clients: &mut Clients, selection: &Selection) -> Fallible<Self> {
+        let live = resources::queue(clients, &selection.queue).await?;
+        let standing = guard::admit(clients, &live, selection).await?;
+        Ok(Self {
+            renewal: Renewal::of(&live),
+            live,
+            standing,
+            ahead: Vec::new(),
+            receipts: HashMap::new(),
+            seen: HashSet::new(),
+            hasher: RandomState::new(),
+            empty_replies: 0,
+        })
+    }
+
+    pub fn arn(&self) -> &str {
+        &self.live.about.arn
+    }
+
+    pub fn depth(&self) -> u64 {
+        self.live.about.depth.iter().sum()
+    }
+
+    /// SQS shows no more of a FIFO group while one reply's worth of it is hidden.
+    pub fn is_uncountable(&self) -> bool {
+        let most = if self.live.endpoint.is_fifo { MAX_ENTRIES as u64 } else { MOST_COUNTED };
+        self.standing.is_known_dlq && self.depth() > most
+    }
+
+    pub fn doubts(&self, letter: &Letter) -> bool {
+        !self.standing.is_known_dlq && letter.sign == Sign::Absent
+    }
+
+    pub async fn begin(&mut self, leaves_up_to: Option<usize>) -> Fallible<()> {
+        if let (Some(renewal), Some(limit)) = (&self.renewal, leaves_up_to) {
+            renewal.admit(self.depth(), limit)?;
+        }
+        if self.standing.is_known_dlq { Ok(()) } else { self.search_for_a_sign().await }
+    }
+
+    /// Reads as few messages as it can, since each receive of live work counts as an attempt.
+    async fn search_for_a_sign(&mut self) -> Fallible<()> {
+        loop {
+            let letters = self.receive(MAX_ENTRIES).await?;
+            let is_over = letters.is_empty();
+            self.ahead.extend(letters);
+            let count = |sign| self.ahead.iter().filter(|letter| letter.sign == sign).count();
+            if count(Sign::Present) > 0 || self.ahead.is_empty() {
+                let ids: Vec<_> = self.ahead.iter().map(|letter| letter.id.clone()).collect();
+                return self.keep(&ids).await;
+            }
+            if is_over || count(Sign::Absent) >= MAX_ENTRIES || self.ahead.len() >= LONGEST_SEARCH {
+                let reason =
+                    format!("of {} messages read, none bears a sign of having failed", self.ahead.len());
+                return Err(guard::refusal(&self.live.endpoint.label, &reason).into());
+            }
+        }
+    }
+
+    pub async fn next(&mut self, count: usize) -> Fallible<Vec<Letter>> {
+        if self.ahead.is_empty() {
+            return self.receive(count.min(MAX_ENTRIES)).await;
+        }
+        Ok(self.ahead.drain(..count.min(self.ahead.len())).collect())
+    }
+
+    async fn receive(&mut self, count: usize) -> Fallible<Vec<Letter>> {
+        let (endpoint, arn, mut letters) = (self.live.endpoint.clone(), self.arn().into(), Vec::new());
+        // One empty reply can be chance.
+        while letters.is_empty() && self.empty_replies < 2 {
+            let receive = || sqs::receive(&endpoint, &arn, count, WAIT, IN_HAND, None);
+            let reply = retry_briefly(&mut fastrand::Rng::new(), receive)
+                .await
+                .map_err(|fault| fault.explain("sqs:ReceiveMessage", &endpoint.label))?;
+            self.empty_replies = if reply.is_empty() { self.empty_replies + 1 } else { 0 };
+            let mut repeats = Vec::new();
+            for received in reply {
+                if let Some(renewal) = &mut self.renewal {
+                    renewal.note(&received.message, received.receive_count);
+                }
+                let mut letter = Letter::from_queue(Arc::unwrap_or_clone(received.message));
+                letter.origin = letter.origin.or_else(|| self.standing.only_source.clone());
+                self.receipts.insert(letter.id.clone(), (self.seen.len(), received.receipt));
+                if self.seen.insert(self.hasher.hash_one(&letter.id)) {
+                    letters.push(letter);
+                } else {
+                    repeats.push(letter.id);
+                }
+            }
+            self.keep(&repeats).await?;
+        }
+        Ok(letters)
+    }
+
+    pub async fn keep(&self, ids: &[String]) -> Fallible<()> {
+        self.change_visibility(&self.receipts_of(ids), SET_ASIDE).await
+    }
+
+    pub async fn delete(&mut self, ids: &[String]) -> Fallible<()> {
+        for ids in ids.chunks(MAX_ENTRIES) {
+            let (endpoint, receipts) = (&self.live.endpoint, self.receipts_of(ids));
+            let delete =
+                || async { sqs::delete(endpoint, &receipts).await?.into_iter().collect::<Result<(), _>>() };
+            retry_briefly(&mut fastrand::Rng::new(), delete)
+                .await
+                .map_err(|fault| fault.explain("sqs:DeleteMessage", &endpoint.label))?;
+            for id in ids {
+                self.receipts.remove(id);
+                self.renewal.iter_mut().for_each(|renewal| renewal.forget(id));
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn close(mut self) -> Outcome {
+        let (replaced, is_safe) = match self.renewal.take() {
+            Some(renewal) => renewal.send_copies().await,
+            None => (Vec::new(), true),
+        };
+        let deleted = self.delete(&replaced).await;
+        let mut in_turn: Vec<_> = self.receipts.values().collect();
+        in_turn.sort();
+        let receipts: Vec<&str> = in_turn.into_iter().map(|(_, receipt)| &**receipt).collect();
+        let shown = self.change_visibility(&receipts, Duration::ZERO).await;
+        deleted.and(shown).map(|()| is_safe)
+    }
+
+    fn receipts_of(&self, ids: &[String]) -> Vec<&str> {
+        ids.iter().filter_map(|id| self.receipts.get(id)).map(|(_, receipt)| &**receipt).collect()
+    }
+
+    async fn change_visibility(&self, receipts: &[&str], timeout: Duration) -> Fallible<()> {
+        let endpoint = &self.live.endpoint;
+        for receipts in receipts.chunks(MAX_ENTRIES) {
+            let entries: Vec<_> = receipts.iter().map(|&receipt| (receipt, timeout)).collect();
+            let change = || async {
+                let results = sqs::change_visibility(endpoint, &entries, DEADLINE).await?;
+                let mut faults = results.into_iter().filter_map(Result::err);
+                faults.find(|fault| fault.class != Class::Lost).map_or(Ok(()), Err)
+            };
+            retry_briefly(&mut fastrand::Rng::new(), change)
+                .await
+                .map_err(|fault| fault.explain("sqs:ChangeMessageVisibility", &endpoint.label))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,106 @@
+//! What `dlq` chooses, asks and prints.
+
+use std::process::Stdio;
+
+use pollwright::sim::{Operation, SimQueue};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::{assert_refused, letter, script, sh};
+use crate::command::Shell;
+use crate::support::*;
+
+#[tokio::test]
+async fn what_an_unset_variable_leaves_is_refused_before_any_call() {
+    let rig = Rig::standard();
+    let shell = Shell::on(&rig.sim).await;
+    for words in [
+        "dlq drop jobs-dlq --yes --reason ''",
+        "dlq redrive jobs-dlq --reason ' '",
+        "dlq redrive jobs-dlq --to ''",
+        "dlq export jobs-dlq --filter ''",
+        r#"dlq drop jobs-dlq --yes --filter '{"failure":{"reason":[{"prefix":""}]}}'"#,
+        "dlq drop s3://letters/ --yes",
+        "dlq drop s3://letters//clicks --yes",
+        "dlq import file --to ''",
+        "send jobs a ''",
+        "send jobs a --key ''",
+        "send jobs a --attribute tenant=",
+    ] {
+        assert_refused(&sh(&shell, &format!("pollwright {words}")).await, "blank");
+    }
+    let misspelt = shell.run(r#"dlq drop jobs-dlq --yes --filter {"bdy":{"keep":[{"exists":false}]}}"#).await;
+    assert_refused(&misspelt, "did you mean `body`");
+    assert_eq!(rig.sim.calls(Operation::Manage), 0);
+    assert_refused(&shell.run("dlq redrive jobs-dlq --to jobs-dlq").await, "the dead-letter queue itself");
+}
+
+#[tokio::test]
+async fn a_filter_reads_attributes_and_does_not_take_an_unseen_body_to_lack_a_field() {
+    let rig = Rig::standard();
+    let (shell, dead) = (Shell::on(&rig.sim).await, rig.sim.queue("jobs-dlq"));
+    dead.send(letter("{}", "bad", &rig.queue).attribute("app.tenant", "a"));
+    dead.send(letter("{}", "bad", &rig.queue).attribute("app.tenant", "b"));
+    dead.send(
+        letter("[{}]", "bad", &rig.queue).attribute("app.tenant", "a").attribute("ExtendedPayloadSize", "9"),
+    );
+    let pattern = r#"{"body":{"keep":[{"exists":false}]},"attributes":{"app.tenant":{"value":["a"]}}}"#;
+    assert_eq!(
+        shell.run(&format!("dlq drop jobs-dlq --yes --filter {pattern}")).await.out.trim(),
+        "1 dropped"
+    );
+}
+
+/// Runs `drop` on a terminal, and adds a letter while it asks. Returns the question.
+async fn answer_drop(rig: &Rig, dead: &SimQueue, words: &str, answer: &str) -> String {
+    let shell = Shell::on(&rig.sim).await;
+    let mut command = script(&shell, &format!("script -qec 'exec pollwright dlq drop {words}' /dev/null"));
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let (mut keyboard, mut screen, mut shown) =
+        (child.stdin.take().unwrap(), child.stdout.take().unwrap(), Vec::new());
+    while !shown.ends_with(b"go on: ") {
+        shown.push(screen.read_u8().await.unwrap());
+    }
+    dead.send(letter("late", "timeout", &rig.queue).group("g"));
+    keyboard.write_all(answer.as_bytes()).await.unwrap();
+    child.wait().await.unwrap();
+    String::from_utf8(shown).unwrap()
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn drop_asks_with_a_count_and_deletes_only_what_it_counted() {
+    for (answer, left) in [("yes\n", "b late"), ("no\n", "a b c late"), ("\u{3}", "a b c late")] {
+        let rig = Rig::standard();
+        let dead = rig.sim.queue("jobs-dlq");
+        for (body, reason) in [("a", "timeout"), ("b", "bad"), ("c", "timeout")] {
+            dead.send(letter(body, reason, &rig.queue));
+        }
+        let question = answer_drop(&rig, &dead, "jobs-dlq --reason timeout", answer).await;
+        assert!(question.contains("deletes 2 of the 3 dead letters"), "{question}");
+        assert_eq!((bodies(dead.messages()).join(" "), dead.visible()), (left.into(), dead.len()));
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn drop_counts_a_long_fifo_group_by_the_queues_depth() {
+    let rig = Rig::fifo();
+    let dead = rig.sim.queue("jobs-dlq.fifo");
+    (0..25).for_each(|_| _ = dead.send(letter("a", "bad", &rig.queue).group("g")));
+    assert!(answer_drop(&rig, &dead, "jobs-dlq.fifo", "yes\n").await.contains("all 25 dead letters"));
+    assert_eq!(bodies(dead.messages()), ["late"]);
+}
+
+#[tokio::test]
+async fn peek_fits_a_traceback_to_the_screen() {
+    let rig = Rig::standard();
+    let shell = Shell::on(&rig.sim).await;
+    let traceback = format!(
+        "Traceback:\n{}KeyError: 'sku'",
+        "  File \"/var/task/app.py\", line 7, in handler\n".repeat(12)
+    );
+    rig.sim.queue("jobs-dlq").send(letter(&"b".repeat(500), &traceback, &rig.queue));
+    let ran = sh(&shell, "COLUMNS=60 pollwright dlq peek jobs-dlq").await;
+    assert!(ran.out.lines().all(|line| line.chars().count() <= 60), "{}", ran.out);
+    assert!(ran.out.contains("KeyError: 'sku'") && ran.err.contains("`dlq export`"), "{ran:?}");
+}

@@ -1,0 +1,54 @@
+//! `send` takes a file whole, or not at all.
+
+use super::assert_refused;
+use crate::command::Shell;
+use crate::support::*;
+
+#[tokio::test]
+async fn a_file_is_read_however_it_was_saved() {
+    let text = "\u{FEFF}{\"k\":\"a\",\"n\":1}\r\n\r\n{\r\n  \"k\": 12345678901234567890123,\r\n  \"é\": [\r\n 3\r\n]}";
+    for file in [text.into(), text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<u8>>()] {
+        let rig = Rig::fifo();
+        let shell = Shell::on(&rig.sim).await;
+        shell.write("lines", file);
+        assert_eq!(
+            shell.run("send jobs.fifo --file lines --key-field k").await.out.trim(),
+            "2 sent, 0 not sent"
+        );
+        assert_eq!(bodies(rig.queue.messages()), text[3..].split("\r\n\r\n").collect::<Vec<_>>());
+        assert_eq!(rig.queue.messages()[1].group.as_deref(), Some("12345678901234567890123"));
+    }
+}
+
+#[tokio::test]
+async fn a_bad_line_anywhere_means_that_nothing_is_sent() {
+    let rig = Rig::fifo();
+    let shell = Shell::on(&rig.sim).await;
+    let too_large = format!("{{\"k\":1,\"x\":\"{}\"}}", "x".repeat(1 << 20));
+    for (last, cause) in [
+        (&b"{oops"[..], "line 1501: it is not JSON"),
+        (b"{\n  \"k\": [\n    1\n    2\n  ]\n}", "at line 1504"),
+        (b"{\"n\":2}", "line 1501: it has no text or number"),
+        (b"{\"k\":\"\xE9\"}", "line 1501 of lines is not UTF-8"),
+        (too_large.as_bytes(), "line 1501: a queue takes 1 MiB"),
+    ] {
+        shell.write("lines", ["{\"k\":1}\n".repeat(1500).as_bytes(), last].concat());
+        assert_refused(&shell.run("send jobs.fifo --file lines --key-field k").await, cause);
+    }
+    assert!(rig.queue.is_empty());
+}
+
+#[tokio::test]
+async fn an_array_is_one_message_unless_it_is_split() {
+    for (file, flag, sent) in [
+        ("[1, 2]\n[3]\n", "", &["[1, 2]", "[3]"][..]),
+        ("[\n  {},\n  2\n]\n", "", &["[\n  {},\n  2\n]"]),
+        ("[\n  {},\n  [2]\n]\n", " --split", &["{}", "[2]"]),
+    ] {
+        let rig = Rig::fifo();
+        let shell = Shell::on(&rig.sim).await;
+        shell.write("file", file);
+        assert_eq!(shell.run(&format!("send jobs.fifo --key k --file file{flag}")).await.code, 0);
+        assert_eq!(bodies(rig.queue.messages()), sent);
+    }
+}
