@@ -81,6 +81,12 @@ impl Aws {
         Self { config: config.build(), transport, signing }
     }
 
+    /// It loads anew each time that it is asked.
+    #[cfg(all(feature = "cli", unix))]
+    pub fn credentials_provider(&self) -> Option<SharedCredentialsProvider> {
+        self.config.credentials_provider()
+    }
+
     pub fn default_region(&self) -> Option<&str> {
         self.config.region().map(Region::as_ref).filter(|region| !region.is_empty())
     }

@@ -16,9 +16,8 @@ pub(super) async fn run(config: &Config, out: Output) -> Outcome {
     let mappings = config.read()?.1;
     for mapping in &mappings {
         let problems = problems(&mut clients, mapping).await.unwrap_or_else(|error| vec![error.to_string()]);
-        rows.extend(
-            problems.into_iter().map(|problem| json!({ "mapping": mapping.name(), "problem": problem })),
-        );
+        let problems = missing_function(mapping).into_iter().chain(problems);
+        rows.extend(problems.map(|problem| json!({ "mapping": mapping.name(), "problem": problem })));
     }
     // A queue that cannot be found has its row already.
     let views: Vec<_> = mappings.iter().map(|mapping| (mapping, mapping.has_command())).collect();
@@ -31,6 +30,17 @@ pub(super) async fn run(config: &Config, out: Output) -> Outcome {
         out.table(&["mapping", "problem"], &rows)
     }?;
     Ok(rows.is_empty())
+}
+
+#[cfg(unix)]
+fn missing_function(mapping: &MappingSettings) -> Option<String> {
+    let found = mapping.has_command().then(|| crate::lambda::process::check(mapping))?;
+    found.err().map(|error| error.to_string())
+}
+
+#[cfg(not(unix))]
+fn missing_function(mapping: &MappingSettings) -> Option<String> {
+    mapping.has_command().then(|| "a `command` needs Unix".into())
 }
 
 async fn problems(clients: &mut Clients, mapping: &MappingSettings) -> Result<Vec<String>, Error> {

@@ -1,31 +1,37 @@
 //! `run`
 
-#[cfg(unix)]
 use super::Outcome;
+use super::resources::Config;
+use crate::lambda::process::{Host, Purpose, start_all};
+use crate::settings::MappingSettings;
+use crate::{Error, Mapping, Worker};
 
-#[cfg(unix)]
-pub(super) async fn run(config: &super::resources::Config) -> Outcome {
-    let (settings, mappings) = config.read()?;
-    if let Some(mapping) = mappings.iter().find(|mapping| !mapping.has_command()) {
-        return Err(mapping
-            .mistake("handler", "`pollwright run` has no handlers of its own; give this mapping a `command`")
-            .into());
-    }
-    let mut worker = crate::Worker::with_settings(settings);
-    for mapping in mappings {
-        let function = crate::lambda::process::start(
-            mapping.name(),
-            mapping
-                .function
-                .command
-                .iter()
-                .map(|word| word.reveal().map(String::from))
-                .collect::<Result<_, _>>()
-                .map_err(|problem| mapping.mistake("command", problem))?,
-        )
-        .await?;
-        worker = worker.map_batch(crate::Mapping(mapping), function);
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    #[command(flatten)]
+    config: Config,
+    /// Restart a function's processes when its code is edited
+    #[arg(long)]
+    watch: bool,
+}
+
+pub(super) async fn run(arguments: &Arguments) -> Outcome {
+    let (settings, mut mappings) = arguments.config.read()?;
+    mappings.iter().try_for_each(need_command)?;
+    let host = Host::new(if arguments.watch { Purpose::Watch } else { Purpose::Run }).await?;
+    let functions = start_all(&host, &mut mappings).await?;
+    let mut worker = Worker::with_settings(settings);
+    for (mapping, function) in mappings.into_iter().zip(functions) {
+        worker = worker.map_batch(Mapping(mapping), function);
     }
     worker.run().await?;
     Ok(true)
+}
+
+pub(super) fn need_command(mapping: &MappingSettings) -> Result<(), Error> {
+    match mapping.has_command() {
+        true => Ok(()),
+        false => Err(mapping
+            .mistake("handler", "`pollwright` has no handlers of its own; give this mapping a `command`")),
+    }
 }

@@ -6,9 +6,12 @@ mod delivery;
 mod dev;
 mod dlq;
 mod filter;
+#[cfg(unix)]
 mod functions;
 mod import;
 mod input;
+#[cfg(unix)]
+mod invoke;
 mod new;
 mod output;
 mod policy;
@@ -70,20 +73,24 @@ enum Command {
     Filter(filter::Command),
     /// Run Lambda functions in any language, as the file's `command`s
     #[cfg(unix)]
-    Run(resources::Config),
+    Run(functions::Arguments),
+    /// Run one event through a mapping's function, with no queue or stream
+    #[cfg(unix)]
+    Invoke(invoke::Arguments),
     /// Turn Lambda's event source mappings into a settings file
     Import(import::Arguments),
-    #[cfg(unix)]
-    #[command(hide = true)]
-    Guard,
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
 }
 
 pub fn main() -> ExitCode {
+    #[cfg(unix)]
+    if let Some(code) = crate::lambda::process::run_helper() {
+        return code;
+    }
     let Cli { json, command } = Cli::parse();
     #[cfg(unix)]
-    let level = if matches!(command, Command::Run(_)) { "info" } else { "warn" };
+    let level = if matches!(command, Command::Run(_) | Command::Invoke(_)) { "info" } else { "warn" };
     #[cfg(not(unix))]
     let level = "warn";
     let logs = crate::observe::install_logs(level);
@@ -100,10 +107,10 @@ pub fn main() -> ExitCode {
             Command::Checkpoints(command) => checkpoints::run(command, out).await,
             Command::Filter(command) => filter::run(command, out),
             #[cfg(unix)]
-            Command::Run(config) => functions::run(&config).await,
-            Command::Import(arguments) => import::run(&arguments, out),
+            Command::Run(arguments) => functions::run(&arguments).await,
             #[cfg(unix)]
-            Command::Guard => Ok(crate::lambda::process::guard().map(|()| true)?),
+            Command::Invoke(arguments) => invoke::run(arguments, out).await,
+            Command::Import(arguments) => import::run(&arguments, out),
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "pollwright", &mut script);

@@ -19,6 +19,19 @@ pub(super) struct Config {
 impl Config {
     /// The checked settings, with only the mappings that are enabled.
     pub fn read(&self) -> Result<(WorkerSettings, Vec<MappingSettings>), Error> {
+        let (worker, mut mappings) = self.read_all()?;
+        mappings.retain(|mapping| mapping.enabled);
+        if mappings.is_empty() {
+            return Err(super::mistake(format!(
+                "every mapping in {} has `enabled = false`",
+                self.config.display()
+            )));
+        }
+        Ok((worker, mappings))
+    }
+
+    /// The checked settings, with the disabled mappings too.
+    pub fn read_all(&self) -> Result<(WorkerSettings, Vec<MappingSettings>), Error> {
         let mut worker = WorkerSettings::default();
         let mappings: Vec<_> = settings::read_file(&self.config, &mut worker)?
             .into_iter()
@@ -28,14 +41,40 @@ impl Config {
         if mappings.is_empty() {
             return Err(super::mistake(format!("{} has no mappings", self.config.display())));
         }
-        if !mappings.iter().any(|mapping| mapping.enabled) {
-            return Err(super::mistake(format!(
-                "every mapping in {} has `enabled = false`",
-                self.config.display()
-            )));
-        }
-        Ok((worker, mappings.into_iter().filter(|mapping| mapping.enabled).collect()))
+        Ok((worker, mappings))
     }
+}
+
+/// The mappings that have this name, or with no name all of them. A disabled one may share its name.
+pub(super) fn named(
+    mut mappings: Vec<MappingSettings>,
+    name: Option<&str>,
+) -> Result<Vec<MappingSettings>, Error> {
+    let Some(name) = name else { return Ok(mappings) };
+    let advice = settings::nearest(name, mappings.iter().map(MappingSettings::name));
+    mappings.retain(|mapping| mapping.name() == name);
+    if mappings.is_empty() {
+        return Err(super::mistake(format!("the file has no mapping named {name:?}; {advice}")));
+    }
+    Ok(mappings)
+}
+
+/// The one mapping of at least one. Being disabled never rules a mapping out.
+pub(super) fn only(mut mappings: Vec<MappingSettings>) -> Result<MappingSettings, Error> {
+    if mappings.len() == 1 {
+        return Ok(mappings.remove(0));
+    }
+    let name = mappings[0].name();
+    if mappings.iter().all(|mapping| mapping.name() == name) {
+        return Err(super::mistake(format!(
+            "several mappings are named {name:?}; give each its own `name`, and choose one with --mapping"
+        )));
+    }
+    let label = |mapping: &MappingSettings| {
+        format!("`{}`{}", mapping.name(), if mapping.enabled { "" } else { " (disabled)" })
+    };
+    let labels: Vec<_> = mappings.iter().map(label).collect();
+    Err(super::mistake(format!("name one of these with --mapping: {}", labels.join(", "))))
 }
 
 pub(super) async fn environment() -> aws_config::SdkConfig {
@@ -69,19 +108,26 @@ pub(super) struct Live {
     pub dead_letter_bucket: Option<(String, String)>,
 }
 
+/// Where a mapping's dead letters go. Its queue's redrive policy says so if the settings do not.
+pub(super) fn dead_letter_address(mapping: &MappingSettings, source: Option<&LiveQueue>) -> Option<String> {
+    let redrive = source.and_then(|queue| queue.about.redrive.as_ref());
+    mapping.dead_letter.clone().or(redrive.map(|redrive| redrive.target.clone()))
+}
+
 pub(super) async fn find(clients: &mut Clients, mapping: &MappingSettings) -> Result<Live, Error> {
-    let (source, redrive_target) = match &mapping.source {
+    let (source, address) = match &mapping.source {
         SourceSettings::Queue(_) => {
             let queue = queue(clients, &mapping.address).await?;
-            let target = queue.about.redrive.as_ref().map(|redrive| redrive.target.clone());
-            (LiveSource::Queue(Box::new(queue)), target)
+            let address = dead_letter_address(mapping, Some(&queue));
+            (LiveSource::Queue(Box::new(queue)), address)
         }
         SourceSettings::Stream(stream) => {
-            (LiveSource::Stream(Box::new(Consumer::find(clients, mapping, stream).await?)), None)
+            let consumer = Consumer::find(clients, mapping, stream).await?;
+            (LiveSource::Stream(Box::new(consumer)), dead_letter_address(mapping, None))
         }
     };
     let mut live = Live { source, dead_letter_queue: None, dead_letter_bucket: None };
-    if let Some(address) = mapping.dead_letter.clone().or(redrive_target) {
+    if let Some(address) = address {
         match address.parse().map_err(Error::Settings)? {
             Destination::Queue(_) => live.dead_letter_queue = Some(queue(clients, &address).await?),
             Destination::Bucket { name, prefix } => live.dead_letter_bucket = Some((name, prefix)),

@@ -68,7 +68,11 @@ impl Policy {
         // A batch starts all its records at once, so it may not hold more than a second's allowance.
         let per_second = settings.rate_limit.map_or(usize::MAX, |rate| (rate as usize).max(1));
         Self {
-            concurrency: settings.concurrency.or(handler.default_concurrency()).unwrap_or(10).max(1),
+            concurrency: settings
+                .concurrency
+                .or(handler.default_concurrency())
+                .unwrap_or(crate::settings::DEFAULT_CONCURRENCY)
+                .max(1),
             batch: Load { records: batch_size.min(per_second), bytes: settings.batch_bytes },
             batching_window: settings.batching_window,
             backoff: settings.backoff,

@@ -1,7 +1,7 @@
 //! A `lambda_runtime` handler, called in this process.
 
 use std::marker::PhantomData;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -9,7 +9,8 @@ use lambda_runtime::{Diagnostic, LambdaEvent, Service, service_fn};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::function::{Context, Function, Invoke};
+use super::context::{Context, Identity};
+use super::function::{Function, Invoke};
 use crate::{BatchHandler, Binary, Body, Failure, FailureKind, Signals};
 
 /// Makes a batch handler of a `lambda_runtime` function, as it stands. Needs the `lambda` feature.
@@ -64,12 +65,7 @@ where
     E: DeserializeOwned + Send + 'static,
 {
     async fn invoke(&self, event: Vec<u8>, source_arn: &str, signals: &Signals) -> Result<Bytes, Failure> {
-        const NAME: &str = "pollwright";
-        let (ours, mut context) =
-            (Context::new(NAME, source_arn, signals), lambda_runtime::Context::default());
-        (context.request_id, context.deadline) = (ours.request_id, ours.deadline_ms);
-        (context.invoked_function_arn, context.xray_trace_id) = (ours.function_arn, Some(ours.trace_id));
-        Arc::make_mut(&mut context.env_config).function_name = NAME.into();
+        let context = context(source_arn, signals);
         // The cause may be one body, in a type that parses bodies, or else the type itself. A retry
         // dead-letters the one, and opens the breaker for the other.
         let payload = E::decode(&event.into()).map_err(|failure| failure.of_kind(FailureKind::Retry))?;
@@ -80,4 +76,20 @@ where
         let response = service.call(LambdaEvent::new(payload, context)).await.map_err(failed)?;
         Ok(serde_json::to_vec(&response)?.into())
     }
+}
+
+fn context(source_arn: &str, signals: &Signals) -> lambda_runtime::Context {
+    /// The whole worker is one execution environment.
+    static LOG_STREAM: OnceLock<String> = OnceLock::new();
+    let identity = Identity::new(signals.mapping(), |_| None);
+    let (ours, mut context) =
+        (Context::new(&identity, source_arn, signals), lambda_runtime::Context::default());
+    (context.request_id, context.deadline) = (ours.request_id, ours.deadline_ms);
+    (context.invoked_function_arn, context.xray_trace_id) = (ours.function_arn, Some(ours.trace_id));
+    let config = Arc::make_mut(&mut context.env_config);
+    config.log_stream = LOG_STREAM.get_or_init(|| identity.new_log_stream()).clone();
+    config.memory = identity.memory_mb.parse().unwrap_or_default();
+    (config.function_name, config.version, config.log_group) =
+        (identity.address.name, identity.version, identity.log_group);
+    context
 }

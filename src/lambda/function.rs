@@ -1,11 +1,8 @@
 //! A Lambda function as a batch handler, however it is invoked.
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
 use async_trait::async_trait;
 use bytes::Bytes;
 use serde_json::Value;
-use tokio::time::Instant;
 
 use super::batch::{Ending, Event};
 use super::event;
@@ -14,31 +11,6 @@ use crate::{BatchHandler, Binary, Failure, Outcomes, Record, Signals, Window};
 
 /// Past this, Lambda ends a window early.
 const MAX_STATE_SIZE: usize = 1 << 20;
-
-/// What Lambda tells a function beside its event.
-pub(super) struct Context {
-    pub request_id: String,
-    pub deadline_ms: u64,
-    pub function_arn: String,
-    pub trace_id: String,
-}
-
-impl Context {
-    /// `source_arn` gives the function's made-up ARN its region and account.
-    pub fn new(name: &str, source_arn: &str, signals: &Signals) -> Self {
-        let (now, id) = (
-            SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default(),
-            format!("{:032x}", fastrand::u128(..)),
-        );
-        let part = |place| source_arn.split(':').nth(place).unwrap_or_default();
-        Self {
-            request_id: [&id[..8], &id[8..12], &id[12..16], &id[16..20], &id[20..]].join("-"),
-            deadline_ms: (now + signals.deadline().duration_since(Instant::now())).as_millis() as u64,
-            function_arn: format!("arn:{}:lambda:{}:{}:function:{name}", part(1), part(3), part(4)),
-            trace_id: format!("Root=1-{:08x}-{};Parent={};Sampled=0", now.as_secs(), &id[..24], &id[16..]),
-        }
-    }
-}
 
 #[async_trait]
 pub(super) trait Invoke: Send + Sync + 'static {

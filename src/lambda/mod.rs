@@ -4,6 +4,8 @@
 mod adapter;
 #[cfg(any(feature = "lambda", feature = "cli"))]
 mod batch;
+#[cfg(any(feature = "lambda", feature = "cli"))]
+mod context;
 pub(crate) mod event;
 #[cfg(any(feature = "lambda", feature = "cli"))]
 mod function;

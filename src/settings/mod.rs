@@ -14,11 +14,14 @@ use std::time::{Duration, SystemTime};
 pub use builders::{Mapping, Queue, Stream};
 pub(crate) use check::check;
 pub(crate) use file::read_file;
+#[cfg(all(feature = "cli", unix))]
+pub(crate) use function::Private;
 pub(crate) use function::{FunctionAddress, FunctionSettings};
 pub(crate) use mistake::{Origin, nearest};
 #[cfg(feature = "cli")]
 pub(crate) use value::{parse_duration, parse_position};
 
+pub(crate) const DEFAULT_CONCURRENCY: usize = 10;
 pub(crate) const DEFAULT_MAX_ATTEMPTS: u32 = 5;
 pub(crate) const DEFAULT_HANDLER_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 

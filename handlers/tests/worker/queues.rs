@@ -74,7 +74,7 @@ impl Queue {
         attribute(&self.client, &self.url, which).await.parse().unwrap()
     }
 
-    async fn hidden(&self) -> usize {
+    pub async fn hidden(&self) -> usize {
         self.count(Attribute::ApproximateNumberOfMessagesNotVisible).await
     }
 

@@ -1,86 +1,121 @@
 //! One function process, with a Runtime API of its own.
 
-use std::process::Stdio;
-use std::time::Duration;
+use std::io;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use rustix::process::{Pid, Signal, kill_current_process_group, kill_process_group};
-use tokio::process::{Child, Command};
+use tokio::process::Child;
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 
+use super::credentials::Grant;
+use super::guard::Group;
+use super::launch::{Exec, Launch};
+use super::program::Program;
 use super::runtime_api::{Heard, RuntimeApi};
-use crate::lambda::function::Context;
+use super::tmp::{PrivateTmp, Scratch, TMP};
+use super::{Host, Purpose, helper};
+use crate::lambda::context::Context;
 
 const START_LIMIT: Duration = Duration::from_secs(60);
 
-/// The body of `pollwright guard`, which leads a function's process group. Its input closes when the
-/// worker ends, even by `kill -9`, and it then takes the whole group with it.
-pub(crate) fn guard() -> std::io::Result<()> {
-    if rustix::process::getpgrp() != rustix::process::getpid() || std::env::var_os(GUARD_VARIABLE).is_none() {
-        return Err(std::io::Error::other("only `pollwright run` starts a guard"));
-    }
-    std::io::copy(&mut std::io::stdin(), &mut std::io::sink())?;
-    Ok(kill_current_process_group(Signal::KILL)?)
-}
-
-const GUARD_VARIABLE: &str = "POLLWRIGHT_GUARD";
-
-/// Dropping it kills the process, and all that it has started.
+/// Dropping it kills the process and all that it has started, and removes its temporary files.
 pub(super) struct Instance {
+    _group: Group,
     process: Child,
-    /// Never waited for while this lives, so the group's id cannot pass to a stranger.
-    guard: Child,
     api: RuntimeApi,
+    scratch: Scratch,
+    has_private_tmp: bool,
     /// The process's open request for its next event.
     waiting: Option<oneshot::Sender<(Context, Bytes)>>,
+    renew_at: Option<SystemTime>,
+    /// How long it took to start, until its first call has reported that.
+    pub start_time: Option<Duration>,
 }
 
 impl Instance {
     /// Returns once the process asks for its first event, or else says why it did not.
-    pub async fn start(name: &str, command: &[String]) -> Result<Self, String> {
-        let failed = |problem| format!("the function {:?} cannot start: {problem}", command.join(" "));
-        let mut instance = Self::spawn(name, command).await.map_err(|error| failed(error.to_string()))?;
-        instance.wait_until_ready().await.map_err(failed)?;
+    pub async fn start(host: &Host, program: &Program) -> Result<Self, String> {
+        let _turn = host.turn(program).await;
+        let environment = &program.environment;
+        let has_credentials = environment.get("AWS_ACCESS_KEY_ID").is_some_and(|key| !key.is_empty())
+            || environment.own("AWS_PROFILE").is_some();
+        let grant =
+            if has_credentials { Grant::default() } else { host.credentials.grant(program.timeout).await };
+        let began = Instant::now();
+        let mut instance = Self::spawn(host, program, grant).await.map_err(|error| error.to_string())?;
+        instance.wait_until_ready().await?;
+        instance.start_time = Some(began.elapsed());
         Ok(instance)
     }
 
-    async fn spawn(name: &str, command: &[String]) -> std::io::Result<Self> {
-        let api = RuntimeApi::start().await?;
-        // In a group of its own, Ctrl-C does not reach the function, which can then finish its batch.
-        let guard = Command::new(std::env::current_exe()?)
-            .arg("guard")
-            .env(GUARD_VARIABLE, "1")
-            .stdin(Stdio::piped())
-            .process_group(0)
-            .spawn()?;
-        let mut process = Command::new(&command[0]);
-        process.args(&command[1..]).stdin(Stdio::null()).process_group(guard.id().unwrap_or_default() as i32);
-        let defaults = [
-            ("AWS_LAMBDA_FUNCTION_NAME", name.to_owned()),
-            ("AWS_LAMBDA_FUNCTION_VERSION", "$LATEST".into()),
-            ("AWS_LAMBDA_FUNCTION_MEMORY_SIZE", "1024".into()),
-            ("AWS_LAMBDA_INITIALIZATION_TYPE", "on-demand".into()),
-            ("AWS_LAMBDA_LOG_GROUP_NAME", format!("/aws/lambda/{name}")),
-            ("AWS_LAMBDA_LOG_STREAM_NAME", api.address.port().to_string()),
-            ("LAMBDA_TASK_ROOT", std::env::current_dir()?.display().to_string()),
-            ("_HANDLER", command[command.len() - 1].clone()),
-        ];
-        process.envs(defaults.into_iter().filter(|(variable, _)| std::env::var_os(variable).is_none()));
-        process
-            .env("AWS_LAMBDA_RUNTIME_API", api.address.to_string())
-            .env_remove("AWS_LAMBDA_MAX_CONCURRENCY");
-        Ok(Self { process: process.spawn()?, guard, api, waiting: None })
+    async fn spawn(host: &Host, program: &Program, grant: Grant) -> io::Result<Self> {
+        let (api, scratch, has_private_tmp) =
+            (RuntimeApi::start().await?, host.scratch()?, host.gives_private_tmp(program));
+        let mut environment = program.environment.clone();
+        environment.force("AWS_LAMBDA_RUNTIME_API", api.address.to_string());
+        environment.set("TMPDIR", if has_private_tmp { TMP.as_ref() } else { scratch.0.as_os_str() });
+        if environment.get("AWS_LAMBDA_LOG_STREAM_NAME").is_none() {
+            environment.set("AWS_LAMBDA_LOG_STREAM_NAME", program.identity.new_log_stream());
+        }
+        grant.variables.into_iter().for_each(|(name, value)| environment.force(name, value));
+        let launch = Launch {
+            tmp: has_private_tmp.then(|| PrivateTmp {
+                folder: scratch.0.clone().into(),
+                needed: program.needed_in_tmp.clone(),
+            }),
+            function: Some(Exec {
+                program: program.path.clone().into(),
+                arguments: program.arguments.clone(),
+                variables: environment.iter().map(|(name, value)| (name.clone(), value.clone())).collect(),
+                folder: program.folder.clone().into(),
+                descriptor_limit: host.descriptor_limit,
+                runtime_api: api.address,
+            }),
+        };
+        let (group, mut launcher) = (Group::new(&host.sweeper)?, helper("launch")?);
+        if host.purpose == Purpose::Invoke {
+            launcher.stdout(io::stderr());
+        }
+        let process = launch.spawn(launcher.process_group(group.id())).await?;
+        let renew_at = grant.renew_at;
+        Ok(Self {
+            _group: group,
+            process,
+            api,
+            scratch,
+            has_private_tmp,
+            waiting: None,
+            renew_at,
+            start_time: None,
+        })
+    }
+
+    pub fn id(&self) -> Option<u32> {
+        self.process.id()
+    }
+
+    /// Whether it can take a call now. One may end while it is idle, which is no batch's fault.
+    pub async fn is_fit(&mut self) -> bool {
+        let is_outdated =
+            self.start_time.is_none() && self.renew_at.is_some_and(|time| time <= SystemTime::now());
+        !is_outdated
+            && self.wait_until_ready().await.is_ok()
+            && (self.has_private_tmp || self.scratch.restore().is_ok())
     }
 
     async fn hear(&mut self) -> Result<Heard, String> {
         tokio::select! {
             biased;
             Some(heard) = self.api.heard.recv() => Ok(heard),
-            status = self.process.wait() => Err(format!("its process ended ({})", status.map_or_else(|error| error.to_string(), |status| status.to_string()))),
+            status = self.process.wait() => {
+                let status = status.map_or_else(|error| error.to_string(), |status| status.to_string());
+                Err(format!("its process ended ({status})"))
+            }
         }
     }
 
-    pub async fn wait_until_ready(&mut self) -> Result<(), String> {
+    async fn wait_until_ready(&mut self) -> Result<(), String> {
         while self.waiting.as_ref().is_none_or(|request| request.is_closed()) {
             let heard = tokio::time::timeout(START_LIMIT, self.hear()).await;
             match heard.map_err(|_| format!("it asked for no event within {START_LIMIT:?}"))?? {
@@ -108,14 +143,6 @@ impl Instance {
             Heard::Answer { .. } => Err("the function answered another request".into()),
             Heard::Next(_) => Err("the function asked for its next event without answering this one".into()),
             Heard::InitError(text) => Err(text),
-        }
-    }
-}
-
-impl Drop for Instance {
-    fn drop(&mut self) {
-        if let Some(group) = self.guard.id().and_then(|id| Pid::from_raw(id as i32)) {
-            let _ = kill_process_group(group, Signal::KILL);
         }
     }
 }

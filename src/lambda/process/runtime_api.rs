@@ -1,6 +1,7 @@
 //! The Lambda Runtime API, on a loopback port.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Request, Response};
@@ -12,9 +13,12 @@ use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
-use crate::lambda::function::Context;
+use crate::lambda::context::Context;
 
-const MAX_RESPONSE_SIZE: usize = 6 << 20;
+/// Lambda's own limit, to the byte.
+const MAX_RESPONSE_SIZE: usize = (6 << 20) + 100;
+/// The wait after a connection could not be accepted, as when the worker is out of descriptors.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) enum Heard {
     Next(oneshot::Sender<(Context, Bytes)>),
@@ -35,7 +39,11 @@ impl RuntimeApi {
         let address = listener.local_addr()?;
         server.spawn(async move {
             let mut connections = JoinSet::new();
-            while let Ok((stream, _)) = listener.accept().await {
+            loop {
+                let Ok((stream, _)) = listener.accept().await else {
+                    tokio::time::sleep(ACCEPT_PAUSE).await;
+                    continue;
+                };
                 while connections.try_join_next().is_some() {}
                 let (_, tell) = (stream.set_nodelay(true), tell.clone());
                 let service = hyper::service::service_fn(move |request| answer(request, tell.clone()));

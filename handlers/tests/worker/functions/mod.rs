@@ -1,6 +1,14 @@
 //! Unchanged Lambda functions, on AWS's own clients, under `pollwright run`.
 
+mod environment;
+mod pool;
+mod tmp;
+
+use std::path::Path;
+use std::process::Stdio;
+
 use pollwright::{Outgoing, Sender};
+use tokio::process::Command;
 
 use crate::queues::Queue;
 use crate::support::{Process, Site, config, localstack, unique};
@@ -12,27 +20,62 @@ fn python(handler: &str) -> String {
     )
 }
 
+fn nodejs(handler: &str) -> String {
+    format!("command = ['aws-lambda-ric', '{handler}']")
+}
+
+fn mapping(queue: &Queue, settings: &str) -> String {
+    format!("[[mapping]]\nqueue = '{}'\nbackoff = {{ initial = '1s', max = '1s' }}\n{settings}\n", queue.url)
+}
+
+async fn send(queue: &Queue, bodies: impl IntoIterator<Item = impl Into<String>>) {
+    let sender = Sender::queue(&config(&localstack()), &queue.url).await.unwrap();
+    sender.send_all(bodies.into_iter().map(|body| Outgoing::new(body.into()))).await.unwrap();
+}
+
+/// The functions' code lies in the site's folder, which is under /tmp.
+fn site_with_code(mappings: &str) -> Site {
+    let site = Site::new(&localstack(), &format!("shutdown_grace = '6s'\n{mappings}"));
+    std::fs::write(site.folder.path().join("function.py"), include_str!("function.py")).unwrap();
+    std::fs::write(site.folder.path().join("function.mjs"), include_str!("function.mjs")).unwrap();
+    if let Ok(peers) = std::env::var("PEERS_NODE") {
+        std::os::unix::fs::symlink(peers + "/node_modules", site.folder.path().join("node_modules")).unwrap();
+    }
+    site
+}
+
 async fn site(queue: &Queue, settings: &str, bodies: &[&'static str]) -> Site {
-    Sender::queue(&config(&localstack()), &queue.url)
-        .await
-        .unwrap()
-        .send_all(bodies.iter().map(|body| Outgoing::new(*body)))
-        .await
-        .unwrap();
-    let mapping = format!("queue = '{}'\nbackoff = {{ initial = '1s', max = '1s' }}\n{settings}", queue.url);
-    Site::new(&localstack(), &format!("shutdown_grace = '6s'\n[[mapping]]\n{mapping}"))
+    send(queue, bodies.iter().copied()).await;
+    site_with_code(&mapping(queue, settings))
+}
+
+const DIRECTLY: &str = r#"exec "$@""#;
+
+/// `script` is a shell's, and ends by running its arguments.
+fn pollwright(site: &Site, script: &str) -> Command {
+    let mut command = site.command_of("sh".as_ref());
+    let program = Path::new(env!("CARGO_BIN_EXE_example-worker")).with_file_name("pollwright");
+    command.args(["-c", script, "sh"]).arg(program).env("PATH", std::env::var("PATH").unwrap());
+    command
+}
+
+fn run_through(site: &Site, script: &str, options: &[&str]) -> Process {
+    let stdout = std::fs::File::create(site.folder.path().join("stdout")).unwrap();
+    Process(pollwright(site, script).arg("run").args(options).stdout(stdout).spawn().unwrap())
 }
 
 fn run(site: &Site) -> Process {
-    let mut command = site
-        .command_of(&std::path::Path::new(env!("CARGO_BIN_EXE_example-worker")).with_file_name("pollwright"));
-    command
-        .arg("run")
-        .env("PYTHONPATH", format!("{}/tests/worker", env!("CARGO_MANIFEST_DIR")))
-        .env("PATH", std::env::var("PATH").unwrap());
-    Process(
-        command.stdout(std::fs::File::create(site.folder.path().join("stdout")).unwrap()).spawn().unwrap(),
-    )
+    run_through(site, DIRECTLY, &[])
+}
+
+async fn output_of(site: &Site, arguments: &[&str]) -> (Option<i32>, String) {
+    let child = pollwright(site, DIRECTLY).args(arguments).stdout(Stdio::piped()).spawn().unwrap();
+    let output = child.wait_with_output().await.unwrap();
+    (output.status.code(), String::from_utf8(output.stdout).unwrap())
+}
+
+async fn invoke(site: &Site, arguments: &[&str]) -> (Option<i32>, String) {
+    output_of(site, &[&["invoke"], arguments].concat()).await
 }
 
 fn lines(site: &Site, file: &str) -> Vec<String> {
@@ -48,12 +91,7 @@ fn lines(site: &Site, file: &str) -> Vec<String> {
 /// Waits until none of these processes runs. An orphan may stay a zombie where nothing reaps it.
 async fn until_gone(site: &Site, ids: &str) {
     let state = async || {
-        tokio::process::Command::new("ps")
-            .args(["-o", "stat=", "-p", &ids.replace(' ', ",")])
-            .output()
-            .await
-            .unwrap()
-            .stdout
+        Command::new("ps").args(["-o", "stat=", "-p", &ids.replace(' ', ",")]).output().await.unwrap().stdout
     };
     site.until(async || {
         String::from_utf8(state().await).unwrap().lines().all(|state| state.starts_with('Z'))
@@ -142,7 +180,7 @@ async fn a_python_function_and_the_windowed_count_close_a_streams_windows() {
         let rest = format!(
             "stream = '{stream}'\nconsumer = '{consumer}'\nstarting_position = 'trim_horizon'\ntumbling_window = '2s'\nbatch_size = 1"
         );
-        Site::new(&localstack(), &format!("[[mapping]]\n{handler}\n{rest}"))
+        site_with_code(&format!("[[mapping]]\n{handler}\n{rest}"))
     };
     let (function, count) =
         (mapping("function", &python("function.windows")), mapping("count", "handler = 'window_count'"));

@@ -1,0 +1,57 @@
+//! `invoke`
+
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+
+use super::output::inert;
+use super::resources::{self, Config};
+use super::{Outcome, Output, mistake, read_text};
+use crate::lambda::process::{Host, Purpose, Trial};
+
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(group = clap::ArgGroup::new("input").required(true))]
+pub(super) struct Arguments {
+    #[command(flatten)]
+    config: Config,
+    /// The mapping, if the file has several
+    #[arg(long, value_name = "NAME")]
+    mapping: Option<String>,
+    /// A file with a whole SQS or Kinesis event, or - for standard input
+    #[arg(group = "input")]
+    event: Option<PathBuf>,
+    /// Make an event with a record of this body. Repeat it for a batch
+    #[arg(long, value_name = "TEXT", group = "input", allow_hyphen_values = true)]
+    body: Vec<String>,
+}
+
+pub(super) async fn run(arguments: Arguments, out: Output) -> Outcome {
+    let mappings = resources::named(arguments.config.read_all()?.1, arguments.mapping.as_deref())?;
+    let mapping = resources::only(mappings)?;
+    super::functions::need_command(&mapping)?;
+    let trial = match &arguments.event {
+        None => Trial::of_bodies(mapping, arguments.body),
+        Some(file) => {
+            let text = read_text(if file == "-" { "/dev/stdin".as_ref() } else { file })?;
+            Trial::of_event(mapping, text).map_err(|problem| {
+                mistake(format!("{}: {problem}; for a record's body, use --body", file.display()))
+            })?
+        }
+    };
+    let findings = trial.run(&Host::new(Purpose::Invoke).await?).await?;
+    let text = findings.response.as_deref().map(String::from_utf8_lossy);
+    if out.json {
+        let response = text.map(|text| serde_json::from_str(&text).unwrap_or(Value::from(text)));
+        let failures: Value =
+            findings.failures.iter().map(|(id, reason)| json!({ "id": id, "reason": reason })).collect();
+        out.say(&json!({ "response": response, "failures": failures }), "")?;
+    } else {
+        text.iter().flat_map(|text| text.lines()).try_for_each(|line| out.say(&Value::Null, line))?;
+        findings
+            .failures
+            .iter()
+            .for_each(|(id, reason)| eprintln!("failed: {}", inert(&format!("{id}: {reason}"))));
+    }
+    Ok(findings.failures.is_empty())
+}

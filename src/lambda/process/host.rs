@@ -1,0 +1,130 @@
+//! What the functions of one worker share: the machine's limits, a temporary folder, and credentials.
+
+use std::io;
+use std::process::Stdio;
+use std::sync::Arc;
+
+use tempfile::TempDir;
+use tokio::sync::{Mutex, MutexGuard};
+use tracing::warn;
+
+use super::credentials::CredentialSource;
+use super::descriptors::{fair_share, raise_limit};
+use super::guard::Sweeper;
+use super::helper;
+use super::launch::Launch;
+use super::program::Program;
+use super::tmp::{Needed, PrivateTmp, Scratch};
+use crate::Error;
+use crate::aws::Aws;
+use crate::settings::address::{QueueAddress, StreamAddress};
+use crate::settings::{DEFAULT_CONCURRENCY, MappingSettings};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Run,
+    /// Processes restart when their code is edited.
+    Watch,
+    /// Standard output is kept for the response.
+    Invoke,
+}
+
+pub(crate) struct Host {
+    pub(super) purpose: Purpose,
+    pub(super) credentials: CredentialSource,
+    pub(super) descriptor_limit: Option<u64>,
+    pub(super) sweeper: Sweeper,
+    /// Holds each process's temporary folder.
+    root: TempDir,
+    region: Option<String>,
+    most_processes: usize,
+    /// Why a process cannot have a `/tmp` of its own here.
+    tmp_refusal: Option<String>,
+    /// The right to run in the machine's `/tmp`. Different functions may use one path too, so it spans mappings.
+    tmp_turn: Mutex<()>,
+}
+
+impl Host {
+    pub async fn new(purpose: Purpose) -> Result<Arc<Self>, Error> {
+        let failed =
+            |error| Error::Function(format!("cannot prepare a temporary folder for functions: {error}"));
+        // The dot hides it from a function's `rm -rf /tmp/*`.
+        let root = tempfile::Builder::new().prefix(".pollwright-").tempdir().map_err(failed)?;
+        let sweeper = Sweeper::new(root.path()).map_err(failed)?;
+        let tmp_refusal = try_private_tmp(Scratch::new(root.path()).map_err(failed)?).await.err();
+        let (aws, (descriptor_limit, most_processes)) = (Aws::load(None).await, raise_limit());
+        Ok(Arc::new(Self {
+            purpose,
+            credentials: CredentialSource::new(aws.credentials_provider()),
+            descriptor_limit,
+            sweeper,
+            root,
+            region: aws.default_region().map(String::from),
+            most_processes,
+            tmp_refusal: tmp_refusal.map(|error| error.to_string()),
+            tmp_turn: Mutex::default(),
+        }))
+    }
+
+    pub(super) fn program(&self, mapping: &MappingSettings) -> Result<Program, Error> {
+        let queue_region = mapping.address.parse::<QueueAddress>().ok().and_then(|queue| queue.region);
+        let stream_region = || Some(mapping.address.parse::<StreamAddress>().ok()?.arn?.1);
+        let region = self.region.clone().or(queue_region).or_else(stream_region);
+        let mut program = Program::new(mapping, region.as_deref(), self.purpose)?;
+        if self.gives_private_tmp(&program) {
+            program.move_out_of_tmp();
+        }
+        Ok(program)
+    }
+
+    pub(super) fn scratch(&self) -> io::Result<Scratch> {
+        Scratch::new(self.root.path())
+    }
+
+    pub(super) fn gives_private_tmp(&self, program: &Program) -> bool {
+        self.tmp_refusal.is_none() && !program.shares_tmp
+    }
+
+    /// Waits until this function may run, if it needs a `/tmp` to itself and cannot have its own.
+    pub(super) async fn turn(&self, program: &Program) -> Option<MutexGuard<'_, ()>> {
+        if self.tmp_refusal.is_some() && !program.shares_tmp {
+            Some(self.tmp_turn.lock().await)
+        } else {
+            None
+        }
+    }
+
+    pub(super) fn limit_concurrency(&self, mappings: &mut [MappingSettings]) {
+        for mapping in mappings.iter_mut().filter(|mapping| !mapping.function.shared_tmp) {
+            let Some(reason) = &self.tmp_refusal else { break };
+            mapping.concurrency = Some(1);
+            warn!(
+                mapping = mapping.name(),
+                reason,
+                "one call runs at a time, since this system does not let each process have its own /tmp; \
+                 if the function is safe in a /tmp that other calls use, set `shared_tmp = true`"
+            );
+        }
+        let wanted = |mapping: &MappingSettings| mapping.concurrency.unwrap_or(DEFAULT_CONCURRENCY);
+        let share = fair_share(mappings.iter().map(wanted).collect(), self.most_processes);
+        for mapping in mappings.iter_mut().filter(|mapping| wanted(mapping) > share) {
+            mapping.concurrency = Some(share);
+            warn!(
+                mapping = mapping.name(),
+                concurrency = share,
+                "`concurrency` is lowered to fit the limit of open files; raise the hard limit (`ulimit -Hn`) for more"
+            );
+        }
+    }
+}
+
+async fn try_private_tmp(scratch: Scratch) -> io::Result<()> {
+    let tmp = PrivateTmp { folder: scratch.0.clone().into(), needed: Needed::default() };
+    let trial = Launch { tmp: Some(tmp), function: None };
+    let output = trial.spawn(helper("launch")?.stdout(Stdio::piped())).await?.wait_with_output().await?;
+    match output.status.success() {
+        true => Ok(()),
+        false if output.stdout.is_empty() => Err(io::Error::other(output.status.to_string())),
+        false => Err(io::Error::other(String::from_utf8_lossy(&output.stdout))),
+    }
+}

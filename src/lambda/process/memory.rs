@@ -1,0 +1,18 @@
+//! The peak memory of a function's processes, where Linux tells it.
+
+use std::fs::read_to_string;
+
+/// Counts its descendants too, since a `bootstrap` script or `npx` runs the function as a child.
+pub(super) fn peak_mib(process: u32) -> Option<u64> {
+    let (mut pending, mut total_kib) = (vec![process], None);
+    while let Some(id) = pending.pop() {
+        let status = read_to_string(format!("/proc/{id}/status")).unwrap_or_default();
+        let peak = status.split_once("VmHWM:").and_then(|(_, rest)| rest.split_whitespace().next());
+        if let Some(kib) = peak.and_then(|kib| kib.parse::<u64>().ok()) {
+            *total_kib.get_or_insert(0) += kib;
+        }
+        let children = read_to_string(format!("/proc/{id}/task/{id}/children")).unwrap_or_default();
+        pending.extend(children.split_whitespace().filter_map(|child| child.parse::<u32>().ok()));
+    }
+    total_kib.map(|kib| kib.div_ceil(1024))
+}
