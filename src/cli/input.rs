@@ -80,8 +80,8 @@ pub(super) fn values(text: &str) -> impl Iterator<Item = Result<Item<'_>, Proble
         line += line_breaks(&rest.as_bytes()[..rest.len() - start.len()]);
         let parsed = serde_json::Deserializer::from_str(start).into_iter::<&RawValue>().next()?;
         let value = parsed.map_err(|error| not_json(&error, line)).and_then(|value| {
-            let after = start[value.get().len()..].chars().take_while(|c| !matches!(c, '\n' | '\r'));
-            match after.into_iter().find(|c| !c.is_whitespace()) {
+            let mut after = start[value.get().len()..].chars().take_while(|c| !matches!(c, '\n' | '\r'));
+            match after.find(|c| !c.is_whitespace()) {
                 None => Ok(value.get()),
                 Some(next) => {
                     let last_line = line + line_breaks(value.get().as_bytes());

@@ -99,6 +99,9 @@ fn check_attribute(name: &str, attribute: &Attribute) -> Result<(), String> {
     if attribute.as_bytes().is_empty() {
         return Err("the value is empty".into());
     }
+    if attribute.data_type.ends_with('.') {
+        return Err("the type ends in a dot".into());
+    }
     let is_number = |text: &str| text.parse::<f64>().is_ok_and(f64::is_finite);
     match (attribute.data_type.split('.').next().unwrap_or_default(), &attribute.value) {
         ("String", AttributeValue::Text(text)) => check_text(text),

@@ -32,6 +32,10 @@ struct Returning {
 
 pub(super) async fn run(arguments: &Arguments, out: Output) -> Outcome {
     let (by_target, bodiless) = read(&input::read(&arguments.file)?, arguments.to.as_deref())?;
+    if by_target.is_empty() && bodiless.is_empty() {
+        // An edit that failed leaves such a file, and success would invite deleting the export.
+        return Err(mistake(format!("{} holds no letters", arguments.file.display())).into());
+    }
     let (mut batches, mut problems) = (Vec::new(), Vec::new());
     for (target, mut letters) in by_target {
         let sender = sender(&target, false).await.map_err(|error| {

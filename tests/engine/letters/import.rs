@@ -87,6 +87,7 @@ async fn one_bad_letter_means_that_none_is_sent() {
         (released_with("body", json!("x".repeat(2000))), "takes 1024"),
         (released_with("body_base64", json!("AA==")), "keep one"),
         (released_with("key", json!(null)), "needs a key"),
+        (released_with("attributes", json!({ "s": { "type": "String.", "value": "x" } })), "ends in a dot"),
         (released_with("key", json!("a b")), "a queue's group"),
         (released_with("attributes", json!({ "n": { "type": "Number", "value": "x" } })), "is no Number"),
     ] {
@@ -97,6 +98,8 @@ async fn one_bad_letter_means_that_none_is_sent() {
     }
     shell.write("file", format!("{RELEASED}\n{}", released_with("origin", json!("missing"))));
     assert_eq!(shell.run("dlq import file").await.code, 1);
+    shell.write("file", "");
+    assert_refused(&shell.run("dlq import file").await, "holds no letters");
     shell.write("file", RELEASED);
     assert_eq!((shell.run("dlq import file --dry-run").await.code, rig.sim.calls(Operation::Send)), (0, 0));
 }
