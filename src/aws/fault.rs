@@ -128,6 +128,14 @@ impl Fault {
         Self::new(Class::of_code(code, message).unwrap_or(otherwise), format!("{code}: {message}"))
     }
 
+    /// Whether SQS refuses a receipt as it does after a delete, rather than for having expired.
+    pub fn says_message_is_gone(&self) -> bool {
+        let has_expired = self.detail.contains("MessageNotInflight") || self.detail.contains("expired");
+        let is_unknown =
+            self.detail.contains("does not exist") || self.detail.starts_with("ReceiptHandleIsInvalid");
+        self.class == Class::Lost && is_unknown && !has_expired
+    }
+
     fn of_sdk<E>(error: &SdkError<E, HttpResponse>) -> Self
     where
         E: ProvideErrorMetadata + std::error::Error + 'static,

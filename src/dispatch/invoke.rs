@@ -13,6 +13,7 @@ use smallvec::smallvec;
 use super::{Item, Outcome, PerRecord};
 use crate::handler::window;
 use crate::payload::Payload;
+use crate::source::HandlerKind;
 use crate::{BatchHandler, Body, Failure, Handler, Outcomes, Record, Signals};
 
 /// A handler of either kind, with its body type erased.
@@ -20,7 +21,10 @@ use crate::{BatchHandler, Body, Failure, Handler, Outcomes, Record, Signals};
 pub(crate) trait AnyHandler: Send + Sync {
     /// Returns an outcome for each item, in order.
     async fn call(&self, items: &[Item], signals: &Signals) -> PerRecord<Outcome>;
-    fn takes_batches(&self) -> bool;
+    fn kind(&self) -> HandlerKind;
+    fn takes_batches(&self) -> bool {
+        self.kind() != HandlerKind::Single
+    }
     fn wants_raw_bodies(&self) -> bool {
         false
     }
@@ -51,8 +55,8 @@ impl<T: Body, H: Handler<T>> AnyHandler for Single<H, T> {
         }]
     }
 
-    fn takes_batches(&self) -> bool {
-        false
+    fn kind(&self) -> HandlerKind {
+        HandlerKind::Single
     }
 
     fn default_concurrency(&self) -> Option<usize> {
@@ -108,8 +112,8 @@ impl<T: Body, H: BatchHandler<T>> AnyHandler for Batched<H, T> {
         outcomes
     }
 
-    fn takes_batches(&self) -> bool {
-        true
+    fn kind(&self) -> HandlerKind {
+        if self.0.is_lambda_function() { HandlerKind::Function } else { HandlerKind::Batch }
     }
 
     fn wants_raw_bodies(&self) -> bool {
@@ -150,7 +154,9 @@ fn decode<T: Body>(item: &Item, signals: &Signals) -> Result<Record<T>, Outcome>
     let body = std::panic::catch_unwind(AssertUnwindSafe(|| T::decode(&item.message.body)));
     match body.map_err(Failure::panicked).flatten().map_err(Outcome::Failed)? {
         body if body.is_probe() => Err(Outcome::Skipped),
-        body => Ok(Record::delivered(body, Arc::clone(&item.message), item.attempt, signals.clone())),
+        body => {
+            Ok(Record::delivered(body, Arc::clone(&item.message), item.attempt, item.reruns, signals.clone()))
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use tokio::time::Instant;
 
-use super::CallId;
+use super::{CallId, Item};
 use crate::SourceDetails;
 use crate::handler::Message;
 use crate::payload::Payload;
@@ -15,6 +15,13 @@ pub(super) struct Job {
     pub token: Token,
     pub message: Arc<Message>,
     pub attempt: u32,
+    pub has_run: bool,
+    /// How often it has failed and waited here for a retry, whether or not that spent an attempt.
+    pub backoffs: u32,
+    /// The queue no longer has it, and no call reported its success.
+    pub is_gone: bool,
+    /// Where failures are left to the visibility timeout: the call that just ended was its last attempt.
+    pub is_final: bool,
     pub redelivery: Redelivery,
     pub partition: Partition,
     pub expires_at: Option<Instant>,
@@ -52,6 +59,10 @@ impl Job {
             token,
             message,
             attempt,
+            has_run: false,
+            backoffs: 0,
+            is_gone: false,
+            is_final: false,
             redelivery,
             partition,
             expires_at,
@@ -68,6 +79,13 @@ impl Job {
             is_blamed: false,
             split_size: None,
         }
+    }
+
+    pub fn item(&self) -> Item {
+        // Halving a batch runs a record several times at once. That must show as a repeat, but must not
+        // bring a function that gives up at some count to that count before any backoff.
+        let reruns = self.backoffs.max(u32::from(self.has_run));
+        Item { message: Arc::clone(&self.message), attempt: self.attempt, reruns }
     }
 
     pub fn key(&self) -> Option<&Arc<str>> {

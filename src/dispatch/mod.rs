@@ -21,8 +21,8 @@ pub(crate) use dispatcher::{Action, Dispatcher};
 pub(crate) use invoke::{AnyHandler, any_batch_handler, any_handler};
 pub(crate) use policy::Policy;
 
-use crate::Failure;
 use crate::handler::Message;
+use crate::{Failure, FailureKind};
 
 /// Something for each record of a call. Most calls have one record, and then this allocates nothing.
 pub(crate) type PerRecord<T> = smallvec::SmallVec<[T; 1]>;
@@ -35,6 +35,7 @@ pub(crate) struct CallId(u64);
 pub(crate) struct Item {
     pub message: Arc<Message>,
     pub attempt: u32,
+    pub reruns: u32,
 }
 
 /// What a call says about one of its records.
@@ -48,4 +49,17 @@ pub(crate) enum Outcome {
     FailedTogether(Failure),
     /// The record had to wait behind another, or the engine stopped the call.
     Unfinished,
+}
+
+impl Outcome {
+    /// Whether the handler is known to have worked on the record.
+    fn has_run(&self) -> bool {
+        match self {
+            Self::Done => true,
+            Self::Failed(failure) | Self::FailedTogether(failure) => {
+                failure.kind() != FailureKind::Unavailable
+            }
+            Self::Skipped | Self::Unfinished => false,
+        }
+    }
 }

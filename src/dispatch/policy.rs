@@ -5,8 +5,9 @@ use std::time::Duration;
 use super::AnyHandler;
 use super::backlog::Load;
 use super::job::Job;
-use crate::settings::{Backoff, MappingSettings};
-use crate::source::{Exhaustion, Terms};
+use crate::lambda::event::MAX_STATE_SIZE;
+use crate::settings::{Backoff, MappingSettings, SourceSettings};
+use crate::source::{Exhaustion, HandlerKind, Terms};
 use crate::{Failure, FailureKind};
 
 /// No source can hold a record back for longer.
@@ -28,6 +29,9 @@ pub(crate) struct Policy {
     pub(super) backoff: Backoff,
     pub(super) terms: Terms,
     pub(super) takes_batches: bool,
+    pub(super) is_function: bool,
+    /// A failed message is left to its queue's visibility timeout.
+    pub(super) leaves_failures: bool,
     pub(super) rate_limit: Option<f64>,
     pub(super) breaker: bool,
 }
@@ -53,6 +57,8 @@ pub(super) enum Verdict {
     DeadLetter,
     /// The source delivers the record again after the delay, which spends an attempt.
     GiveBack(Duration),
+    /// The queue delivers the message again when its visibility timeout ends.
+    Leave,
     /// The record stays here, and runs again after the delay.
     Rest {
         delay: Duration,
@@ -67,19 +73,56 @@ impl Policy {
         let batch_size = if handler.takes_batches() { settings.batch_size() } else { 1 };
         // A batch starts all its records at once, so it may not hold more than a second's allowance.
         let per_second = settings.rate_limit.map_or(usize::MAX, |rate| (rate as usize).max(1));
+        let is_function = handler.kind() == HandlerKind::Function;
+        let (mut batch_bytes, mut leaves_failures) = (settings.batch_bytes, false);
+        match &settings.source {
+            SourceSettings::Queue(queue) => leaves_failures = queue.retry_after_visibility_timeout,
+            // The window's state is part of a function's event.
+            SourceSettings::Stream(stream) if is_function && stream.tumbling_window.is_some() => {
+                batch_bytes -= MAX_STATE_SIZE.min(batch_bytes / 2);
+            }
+            SourceSettings::Stream(_) => {}
+        }
         Self {
             concurrency: settings
                 .concurrency
                 .or(handler.default_concurrency())
                 .unwrap_or(crate::settings::DEFAULT_CONCURRENCY)
                 .max(1),
-            batch: Load { records: batch_size.min(per_second), bytes: settings.batch_bytes },
+            batch: Load { records: batch_size.min(per_second), bytes: batch_bytes },
             batching_window: settings.batching_window,
             backoff: settings.backoff,
             terms,
             takes_batches: handler.takes_batches(),
+            is_function,
+            leaves_failures,
             rate_limit: settings.rate_limit,
             breaker: settings.breaker,
+        }
+    }
+
+    /// Whether the handler gets receipts, and so may delete messages or change their visibility.
+    pub(super) fn shares_receipts(&self) -> bool {
+        self.is_function && !self.terms.is_log
+    }
+
+    /// Where failures are left to the queue: whether this one is dead-lettered instead. An outage cannot
+    /// excuse the last receive, after which the queue would move the message, with no reason attached.
+    pub(super) fn is_final(&self, job: &Job, excused: bool) -> bool {
+        match self.terms.exhaustion {
+            Exhaustion::DeadLetterAfter(most) => job.is_last() || (job.attempt >= most && !excused),
+            Exhaustion::Never | Exhaustion::LeftToSource => false,
+        }
+    }
+
+    /// Whether this failure leaves the message alone. One that names a delay or an outage is obeyed as usual.
+    pub(super) fn leaves(&self, job: &Job, failure: &Failure) -> bool {
+        match failure.kind() {
+            _ if !self.leaves_failures || job.is_final => false,
+            FailureKind::Retry => true,
+            FailureKind::Reject => self.terms.exhaustion == Exhaustion::Never,
+            FailureKind::RetryAfter(_) => failure.is_untried(),
+            FailureKind::Unavailable => false,
         }
     }
 
@@ -91,6 +134,12 @@ impl Policy {
         rng: &mut fastrand::Rng,
     ) -> Verdict {
         let kind = failure.kind();
+        if self.leaves(job, failure) {
+            return Verdict::Leave;
+        }
+        if self.leaves_failures && kind == FailureKind::Retry {
+            return if case.together { Verdict::Split(Duration::ZERO) } else { Verdict::DeadLetter };
+        }
         let rejected = kind == FailureKind::Reject;
         let left_to_source = self.terms.exhaustion == Exhaustion::LeftToSource;
         let is_in_line = job.key().is_some() || self.terms.is_log;

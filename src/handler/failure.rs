@@ -103,6 +103,11 @@ impl Failure {
         Self { is_postponement: true, ..Self::retry_after(delay, reason) }
     }
 
+    /// A function listed the record after an earlier failure, so it may never have run.
+    pub(crate) fn is_untried(&self) -> bool {
+        self.is_postponement && self.kind == FailureKind::RetryAfter(Duration::ZERO)
+    }
+
     pub(crate) fn panicked(payload: Box<dyn Any + Send>) -> Self {
         let text = payload.downcast_ref::<String>().map(String::as_str);
         let text = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");

@@ -178,4 +178,7 @@ pub struct StreamDetails {
     pub partition_key: Option<Arc<str>>,
     /// When Kinesis took it in, by AWS's clock.
     pub arrived_at: SystemTime,
+    pub(crate) is_encrypted: bool,
+    /// For a Lambda function on enhanced fan-out, whose event names the consumer as its source.
+    pub(crate) consumer_arn: Option<Arc<str>>,
 }

@@ -114,6 +114,12 @@ pub trait BatchHandler<T>: Send + Sync + 'static {
         false
     }
 
+    /// Whether this is a Lambda function, which may delete its own messages, and expects a shard in order
+    /// and its aggregates whole. A handler that wraps another passes this on.
+    fn is_lambda_function(&self) -> bool {
+        false
+    }
+
     /// How many calls run at once when the mapping does not say. `None` leaves it at 10.
     fn default_concurrency(&self) -> Option<usize> {
         None
@@ -184,6 +190,10 @@ impl<T: Send + 'static, H: BatchHandler<T> + ?Sized> BatchHandler<T> for Arc<H> 
 
     fn wants_raw_bodies(&self) -> bool {
         H::wants_raw_bodies(self)
+    }
+
+    fn is_lambda_function(&self) -> bool {
+        H::is_lambda_function(self)
     }
 
     fn default_concurrency(&self) -> Option<usize> {

@@ -18,12 +18,21 @@ pub struct Record<T> {
     pub body: T,
     message: Arc<Message>,
     attempt: u32,
+    /// The retries in place that a Lambda function sees as receives.
+    #[cfg_attr(not(any(feature = "lambda", feature = "cli")), expect(dead_code))]
+    pub(crate) reruns: u32,
     signals: Signals,
 }
 
 impl<T> Record<T> {
-    pub(crate) fn delivered(body: T, message: Arc<Message>, attempt: u32, signals: Signals) -> Self {
-        Self { body, message, attempt, signals }
+    pub(crate) fn delivered(
+        body: T,
+        message: Arc<Message>,
+        attempt: u32,
+        reruns: u32,
+        signals: Signals,
+    ) -> Self {
+        Self { body, message, attempt, reruns, signals }
     }
 
     /// The same on every attempt: a queue's message id, or for a stream `SHARD:SEQUENCE`, followed by
@@ -101,7 +110,7 @@ impl<T> Record<T> {
         let id = format!("record-{}", BUILT.fetch_add(1, Ordering::Relaxed));
         let source = SourceDetails::Queue(QueueDetails { receive_count: 1, ..QueueDetails::default() });
         let message = Message::new(id.into(), bytes::Bytes::new(), None, source);
-        Self::delivered(body, Arc::new(message), 1, Signals::detached())
+        Self::delivered(body, Arc::new(message), 1, 0, Signals::detached())
     }
 
     /// Sets the id.

@@ -23,6 +23,8 @@ pub struct Window(Arc<Shared>);
 #[derive(Debug)]
 struct Shared {
     stream_arn: Arc<str>,
+    #[cfg_attr(not(any(feature = "lambda", feature = "cli")), expect(dead_code))]
+    consumer_arn: Option<Arc<str>>,
     shard_id: Arc<str>,
     times: [SystemTime; 2],
     /// It lives only in memory, which is why the checkpoint waits for the window's end.
@@ -56,9 +58,16 @@ impl Trail {
 }
 
 impl Window {
-    pub(crate) fn new(stream_arn: Arc<str>, shard_id: Arc<str>, start: SystemTime, end: SystemTime) -> Self {
+    pub(crate) fn new(
+        stream_arn: Arc<str>,
+        consumer_arn: Option<Arc<str>>,
+        shard_id: Arc<str>,
+        start: SystemTime,
+        end: SystemTime,
+    ) -> Self {
         Self(Arc::new(Shared {
             stream_arn,
+            consumer_arn,
             shard_id,
             times: [start, end],
             state: Mutex::new(Box::new(())),
@@ -94,6 +103,12 @@ impl Window {
     /// The stream's ARN.
     pub fn stream_arn(&self) -> &str {
         &self.0.stream_arn
+    }
+
+    /// What a Lambda function's event names as its source.
+    #[cfg(any(feature = "lambda", feature = "cli"))]
+    pub(crate) fn event_source_arn(&self) -> &str {
+        self.0.consumer_arn.as_ref().unwrap_or(&self.0.stream_arn)
     }
 
     /// The shard. Each has windows of its own.
@@ -145,7 +160,7 @@ pub(crate) fn check<T>(handler: &impl BatchHandler<T>, has_windows: bool) -> Res
         return Err(refusal);
     }
     // The future is never polled, so the body of a user's `async fn` does not run.
-    let probe = Window::new("".into(), "".into(), UNIX_EPOCH, UNIX_EPOCH);
+    let probe = Window::new("".into(), None, "".into(), UNIX_EPOCH, UNIX_EPOCH);
     drop(handler.close_window(&probe, Signals::detached()));
     if probe.0.trail.lock().met_default_close { Err(NEVER_CLOSES) } else { Ok(()) }
 }
@@ -245,7 +260,7 @@ mod tests {
     #[tokio::test]
     async fn state_is_dropped_where_it_was_set_whichever_thread_lets_go_last() {
         let (sender, mut dropped_on) = mpsc::unbounded_channel();
-        let window = Window::new("".into(), "".into(), UNIX_EPOCH, UNIX_EPOCH);
+        let window = Window::new("".into(), None, "".into(), UNIX_EPOCH, UNIX_EPOCH);
         window.set_state(TellsItsThread(sender));
         thread::spawn(move || drop(window)).join().unwrap();
         assert_eq!(dropped_on.recv().await, Some(thread::current().id()));

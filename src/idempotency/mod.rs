@@ -159,6 +159,10 @@ impl<T: Send + 'static, H: BatchHandler<T>> BatchHandler<T> for Idempotent<T, H>
         H::wants_raw_bodies(&self.handler)
     }
 
+    fn is_lambda_function(&self) -> bool {
+        H::is_lambda_function(&self.handler)
+    }
+
     fn default_concurrency(&self) -> Option<usize> {
         self.handler.default_concurrency()
     }

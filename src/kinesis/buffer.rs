@@ -66,11 +66,11 @@ impl Buffer {
         self.open.is_some() || self.records.front().is_some_and(|raw| aggregate::has_magic(&raw.data))
     }
 
-    pub fn take(&mut self) -> Option<Unpacked> {
+    pub fn take(&mut self, opens_aggregates: bool) -> Option<Unpacked> {
         if self.open.is_none() {
             let mut record = self.records.pop_front()?;
             self.bytes -= cost(&record.data);
-            let Some(parts) = aggregate::open(&record.data) else {
+            let Some(parts) = opens_aggregates.then(|| aggregate::open(&record.data)).flatten() else {
                 return Some(Unpacked { record, part: None, is_last_part: true });
             };
             record.data = bytes::Bytes::new();
@@ -80,12 +80,13 @@ impl Buffer {
         }
         let (outer, parts, size) = self.open.as_mut()?;
         let (part, is_last_part) = (parts.take()?, parts.is_empty());
-        let (sequence, arrived_at) = (Arc::clone(&outer.sequence), outer.arrived_at);
+        let (sequence, arrived_at, is_encrypted) =
+            (Arc::clone(&outer.sequence), outer.arrived_at, outer.is_encrypted);
         if is_last_part {
             self.bytes -= *size;
             self.open = None;
         }
-        let record = Raw { sequence, key: Some(part.key), data: part.data, arrived_at };
+        let record = Raw { sequence, key: Some(part.key), data: part.data, arrived_at, is_encrypted };
         Some(Unpacked { record, part: Some(part.number), is_last_part })
     }
 }

@@ -26,6 +26,7 @@ const READ_DEADLINE: Duration = Duration::from_secs(15);
 const IDLE_LIMIT: Duration = Duration::from_secs(20);
 /// Kinesis refuses a new subscription this soon after the last.
 const RESUBSCRIBE_GAP: Duration = Duration::from_millis(5100);
+const KMS: &str = "KMS";
 
 /// A Kinesis record, which may be an aggregate.
 pub(super) struct Raw {
@@ -33,6 +34,7 @@ pub(super) struct Raw {
     pub key: Option<Arc<str>>,
     pub data: Bytes,
     pub arrived_at: SystemTime,
+    pub is_encrypted: bool,
 }
 
 pub(super) struct Page {
@@ -187,6 +189,7 @@ impl Feed {
             key: record.partition_key.filter(|key| !key.is_empty()).map(Arc::from),
             data: record.data.into_inner().into(),
             arrived_at: arrival(record.approximate_arrival_timestamp.map(|time| time.as_secs_f64())),
+            is_encrypted: record.encryption_type.is_some_and(|kind| kind.as_str() == KMS),
         });
         Page {
             records: records.collect(),
@@ -251,6 +254,7 @@ struct WireRecord<'a> {
     #[serde(borrow)]
     partition_key: Option<WireKey<'a>>,
     approximate_arrival_timestamp: Option<f64>,
+    encryption_type: Option<&'a str>,
 }
 
 /// serde does not borrow a `Cow` that is inside an `Option`.
@@ -267,6 +271,7 @@ impl WireRecord<'_> {
             key: self.partition_key.filter(|key| !key.0.is_empty()).map(|key| Arc::from(&*key.0)),
             data: data.into(),
             arrived_at: arrival(self.approximate_arrival_timestamp),
+            is_encrypted: self.encryption_type == Some(KMS),
         })
     }
 }

@@ -17,18 +17,19 @@ use crate::aws::{self, Clients};
 use crate::dead_letter::DeadLetters;
 use crate::observe::Journal;
 use crate::settings::{DEFAULT_MAX_ATTEMPTS, MappingSettings, StreamSettings};
-use crate::source::{Exhaustion, Share, Source, Terms};
+use crate::source::{Exhaustion, HandlerKind, Share, Source, Terms};
 use crate::{Error, OnExhausted};
 
 pub(crate) async fn open(
     clients: &mut Clients,
     settings: &MappingSettings,
     own: &StreamSettings,
-    takes_batches: bool,
+    handler: HandlerKind,
     budget: Share,
     shared: Shared,
     journal: &Journal,
 ) -> Result<(Box<dyn Source>, Terms), Error> {
+    let (takes_batches, is_function) = (handler != HandlerKind::Single, handler == HandlerKind::Function);
     if own.tumbling_window.is_some() && !takes_batches {
         return Err(settings.mistake(
             "tumbling_window",
@@ -70,6 +71,11 @@ pub(crate) async fn open(
     let intake = Intake {
         stream_arn: Arc::clone(&api.arn),
         parallelism: if takes_batches { own.parallelism } else { 1 },
+        // Lambda hands an aggregate over whole. But no filter could then match what is inside.
+        opens_aggregates: !is_function || !settings.filters.is_empty(),
+        // A window's state goes from call to call, and Lambda keeps a whole shard in order.
+        is_one_key: own.tumbling_window.is_some() || (is_function && own.parallelism == 1),
+        consumer_arn: api.consumer_arn.as_deref().filter(|_| is_function).map(Arc::from),
         tumbling_window: own.tumbling_window,
         max_record_age: own.max_record_age,
         clock,

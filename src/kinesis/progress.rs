@@ -51,6 +51,7 @@ pub(super) struct Progress {
     folded_since: Option<SystemTime>,
     /// Records are folded and marked, so they cannot be counted.
     has_windows: bool,
+    is_low_water_only: bool,
     unfinished: BTreeMap<Token, Unfinished>,
     gaps: HashMap<Arc<str>, Gap>,
 }
@@ -70,6 +71,7 @@ impl Progress {
             highest_finished: None,
             folded_since: None,
             has_windows,
+            is_low_water_only: false,
             unfinished: BTreeMap::new(),
             gaps: HashMap::new(),
         }
@@ -108,6 +110,14 @@ impl Progress {
     /// For when counting records is not safe. What earlier owners' runs had as finished runs again.
     pub fn forget_runs(&mut self) {
         self.inherited_runs = None;
+    }
+
+    /// For a reader that is about to take an aggregate whole. Stored keys and runs are those of the records
+    /// inside aggregates, so it can neither use them nor write any that another reader could.
+    pub fn keep_to_low_water_mark(&mut self) {
+        self.inherited.shrink_to(0);
+        self.forget_runs();
+        self.is_low_water_only = true;
     }
 
     /// Counts the record that is being read, and tells whether an earlier owner's runs have it as finished.
@@ -225,7 +235,9 @@ impl Progress {
     pub fn checkpoint(&mut self, most_bytes: usize) -> Checkpoint {
         let mut checkpoint = self.checkpoint_by_keys();
         let (keys, has_unread_runs) = (checkpoint.behind.len(), self.inherited_runs.is_some());
-        if self.has_windows {
+        if self.is_low_water_only {
+            checkpoint.shrink_to(0);
+        } else if self.has_windows {
             checkpoint.shrink_to(most_bytes / KEY_SIZE);
         } else if (keys > FEW_KEYS || has_unread_runs)
             && let Some(mut runs) = self.runs()

@@ -9,11 +9,11 @@ use bytes::Bytes;
 use rustc_hash::FxBuildHasher;
 use tokio::time::Instant;
 
-use super::AwsClock;
 use super::buffer::{Unpacked, cost};
 use super::checkpoint::Position;
 use super::feed::Raw;
 use super::shard::Shard;
+use super::{AwsClock, aggregate};
 use crate::handler::Message;
 use crate::payload::Payload;
 use crate::source::{Appetite, Delivery, Partition, Token};
@@ -29,6 +29,11 @@ pub(super) struct Intake {
     pub stream_arn: Arc<str>,
     /// A shard is cut into this many partitions, by key.
     pub parallelism: u32,
+    pub opens_aggregates: bool,
+    /// The whole shard is handled in order, and not only each of its keys.
+    pub is_one_key: bool,
+    /// Only for a Lambda function.
+    pub consumer_arn: Option<Arc<str>>,
     pub max_record_age: Option<Duration>,
     pub tumbling_window: Option<Duration>,
     pub clock: AwsClock,
@@ -66,7 +71,7 @@ impl Intake {
     ) -> Vec<Delivery> {
         let mut deliveries = Vec::new();
         while shard.bytes <= least || shard.memory() < limit || !shard.buffer.next_needs_room() {
-            let Some(next) = shard.buffer.take() else { break };
+            let Some(next) = shard.buffer.take(self.opens_aggregates) else { break };
             deliveries.extend(self.close_window(slot, shard, Some(next.record.arrived_at)));
             deliveries.extend(self.deliver(now, slot, shard, next));
         }
@@ -78,7 +83,15 @@ impl Intake {
         shard.latest = shard.latest.max(arrived_at);
         let since_epoch = shard.latest.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
         let start = UNIX_EPOCH + Duration::from_secs(since_epoch - since_epoch % length.as_secs());
-        let open = || Window::new(Arc::clone(&self.stream_arn), Arc::clone(&shard.id), start, start + length);
+        let open = || {
+            Window::new(
+                Arc::clone(&self.stream_arn),
+                self.consumer_arn.clone(),
+                Arc::clone(&shard.id),
+                start,
+                start + length,
+            )
+        };
         Some(shard.window.get_or_insert_with(open).clone())
     }
 
@@ -106,6 +119,8 @@ impl Intake {
             sub_sequence: None,
             partition_key: None,
             arrived_at: window.end(),
+            is_encrypted: false,
+            consumer_arn: None,
         };
         let marker = Message::new(
             id.into(),
@@ -125,10 +140,16 @@ impl Intake {
     }
 
     fn deliver(&mut self, now: Instant, slot: Slot, shard: &mut Shard, next: Unpacked) -> Option<Delivery> {
-        let Unpacked { record: Raw { sequence, key, data: body, arrived_at }, part, is_last_part } = next;
+        let Unpacked {
+            record: Raw { sequence, key, data: body, arrived_at, is_encrypted },
+            part,
+            is_last_part,
+        } = next;
         // A KCL checkpoint names a record's last part by its number, and a plain record as part 0.
         let by_number = Position { sequence: Arc::clone(&sequence), part: Some(part.unwrap_or(0)) };
-        if shard.progress.last_read() == Some(&by_number) {
+        if !self.opens_aggregates && aggregate::has_magic(&body) {
+            shard.progress.keep_to_low_water_mark();
+        } else if shard.progress.last_read() == Some(&by_number) {
             return None;
         }
         let position = Position { part: part.filter(|_| !is_last_part), ..by_number };
@@ -155,10 +176,11 @@ impl Intake {
             sub_sequence: part,
             partition_key: key.clone(),
             arrived_at,
+            is_encrypted,
+            consumer_arn: self.consumer_arn.clone(),
         });
-        // A window's state goes from call to call, so its whole shard is one key.
         let window = self.window_for(shard, arrived_at);
-        let key = if window.is_some() { Some(Arc::clone(&shard.id)) } else { key };
+        let key = if self.is_one_key { Some(Arc::clone(&shard.id)) } else { key };
         let message = Arc::new(Message { window, ..Message::new(id.into(), body, key, source) });
         Some(Delivery {
             token,

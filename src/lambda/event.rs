@@ -8,6 +8,9 @@ use serde_json::{Map, Value, json};
 use crate::handler::Message;
 use crate::{Attribute, QueueDetails, SourceDetails};
 
+/// Past this many bytes of state, Lambda ends a window early.
+pub(crate) const MAX_STATE_SIZE: usize = 1 << 20;
+
 /// The fields beside the body that a filter can see.
 pub(crate) const QUEUE_FIELDS: &[&str] =
     &["messageId", "attributes", "messageAttributes", "eventSource", "eventSourceARN", "awsRegion"];
@@ -16,6 +19,7 @@ pub(crate) const STREAM_FIELDS: &[&str] = &[
     "sequenceNumber",
     "approximateArrivalTimestamp",
     "kinesisSchemaVersion",
+    "encryptionType",
     "eventID",
     "eventName",
     "eventVersion",
@@ -28,12 +32,12 @@ pub(crate) const ATTRIBUTE_FIELDS: &[&str] =
     &["stringValue", "binaryValue", "dataType", "stringListValues", "binaryListValues"];
 /// The first so many of those stand under `kinesis` in a function's event.
 #[cfg(any(feature = "lambda", feature = "cli"))]
-pub(super) const NESTED_STREAM_FIELDS: usize = 4;
+pub(super) const NESTED_STREAM_FIELDS: usize = 5;
 
 pub(super) fn source_arn(message: &Message) -> &str {
     match &message.source {
         SourceDetails::Queue(queue) => &queue.queue_arn,
-        SourceDetails::Stream(stream) => &stream.stream_arn,
+        SourceDetails::Stream(stream) => stream.consumer_arn.as_ref().unwrap_or(&stream.stream_arn),
     }
 }
 
@@ -53,10 +57,52 @@ pub(crate) fn field(message: &Message, name: &str) -> Option<Value> {
         (Stream(_), "eventName") => "aws:kinesis:record".into(),
         (Stream(_), "eventVersion" | "kinesisSchemaVersion") => "1.0".into(),
         (Stream(stream), "partitionKey") => stream.partition_key.as_deref()?.into(),
+        (Stream(stream), "encryptionType") if stream.is_encrypted => "KMS".into(),
         (Stream(stream), "sequenceNumber") => (*stream.sequence_number).into(),
         (Stream(stream), "approximateArrivalTimestamp") => (millis(stream.arrived_at) as f64 / 1000.0).into(),
         _ => return None,
     })
+}
+
+/// At most how many bytes the record takes in an event's JSON.
+pub(crate) fn size(message: &Message) -> usize {
+    /// The names of the fields, and those of their values that have a fixed length or a short one.
+    const RECORD: usize = 768;
+    const ATTRIBUTE: usize = 96;
+    let base64 = |bytes: &[u8]| BASE64.encoded_length(bytes.len());
+    let own = match &message.source {
+        SourceDetails::Queue(queue) => {
+            let texts = [
+                message.receipt.as_ref().map(|receipt| &*receipt.handle),
+                queue.sender_id.as_deref(),
+                queue.group_id.as_deref(),
+                queue.deduplication_id.as_deref(),
+                queue.trace_header.as_deref(),
+                queue.dead_letter_source_arn.as_deref(),
+            ];
+            escaped(&message.body)
+                + texts.iter().flatten().map(|text| escaped(text.as_bytes())).sum::<usize>()
+        }
+        SourceDetails::Stream(stream) => {
+            base64(&message.body) + stream.partition_key.as_ref().map_or(0, |key| escaped(key.as_bytes()))
+        }
+    };
+    let attributes = message.attributes.iter().map(|(name, attribute)| {
+        let value =
+            attribute.as_str().map_or_else(|| base64(attribute.as_bytes()), |text| escaped(text.as_bytes()));
+        ATTRIBUTE + name.len() + escaped(attribute.data_type.as_bytes()) + value
+    });
+    RECORD + source_arn(message).len() + own + attributes.sum::<usize>()
+}
+
+/// The length of text inside a JSON string.
+fn escaped(text: &[u8]) -> usize {
+    let length = |byte: &u8| match byte {
+        b'"' | b'\\' | b'\n' | b'\r' | b'\t' => 2,
+        ..b' ' => 6,
+        _ => 1,
+    };
+    text.iter().map(length).sum()
 }
 
 fn millis(time: SystemTime) -> u128 {
@@ -73,6 +119,7 @@ fn system_attributes(queue: &QueueDetails) -> Value {
         ("MessageDeduplicationId", queue.deduplication_id.clone()),
         ("SequenceNumber", queue.sequence_number.clone()),
         ("AWSTraceHeader", queue.trace_header.clone()),
+        ("DeadLetterQueueSourceArn", queue.dead_letter_source_arn.clone()),
     ];
     attributes
         .into_iter()

@@ -2,15 +2,11 @@
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use serde_json::Value;
 
 use super::batch::{Ending, Event};
-use super::event;
-use super::response::Response;
+use super::event::{self, MAX_STATE_SIZE};
+use super::response::{Response, State};
 use crate::{BatchHandler, Binary, Failure, Outcomes, Record, Signals, Window};
-
-/// Past this, Lambda ends a window early.
-const MAX_STATE_SIZE: usize = 1 << 20;
 
 #[async_trait]
 pub(super) trait Invoke: Send + Sync + 'static {
@@ -29,10 +25,10 @@ impl<I: Invoke> Function<I> {
     ) -> Result<Response, Failure> {
         let arn =
             window.map_or_else(|| event::source_arn(records[0].message()), |(window, _)| window.stream_arn());
-        let mut json =
-            Vec::with_capacity(records.iter().map(|record| record.body.0.len() * 4 / 3 + 1024).sum());
-        serde_json::to_writer(&mut json, &Event { records, window })?;
-        Response::read(&self.0.invoke(json, arn, signals).await?)
+        let mapping = signals.mapping();
+        let json = Event { records, window, mapping: mapping.name() }.to_json()?;
+        let response = self.0.invoke(json, arn, signals).await?;
+        Response::read(&response, mapping.function.report_batch_item_failures, window.is_some())
     }
 }
 
@@ -40,11 +36,9 @@ impl<I: Invoke> Function<I> {
 impl<I: Invoke> BatchHandler<Binary> for Function<I> {
     async fn handle_batch(&self, records: Vec<Record<Binary>>) -> Result<Outcomes, Failure> {
         let (signals, window) = (records[0].signals(), records[0].window());
-        if let Some(window) =
-            window.filter(|window| window.state::<Value>().to_string().len() > MAX_STATE_SIZE)
-        {
+        if let Some(window) = window.filter(|window| window.state::<State>().0.len() > MAX_STATE_SIZE) {
             self.call(&[], Some((window, Ending::Early)), &signals).await?;
-            window.set_state(Value::Null);
+            window.set_state(State::default());
         }
         let response = self.call(&records, window.map(|window| (window, Ending::NotYet)), &signals).await?;
         let outcomes = response.outcomes(&records)?;
@@ -60,6 +54,10 @@ impl<I: Invoke> BatchHandler<Binary> for Function<I> {
     }
 
     fn wants_raw_bodies(&self) -> bool {
+        true
+    }
+
+    fn is_lambda_function(&self) -> bool {
         true
     }
 }

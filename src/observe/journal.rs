@@ -14,6 +14,7 @@ pub(crate) enum Next {
     Retry(Duration),
     FreeRetry(Duration),
     EndlessRetry(Duration),
+    VisibilityTimeout,
     Split,
     DeadLetter,
     DeadLetterUnlessOutage,
@@ -58,6 +59,7 @@ impl Journal {
             Next::EndlessRetry(delay) => {
                 (Some(delay), "will retry for ever, as this mapping dead-letters nothing")
             }
+            Next::VisibilityTimeout => (None, "will retry when its visibility timeout ends"),
             Next::Split => (None, "will split its batch to find the record at fault"),
             Next::DeadLetter => (None, "will dead-letter"),
             Next::DeadLetterUnlessOutage => (None, "will dead-letter, unless others fail too"),

@@ -16,12 +16,12 @@ pub(crate) fn without_bom(bytes: &[u8]) -> &[u8] {
 }
 
 /// Text without a byte order mark, or white space at either end.
-pub(super) fn trim(text: &str) -> &str {
+pub(crate) fn trim(text: &str) -> &str {
     text[text.len() - without_bom(text.as_bytes()).len()..].trim_ascii()
 }
 
 /// JSON as text. Bytes that are not UTF-8 become half a surrogate pair, which spoils only their own string.
-pub(super) fn text(json: &[u8]) -> Cow<'_, str> {
+pub(crate) fn text(json: &[u8]) -> Cow<'_, str> {
     if let Ok(text) = str::from_utf8(json) {
         return text.into();
     }
@@ -30,7 +30,7 @@ pub(super) fn text(json: &[u8]) -> Cow<'_, str> {
 }
 
 /// The content of a JSON string, with U+FFFD for what is no character. `None` for any other value.
-pub(super) fn string(json: &str) -> Option<Cow<'_, str>> {
+pub(crate) fn string(json: &str) -> Option<Cow<'_, str>> {
     #[derive(Deserialize)]
     struct Unchecked<'a>(#[serde(borrow)] Cow<'a, [u8]>);
 
@@ -53,14 +53,14 @@ pub(super) fn members<'a>(
 }
 
 /// Calls `each` with every element of an array.
-pub(super) fn elements<'a>(json: &'a str, each: impl FnMut(&'a RawValue)) -> serde_json::Result<()> {
+pub(crate) fn elements<'a>(json: &'a str, each: impl FnMut(&'a RawValue)) -> serde_json::Result<()> {
     let mut deserializer = serde_json::Deserializer::from_str(json);
     deserializer.deserialize_seq(Elements(each))?;
     deserializer.end()
 }
 
 /// The values of these keys in an object.
-pub(super) fn pick<'a, const N: usize>(
+pub(crate) fn pick<'a, const N: usize>(
     json: &'a str,
     names: [&str; N],
 ) -> serde_json::Result<[Option<&'a str>; N]> {

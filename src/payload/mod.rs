@@ -8,7 +8,7 @@
 mod body;
 mod events;
 mod filter;
-mod json;
+pub(crate) mod json;
 mod lenient;
 mod pointer;
 #[cfg(feature = "s3")]

@@ -75,6 +75,10 @@ pub(crate) enum Event {
     DeadLettered(Token),
     /// This message will not be delivered again. Reported only if the mapping deletes payloads.
     Deleted(Token),
+    /// The answer to [`Source::renew`] or [`Source::prepare_call`].
+    Renewed(Token),
+    /// The queue no longer has this message, as when a Lambda function deletes it.
+    Gone(Token),
     /// The answer to [`Source::count_held_elsewhere`].
     HeldElsewhere(usize),
     /// The source cannot go on without an operator.
@@ -85,8 +89,22 @@ pub(crate) enum Event {
 pub(crate) enum Settlement {
     Done,
     Retry(Duration),
-    Dead { failure: Failure, attempts: u32 },
+    Dead {
+        failure: Failure,
+        attempts: u32,
+    },
     Unstarted,
+    /// The queue is told nothing. The message comes back when its visibility timeout ends, if it still exists.
+    Leave,
+}
+
+/// What a source must know about its handler.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum HandlerKind {
+    Single,
+    Batch,
+    /// A batch handler that is a Lambda function.
+    Function,
 }
 
 /// How a source asks what to read.
@@ -172,6 +190,12 @@ pub(crate) trait Source: Send {
 
     /// A parked record is about to run, and should come back promptly if that kills the worker.
     fn unpark(&mut self, _now: Instant, _token: Token) {}
+
+    /// Extends a message now, which shows whether it still exists. Only a queue is asked.
+    fn renew(&mut self, _now: Instant, _token: Token) {}
+
+    /// A function is about to get this message, and may change its visibility. Only a queue is told.
+    fn prepare_call(&mut self, _now: Instant, _token: Token) {}
 
     /// Asks how many records other workers hold. Only a queue is asked.
     fn count_held_elsewhere(&mut self) {}

@@ -30,6 +30,8 @@ pub(super) struct Api {
     pub queue: QueueEndpoint,
     pub arn: Arc<str>,
     pub visibility: Duration,
+    /// How long before a message would reappear its extension starts, at the latest.
+    pub time_to_extend: Duration,
     pub dead_letter: Option<QueueEndpoint>,
     pub transit: Transit,
 }
@@ -64,7 +66,7 @@ impl Api {
             _ => None,
         });
         // A call that hangs must leave time for another before the messages reappear.
-        let deadline = (self.visibility / 6).clamp(Duration::from_secs(1), CALL_DEADLINE);
+        let deadline = (self.time_to_extend / 3).clamp(Duration::from_secs(1), CALL_DEADLINE);
         change_visibility(&self.queue, &changes.collect::<Vec<_>>(), deadline).await
     }
 

@@ -33,6 +33,25 @@ pub(super) enum Fate {
     },
 }
 
+/// An extension that dispatch waits for.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Renewal {
+    #[default]
+    None,
+    Wanted,
+    Sent,
+}
+
+/// Followed only where a function's own change of visibility must stand.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Use {
+    #[default]
+    Waiting,
+    InCall,
+    /// Its call took so long that it had to be extended.
+    InLongCall,
+}
+
 pub(super) struct Hold {
     pub id: Arc<str>,
     /// Only on a FIFO queue.
@@ -52,6 +71,12 @@ pub(super) struct Hold {
     pub busy: [bool; 3],
     /// Failed entries in a row.
     pub failures: u32,
+    pub renewal: Renewal,
+    pub usage: Use,
+    /// This receive came while a function had the message, or its group.
+    pub came_during_call: bool,
+    /// SQS no longer has it.
+    pub is_gone: bool,
 }
 
 impl Hold {
@@ -59,7 +84,24 @@ impl Hold {
         let (id, group, cost) = (Arc::clone(&message.id), message.key.clone(), cost(&message));
         let (fate, hidden_until) = (Fate::Undecided(message), Some(hidden_until));
         let (quiet_until, parked_at, busy, failures) = Default::default();
-        Self { id, group, cost, receipt, fate, hidden_until, ceiling, quiet_until, parked_at, busy, failures }
+        let (renewal, usage, came_during_call, is_gone) = Default::default();
+        Self {
+            id,
+            group,
+            cost,
+            receipt,
+            fate,
+            hidden_until,
+            ceiling,
+            quiet_until,
+            parked_at,
+            busy,
+            failures,
+            renewal,
+            usage,
+            came_during_call,
+            is_gone,
+        }
     }
 }
 

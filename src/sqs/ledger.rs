@@ -8,6 +8,8 @@
 //!   the earlier one would run again after it. SQS may fail any entry of a batch, so a group's
 //!   deletes do not share one.
 
+mod functions;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -15,8 +17,9 @@ use std::time::{Duration, SystemTime};
 use tokio::time::Instant;
 use tracing::{error, warn};
 
+pub(super) use self::functions::HandsOff;
 use super::MAX_ENTRIES;
-use super::holds::{Fate, Hold, Holds, cost};
+use super::holds::{Fate, Hold, Holds, Renewal, Use, cost};
 use super::letter::Letter;
 use super::outbox::Outbox;
 use super::polls::Ask;
@@ -75,6 +78,10 @@ pub(super) struct Rules {
     /// Whether anyone waits to hear of each confirmed delete.
     pub reports_deletes: bool,
     pub batch_group_deletes: bool,
+    /// The handler is a Lambda function, which may delete its own messages.
+    pub shares_receipts: bool,
+    /// Set if its own changes of visibility must stand.
+    pub hands_off: Option<HandsOff>,
 }
 
 impl Rules {
@@ -145,10 +152,15 @@ impl Ledger {
         let (mut deliveries, mut excess) = (Vec::with_capacity(messages.len()), Vec::new());
         for Received { message, receipt, receive_count } in messages {
             if let Some(token) = self.holds.token_of(&message.id) {
+                let is_in_call = self.holds.get(token).is_some_and(|hold| self.is_in_call(hold));
                 let hold = self.holds.get_mut(token).expect("every id has its hold");
                 // A second copy of a message still in hand only renews the hold, and does not run again.
                 if !matches!(hold.fate, Fate::Show(_)) {
                     (hold.receipt, hold.hidden_until, hold.ceiling) = (receipt, Some(hidden_until), ceiling);
+                    hold.is_gone = false;
+                    if let (true, Fate::Undecided(held)) = (is_in_call, &mut hold.fate) {
+                        (*held, hold.came_during_call) = (message, true);
+                    }
                     continue;
                 }
                 self.forget(now, token);
@@ -163,6 +175,7 @@ impl Ledger {
             let stays = !is_behind_excess && (cost(&message) <= room || must_stay);
             let mut hold = Hold::new(Arc::clone(&message), receipt, hidden_until, ceiling);
             hold.quiet_until = quiet_until;
+            hold.came_during_call = self.is_in_call(&hold);
             let token = self.holds.insert(hold);
             if !stays {
                 excess.push(token);
@@ -195,6 +208,7 @@ impl Ledger {
             Settlement::Done => Fate::Delete,
             Settlement::Retry(delay) => Fate::Show(now + delay),
             Settlement::Unstarted => Fate::Show(now),
+            Settlement::Leave => return self.leave(now, token),
             Settlement::Dead { failure, attempts } => {
                 let to_fifo = self.rules.dead_letter.as_ref().is_some_and(|queue| queue.is_fifo);
                 let letter = Box::new(Letter::new(message, failure.reason(), attempts, to_fifo));
@@ -318,6 +332,9 @@ impl Ledger {
                 Some(until) => next_sweep = next_sweep.min(until.max(now + SHORT_LINGER)),
                 None => {}
             }
+            let late_extension = self.lead(hold).and_then(|lead| hold.hidden_until?.checked_sub(lead));
+            next_sweep =
+                late_extension.filter(|&time| time > now).map_or(next_sweep, |time| time.min(next_sweep));
             due.extend(self.extension(now, hold).map(|_| token));
             if matches!(hold.fate, Fate::DeadLetter { since, .. } if now - since >= DEAD_LETTER_PATIENCE)
                 && hold.group.is_none()
@@ -335,10 +352,15 @@ impl Ledger {
         self.next_sweep = (self.holds.len() > 0).then_some(next_sweep);
     }
 
+    /// How long before it would reappear a message is extended, if that is put off for a function's sake.
+    fn lead(&self, hold: &Hold) -> Option<Duration> {
+        self.rules.hands_off.filter(|_| hold.usage == Use::InCall).map(|hands_off| hands_off.lead)
+    }
+
     /// The timeout to extend a message by, if it needs that and SQS would allow it.
     fn extension(&self, now: Instant, hold: &Hold) -> Option<Duration> {
         let left = hold.hidden_until?.checked_duration_since(now)?;
-        let mut is_due = left <= self.rules.visibility / 2;
+        let mut is_due = left <= self.lead(hold).unwrap_or(self.rules.visibility / 2);
         let mut timeout = self.rules.visibility;
         if let Some(parked_at) = hold.parked_at {
             // It is not running, so the worker's death must not be held against it.
@@ -347,7 +369,9 @@ impl Ledger {
             is_due |= left + Duration::from_secs(1) < quiet_for;
             timeout = whole_seconds(((now - parked_at) / 2).min(LONGEST_PARKING).max(quiet_for)).max(timeout);
         }
-        Some(timeout.min(headroom(now, hold))).filter(|&timeout| is_due && timeout > left)
+        let timeout = timeout.min(headroom(now, hold));
+        let is_asked_for = hold.renewal != Renewal::None && !timeout.is_zero();
+        (is_asked_for || (is_due && timeout > left)).then_some(timeout)
     }
 
     /// When the next batch of this kind should go.
@@ -375,11 +399,19 @@ impl Ledger {
             }
             self.outboxes[kind as usize].pop();
             let Some(hold) = self.holds.get_mut(token) else { continue };
+            if kind == Kind::Visibility && hold.renewal == Renewal::Wanted {
+                hold.renewal = Renewal::Sent;
+            }
             match operation {
                 Some(operation) => {
                     batch.push(Entry { token, receipt: Arc::clone(&hold.receipt), operation, sent_at: now })
                 }
-                None => hold.busy[kind as usize] = false,
+                None => {
+                    hold.busy[kind as usize] = false;
+                    if kind == Kind::Visibility {
+                        self.follow_renewal(now, token);
+                    }
+                }
             }
         }
         batch
@@ -437,8 +469,15 @@ impl Ledger {
             return;
         }
         (hold.busy[kind as usize], hold.failures) = (false, 0);
+        // Once its time has run out, SQS refuses a message that exists in the same words.
+        let is_hidden = hold.hidden_until.is_some_and(|until| until > now);
+        let is_gone = |fault: &Fault| self.rules.shares_receipts && is_hidden && fault.says_message_is_gone();
         match (entry.operation, result) {
             _ if is_outdated => self.pursue(now, token),
+            (Operation::Delete, Err(fault)) if hold.is_gone || is_gone(&fault) => self.deleted(now, token),
+            (Operation::Extend(_) | Operation::Show(_), Err(fault)) if is_gone(&fault) => {
+                self.mark_gone(now, token)
+            }
             (Operation::Show(delay), Ok(())) => {
                 if hold.quiet_until.is_some_and(|until| until > now) {
                     let (message_id, hidden_s) = (&*hold.id, delay.as_secs());
@@ -451,13 +490,12 @@ impl Ledger {
                 }
                 self.forget(now, token)
             }
-            (Operation::Delete, Ok(())) => {
-                self.journal.count(Count::Deleted, 1);
-                self.events.extend(self.rules.reports_deletes.then_some(Event::Deleted(token)));
-                self.forget(now, token);
-            }
+            (Operation::Delete, Ok(())) => self.deleted(now, token),
             (Operation::Extend(timeout), Ok(())) => {
                 self.journal.count(Count::Extensions, 1);
+                if hold.usage == Use::InCall && hold.renewal == Renewal::None {
+                    hold.usage = Use::InLongCall;
+                }
                 hold.hidden_until =
                     hold.hidden_until.map(|_| self.rules.hidden_until(entry.sent_at, timeout));
                 self.pursue(now, token);
@@ -489,6 +527,15 @@ impl Ledger {
                 self.lose(now, token, &fault.to_string());
             }
         }
+        if kind == Kind::Visibility {
+            self.follow_renewal(now, token);
+        }
+    }
+
+    fn deleted(&mut self, now: Instant, token: Token) {
+        self.journal.count(Count::Deleted, 1);
+        self.events.extend(self.rules.reports_deletes.then_some(Event::Deleted(token)));
+        self.forget(now, token);
     }
 }
 

@@ -7,14 +7,14 @@ use tracing::{info, warn};
 use super::MAX_ENTRIES;
 use super::api::Api;
 use super::describe::{Description, Redrive, describe};
-use super::ledger::{Ledger, Rules};
+use super::ledger::{HandsOff, Ledger, Rules};
 use super::polls::{PollLimits, Polls};
 use super::receive_count::ReceiveLimits;
 use super::source::QueueSource;
 use crate::aws::{Clients, QueueEndpoint};
 use crate::observe::Journal;
 use crate::settings::{DEFAULT_MAX_ATTEMPTS, MappingSettings, QueueSettings};
-use crate::source::{Exhaustion, Share, Source, Terms};
+use crate::source::{Exhaustion, HandlerKind, Share, Source, Terms};
 use crate::{Error, OnExhausted};
 
 const DEFAULT_VISIBILITY: Duration = Duration::from_secs(30);
@@ -29,6 +29,7 @@ pub(crate) async fn open(
     clients: &mut Clients,
     settings: &MappingSettings,
     own: &QueueSettings,
+    handler: HandlerKind,
     poll_limit: Duration,
     budget: Share,
     journal: &Journal,
@@ -62,6 +63,11 @@ pub(crate) async fn open(
         visibility = visibility.max(SHORTEST_FIFO_VISIBILITY);
         longest_wait = longest_wait.min(visibility * 2 / 3);
     }
+    let (is_function, leaves_failures) =
+        (handler == HandlerKind::Function, own.retry_after_visibility_timeout);
+    let hands_off =
+        (is_function && leaves_failures).then(|| HandsOff::new(visibility, settings.handler_timeout));
+    visibility = hands_off.map_or(visibility, |hands_off| hands_off.visibility(visibility));
     let max_receive_count = redrive.map(|redrive| redrive.max_receive_count);
     let max_attempts = match exhaustion {
         Exhaustion::DeadLetterAfter(most) => Some(most),
@@ -78,20 +84,41 @@ pub(crate) async fn open(
         "consuming"
     );
 
-    // With native redrive a failure gives its whole group back, which must not spend others' receives.
-    let most_per_poll = if queue.is_fifo && own.native_redrive { 1 } else { MAX_ENTRIES };
+    // Where a failure gives its whole group back, that must not spend the receives of messages outside its call.
+    let most_per_poll = match handler {
+        _ if !queue.is_fifo => MAX_ENTRIES,
+        HandlerKind::Batch | HandlerKind::Function if leaves_failures => {
+            settings.batch_size().min(MAX_ENTRIES)
+        }
+        _ if leaves_failures || own.native_redrive => 1,
+        _ => MAX_ENTRIES,
+    };
     let long_wait = Duration::from_secs(longest_wait.as_secs().max(1));
     let polls = Polls::new(PollLimits { most_per_poll, long_wait, is_fifo: queue.is_fifo, delay });
     let rules = Rules {
         visibility,
         is_fifo: queue.is_fifo,
-        receives: ReceiveLimits { max_receive_count, max_attempts },
+        // Messages that are left alone run up their counts in any outage, so a count is no sign of a crash.
+        receives: ReceiveLimits {
+            max_receive_count,
+            max_attempts: max_attempts.filter(|_| !leaves_failures),
+        },
         dead_letter: dead_letter.clone(),
         reports_deletes: own.delete_payloads,
         batch_group_deletes: own.batch_group_deletes,
+        shares_receipts: is_function,
+        hands_off,
     };
     let ledger = Ledger::new(rules, journal.clone());
-    let api = Api { queue, arn: arn.into(), visibility, dead_letter, transit: budget.transit.clone() };
+    let time_to_extend = hands_off.map_or(visibility / 2, |hands_off| hands_off.lead);
+    let api = Api {
+        queue,
+        arn: arn.into(),
+        visibility,
+        time_to_extend,
+        dead_letter,
+        transit: budget.transit.clone(),
+    };
     let source = QueueSource::new(api, polls, ledger, budget, journal, &mut clients.rng);
     Ok((Box::new(source), Terms { exhaustion, is_log: false }))
 }

@@ -35,6 +35,14 @@ pub(super) struct ReceiveLimits {
 }
 
 impl ReceiveLimits {
+    /// A delivery that is under no suspicion.
+    pub fn plain(&self, count: u32) -> Redelivery {
+        Redelivery {
+            left: self.max_receive_count.map(|most| most.saturating_sub(count)),
+            ..Redelivery::default()
+        }
+    }
+
     /// Also returns until when the message must stay hidden, for its return not to look like a crash.
     /// `lost_at` is when this worker last lost a reply or a message, which raises counts too.
     pub fn judge(
@@ -44,10 +52,10 @@ impl ReceiveLimits {
         (now, time): (Instant, SystemTime),
         lost_at: Option<Instant>,
     ) -> (Redelivery, Option<Instant>) {
-        let left = self.max_receive_count.map(|most| most.saturating_sub(count));
+        let left = self.plain(count).left;
         let round = self.max_attempts.map_or(0, |most| count.saturating_sub(most.max(ORDINARY_RECEIVES)));
         if round == 0 {
-            return (Redelivery { left, ..Redelivery::default() }, None);
+            return (self.plain(count), None);
         }
         let mut redelivery = Redelivery { left, suspicion: Suspicion::Some, round };
         // A message that SQS moved here has brought its count from another queue.

@@ -71,7 +71,7 @@ impl QueueSource {
             Pacer::new(journal.clone(), permission, label.clone(), cap, rng.fork())
         };
         // Retries of these two must come round several times before a message reappears.
-        let brisk = (api.visibility / 8).min(Duration::from_secs(5));
+        let brisk = (api.time_to_extend / 4).min(Duration::from_secs(5));
         let channels = [
             pacer("sqs:ChangeMessageVisibility", queue, brisk),
             pacer("sqs:DeleteMessage", queue, brisk.max(Duration::from_secs(1))),
@@ -240,6 +240,14 @@ impl Source for QueueSource {
 
     fn unpark(&mut self, now: Instant, token: Token) {
         self.ledger.unpark(now, token);
+    }
+
+    fn renew(&mut self, now: Instant, token: Token) {
+        self.ledger.renew(now, token);
+    }
+
+    fn prepare_call(&mut self, now: Instant, token: Token) {
+        self.ledger.prepare_call(now, token);
     }
 
     fn count_held_elsewhere(&mut self) {

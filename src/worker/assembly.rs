@@ -101,7 +101,8 @@ impl Engine {
             let journal = vitals.journal().clone();
             let (source, terms) = match &settings.source {
                 SourceSettings::Queue(queue) => {
-                    sqs::open(&mut clients, settings, queue, poll_limit, share, &journal).await?
+                    sqs::open(&mut clients, settings, queue, handler.kind(), poll_limit, share, &journal)
+                        .await?
                 }
                 #[cfg(feature = "kinesis")]
                 SourceSettings::Stream(stream) => {
@@ -109,7 +110,7 @@ impl Engine {
                         &mut clients,
                         settings,
                         stream,
-                        handler.takes_batches(),
+                        handler.kind(),
                         share,
                         streams.clone(),
                         &journal,

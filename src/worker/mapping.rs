@@ -156,6 +156,8 @@ impl MappingLoop {
                     tokens.iter().for_each(|&token| self.payloads.keep(token));
                     self.dispatcher.revoked(&tokens);
                 }
+                Event::Renewed(token) => self.dispatcher.renewed(token),
+                Event::Gone(token) => self.dispatcher.gone(token),
                 Event::Recall(tokens) => self.dispatcher.recalled(&tokens),
                 Event::Suspend(partition) => self.dispatcher.set_suspended(partition, true),
                 Event::Resume(partition) => self.dispatcher.set_suspended(partition, false),
@@ -179,6 +181,8 @@ impl MappingLoop {
                     Action::Park(token) => self.source.park(now, token),
                     Action::CountHeldElsewhere => self.source.count_held_elsewhere(),
                     Action::Unpark(token) => self.source.unpark(now, token),
+                    Action::Renew(token) => self.source.renew(now, token),
+                    Action::PrepareCall(token) => self.source.prepare_call(now, token),
                     Action::Stop(id) => self.calls.stop(id),
                     Action::Settle(token, settlement) => {
                         self.payloads.settled(token, &settlement);

@@ -13,10 +13,10 @@ use serde_json::{Value, json};
 use crate::command::Shell;
 use crate::support::*;
 
-type Events<E> = Arc<Mutex<Vec<E>>>;
+pub type Events<E> = Arc<Mutex<Vec<E>>>;
 
 /// Runs a function that keeps its events, and answers the nth as `respond` says.
-async fn start<E: DeserializeOwned + Send + 'static>(
+pub async fn start<E: DeserializeOwned + Send + 'static>(
     rig: &Rig,
     mapping: impl Into<Mapping>,
     respond: impl Fn(usize, &E) -> Value + Send + Sync + 'static,
@@ -36,11 +36,11 @@ async fn start<E: DeserializeOwned + Send + 'static>(
     (rig.sim.start(Worker::new().map_batch(mapping, lambda_function(function))).await.unwrap(), events)
 }
 
-fn failures<T: serde::Serialize>(ids: impl IntoIterator<Item = T>) -> Value {
+pub fn failures<T: serde::Serialize>(ids: impl IntoIterator<Item = T>) -> Value {
     json!({ "batchItemFailures": ids.into_iter().map(|id| json!({ "itemIdentifier": id })).collect::<Value>() })
 }
 
-fn stream() -> Stream {
+pub fn stream() -> Stream {
     Stream::new("events").consumer("app").starting_position(StartingPosition::TrimHorizon)
 }
 
@@ -128,7 +128,7 @@ async fn a_stream_goes_again_from_the_lowest_number_listed() {
     let data = |event: &KinesisEvent| {
         event.records.iter().map(|record| record.kinesis.data[0] as char).collect::<String>()
     };
-    assert_eq!(events.lock().unwrap().iter().map(data).collect::<Vec<_>>(), ["abcd", "cd", "b"]);
+    assert_eq!(events.lock().unwrap().iter().map(data).collect::<Vec<_>>(), ["abcd", "b", "cd"]);
 }
 
 #[tokio::test(start_paused = true)]

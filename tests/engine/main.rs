@@ -13,6 +13,9 @@ mod failures;
 mod fifo;
 mod handlers;
 mod lambda;
+mod lambda_queues;
+#[cfg(feature = "kinesis")]
+mod lambda_streams;
 mod letters;
 mod logs;
 mod manual;

@@ -31,6 +31,8 @@ pub(super) struct Ending {
 pub(super) enum Route {
     Settle(Settlement),
     Stay,
+    /// It is left to its queue, and so are those behind it.
+    Leave,
     Doubt(Failure, Question),
 }
 
@@ -75,6 +77,7 @@ impl Dispatcher {
         match verdict {
             Verdict::DeadLetter => Route::Settle(Settlement::Dead { failure, attempts: job.attempt }),
             Verdict::GiveBack(delay) => Route::Settle(Settlement::Retry(delay)),
+            Verdict::Leave => Route::Leave,
             Verdict::Split(delay) => {
                 ending.was_split = true;
                 job.split_size = Some(ending.size.div_ceil(2));
@@ -142,6 +145,10 @@ impl Dispatcher {
         if !evidence.could_be_outage() || !self.policy.breaker || self.breaker.is_open() {
             return None;
         }
+        // Waiting here, and perhaps running again, would not be leaving the message to its queue.
+        if self.policy.leaves_failures {
+            return None;
+        }
         if evidence == Evidence::New || job.has_unseen_attempts || self.breaker.stopped_traffic() > 0 {
             return Some(Question::NextRecords);
         }
@@ -156,6 +163,7 @@ impl Dispatcher {
     fn next_after(&self, verdict: Verdict) -> Next {
         match verdict {
             Verdict::DeadLetter => Next::DeadLetter,
+            Verdict::Leave => Next::VisibilityTimeout,
             Verdict::Split(_) => Next::Split,
             Verdict::Rest { delay, spends_attempt: false } => Next::FreeRetry(delay),
             Verdict::GiveBack(delay) | Verdict::Rest { delay, .. } => match self.policy.terms.exhaustion {
@@ -169,6 +177,9 @@ impl Dispatcher {
         let is_unavailable = failure.kind() == FailureKind::Unavailable;
         (job.failed_at, job.not_before) = (Some(now), Some(now + delay));
         job.is_blamed = (!together && !failure.is_postponement) || (job.is_blamed && is_unavailable);
+        if !is_unavailable && !failure.is_postponement {
+            job.backoffs = job.backoffs.saturating_add(1);
+        }
         if is_unavailable && job.is_blamed {
             // It shares a batch only with others like it, and so takes no healthy record down.
             job.split_size = Some(usize::MAX);

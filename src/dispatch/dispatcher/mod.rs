@@ -5,6 +5,7 @@ mod doubts;
 mod failures;
 mod quarantine;
 mod releases;
+mod renewals;
 mod retries;
 mod returns;
 mod starts;
@@ -18,6 +19,7 @@ use tokio::time::Instant;
 
 use self::doubts::Doubt;
 use self::quarantine::Quarantine;
+use self::renewals::Renewals;
 use self::retries::Retries;
 use super::breaker::Breaker;
 use super::demand::Demand;
@@ -26,6 +28,7 @@ use super::partitions::Partitions;
 use super::rate_limit::RateLimit;
 use super::successes::Successes;
 use super::{CallId, Item, PerRecord, Policy};
+use crate::lambda::event;
 use crate::observe::{Count, Journal, Timing};
 use crate::source::{Delivery, Partition, Settlement, Token};
 
@@ -36,6 +39,8 @@ pub(crate) enum Action {
     /// The record waits through no fault of its own, perhaps for long.
     Park(Token),
     Unpark(Token),
+    Renew(Token),
+    PrepareCall(Token),
     CountHeldElsewhere,
     /// Stop the worker.
     Fail(crate::Error),
@@ -76,8 +81,11 @@ pub(crate) struct Dispatcher {
     breaker: Breaker,
     successes: Successes,
     retries: Retries,
+    renewals: Renewals,
     quarantine: Quarantine,
     next_shed: Option<Instant>,
+    /// When a failed message was last left to its queue.
+    last_left: Option<Instant>,
     rate_limit: RateLimit,
     demand: Demand,
     rng: fastrand::Rng,
@@ -98,8 +106,10 @@ impl Dispatcher {
             breaker: Breaker::new(policy.breaker, policy.backoff.initial),
             successes: Successes::default(),
             retries: Retries::default(),
+            renewals: Renewals::default(),
             quarantine: Quarantine::default(),
             next_shed: None,
+            last_left: None,
             rate_limit: RateLimit::new(policy.rate_limit),
             demand: Demand::default(),
             actions: Vec::new(),
@@ -118,7 +128,10 @@ impl Dispatcher {
             .map(|sent_at| time.duration_since(sent_at).unwrap_or_default());
         self.journal.meters().time(Timing::MessageAge, ages);
         for delivery in deliveries {
-            let job = Job::new(now, delivery);
+            let mut job = Job::new(now, delivery);
+            if self.policy.is_function {
+                job.size = job.size.max(event::size(&job.message));
+            }
             self.demand.offered(job.size);
             if job.attempt == 1 {
                 self.breaker.arrived(now);
@@ -137,6 +150,7 @@ impl Dispatcher {
     /// land after the records that another worker handles behind it.
     pub fn revoked(&mut self, tokens: &[Token]) {
         self.recalled(tokens);
+        tokens.iter().for_each(|&token| self.renewed(token));
         let revoked: HashSet<&Token> = tokens.iter().collect();
         let is_lost = |job: &Job| job.key().is_some() && revoked.contains(&job.token);
         let calls = self.calls.iter().filter(|(_, call)| call.jobs.iter().any(is_lost));

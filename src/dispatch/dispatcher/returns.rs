@@ -1,13 +1,13 @@
 //! What follows from the outcomes of a call.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::sync::Arc;
 
 use tokio::time::Instant;
 
 use super::doubts::{Doubt, Question};
 use super::failures::{Ending, Route};
-use super::{Action, Call, Dispatcher};
+use super::{Action, Call, Dispatcher, Phase};
 use crate::FailureKind;
 use crate::dispatch::job::Job;
 use crate::dispatch::{CallId, Outcome, PerRecord};
@@ -16,21 +16,37 @@ use crate::source::Settlement;
 
 impl Dispatcher {
     pub fn returned(&mut self, now: Instant, id: CallId, outcomes: PerRecord<Outcome>) {
+        if self.policy.leaves_failures {
+            for job in self.calls.get_mut(&id).into_iter().flat_map(|call| &mut call.jobs) {
+                job.is_final = self.policy.is_final(job, self.breaker.excuses(now, job.sent_at()));
+            }
+        }
+        if self.policy.shares_receipts() {
+            self.look_for_deletes(id, outcomes);
+        } else {
+            self.conclude(now, id, outcomes);
+        }
+    }
+
+    pub(super) fn conclude(&mut self, now: Instant, id: CallId, outcomes: PerRecord<Outcome>) {
         let Some(Call { jobs, started_at }) = self.calls.remove(&id) else { return };
         let partition = jobs[0].partition;
         let was_open = self.breaker.is_open();
         let mut ending = self.end_call(now, id, started_at, &jobs, &outcomes);
 
-        let mut staying = Vec::new();
+        let (mut staying, mut leaving, mut left_keys) = (Vec::new(), VecDeque::new(), BTreeSet::new());
+        let shares_receipts = self.policy.shares_receipts();
         // The keys in which a record has not succeeded, and those in which that record stays.
         let (mut failed_keys, mut held_keys) = (HashSet::new(), HashSet::new());
         for (mut job, outcome) in jobs.into_iter().zip(outcomes) {
             let among = |keys: &HashSet<Arc<str>>| job.key().is_some_and(|key| keys.contains(key));
             let (is_behind_failure, is_held_up) = (among(&failed_keys), among(&held_keys));
+            let is_behind_left = job.key().is_some_and(|key| left_keys.contains(key));
             let is_revoked = !self.revoked.is_empty() && self.revoked.remove(&job.token);
             let together = matches!(outcome, Outcome::FailedTogether(_));
             let may_be_cause = matches!(&outcome, Outcome::FailedTogether(failure) if failure.kind() != FailureKind::Unavailable);
             job.not_before = None;
+            job.has_run |= outcome.has_run();
             job.split_size = may_be_cause.then_some(ending.size.div_ceil(2));
             let route = match outcome {
                 Outcome::Skipped if !is_held_up => {
@@ -39,15 +55,29 @@ impl Dispatcher {
                     continue;
                 }
                 // A success behind a record that will run again must run again too, to end up after it.
-                Outcome::Done if !is_held_up => {
+                // But what a function does not list is deleted, as in Lambda.
+                Outcome::Done if !is_held_up || shares_receipts => {
                     if !job.is_window_end() {
                         self.journal.handled(&job.message.id, job.attempt);
                     }
-                    self.settle(&job, Settlement::Done);
+                    // If SQS was misread and the message exists, deleting it would lose it.
+                    self.settle(&job, if job.is_gone { Settlement::Leave } else { Settlement::Done });
                     continue;
                 }
                 Outcome::Failed(failure) | Outcome::FailedTogether(failure) if !is_behind_failure => {
                     self.failed(&mut ending, &mut job, failure, together)
+                }
+                _ if is_behind_left => Route::Leave,
+                Outcome::Failed(failure) | Outcome::FailedTogether(failure)
+                    if shares_receipts && self.policy.leaves(&job, &failure) =>
+                {
+                    Route::Leave
+                }
+                // A function that was stopped may have failed some of its messages already.
+                Outcome::Unfinished
+                    if shares_receipts && self.policy.leaves_failures && self.phase == Phase::Halted =>
+                {
+                    Route::Leave
                 }
                 _ => Route::Stay,
             };
@@ -55,6 +85,12 @@ impl Dispatcher {
             match route {
                 Route::Settle(settlement) if is_revoked => self.settle_and_move_on(&job, settlement),
                 Route::Settle(settlement) => self.settle(&job, settlement),
+                Route::Leave => {
+                    self.last_left = Some(now);
+                    held_keys.extend(job.key().cloned());
+                    left_keys.extend(job.key().cloned());
+                    leaving.push_back(job);
+                }
                 _ if is_revoked => self.settle_and_move_on(&job, Settlement::Unstarted),
                 Route::Stay => {
                     held_keys.extend(job.key().cloned());
@@ -71,6 +107,11 @@ impl Dispatcher {
                     self.doubts.push(Doubt { job, failure, question, call: id, failed_at: now, until });
                 }
             }
+        }
+        // A FIFO group comes back only when none of it is hidden.
+        while let Some(job) = leaving.pop_front() {
+            leaving.extend(self.partitions.of(partition).take_behind(&job, |_| true));
+            self.settle(&job, Settlement::Leave);
         }
         staying.into_iter().rev().for_each(|job| self.partitions.of(partition).put_back(job));
         if ending.was_split {

@@ -1,7 +1,7 @@
 //! Which records start, and when.
 
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -10,13 +10,17 @@ use super::{Action, Call, Dispatcher, Phase};
 use crate::Failure;
 use crate::dispatch::backlog::{Backlog, Load};
 use crate::dispatch::job::Job;
-use crate::dispatch::{CallId, Item, PerRecord};
+use crate::dispatch::{CallId, PerRecord};
 use crate::observe::{Count, Next};
 use crate::source::{Exhaustion, Partition, Settlement, earliest};
+
+/// Messages that were left to their queue, and stay away for this long, are taken to be gone.
+const LONGEST_ABSENCE: Duration = Duration::from_secs(15 * 60);
 
 impl Dispatcher {
     /// Starts what can start, and returns all that is to be done. `starved` closes a batch early.
     pub fn step(&mut self, now: Instant, starved: bool) -> impl Iterator<Item = Action> {
+        self.end_waits(now);
         self.resolve_doubts(now);
         if self.phase.is_ending() {
             self.release_all(now);
@@ -39,6 +43,7 @@ impl Dispatcher {
         if self.breaker.is_open()
             && self.is_empty()
             && self.policy.terms.exhaustion != Exhaustion::LeftToSource
+            && self.last_left.is_none_or(|time| now - time >= LONGEST_ABSENCE)
         {
             self.breaker.close();
             self.report_breaker(true);
@@ -61,8 +66,11 @@ impl Dispatcher {
         self.journal.count(Count::Invoked, if jobs[0].is_window_end() { 0 } else { jobs.len() });
         self.calls_started += 1;
         let id = CallId(self.calls_started);
-        let items = jobs.iter().map(|job| Item { message: Arc::clone(&job.message), attempt: job.attempt });
-        self.actions.push(Action::Start(id, items.collect()));
+        if self.policy.leaves_failures && self.policy.is_function {
+            self.prepare_call(id, &jobs);
+        } else {
+            self.actions.push(Action::Start(id, jobs.iter().map(Job::item).collect()));
+        }
         self.calls.insert(id, Call { jobs, started_at: now });
     }
 

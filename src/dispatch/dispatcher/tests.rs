@@ -26,6 +26,8 @@ impl Desk {
             backoff: Backoff { initial: MINUTE, max: MINUTE },
             terms: Terms { exhaustion, is_log: false },
             takes_batches: true,
+            is_function: false,
+            leaves_failures: false,
             rate_limit: None,
             breaker: true,
         };

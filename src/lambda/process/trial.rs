@@ -91,15 +91,18 @@ impl Trial {
             _ => None,
         };
         let start = SystemTime::UNIX_EPOCH + Duration::from_secs(jiff::Timestamp::now().as_second() as u64);
-        let window =
-            window_length.map(|length| Window::new(Arc::clone(&arn), SHARD.into(), start, start + length));
+        let window = window_length
+            .map(|length| Window::new(Arc::clone(&arn), None, SHARD.into(), start, start + length));
         let message = |(id, body): &(String, Bytes)| match self.mapping.source {
             SourceSettings::Queue(_) => queue_message(&arn, id, body, now),
             SourceSettings::Stream(_) => {
                 Message { window: window.clone(), ..stream_record(&arn, id, body, now) }
             }
         };
-        self.records.iter().map(|record| Item { message: Arc::new(message(record)), attempt: 1 }).collect()
+        self.records
+            .iter()
+            .map(|record| Item { message: Arc::new(message(record)), attempt: 1, reruns: 0 })
+            .collect()
     }
 }
 
@@ -133,6 +136,8 @@ fn stream_record(arn: &Arc<str>, sequence_number: &str, body: &Bytes, now: Syste
         sub_sequence: None,
         partition_key: key.clone(),
         arrived_at: now,
+        is_encrypted: false,
+        consumer_arn: None,
     };
     Message::new(
         format!("{SHARD}:{sequence_number}").into(),

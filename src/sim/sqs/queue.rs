@@ -276,8 +276,8 @@ impl Queue {
         receipt: &str,
         timeout: Duration,
     ) -> Result<(), Refusal> {
-        let sequence =
-            self.redeem(receipt)?.ok_or_else(|| Refusal::bad_receipt(receipt, "The message is gone"))?;
+        const GONE: &str = "Message does not exist or is not available for visibility timeout change";
+        let sequence = self.redeem(receipt)?.ok_or_else(|| Refusal::bad_receipt(receipt, GONE))?;
         let message = &self.messages[&sequence];
         let Some(received_at) = message.received_at.filter(|_| message.hidden_until.is_some()) else {
             let code = "AWS.SimpleQueueService.MessageNotInflight";

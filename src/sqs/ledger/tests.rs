@@ -19,8 +19,16 @@ struct Books {
 impl Books {
     fn new(is_fifo: bool, batch_group_deletes: bool) -> Self {
         let (visibility, receives, dead_letter) = (secs(30), ReceiveLimits::default(), None);
-        let rules =
-            Rules { visibility, is_fifo, receives, dead_letter, reports_deletes: false, batch_group_deletes };
+        let rules = Rules {
+            visibility,
+            is_fifo,
+            receives,
+            dead_letter,
+            reports_deletes: false,
+            batch_group_deletes,
+            shares_receipts: false,
+            hands_off: None,
+        };
         Self { ledger: Ledger::new(rules, Journal::new("jobs")), now: Instant::now(), receives: 0 }
     }
 

@@ -1,6 +1,6 @@
 //! Kinesis streams, on the simulator.
 
-mod aggregates;
+pub mod aggregates;
 mod checkpoints;
 mod crashes;
 mod failures;
