@@ -13,9 +13,15 @@ pub(super) struct Arguments {
     /// Restart a function's processes when its code is edited
     #[arg(long)]
     watch: bool,
+    /// Start nothing, and exit 0 if the worker that listens at this address, or at the file's `listen`, is live
+    #[arg(long, value_name = "ADDRESS")]
+    probe: Option<Option<std::net::SocketAddr>>,
 }
 
 pub(super) async fn run(arguments: &Arguments) -> Outcome {
+    if let Some(address) = arguments.probe {
+        return super::probe::run(address, Some(&arguments.config.config)).await;
+    }
     let (settings, mut mappings) = arguments.config.read()?;
     mappings.iter().try_for_each(need_command)?;
     let host = Host::new(if arguments.watch { Purpose::Watch } else { Purpose::Run }).await?;

@@ -15,6 +15,7 @@ mod invoke;
 mod new;
 mod output;
 mod policy;
+mod probe;
 mod resources;
 mod send;
 mod status;
@@ -77,6 +78,9 @@ enum Command {
     /// Run one event through a mapping's function, with no queue or stream
     #[cfg(unix)]
     Invoke(invoke::Arguments),
+    /// Exit 0 if a running worker is live, as a container's health check
+    #[command(long_flag = "probe")]
+    Probe(probe::Arguments),
     /// Turn Lambda's event source mappings into a settings file
     Import(import::Arguments),
     /// Print completions for a shell
@@ -110,6 +114,7 @@ pub fn main() -> ExitCode {
             Command::Run(arguments) => functions::run(&arguments).await,
             #[cfg(unix)]
             Command::Invoke(arguments) => invoke::run(arguments, out).await,
+            Command::Probe(arguments) => probe::run(arguments.address, arguments.config.as_deref()).await,
             Command::Import(arguments) => import::run(&arguments, out),
             Command::Completions { shell } => {
                 let mut script = Vec::new();

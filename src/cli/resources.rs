@@ -32,7 +32,7 @@ impl Config {
 
     /// The checked settings, with the disabled mappings too.
     pub fn read_all(&self) -> Result<(WorkerSettings, Vec<MappingSettings>), Error> {
-        let mut worker = WorkerSettings::default();
+        let mut worker = WorkerSettings::of_deployment()?;
         let mappings: Vec<_> = settings::read_file(&self.config, &mut worker)?
             .into_iter()
             .map(|mapping| mapping.settings)

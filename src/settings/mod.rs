@@ -3,6 +3,8 @@
 pub(crate) mod address;
 mod builders;
 mod check;
+#[cfg(feature = "cli")]
+mod deployment;
 mod environment;
 mod file;
 mod function;

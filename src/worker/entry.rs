@@ -1,15 +1,15 @@
 //! A whole `main` for a worker binary.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
 
-use super::Worker;
+use super::{Worker, probe};
 use crate::error::AnyError;
 use crate::observe::install_logs;
-use crate::settings::{WorkerSettings, read_file};
+use crate::settings::WorkerSettings;
 
 /// Consumes queues and streams until SIGTERM, SIGHUP or Ctrl-C. RUST_LOG sets the log level.
 #[derive(Parser)]
@@ -54,32 +54,11 @@ pub fn main(setup: impl Future<Output = Result<Worker, AnyError>>) -> ExitCode {
     }
 }
 
-/// Asks a running worker for its health, since its image has no curl.
-async fn probe(mut address: Option<SocketAddr>, config: Option<PathBuf>) -> Result<(), AnyError> {
-    if let (None, Some(path)) = (address, config) {
-        let mut settings = WorkerSettings::default();
-        read_file(&path, &mut settings)?;
-        address = settings.listen;
-    }
-    let mut address = address.ok_or("--probe needs an address, or a settings file with `listen`")?;
-    if address.ip().is_unspecified() {
-        address.set_ip(if address.is_ipv4() {
-            Ipv4Addr::LOCALHOST.into()
-        } else {
-            Ipv6Addr::LOCALHOST.into()
-        });
-    }
-    match super::http::request("GET", &format!("http://{address}/healthz"), String::new()).await? {
-        (true, _) => Ok(()),
-        (false, states) => Err(format!("the worker is not live: {}", states.trim()).into()),
-    }
-}
-
 fn run(flags: Flags, setup: impl Future<Output = Result<Worker, AnyError>>) -> Result<(), AnyError> {
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(async {
         if let Some(address) = flags.probe {
-            return probe(address, flags.config).await;
+            return probe(address, flags.config.as_deref(), WorkerSettings::default()).await;
         }
         let mut worker = setup.await?;
         worker.settings_file = flags.config.or(worker.settings_file);

@@ -8,6 +8,7 @@ mod http;
 mod mapping;
 mod os_signals;
 mod plan;
+mod probe;
 mod protection;
 mod shutdown;
 
@@ -24,6 +25,7 @@ pub(crate) use engine::Home;
 pub(crate) use engine::Schedule;
 pub use entry::main;
 pub use handle::Handle;
+pub(crate) use probe::probe;
 
 use crate::dispatch::{AnyHandler, any_batch_handler, any_handler};
 use crate::settings::WorkerSettings;

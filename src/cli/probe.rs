@@ -1,0 +1,21 @@
+//! `--probe`
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use super::Outcome;
+use crate::settings::WorkerSettings;
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// Where the worker listens. The default is the file's `listen`, or POLLWRIGHT_LISTEN
+    pub address: Option<SocketAddr>,
+    /// The worker's settings file
+    #[arg(long, value_name = "FILE", env = "POLLWRIGHT_CONFIG")]
+    pub config: Option<PathBuf>,
+}
+
+pub(super) async fn run(address: Option<SocketAddr>, config: Option<&Path>) -> Outcome {
+    crate::worker::probe(address, config, WorkerSettings::of_deployment()?).await?;
+    Ok(true)
+}
