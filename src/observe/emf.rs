@@ -9,6 +9,15 @@ use super::{Count, Timing, Vitals};
 
 const PERIOD: Duration = Duration::from_secs(60);
 
+/// These are also published with no dimension, so that an alarm need not know the mappings' names.
+const FOR_ALARMS: [&str; 4] = ["BreakerOpen", "DataLosses", "RetentionUsed", "StreamLag"];
+
+struct Figure {
+    name: String,
+    unit: &'static str,
+    value: Value,
+}
+
 /// Prints a line for each mapping each minute, and once more when it is dropped.
 pub(crate) struct Emf {
     namespace: String,
@@ -33,31 +42,7 @@ impl Emf {
 
     fn print(&mut self) {
         for (vitals, printed) in &mut self.mappings {
-            let (meters, mut figures) = (vitals.journal().meters(), Vec::<(String, _, Value)>::new());
-            for (&(count, _, name), printed) in Count::ALL.iter().zip(printed) {
-                let total = meters.get(count);
-                figures.push((name.into(), "Count", (total - std::mem::replace(printed, total)).into()));
-            }
-            figures.extend(
-                vitals.read().gauges().map(|(_, name, unit, value)| (name.into(), unit, value.into())),
-            );
-            for (name, (mean, max)) in
-                Timing::ALL.iter().filter_map(|&(timing, _, name)| Some((name, meters.take(timing)?)))
-            {
-                figures.extend([
-                    (name.into(), "Seconds", mean.into()),
-                    (format!("{name}Max"), "Seconds", max.into()),
-                ]);
-            }
-
-            let metrics: Vec<Value> =
-                figures.iter().map(|(name, unit, _)| json!({ "Name": name, "Unit": unit })).collect();
-            // Each combination of dimensions is a billed metric, so there is only the one.
-            let directive =
-                json!({ "Namespace": self.namespace, "Dimensions": [["mapping"]], "Metrics": metrics });
-            let now_ms = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
-            let mut line = json!({ "_aws": { "Timestamp": now_ms, "CloudWatchMetrics": [directive] }, "mapping": vitals.journal().mapping() });
-            figures.into_iter().for_each(|(name, _, value)| line[name] = value);
+            let line = line(&self.namespace, vitals.journal().mapping(), take_figures(vitals, printed));
             stdio::print(&STDOUT, format!("{line}\n"));
         }
     }
@@ -67,4 +52,51 @@ impl Drop for Emf {
     fn drop(&mut self) {
         self.print();
     }
+}
+
+/// A mapping's figures for the time since its counts were `printed`.
+fn take_figures(vitals: &Vitals, printed: &mut [u64]) -> Vec<Figure> {
+    let (meters, health) = (vitals.journal().meters(), vitals.read());
+    let mut figures = Vec::new();
+    let mut add = |name: &str, unit, value| figures.push(Figure { name: name.into(), unit, value });
+    for (&(count, _, name), printed) in Count::ALL.iter().zip(printed) {
+        let total = meters.get(count);
+        add(name, "Count", Value::from(total - std::mem::replace(printed, total)));
+    }
+    for (_, name, unit, value) in health.gauges() {
+        add(name, unit, value.into());
+    }
+    let mut oldest = health.lag.unwrap_or_default().as_secs_f64();
+    for &(timing, _, name) in Timing::ALL {
+        let Some((mean, max)) = meters.take(timing) else { continue };
+        add(name, "Seconds", mean.into());
+        add(&format!("{name}Max"), "Seconds", max.into());
+        if matches!(timing, Timing::MessageAge) {
+            oldest = oldest.max(max);
+        }
+    }
+    // SQS's own figure for age leaves out a message that has been received three times.
+    if let Some(percent) = meters.retention_used(oldest) {
+        add("RetentionUsed", "Percent", percent.into());
+    }
+    figures
+}
+
+fn line(namespace: &str, mapping: &str, figures: Vec<Figure>) -> Value {
+    let declare = |figure: &Figure| json!({ "Name": figure.name, "Unit": figure.unit });
+    let all: Vec<Value> = figures.iter().map(declare).collect();
+    let alarmed: Vec<Value> =
+        figures.iter().filter(|figure| FOR_ALARMS.contains(&figure.name.as_str())).map(declare).collect();
+    // Each combination of dimensions is a billed metric, so there are no more than these.
+    let directives = json!([
+        { "Namespace": namespace, "Dimensions": [["mapping"]], "Metrics": all },
+        { "Namespace": namespace, "Dimensions": [[]], "Metrics": alarmed },
+    ]);
+    let now_ms = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
+    let mut line =
+        json!({ "_aws": { "Timestamp": now_ms, "CloudWatchMetrics": directives }, "mapping": mapping });
+    for Figure { name, value, .. } in figures {
+        line[name] = value;
+    }
+    line
 }

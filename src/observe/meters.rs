@@ -36,6 +36,8 @@ figures!(Timing { HandlerTime: "pollwright_handler_seconds", MessageAge: "pollwr
 pub(crate) struct Meters {
     counts: [AtomicU64; Count::ALL.len()],
     timings: [Timer; Timing::ALL.len()],
+    /// How long the source keeps a record, in seconds, or 0 if that is not known.
+    retention: AtomicU64,
 }
 
 #[derive(Debug, Default)]
@@ -75,6 +77,16 @@ impl Meters {
     /// The longest that any handler call has taken.
     pub fn longest_call(&self) -> Duration {
         Duration::from_micros(self.timings[Timing::HandlerTime as usize].longest.load(Relaxed))
+    }
+
+    pub fn set_retention(&self, retention: Duration) {
+        self.retention.store(retention.as_secs(), Relaxed);
+    }
+
+    /// An age in seconds, as a percentage of the source's retention.
+    pub(super) fn retention_used(&self, age: f64) -> Option<f64> {
+        let retention = self.retention.load(Relaxed);
+        (retention > 0).then(|| 100.0 * age / retention as f64)
     }
 
     pub(super) fn feed(&self, timing: Timing, histogram: metrics::Histogram) {

@@ -35,7 +35,8 @@ pub(crate) async fn open(
     journal: &Journal,
 ) -> Result<(Box<dyn Source>, Terms), Error> {
     let queue = clients.queue(&settings.address.parse().map_err(Error::Settings)?).await?;
-    let Description { arn, visibility, delay, redrive, .. } = describe(clients, &queue).await?;
+    let Description { arn, visibility, delay, redrive, retention, .. } = describe(clients, &queue).await?;
+    journal.meters().set_retention(retention);
     let exhaustion = exhaustion(settings, own, &queue, redrive.as_ref())?;
 
     let target = settings.dead_letter.as_ref().or(redrive.as_ref().map(|redrive| &redrive.target));

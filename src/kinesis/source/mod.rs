@@ -113,6 +113,7 @@ impl StreamSource {
     pub fn new(parts: Parts, budget: Share, journal: Journal, mut rng: fastrand::Rng) -> Self {
         let Parts { api, table, listing, origin, intake, letters, deaths_to_reject, calls_per_shard, shared } =
             parts;
+        journal.meters().set_retention(api.retention);
         let (api, table, seat) = (Arc::new(api), Arc::new(table), Arc::new(Seat::new(rng.fork())));
         let (coordinator, orders) = Coordinator::new(
             Arc::clone(&api),

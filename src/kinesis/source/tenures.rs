@@ -33,7 +33,10 @@ impl StreamSource {
                 }
                 None => self.journal.data_lost(&id),
             },
-            Order::Retention(retention) => self.retention = Retention(retention),
+            Order::Retention(retention) => {
+                self.retention = Retention(retention);
+                self.journal.meters().set_retention(retention);
+            }
             Order::BeatsFail(fail) => self.beats_fail = fail,
             Order::LooksFail(fail) => self.looks_fail = fail,
             Order::Fatal(error) => self.events.push_back(Event::Fatal(error)),
