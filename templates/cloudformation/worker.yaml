@@ -1,5 +1,9 @@
 AWSTemplateFormatVersion: "2010-09-09"
-Description: A Pollwright worker on Fargate, for a new SQS queue or an existing Kinesis stream
+Description: A Pollwright worker on Fargate, for a new or existing SQS queue, or an existing Kinesis stream
+
+Metadata:
+  # cfn-lint tries QueueName's empty default in the branches that MakesQueue rules out.
+  cfn-lint: {config: {ignore_checks: [W1030, W1031]}}
 
 Parameters:
   Image:
@@ -14,9 +18,30 @@ Parameters:
   StreamArn:
     Type: String
     Default: ""
-    Description: An existing stream. Empty makes a queue
+    Description: An existing stream. Empty reads a queue
     AllowedPattern: "(arn:[^:]+:kinesis:[^:]+:[0-9]{12}:stream/[^/]+)?"
+  QueueName:
+    Type: String
+    Default: ""
+    Description: The name of an existing queue in this account and region. Empty makes one
+    AllowedPattern: '([A-Za-z0-9_-]+(\.fifo)?)?'
+  DeadLetterQueueName:
+    Type: String
+    Default: ""
+    Description: The name of the existing source's dead-letter queue. Empty makes one
+    AllowedPattern: '([A-Za-z0-9_-]+(\.fifo)?)?'
+  SourceKeyArn:
+    Type: String
+    Default: ""
+    Description: The existing queue's or stream's KMS key, if it is your own. An alias will not do
+    AllowedPattern: "(arn:[^:]+:kms:[^:]+:[0-9]{12}:key/.+)?"
+  DeadLetterKeyArn:
+    Type: String
+    Default: ""
+    Description: The same for the existing dead-letter queue
+    AllowedPattern: "(arn:[^:]+:kms:[^:]+:[0-9]{12}:key/.+)?"
   Fifo: {Type: String, Default: "false", AllowedValues: ["true", "false"]}
+  HighThroughput: {Type: String, Default: "false", AllowedValues: ["true", "false"]}
   MaxReceiveCount:
     Type: Number
     Default: 100
@@ -28,25 +53,116 @@ Parameters:
   CreateFeedBucket: {Type: String, Default: "false", AllowedValues: ["true", "false"]}
   Cpu: {Type: Number, Default: 256}
   Memory: {Type: Number, Default: 512}
+  EphemeralStorage: {Type: Number, Default: 20, MinValue: 20, MaxValue: 200, Description: GiB for the image and /tmp}
   Architecture: {Type: String, Default: X86_64, AllowedValues: [X86_64, ARM64]}
   Spot: {Type: String, Default: "false", AllowedValues: ["true", "false"]}
   LongJobs: {Type: String, Default: "false", AllowedValues: ["true", "false"]}
   Concurrency: {Type: Number, Default: 10, MinValue: 1, MaxValue: 100000}
+  OneCallPerTask:
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+    Description: Scale for a Lambda function without shared_tmp, which on Fargate runs one call at a time
   HandlerTimeout: {Type: String, Default: "", Description: "Empty is 15m, or 8h for long jobs"}
   MinTasks: {Type: Number, Default: 0, MinValue: 0, Description: A stream keeps at least one}
   MaxTasks: {Type: Number, Default: 10, MinValue: 1}
-  BacklogPerTask: {Type: Number, Default: 0, MinValue: 0, Description: "0 is 100, or Concurrency for long jobs"}
+  BacklogPerTask:
+    Type: Number
+    Default: 0
+    MinValue: 0
+    Description: 0 is 100, or 10 with OneCallPerTask. For long jobs, it is the calls that a task runs at once
   MaxAgeSeconds: {Type: Number, Default: 0, MinValue: 0, Description: "0 is 30 minutes, or 9 hours for long jobs"}
   AlarmTopicArn: {Type: String, Default: "", Description: An SNS topic for the alarms}
-  HandlerPolicyArn: {Type: String, Default: "", Description: A managed policy with what the handler itself needs}
+  HandlerPolicyArn: {Type: String, Default: "", Description: "Managed policies with what the handler itself needs, between commas"}
+  HandlerPolicy: {Type: String, Default: "", Description: "The same, as the JSON of a policy"}
   LogRetentionDays: {Type: Number, Default: 30}
+  EnvironmentFileArn:
+    Type: String
+    Default: ""
+    Description: A .env file in S3, with any number of variables
+    AllowedPattern: '(arn:[^:]+:s3:::[^/]+/.*\.env)?'
+  # CloudFormation cannot build a list in a loop, so variables and secrets have numbered places.
+  Variable1Name: {Type: String, Default: "", AllowedPattern: "([A-Za-z_][A-Za-z0-9_]*)?"}
+  Variable1Value: {Type: String, Default: ""}
+  Variable2Name: {Type: String, Default: "", AllowedPattern: "([A-Za-z_][A-Za-z0-9_]*)?"}
+  Variable2Value: {Type: String, Default: ""}
+  Variable3Name: {Type: String, Default: "", AllowedPattern: "([A-Za-z_][A-Za-z0-9_]*)?"}
+  Variable3Value: {Type: String, Default: ""}
+  Variable4Name: {Type: String, Default: "", AllowedPattern: "([A-Za-z_][A-Za-z0-9_]*)?"}
+  Variable4Value: {Type: String, Default: ""}
+  Variable5Name: {Type: String, Default: "", AllowedPattern: "([A-Za-z_][A-Za-z0-9_]*)?"}
+  Variable5Value: {Type: String, Default: ""}
+  # The full ARN of an SSM parameter, or of a secret. For one key of a JSON secret, add ":KEY::".
+  Secret1Name: {Type: String, Default: "", AllowedPattern: "([A-Za-z_][A-Za-z0-9_]*)?"}
+  Secret1Arn: {Type: String, Default: "", AllowedPattern: '(arn:.+:(ssm:.+:parameter/.+|secret:[^:]+-\w{6}((:[^:]*){3})?))?'}
+  Secret2Name: {Type: String, Default: "", AllowedPattern: "([A-Za-z_][A-Za-z0-9_]*)?"}
+  Secret2Arn: {Type: String, Default: "", AllowedPattern: '(arn:.+:(ssm:.+:parameter/.+|secret:[^:]+-\w{6}((:[^:]*){3})?))?'}
+  Secret3Name: {Type: String, Default: "", AllowedPattern: "([A-Za-z_][A-Za-z0-9_]*)?"}
+  Secret3Arn: {Type: String, Default: "", AllowedPattern: '(arn:.+:(ssm:.+:parameter/.+|secret:[^:]+-\w{6}((:[^:]*){3})?))?'}
+  Secret4Name: {Type: String, Default: "", AllowedPattern: "([A-Za-z_][A-Za-z0-9_]*)?"}
+  Secret4Arn: {Type: String, Default: "", AllowedPattern: '(arn:.+:(ssm:.+:parameter/.+|secret:[^:]+-\w{6}((:[^:]*){3})?))?'}
+  Secret5Name: {Type: String, Default: "", AllowedPattern: "([A-Za-z_][A-Za-z0-9_]*)?"}
+  Secret5Arn: {Type: String, Default: "", AllowedPattern: '(arn:.+:(ssm:.+:parameter/.+|secret:[^:]+-\w{6}((:[^:]*){3})?))?'}
+  SecretKeyArns: {Type: String, Default: "", Description: "The secrets' KMS keys, if they are your own, between commas"}
 
 Rules:
-  QueueOptionsNeedAQueue:
-    RuleCondition: !Not [!Equals [!Ref StreamArn, ""]]
+  OneSource:
+    Assertions:
+      - Assert: !Or [!Equals [!Ref StreamArn, ""], !Equals [!Ref QueueName, ""]]
+        AssertDescription: Give StreamArn or QueueName, not both
+  # A feed would overwrite an existing queue's policy.
+  QueueOptionsNeedANewQueue:
+    RuleCondition: !Not [!And [!Equals [!Ref StreamArn, ""], !Equals [!Ref QueueName, ""]]]
     Assertions:
       - Assert: !And [!Equals [!Ref Fifo, "false"], !Equals [!Ref FeedTopicArn, ""], !Equals [!Ref FeedBucket, ""]]
-        AssertDescription: Fifo, FeedTopicArn and FeedBucket are for queues; leave them out with StreamArn
+        AssertDescription: Fifo, FeedTopicArn and FeedBucket are for a new queue; leave them out with StreamArn or QueueName
+  ANewQueueBringsItsOwn:
+    RuleCondition: !And [!Equals [!Ref StreamArn, ""], !Equals [!Ref QueueName, ""]]
+    Assertions:
+      - Assert: !And [!Equals [!Ref DeadLetterQueueName, ""], !Equals [!Ref SourceKeyArn, ""]]
+        AssertDescription: DeadLetterQueueName and SourceKeyArn need StreamArn or QueueName
+  AnExistingQueueNamesItsDeadLetters:
+    RuleCondition: !Equals [!Ref DeadLetterQueueName, ""]
+    Assertions:
+      - Assert: !And [!Equals [!Ref QueueName, ""], !Equals [!Ref DeadLetterKeyArn, ""]]
+        AssertDescription: QueueName and DeadLetterKeyArn need DeadLetterQueueName
+  HighThroughputNeedsFifo:
+    RuleCondition: !Equals [!Ref HighThroughput, "true"]
+    Assertions:
+      - Assert: !Equals [!Ref Fifo, "true"]
+        AssertDescription: HighThroughput needs Fifo
+  VariablesAndSecretsAreWhole:
+    Assertions:
+      - Assert: !Or [!Equals [!Ref Variable1Value, ""], !Not [!Equals [!Ref Variable1Name, ""]]]
+        AssertDescription: Variable1Value needs Variable1Name
+      - Assert: !Or [!Equals [!Ref Variable2Value, ""], !Not [!Equals [!Ref Variable2Name, ""]]]
+        AssertDescription: Variable2Value needs Variable2Name
+      - Assert: !Or [!Equals [!Ref Variable3Value, ""], !Not [!Equals [!Ref Variable3Name, ""]]]
+        AssertDescription: Variable3Value needs Variable3Name
+      - Assert: !Or [!Equals [!Ref Variable4Value, ""], !Not [!Equals [!Ref Variable4Name, ""]]]
+        AssertDescription: Variable4Value needs Variable4Name
+      - Assert: !Or [!Equals [!Ref Variable5Value, ""], !Not [!Equals [!Ref Variable5Name, ""]]]
+        AssertDescription: Variable5Value needs Variable5Name
+      - Assert: !Or [!Equals [!Ref Secret1Arn, ""], !Not [!Equals [!Ref Secret1Name, ""]]]
+        AssertDescription: Secret1Arn needs Secret1Name
+      - Assert: !Or [!Equals [!Ref Secret1Name, ""], !Not [!Equals [!Ref Secret1Arn, ""]]]
+        AssertDescription: Secret1Name needs Secret1Arn
+      - Assert: !Or [!Equals [!Ref Secret2Arn, ""], !Not [!Equals [!Ref Secret2Name, ""]]]
+        AssertDescription: Secret2Arn needs Secret2Name
+      - Assert: !Or [!Equals [!Ref Secret2Name, ""], !Not [!Equals [!Ref Secret2Arn, ""]]]
+        AssertDescription: Secret2Name needs Secret2Arn
+      - Assert: !Or [!Equals [!Ref Secret3Arn, ""], !Not [!Equals [!Ref Secret3Name, ""]]]
+        AssertDescription: Secret3Arn needs Secret3Name
+      - Assert: !Or [!Equals [!Ref Secret3Name, ""], !Not [!Equals [!Ref Secret3Arn, ""]]]
+        AssertDescription: Secret3Name needs Secret3Arn
+      - Assert: !Or [!Equals [!Ref Secret4Arn, ""], !Not [!Equals [!Ref Secret4Name, ""]]]
+        AssertDescription: Secret4Arn needs Secret4Name
+      - Assert: !Or [!Equals [!Ref Secret4Name, ""], !Not [!Equals [!Ref Secret4Arn, ""]]]
+        AssertDescription: Secret4Name needs Secret4Arn
+      - Assert: !Or [!Equals [!Ref Secret5Arn, ""], !Not [!Equals [!Ref Secret5Name, ""]]]
+        AssertDescription: Secret5Arn needs Secret5Name
+      - Assert: !Or [!Equals [!Ref Secret5Name, ""], !Not [!Equals [!Ref Secret5Arn, ""]]]
+        AssertDescription: Secret5Name needs Secret5Arn
   BucketsNeedAStandardQueue:
     RuleCondition: !Equals [!Ref Fifo, "true"]
     Assertions:
@@ -62,26 +178,47 @@ Conditions:
   IsQueue: !Equals [!Ref StreamArn, ""]
   IsStream: !Not [!Condition IsQueue]
   IsFifo: !Equals [!Ref Fifo, "true"]
+  IsHighThroughput: !Equals [!Ref HighThroughput, "true"]
+  IsSerial: !Equals [!Ref OneCallPerTask, "true"]
   IsSpot: !Equals [!Ref Spot, "true"]
   IsLong: !Equals [!Ref LongJobs, "true"]
   IsPublic: !Equals [!Ref PublicIp, "true"]
   StopsSlowly: !Or [!Condition IsSpot, !Condition IsLong]
   NeedsOneTask: !And [!Condition IsStream, !Equals [!Ref MinTasks, "0"]]
+  MakesQueue: !And [!Condition IsQueue, !Equals [!Ref QueueName, ""]]
+  MakesDeadLetterQueue: !Equals [!Ref DeadLetterQueueName, ""]
   MakesCluster: !Equals [!Ref ClusterName, ""]
   MakesSecurityGroup: !Equals [!Join ["", !Ref SecurityGroups], ""]
   MakesBucket: !And [!Condition HasBucket, !Equals [!Ref CreateFeedBucket, "true"]]
-  HasTopic: !And [!Condition IsQueue, !Not [!Equals [!Ref FeedTopicArn, ""]]]
-  HasBucket: !And [!Condition IsQueue, !Not [!Equals [!Ref FeedBucket, ""]]]
+  HasTopic: !And [!Condition MakesQueue, !Not [!Equals [!Ref FeedTopicArn, ""]]]
+  HasBucket: !And [!Condition MakesQueue, !Not [!Equals [!Ref FeedBucket, ""]]]
   HasFeed: !Or [!Condition HasTopic, !Condition HasBucket]
   HasAlarmTopic: !Not [!Equals [!Ref AlarmTopicArn, ""]]
   HasHandlerPolicy: !Not [!Equals [!Ref HandlerPolicyArn, ""]]
   HasTimeout: !Not [!Equals [!Ref HandlerTimeout, ""]]
   HasBacklog: !Not [!Equals [!Ref BacklogPerTask, "0"]]
   HasMaxAge: !Not [!Equals [!Ref MaxAgeSeconds, "0"]]
+  HasMoreStorage: !Not [!Equals [!Ref EphemeralStorage, "20"]]
+  HasSourceKey: !Not [!Equals [!Ref SourceKeyArn, ""]]
+  HasDeadLetterKey: !Not [!Equals [!Ref DeadLetterKeyArn, ""]]
+  HasSecretKeys: !Not [!Equals [!Ref SecretKeyArns, ""]]
+  HasInlinePolicy: !Not [!Equals [!Ref HandlerPolicy, ""]]
+  HasEnvironmentFile: !Not [!Equals [!Ref EnvironmentFileArn, ""]]
+  HasVariable1: !Not [!Equals [!Ref Variable1Name, ""]]
+  HasVariable2: !Not [!Equals [!Ref Variable2Name, ""]]
+  HasVariable3: !Not [!Equals [!Ref Variable3Name, ""]]
+  HasVariable4: !Not [!Equals [!Ref Variable4Name, ""]]
+  HasVariable5: !Not [!Equals [!Ref Variable5Name, ""]]
+  HasSecret1: !Not [!Equals [!Ref Secret1Arn, ""]]
+  HasSecret2: !Not [!Equals [!Ref Secret2Arn, ""]]
+  HasSecret3: !Not [!Equals [!Ref Secret3Arn, ""]]
+  HasSecret4: !Not [!Equals [!Ref Secret4Arn, ""]]
+  HasSecret5: !Not [!Equals [!Ref Secret5Arn, ""]]
 
 Resources:
   DeadLetterQueue:
     Type: AWS::SQS::Queue
+    Condition: MakesDeadLetterQueue
     Properties:
       QueueName: !If [IsFifo, !Sub "${AWS::StackName}-dead.fifo", !Sub "${AWS::StackName}-dead"]
       FifoQueue: !If [IsFifo, true, !Ref AWS::NoValue]
@@ -90,10 +227,12 @@ Resources:
 
   Queue:
     Type: AWS::SQS::Queue
-    Condition: IsQueue
+    Condition: MakesQueue
     Properties:
       QueueName: !If [IsFifo, !Sub "${AWS::StackName}.fifo", !Ref AWS::StackName]
       FifoQueue: !If [IsFifo, true, !Ref AWS::NoValue]
+      DeduplicationScope: !If [IsFifo, !If [IsHighThroughput, messageGroup, queue], !Ref AWS::NoValue]
+      FifoThroughputLimit: !If [IsFifo, !If [IsHighThroughput, perMessageGroupId, perQueue], !Ref AWS::NoValue]
       # The worker extends this while it runs, so it only sets how soon a crash is retried.
       VisibilityTimeout: 60
       SqsManagedSseEnabled: true
@@ -204,6 +343,85 @@ Resources:
                                   - "@"
                                   - !Split [.amazonaws.com.cn/, !Join ["@", !Split [.amazonaws.eu/, !Ref Image]]]
               - {Effect: Allow, Action: ["logs:CreateLogStream", "logs:PutLogEvents"], Resource: !GetAtt Logs.Arn}
+              - !If
+                - HasEnvironmentFile
+                - {Effect: Allow, Action: "s3:GetObject", Resource: !Ref EnvironmentFileArn}
+                - !Ref AWS::NoValue
+              - !If
+                - HasEnvironmentFile
+                - {Effect: Allow, Action: "s3:GetBucketLocation", Resource: !Select [0, !Split [/, !Ref EnvironmentFileArn]]}
+                - !Ref AWS::NoValue
+              - !If
+                - HasSecretKeys
+                - {Effect: Allow, Action: "kms:Decrypt", Resource: !Split [",", !Ref SecretKeyArns]}
+                - !Ref AWS::NoValue
+              # IAM knows a secret by its ARN up to the name, without the JSON key or version that ECS takes.
+              # A parameter's ARN has no such name. It gets "|" for one, which is then cut off again.
+              - !If
+                - HasSecret1
+                - Effect: Allow
+                  Action: ["secretsmanager:GetSecretValue", "ssm:GetParameters"]
+                  Resource: !Select
+                    - 0
+                    - !Split
+                      - ":secret:|"
+                      - !Sub
+                        - ${Place}:secret:${Name}
+                        - Place: !Select [0, !Split [":secret:", !Ref Secret1Arn]]
+                          Name: !Select [6, !Split [":", !Sub "${Secret1Arn}:|:::::"]]
+                - !Ref AWS::NoValue
+              - !If
+                - HasSecret2
+                - Effect: Allow
+                  Action: ["secretsmanager:GetSecretValue", "ssm:GetParameters"]
+                  Resource: !Select
+                    - 0
+                    - !Split
+                      - ":secret:|"
+                      - !Sub
+                        - ${Place}:secret:${Name}
+                        - Place: !Select [0, !Split [":secret:", !Ref Secret2Arn]]
+                          Name: !Select [6, !Split [":", !Sub "${Secret2Arn}:|:::::"]]
+                - !Ref AWS::NoValue
+              - !If
+                - HasSecret3
+                - Effect: Allow
+                  Action: ["secretsmanager:GetSecretValue", "ssm:GetParameters"]
+                  Resource: !Select
+                    - 0
+                    - !Split
+                      - ":secret:|"
+                      - !Sub
+                        - ${Place}:secret:${Name}
+                        - Place: !Select [0, !Split [":secret:", !Ref Secret3Arn]]
+                          Name: !Select [6, !Split [":", !Sub "${Secret3Arn}:|:::::"]]
+                - !Ref AWS::NoValue
+              - !If
+                - HasSecret4
+                - Effect: Allow
+                  Action: ["secretsmanager:GetSecretValue", "ssm:GetParameters"]
+                  Resource: !Select
+                    - 0
+                    - !Split
+                      - ":secret:|"
+                      - !Sub
+                        - ${Place}:secret:${Name}
+                        - Place: !Select [0, !Split [":secret:", !Ref Secret4Arn]]
+                          Name: !Select [6, !Split [":", !Sub "${Secret4Arn}:|:::::"]]
+                - !Ref AWS::NoValue
+              - !If
+                - HasSecret5
+                - Effect: Allow
+                  Action: ["secretsmanager:GetSecretValue", "ssm:GetParameters"]
+                  Resource: !Select
+                    - 0
+                    - !Split
+                      - ":secret:|"
+                      - !Sub
+                        - ${Place}:secret:${Name}
+                        - Place: !Select [0, !Split [":secret:", !Ref Secret5Arn]]
+                          Name: !Select [6, !Split [":", !Sub "${Secret5Arn}:|:::::"]]
+                - !Ref AWS::NoValue
 
   TaskRole:
     Type: AWS::IAM::Role
@@ -215,18 +433,36 @@ Resources:
             Principal: {Service: ecs-tasks.amazonaws.com}
             Action: sts:AssumeRole
             Condition: {StringEquals: {"aws:SourceAccount": !Ref AWS::AccountId}}
-      ManagedPolicyArns: !If [HasHandlerPolicy, [!Ref HandlerPolicyArn], []]
+      ManagedPolicyArns: !If [HasHandlerPolicy, !Split [",", !Ref HandlerPolicyArn], []]
       Policies:
         - PolicyName: consume
           PolicyDocument:
             Version: "2012-10-17"
             Statement:
-              - {Effect: Allow, Action: ["sqs:SendMessage", "sqs:GetQueueUrl"], Resource: !GetAtt DeadLetterQueue.Arn}
+              - Effect: Allow
+                Action: ["sqs:SendMessage", "sqs:GetQueueUrl"]
+                Resource: !If
+                  - MakesDeadLetterQueue
+                  - !GetAtt DeadLetterQueue.Arn
+                  - !Sub "arn:${AWS::Partition}:sqs:${AWS::Region}:${AWS::AccountId}:${DeadLetterQueueName}"
+              - !If [HasSourceKey, {Effect: Allow, Action: "kms:Decrypt", Resource: !Ref SourceKeyArn}, !Ref AWS::NoValue]
+              - !If
+                - HasDeadLetterKey
+                - {Effect: Allow, Action: ["kms:Decrypt", "kms:GenerateDataKey"], Resource: !Ref DeadLetterKeyArn}
+                - !Ref AWS::NoValue
               - !If
                 - IsQueue
                 - Effect: Allow
-                  Action: ["sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:ChangeMessageVisibility", "sqs:GetQueueAttributes"]
-                  Resource: !GetAtt Queue.Arn
+                  Action:
+                    - sqs:ReceiveMessage
+                    - sqs:DeleteMessage
+                    - sqs:ChangeMessageVisibility
+                    - sqs:GetQueueAttributes
+                    - sqs:GetQueueUrl
+                  Resource: !If
+                    - MakesQueue
+                    - !GetAtt Queue.Arn
+                    - !Sub "arn:${AWS::Partition}:sqs:${AWS::Region}:${AWS::AccountId}:${QueueName}"
                 - Effect: Allow
                   Action: ["kinesis:DescribeStreamSummary", "kinesis:ListShards", "kinesis:GetShardIterator", "kinesis:GetRecords"]
                   Resource: !Ref StreamArn
@@ -248,6 +484,7 @@ Resources:
                     - arn:${AWS::Partition}:ecs:${AWS::Region}:${AWS::AccountId}:task/${Name}/*
                     - Name: !If [MakesCluster, !Ref Cluster, !Ref ClusterName]
                 - !Ref AWS::NoValue
+        - !If [HasInlinePolicy, {PolicyName: handler, PolicyDocument: !Ref HandlerPolicy}, !Ref AWS::NoValue]
 
   Cluster:
     Type: AWS::ECS::Cluster
@@ -271,6 +508,8 @@ Resources:
       NetworkMode: awsvpc
       Cpu: !Ref Cpu
       Memory: !Ref Memory
+      # /tmp is the image's own, on this storage. A volume there would be writable only by root.
+      EphemeralStorage: !If [HasMoreStorage, {SizeInGiB: !Ref EphemeralStorage}, !Ref AWS::NoValue]
       RuntimePlatform: {OperatingSystemFamily: LINUX, CpuArchitecture: !Ref Architecture}
       ExecutionRoleArn: !GetAtt ExecutionRole.Arn
       TaskRoleArn: !GetAtt TaskRole.Arn
@@ -285,15 +524,38 @@ Resources:
             LogDriver: awslogs
             Options: {awslogs-group: !Ref Logs, awslogs-region: !Ref AWS::Region, awslogs-stream-prefix: worker}
           Environment:
-            - {Name: SOURCE, Value: !If [IsQueue, !Ref Queue, !Ref StreamArn]}
-            - {Name: CONCURRENCY, Value: !Ref Concurrency}
+            - {Name: SOURCE, Value: !If [MakesQueue, !Ref Queue, !If [IsQueue, !Ref QueueName, !Ref StreamArn]]}
+            - {Name: CONCURRENCY, Value: !If [IsSerial, "1", !Ref Concurrency]}
             - {Name: HANDLER_TIMEOUT, Value: !If [HasTimeout, !Ref HandlerTimeout, !If [IsLong, 8h, 15m]]}
             - {Name: SHUTDOWN_GRACE, Value: !If [StopsSlowly, 110s, 25s]}
             - {Name: SCALE_IN_PROTECTION, Value: !Ref LongJobs}
             - {Name: EMF_NAMESPACE, Value: !Sub "Pollwright/${AWS::StackName}"}
             - !If [IsStream, {Name: CONSUMER, Value: !Ref AWS::StackName}, !Ref AWS::NoValue]
             - !If [IsStream, {Name: LEASE_TABLE, Value: !Ref LeaseTable}, !Ref AWS::NoValue]
-            - !If [IsStream, {Name: DEAD_LETTER, Value: !GetAtt DeadLetterQueue.Arn}, !Ref AWS::NoValue]
+            - !If
+              - MakesQueue
+              - !Ref AWS::NoValue
+              - Name: DEAD_LETTER
+                Value: !If
+                  - MakesDeadLetterQueue
+                  - !GetAtt DeadLetterQueue.Arn
+                  - !Sub "arn:${AWS::Partition}:sqs:${AWS::Region}:${AWS::AccountId}:${DeadLetterQueueName}"
+            # `pollwright run` takes these for the keys that its file leaves out.
+            - {Name: POLLWRIGHT_SHUTDOWN_GRACE, Value: !If [StopsSlowly, 110s, 25s]}
+            - {Name: POLLWRIGHT_SCALE_IN_PROTECTION, Value: !Ref LongJobs}
+            - {Name: POLLWRIGHT_EMF_NAMESPACE, Value: !Sub "Pollwright/${AWS::StackName}"}
+            - !If [HasVariable1, {Name: !Ref Variable1Name, Value: !Ref Variable1Value}, !Ref AWS::NoValue]
+            - !If [HasVariable2, {Name: !Ref Variable2Name, Value: !Ref Variable2Value}, !Ref AWS::NoValue]
+            - !If [HasVariable3, {Name: !Ref Variable3Name, Value: !Ref Variable3Value}, !Ref AWS::NoValue]
+            - !If [HasVariable4, {Name: !Ref Variable4Name, Value: !Ref Variable4Value}, !Ref AWS::NoValue]
+            - !If [HasVariable5, {Name: !Ref Variable5Name, Value: !Ref Variable5Value}, !Ref AWS::NoValue]
+          EnvironmentFiles: !If [HasEnvironmentFile, [{Type: s3, Value: !Ref EnvironmentFileArn}], !Ref AWS::NoValue]
+          Secrets:
+            - !If [HasSecret1, {Name: !Ref Secret1Name, ValueFrom: !Ref Secret1Arn}, !Ref AWS::NoValue]
+            - !If [HasSecret2, {Name: !Ref Secret2Name, ValueFrom: !Ref Secret2Arn}, !Ref AWS::NoValue]
+            - !If [HasSecret3, {Name: !Ref Secret3Name, ValueFrom: !Ref Secret3Arn}, !Ref AWS::NoValue]
+            - !If [HasSecret4, {Name: !Ref Secret4Name, ValueFrom: !Ref Secret4Arn}, !Ref AWS::NoValue]
+            - !If [HasSecret5, {Name: !Ref Secret5Name, ValueFrom: !Ref Secret5Arn}, !Ref AWS::NoValue]
 
   # With no DesiredCount, the service starts with one task and an update leaves the count alone.
   Service:
@@ -339,7 +601,10 @@ Resources:
       PolicyType: TargetTrackingScaling
       ScalingTargetId: !Ref Tasks
       TargetTrackingScalingPolicyConfiguration:
-        TargetValue: !If [HasBacklog, !Ref BacklogPerTask, !If [IsLong, !Ref Concurrency, 100]]
+        TargetValue: !If
+          - HasBacklog
+          - !Ref BacklogPerTask
+          - !If [IsLong, !If [IsSerial, 1, !Ref Concurrency], !If [IsSerial, 10, 100]]
         ScaleOutCooldown: 120
         ScaleInCooldown: 300
         CustomizedMetricSpecification:
@@ -353,7 +618,7 @@ Resources:
                 Metric:
                   Namespace: AWS/SQS
                   MetricName: ApproximateNumberOfMessagesVisible
-                  Dimensions: [{Name: QueueName, Value: !GetAtt Queue.QueueName}]
+                  Dimensions: [{Name: QueueName, Value: !If [MakesQueue, !GetAtt Queue.QueueName, !Ref QueueName]}]
             - Id: hidden
               ReturnData: false
               MetricStat:
@@ -361,7 +626,7 @@ Resources:
                 Metric:
                   Namespace: AWS/SQS
                   MetricName: ApproximateNumberOfMessagesNotVisible
-                  Dimensions: [{Name: QueueName, Value: !GetAtt Queue.QueueName}]
+                  Dimensions: [{Name: QueueName, Value: !If [MakesQueue, !GetAtt Queue.QueueName, !Ref QueueName]}]
             - Id: received
               ReturnData: false
               MetricStat:
@@ -369,7 +634,7 @@ Resources:
                 Metric:
                   Namespace: AWS/SQS
                   MetricName: NumberOfMessagesReceived
-                  Dimensions: [{Name: QueueName, Value: !GetAtt Queue.QueueName}]
+                  Dimensions: [{Name: QueueName, Value: !If [MakesQueue, !GetAtt Queue.QueueName, !Ref QueueName]}]
             # Each task gives one sample a minute, which counts tasks without Container Insights.
             - Id: tasks
               ReturnData: false
@@ -417,7 +682,7 @@ Resources:
             Metric:
               Namespace: AWS/SQS
               MetricName: ApproximateNumberOfMessagesVisible
-              Dimensions: [{Name: QueueName, Value: !GetAtt Queue.QueueName}]
+              Dimensions: [{Name: QueueName, Value: !If [MakesQueue, !GetAtt Queue.QueueName, !Ref QueueName]}]
         - Id: tasks
           ReturnData: false
           MetricStat:
@@ -438,11 +703,7 @@ Resources:
       AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], []]
       Namespace: !If [IsQueue, AWS/SQS, !Sub "Pollwright/${AWS::StackName}"]
       MetricName: !If [IsQueue, ApproximateAgeOfOldestMessage, StreamLag]
-      Dimensions:
-        - !If
-          - IsQueue
-          - {Name: QueueName, Value: !GetAtt Queue.QueueName}
-          - {Name: mapping, Value: !Select [1, !Split [/, !Sub "${StreamArn}/"]]}
+      Dimensions: !If [IsQueue, [{Name: QueueName, Value: !If [MakesQueue, !GetAtt Queue.QueueName, !Ref QueueName]}], !Ref AWS::NoValue]
       Statistic: Maximum
       Period: 60
       EvaluationPeriods: 5
@@ -459,7 +720,8 @@ Resources:
       AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], []]
       Namespace: AWS/SQS
       MetricName: ApproximateNumberOfMessagesVisible
-      Dimensions: [{Name: QueueName, Value: !GetAtt DeadLetterQueue.QueueName}]
+      Dimensions:
+        - {Name: QueueName, Value: !If [MakesDeadLetterQueue, !GetAtt DeadLetterQueue.QueueName, !Ref DeadLetterQueueName]}
       Statistic: Maximum
       Period: 60
       EvaluationPeriods: 1
@@ -467,10 +729,57 @@ Resources:
       Threshold: 0
       TreatMissingData: notBreaching
 
+  BreakerAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub "${AWS::StackName}-breaker"
+      AlarmDescription: Every record fails, so retries wait. The log has the reasons
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], []]
+      Namespace: !Sub "Pollwright/${AWS::StackName}"
+      MetricName: BreakerOpen
+      Statistic: Maximum
+      Period: 60
+      EvaluationPeriods: 3
+      DatapointsToAlarm: 2
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+
+  RetentionAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub "${AWS::StackName}-retention"
+      AlarmDescription: A record has used three quarters of its retention, and is lost when that ends
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], []]
+      Namespace: !Sub "Pollwright/${AWS::StackName}"
+      MetricName: RetentionUsed
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 75
+      TreatMissingData: notBreaching
+
+  DataLossAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: IsStream
+    Properties:
+      AlarmName: !Sub "${AWS::StackName}-data-loss"
+      AlarmDescription: Records passed the stream's retention unread
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], []]
+      Namespace: !Sub "Pollwright/${AWS::StackName}"
+      MetricName: DataLosses
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+
 Outputs:
-  QueueUrl: {Condition: IsQueue, Value: !Ref Queue}
-  QueueArn: {Condition: IsQueue, Value: !GetAtt Queue.Arn}
-  DeadLetterQueueUrl: {Value: !Ref DeadLetterQueue}
+  QueueUrl: {Condition: MakesQueue, Value: !Ref Queue}
+  QueueArn: {Condition: MakesQueue, Value: !GetAtt Queue.Arn}
+  DeadLetterQueueUrl: {Condition: MakesDeadLetterQueue, Value: !Ref DeadLetterQueue}
   ServiceName: {Value: !GetAtt Service.Name}
   TaskRoleName: {Value: !Ref TaskRole}
   LogGroup: {Value: !Ref Logs}

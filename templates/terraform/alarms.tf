@@ -4,7 +4,7 @@ resource "aws_cloudwatch_metric_alarm" "age" {
   alarm_actions       = var.alarm_topic_arn[*]
   namespace           = local.is_queue ? "AWS/SQS" : local.namespace
   metric_name         = local.is_queue ? "ApproximateAgeOfOldestMessage" : "StreamLag"
-  dimensions          = local.is_queue ? local.of_queue : { mapping = split("/", var.stream.arn)[1] }
+  dimensions          = local.is_queue ? local.of_queue : null
   statistic           = "Maximum"
   period              = 60
   evaluation_periods  = 5
@@ -20,9 +20,53 @@ resource "aws_cloudwatch_metric_alarm" "dead_letters" {
   alarm_actions       = var.alarm_topic_arn[*]
   namespace           = "AWS/SQS"
   metric_name         = "ApproximateNumberOfMessagesVisible"
-  dimensions          = { QueueName = aws_sqs_queue.dead_letter.name }
+  dimensions          = { QueueName = local.dead_letter_name }
   statistic           = "Maximum"
   period              = 60
+  evaluation_periods  = 1
+  comparison_operator = "GreaterThanThreshold"
+  threshold           = 0
+  treat_missing_data  = "notBreaching"
+}
+
+resource "aws_cloudwatch_metric_alarm" "breaker" {
+  alarm_name          = "${var.name}-breaker"
+  alarm_description   = "Every record fails, so retries wait. The log has the reasons"
+  alarm_actions       = var.alarm_topic_arn[*]
+  namespace           = local.namespace
+  metric_name         = "BreakerOpen"
+  statistic           = "Maximum"
+  period              = 60
+  evaluation_periods  = 3
+  datapoints_to_alarm = 2
+  comparison_operator = "GreaterThanThreshold"
+  threshold           = 0
+  treat_missing_data  = "notBreaching"
+}
+
+resource "aws_cloudwatch_metric_alarm" "retention" {
+  alarm_name          = "${var.name}-retention"
+  alarm_description   = "A record has used three quarters of its retention, and is lost when that ends"
+  alarm_actions       = var.alarm_topic_arn[*]
+  namespace           = local.namespace
+  metric_name         = "RetentionUsed"
+  statistic           = "Maximum"
+  period              = 300
+  evaluation_periods  = 1
+  comparison_operator = "GreaterThanThreshold"
+  threshold           = 75
+  treat_missing_data  = "notBreaching"
+}
+
+resource "aws_cloudwatch_metric_alarm" "data_loss" {
+  count               = local.is_queue ? 0 : 1
+  alarm_name          = "${var.name}-data-loss"
+  alarm_description   = "Records passed the stream's retention unread"
+  alarm_actions       = var.alarm_topic_arn[*]
+  namespace           = local.namespace
+  metric_name         = "DataLosses"
+  statistic           = "Sum"
+  period              = 300
   evaluation_periods  = 1
   comparison_operator = "GreaterThanThreshold"
   threshold           = 0

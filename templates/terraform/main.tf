@@ -21,18 +21,24 @@ locals {
   cluster      = var.cluster == null ? aws_ecs_cluster_capacity_providers.this[0].cluster_name : var.cluster.name
   namespace    = "Pollwright/${var.name}"
   stops_slowly = var.spot || var.long_jobs
+  grace        = local.stops_slowly ? "110s" : "25s"
+  concurrency  = var.one_call_per_task ? 1 : var.concurrency
 
   # A null is left out.
   environment = {
-    SOURCE              = local.is_queue ? aws_sqs_queue.source[0].url : var.stream.arn
+    SOURCE              = local.makes_queue ? aws_sqs_queue.source[0].url : (local.is_queue ? local.queue_name : var.stream.arn)
     CONSUMER            = local.is_queue ? null : var.name
-    DEAD_LETTER         = local.is_queue ? null : aws_sqs_queue.dead_letter.arn
+    DEAD_LETTER         = local.makes_queue ? null : local.dead_letter_arn
     LEASE_TABLE         = one(aws_dynamodb_table.leases[*].name)
-    CONCURRENCY         = tostring(var.concurrency)
+    CONCURRENCY         = tostring(local.concurrency)
     HANDLER_TIMEOUT     = coalesce(var.handler_timeout, var.long_jobs ? "8h" : "15m")
-    SHUTDOWN_GRACE      = local.stops_slowly ? "110s" : "25s"
+    SHUTDOWN_GRACE      = local.grace
     SCALE_IN_PROTECTION = tostring(var.long_jobs)
     EMF_NAMESPACE       = local.namespace
+    # `pollwright run` takes these for the keys that its file leaves out.
+    POLLWRIGHT_SHUTDOWN_GRACE      = local.grace
+    POLLWRIGHT_SCALE_IN_PROTECTION = tostring(var.long_jobs)
+    POLLWRIGHT_EMF_NAMESPACE       = local.namespace
   }
 }
 
@@ -77,11 +83,20 @@ resource "aws_ecs_task_definition" "this" {
     operating_system_family = "LINUX"
     cpu_architecture        = var.architecture
   }
+  # /tmp is the image's own, on this storage. A volume there would be writable only by root.
+  dynamic "ephemeral_storage" {
+    for_each = var.ephemeral_storage == 20 ? [] : [var.ephemeral_storage]
+    content {
+      size_in_gib = ephemeral_storage.value
+    }
+  }
   container_definitions = jsonencode([{
-    name        = "worker"
-    image       = var.image
-    essential   = true
-    environment = [for name, value in local.environment : { name = name, value = value } if value != null]
+    name             = "worker"
+    image            = var.image
+    essential        = true
+    environment      = [for name, value in merge(local.environment, var.environment) : { name = name, value = value } if value != null]
+    environmentFiles = [for arn in var.environment_file_arn[*] : { type = "s3", value = arn }]
+    secrets          = [for name, arn in var.secrets : { name = name, valueFrom = arn }]
     # Above SHUTDOWN_GRACE. Fargate allows no more than 120.
     stopTimeout = local.stops_slowly ? 120 : 30
     # ECS ignores the image's own HEALTHCHECK.
@@ -125,5 +140,10 @@ resource "aws_ecs_service" "this" {
     # Scaling owns the count.
     ignore_changes = [desired_count]
   }
-  depends_on = [aws_iam_role_policy.execution, aws_iam_role_policy.task, aws_iam_role_policy_attachment.handler]
+  depends_on = [
+    aws_iam_role_policy.execution,
+    aws_iam_role_policy.task,
+    aws_iam_role_policy.handler,
+    aws_iam_role_policy_attachment.handler,
+  ]
 }

@@ -9,7 +9,7 @@ output "queue_arn" {
 }
 
 output "dead_letter_queue_url" {
-  value = aws_sqs_queue.dead_letter.url
+  value = one(aws_sqs_queue.dead_letter[*].url)
 }
 
 output "service_name" {

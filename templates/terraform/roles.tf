@@ -11,7 +11,7 @@ locals {
     }]
   })
 
-  execution_grants = [
+  start_grants = [
     # This action takes no resource.
     { Action = ["ecr:GetAuthorizationToken"], Resource = "*" },
     {
@@ -21,12 +21,26 @@ locals {
     { Action = ["logs:CreateLogStream", "logs:PutLogEvents"], Resource = "${aws_cloudwatch_log_group.this.arn}:*" },
   ]
 
+  execution_grants = concat(
+    local.start_grants,
+    [for arn in var.environment_file_arn[*] : { Action = ["s3:GetObject"], Resource = arn }],
+    [for arn in var.environment_file_arn[*] : { Action = ["s3:GetBucketLocation"], Resource = split("/", arn)[0] }],
+    [for arn in var.secret_key_arns : { Action = ["kms:Decrypt"], Resource = arn }],
+    [for arn in var.secrets : {
+      Action = ["secretsmanager:GetSecretValue", "ssm:GetParameters"]
+      # IAM knows a secret by its ARN up to the name, without the JSON key or version that ECS takes.
+      Resource = join(":", chunklist(split(":", arn), 7)[0])
+    }],
+  )
+
   # A grant with a null resource is left out.
   task_grants = [
-    { Action = ["sqs:SendMessage", "sqs:GetQueueUrl"], Resource = aws_sqs_queue.dead_letter.arn },
+    { Action = ["sqs:SendMessage", "sqs:GetQueueUrl"], Resource = local.dead_letter_arn },
+    { Action = ["kms:Decrypt"], Resource = var.source_key_arn },
+    { Action = ["kms:Decrypt", "kms:GenerateDataKey"], Resource = var.dead_letter_key_arn },
     {
-      Action   = ["sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:ChangeMessageVisibility", "sqs:GetQueueAttributes"]
-      Resource = one(aws_sqs_queue.source[*].arn)
+      Action   = ["sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:ChangeMessageVisibility", "sqs:GetQueueAttributes", "sqs:GetQueueUrl"]
+      Resource = local.queue_arn
     },
     {
       Action   = ["kinesis:DescribeStreamSummary", "kinesis:ListShards", "kinesis:GetShardIterator", "kinesis:GetRecords"]
@@ -76,4 +90,11 @@ resource "aws_iam_role_policy_attachment" "handler" {
   count      = length(var.handler_policy_arns)
   role       = aws_iam_role.task.name
   policy_arn = var.handler_policy_arns[count.index]
+}
+
+resource "aws_iam_role_policy" "handler" {
+  count  = var.handler_policy == null ? 0 : 1
+  name   = "handler"
+  role   = aws_iam_role.task.name
+  policy = var.handler_policy.json
 }

@@ -1,5 +1,5 @@
 locals {
-  of_queue   = { QueueName = one(aws_sqs_queue.source[*].name) }
+  of_queue   = { QueueName = local.queue_name }
   of_service = { ClusterName = local.cluster, ServiceName = aws_ecs_service.this.name }
   metrics = {
     visible  = { namespace = "AWS/SQS", name = "ApproximateNumberOfMessagesVisible", stat = "Maximum", of = local.of_queue }
@@ -41,7 +41,7 @@ resource "aws_appautoscaling_policy" "backlog" {
   scalable_dimension = aws_appautoscaling_target.tasks.scalable_dimension
   resource_id        = aws_appautoscaling_target.tasks.resource_id
   target_tracking_scaling_policy_configuration {
-    target_value       = coalesce(var.backlog_per_task, var.long_jobs ? var.concurrency : 100)
+    target_value       = coalesce(var.backlog_per_task, var.long_jobs ? local.concurrency : (var.one_call_per_task ? 10 : 100))
     scale_out_cooldown = 120
     scale_in_cooldown  = 300
     customized_metric_specification {

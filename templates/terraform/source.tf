@@ -1,4 +1,11 @@
 locals {
+  makes_queue      = var.stream == null && var.queue == null
+  sqs_arn          = "arn:${local.partition}:sqs:${local.region}:${local.account}"
+  queue_name       = local.makes_queue ? aws_sqs_queue.source[0].name : one(var.queue[*].name)
+  queue_arn        = var.queue == null ? one(aws_sqs_queue.source[*].arn) : "${local.sqs_arn}:${var.queue.name}"
+  dead_letter_name = var.dead_letter_queue == null ? aws_sqs_queue.dead_letter[0].name : var.dead_letter_queue.name
+  dead_letter_arn  = var.dead_letter_queue == null ? aws_sqs_queue.dead_letter[0].arn : "${local.sqs_arn}:${var.dead_letter_queue.name}"
+
   suffix     = var.fifo ? ".fifo" : ""
   bucket_arn = var.feed_bucket == null ? null : "arn:${local.partition}:s3:::${var.feed_bucket.name}"
   feeds = merge(
@@ -9,6 +16,7 @@ locals {
 }
 
 resource "aws_sqs_queue" "dead_letter" {
+  count                     = var.dead_letter_queue == null ? 1 : 0
   name                      = "${var.name}-dead${local.suffix}"
   fifo_queue                = var.fifo
   message_retention_seconds = 1209600
@@ -17,15 +25,17 @@ resource "aws_sqs_queue" "dead_letter" {
 }
 
 resource "aws_sqs_queue" "source" {
-  count      = local.is_queue ? 1 : 0
-  name       = "${var.name}${local.suffix}"
-  fifo_queue = var.fifo
+  count                 = local.makes_queue ? 1 : 0
+  name                  = "${var.name}${local.suffix}"
+  fifo_queue            = var.fifo
+  deduplication_scope   = var.fifo ? (var.high_throughput ? "messageGroup" : "queue") : null
+  fifo_throughput_limit = var.fifo ? (var.high_throughput ? "perMessageGroupId" : "perQueue") : null
   # The worker extends this while it runs, so it only sets how soon a crash is retried.
   visibility_timeout_seconds = 60
   max_message_size           = 1048576
   sqs_managed_sse_enabled    = true
   redrive_policy = jsonencode({
-    deadLetterTargetArn = aws_sqs_queue.dead_letter.arn
+    deadLetterTargetArn = local.dead_letter_arn
     maxReceiveCount     = var.max_receive_count
   })
 }

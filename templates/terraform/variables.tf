@@ -44,12 +44,77 @@ variable "cluster" {
 }
 
 variable "stream" {
-  description = "An existing stream. Null makes a queue"
+  description = "An existing stream. Null reads a queue"
   type        = object({ arn = string })
   default     = null
   validation {
     condition     = var.stream == null || (!var.fifo && var.feed_topic == null && var.feed_bucket == null)
     error_message = "fifo, feed_topic and feed_bucket are for queues; leave them out with stream."
+  }
+}
+
+variable "queue" {
+  description = "An existing queue in this account and region. Null makes one"
+  type        = object({ name = string })
+  default     = null
+  validation {
+    condition     = alltrue([for name in var.queue[*].name : can(regex("^[A-Za-z0-9_-]+(\\.fifo)?$", name))])
+    error_message = "Give the queue's name, not its ARN or URL."
+  }
+  validation {
+    condition     = var.queue == null || var.stream == null
+    error_message = "Give stream or queue, not both."
+  }
+  # A feed would overwrite the queue's policy.
+  validation {
+    condition     = var.queue == null || (!var.fifo && var.feed_topic == null && var.feed_bucket == null)
+    error_message = "fifo, feed_topic and feed_bucket are for a new queue; leave them out with queue."
+  }
+}
+
+variable "dead_letter_queue" {
+  description = "The existing source's dead-letter queue. Null makes one"
+  type        = object({ name = string })
+  default     = null
+  validation {
+    condition     = alltrue([for name in var.dead_letter_queue[*].name : can(regex("^[A-Za-z0-9_-]+(\\.fifo)?$", name))])
+    error_message = "Give the queue's name, not its ARN or URL."
+  }
+  validation {
+    condition     = var.dead_letter_queue != null || var.queue == null
+    error_message = "queue needs dead_letter_queue."
+  }
+  validation {
+    condition     = var.dead_letter_queue == null || var.queue != null || var.stream != null
+    error_message = "dead_letter_queue needs stream or queue."
+  }
+}
+
+variable "source_key_arn" {
+  description = "The existing queue's or stream's KMS key, if it is your own"
+  type        = string
+  default     = null
+  validation {
+    condition     = var.source_key_arn == null || can(regex("^arn:[^:]+:kms:[^:]+:[0-9]{12}:key/", var.source_key_arn))
+    error_message = "Give the key's own ARN. IAM grants nothing through an alias."
+  }
+  validation {
+    condition     = var.source_key_arn == null || var.queue != null || var.stream != null
+    error_message = "source_key_arn needs stream or queue."
+  }
+}
+
+variable "dead_letter_key_arn" {
+  description = "The same for the existing dead-letter queue"
+  type        = string
+  default     = null
+  validation {
+    condition     = var.dead_letter_key_arn == null || can(regex("^arn:[^:]+:kms:[^:]+:[0-9]{12}:key/", var.dead_letter_key_arn))
+    error_message = "Give the key's own ARN. IAM grants nothing through an alias."
+  }
+  validation {
+    condition     = var.dead_letter_key_arn == null || var.dead_letter_queue != null
+    error_message = "dead_letter_key_arn needs dead_letter_queue."
   }
 }
 
@@ -74,6 +139,16 @@ variable "fifo" {
   default = false
 }
 
+variable "high_throughput" {
+  description = "Applies the FIFO queue's quota and deduplication to each message group"
+  type        = bool
+  default     = false
+  validation {
+    condition     = !var.high_throughput || var.fifo
+    error_message = "high_throughput needs fifo."
+  }
+}
+
 variable "max_receive_count" {
   description = "A backstop. SQS counts every receive, so keep it well above the worker's max_attempts"
   type        = number
@@ -92,6 +167,16 @@ variable "cpu" {
 variable "memory" {
   type    = number
   default = 512
+}
+
+variable "ephemeral_storage" {
+  description = "GiB for the image and /tmp"
+  type        = number
+  default     = 20
+  validation {
+    condition     = var.ephemeral_storage >= 20 && var.ephemeral_storage <= 200
+    error_message = "Use 20 to 200."
+  }
 }
 
 variable "architecture" {
@@ -116,6 +201,12 @@ variable "concurrency" {
   default = 10
 }
 
+variable "one_call_per_task" {
+  description = "Scale for a Lambda function without shared_tmp, which on Fargate runs one call at a time"
+  type        = bool
+  default     = false
+}
+
 variable "handler_timeout" {
   description = "Null is 15m, or 8h for long jobs"
   type        = string
@@ -138,7 +229,7 @@ variable "max_tasks" {
 }
 
 variable "backlog_per_task" {
-  description = "Null is 100, or concurrency for long jobs"
+  description = "Null is 100, or 10 with one_call_per_task. For long jobs, it is the calls that a task runs at once"
   type        = number
   default     = null
 }
@@ -157,6 +248,44 @@ variable "alarm_topic_arn" {
 
 variable "handler_policy_arns" {
   description = "Managed policies with what the handler itself needs"
+  type        = list(string)
+  default     = []
+}
+
+variable "handler_policy" {
+  description = "The same, as the JSON of a policy"
+  type        = object({ json = string })
+  default     = null
+}
+
+variable "environment" {
+  description = "Variables for the container"
+  type        = map(string)
+  default     = {}
+}
+
+variable "environment_file_arn" {
+  description = "A .env file in S3, with more of them"
+  type        = string
+  default     = null
+  validation {
+    condition     = var.environment_file_arn == null || can(regex("^arn:[^:]+:s3:::[^/]+/.*\\.env$", var.environment_file_arn))
+    error_message = "Give the ARN of an object in S3 whose name ends in .env."
+  }
+}
+
+variable "secrets" {
+  description = "Variables, each from the full ARN of a secret or an SSM parameter. For one key of a JSON secret, add :KEY::"
+  type        = map(string)
+  default     = {}
+  validation {
+    condition     = alltrue([for arn in var.secrets : can(regex("^arn:.+:(ssm:.+:parameter/.+|secret:[^:]+-\\w{6}((:[^:]*){3})?)$", arn))])
+    error_message = "Give the full ARN of each secret or SSM parameter, and never its value."
+  }
+}
+
+variable "secret_key_arns" {
+  description = "The secrets' KMS keys, if they are your own"
   type        = list(string)
   default     = []
 }

@@ -23,12 +23,14 @@ fn the_dead_letters_shown_can_be_read() {
 }
 
 #[test]
-fn the_cloudformation_example_sets_parameters_that_exist() {
+fn the_cloudformation_examples_set_parameters_that_exist() {
     let template = include_str!("../../templates/cloudformation/worker.yaml");
     let parameters = template.split("\nParameters:").nth(1).unwrap().split("\nConditions:").next().unwrap();
-    let example =
-        blocks(DEPLOYING, "sh").find_map(|block| block.split("--parameter-overrides").nth(1)).unwrap();
-    for setting in example.split_whitespace() {
+    let examples: Vec<&str> =
+        blocks(DEPLOYING, "sh").filter_map(|block| block.split("--parameter-overrides").nth(1)).collect();
+    assert_eq!(examples.len(), 2);
+    for setting in examples.iter().flat_map(|example| example.split_whitespace()).filter(|&word| word != "\\")
+    {
         assert!(parameters.contains(&format!("\n  {}:", setting.split('=').next().unwrap())), "{setting}");
     }
 }

@@ -10,19 +10,15 @@ import sys
 import time
 from pathlib import Path
 
-import boto3
+from cases import ACCOUNT, CASES, IMAGE, MISTAKES, POLICY, chosen, settings
 from cfnlint.decode import cfn_yaml
+from checks import aws, check, check_scaling, check_storage, queue, same
 
 HOME = Path(sys.argv[1])
 TEMPLATES = Path(__file__).resolve().parents[2] / "templates"
-ACCOUNT = "123456789012"
-IMAGE = f"{ACCOUNT}.dkr.ecr.us-east-1.amazonaws.com/team/worker:1"
-CASES = {
-    "plain": set(),
-    "fed": {"topic", "bucket", "spot"},
-    "ordered": {"fifo", "long", "cluster"},
-    "stream": {"stream"},
-}
+# These cases are first deployed from the release's templates, and then updated.
+RELEASE = "7b17cd1"
+UPDATED = {"plain": set(), "ordered": {"fifo", "long", "cluster"}}
 # The provider reads a scaling target's tags, and keeps retrying because moto lacks that call.
 MOTO = """
 from moto.applicationautoscaling.responses import ApplicationAutoScalingResponse
@@ -81,10 +77,6 @@ def emulator(name):
         server.wait()
 
 
-def aws(service):
-    return boto3.client(service, endpoint_url=os.environ["AWS_ENDPOINT_URL"])
-
-
 def existing():
     """Makes what a user would have already."""
     vpc = aws("ec2").create_vpc(CidrBlock="10.0.0.0/16")["Vpc"]["VpcId"]
@@ -96,34 +88,58 @@ def existing():
     stream = aws("kinesis").describe_stream(StreamName="clicks")["StreamDescription"][
         "StreamARN"
     ]
-    return vpc, subnet, stream, aws("sns").create_topic(Name="events")["TopicArn"]
+    topic = aws("sns").create_topic(Name="events")["TopicArn"]
+    for name in ["payments", "payments-failed"]:
+        aws("sqs").create_queue(QueueName=name)
+    policies = [
+        aws("iam").create_policy(PolicyName=name, PolicyDocument=POLICY)["Policy"][
+            "Arn"
+        ]
+        for name in ["a", "b"]
+    ]
+    return vpc, subnet, stream, topic, policies
 
 
-def chosen(options, settings):
-    return {key: value for option in options for key, value in settings[option].items()}
+def released():
+    """Returns a folder with the release's templates."""
+    folder = HOME / RELEASE
+    folder.mkdir(exist_ok=True)
+    archive = subprocess.check_output(
+        ["git", "archive", RELEASE, "templates"], cwd=TEMPLATES.parent
+    )
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    return folder / "templates"
+
+
+@contextlib.contextmanager
+def keeping_messages():
+    """Leaves a message in each queue that is to be updated, and finds it there afterwards."""
+    names = ["plain", "plain-dead", "ordered.fifo", "ordered-dead.fifo"]
+    for name in names:
+        fifo = (
+            {"MessageGroupId": "a", "MessageDeduplicationId": "a"}
+            if name.endswith(".fifo")
+            else {}
+        )
+        aws("sqs").send_message(QueueUrl=queue(name)[0], MessageBody=name, **fifo)
+    yield
+    for name in names:
+        reply = aws("sqs").receive_message(QueueUrl=queue(name)[0])
+        same([message["Body"] for message in reply.get("Messages", [])], [name])
 
 
 def cloudformation():
-    vpc, subnet, stream, topic = existing()
-    settings = {
-        "topic": {"FeedTopicArn": topic},
-        "bucket": {"FeedBucket": "uploads", "CreateFeedBucket": "true"},
-        "spot": {"Spot": "true"},
-        "fifo": {"Fifo": "true"},
-        "long": {"LongJobs": "true"},
-        "cluster": {"ClusterName": "shared"},
-        "stream": {"StreamArn": stream},
-    }
-    template = cfn_yaml.load(TEMPLATES / "cloudformation/worker.yaml")
-    # ministack has no Application Auto Scaling.
-    for resource in ["Tasks", "TrackCpu", "TrackBacklog", "Wake", "WakeAlarm"]:
-        del template["Resources"][resource]
+    vpc, subnet, stream, topic, policies = existing()
     client = aws("cloudformation")
-    for name, options in CASES.items():
-        given = {"Image": IMAGE, "VpcId": vpc, "Subnets": subnet} | chosen(
-            options, settings
-        )
-        client.create_stack(
+
+    def deploy(action, templates, name, options):
+        template = cfn_yaml.load(templates / "cloudformation/worker.yaml")
+        # ministack has no Application Auto Scaling.
+        for resource in ["Tasks", "TrackCpu", "TrackBacklog", "Wake", "WakeAlarm"]:
+            del template["Resources"][resource]
+        given = {"Image": IMAGE, "VpcId": vpc, "Subnets": subnet}
+        given |= chosen(options, settings(stream, topic, policies), "cloudformation")
+        getattr(client, f"{action}_stack")(
             StackName=name,
             TemplateBody=json.dumps(template),
             Parameters=[
@@ -132,36 +148,27 @@ def cloudformation():
             ],
             Capabilities=["CAPABILITY_IAM"],
         )
-        client.get_waiter("stack_create_complete").wait(
+        client.get_waiter(f"stack_{action}_complete").wait(
             StackName=name, WaiterConfig={"Delay": 1}
         )
-        check(name, options, topic)
-        print(f"CloudFormation: {name} is as expected", flush=True)
+
+    for name, options in UPDATED.items():
+        deploy("create", released(), name, options)
+    with keeping_messages():
+        for name, options in CASES.items():
+            deploy("update" if name in UPDATED else "create", TEMPLATES, name, options)
+            check(name, options, topic, policies)
+            print(f"CloudFormation: {name} is as expected", flush=True)
 
 
 def terraform():
-    vpc, subnet, stream, topic = existing()
-    settings = {
-        "topic": {"feed_topic": {"arn": topic}},
-        "bucket": {"feed_bucket": {"name": "uploads", "create": True}},
-        "spot": {"spot": True},
-        "fifo": {"fifo": True},
-        "long": {"long_jobs": True},
-        "cluster": {"cluster": {"name": "shared"}},
-        "stream": {"stream": {"arn": stream}},
-    }
+    vpc, subnet, stream, topic, policies = existing()
     root, plugins = HOME / "root", HOME / "tofu/plugins"
     shutil.rmtree(root, ignore_errors=True)
-    shutil.copytree(TEMPLATES / "terraform", root / "worker")
     # The packaged provider is filed under a fuller address than the one that OpenTofu assumes.
     address = next(plugins.glob("*/hashicorp/aws")).relative_to(plugins)
     provider = {"terraform": {"required_providers": {"aws": {"source": str(address)}}}}
-    (root / "worker/provider_override.tf.json").write_text(json.dumps(provider))
     common = {"source": "./worker", "image": IMAGE, "vpc_id": vpc, "subnets": [subnet]}
-    modules = {
-        name: common | {"name": name} | chosen(options, settings)
-        for name, options in CASES.items()
-    }
     # S3 Control puts the account before the host. As the proxy, moto gets those calls too.
     endpoint = os.environ["AWS_ENDPOINT_URL"]
     routes = {
@@ -170,10 +177,8 @@ def terraform():
         "https_proxy": endpoint,
         "no_proxy": "127.0.0.1",
     }
-    main = provider | {"provider": {"aws": routes}, "module": modules}
-    (root / "main.tf.json").write_text(json.dumps(main))
 
-    def tofu(*arguments):
+    def tofu(*arguments, fails=False):
         done = subprocess.run(
             [HOME / "tofu/bin/tofu", *arguments],
             cwd=root,
@@ -181,136 +186,54 @@ def terraform():
             text=True,
             check=False,
         )
-        if done.returncode:
-            sys.exit(f"{done.stdout}\ntofu {arguments[0]} failed")
-        print(f"tofu {arguments[0]} passed", flush=True)
+        if bool(done.returncode) != fails:
+            sys.exit(f"{done.stdout}\ntofu {arguments[0]} exited {done.returncode}")
+        print(f"tofu {arguments[0]} {'refused' if fails else 'passed'}", flush=True)
+        return done.stdout
 
-    tofu("fmt", "-check", "-diff", "worker")
-    tofu("init", f"-plugin-dir={plugins}")
-    tofu("validate")
-    tofu("apply", "-auto-approve", "-input=false", "-parallelism=30")
+    def configure(templates, inputs):
+        shutil.rmtree(root / "worker", ignore_errors=True)
+        shutil.copytree(templates / "terraform", root / "worker")
+        (root / "worker/provider_override.tf.json").write_text(json.dumps(provider))
+        modules = {
+            name: common | {"name": name} | given for name, given in inputs.items()
+        }
+        main = provider | {"provider": {"aws": routes}, "module": modules}
+        (root / "main.tf.json").write_text(json.dumps(main))
+        tofu("init", f"-plugin-dir={plugins}")
+
+    def apply(templates, cases):
+        known = settings(stream, topic, policies)
+        configure(
+            templates,
+            {
+                name: chosen(options, known, "terraform")
+                for name, options in cases.items()
+            },
+        )
+        tofu("fmt", "-check", "-diff", "worker")
+        tofu("apply", "-auto-approve", "-input=false", "-parallelism=30")
+
+    # Checks that compare two variables run only once those of single variables have passed.
+    left = {message: given for _, given, message in MISTAKES}
+    while left:
+        configure(
+            TEMPLATES, {f"bad{n}": given for n, given in enumerate(left.values())}
+        )
+        report = tofu("plan", "-json", "-input=false", fails=True)
+        refused = [message for message in left if message in report]
+        assert refused, f"not refused: {list(left.values())}"
+        left = {message: left[message] for message in left if message not in refused}
+
+    apply(released(), UPDATED)
+    with keeping_messages():
+        apply(TEMPLATES, CASES)
     for name, options in CASES.items():
-        check(name, options, topic)
+        check(name, options, topic, policies)
+        # ministack keeps neither of these.
         check_scaling(name, options)
+        check_storage(name, options)
         print(f"Terraform: {name} is as expected", flush=True)
-
-
-def same(found, wanted):
-    assert found == wanted, f"found {found!r}, wanted {wanted!r}"
-
-
-def queue(name):
-    url = aws("sqs").get_queue_url(QueueName=name)["QueueUrl"]
-    return url, aws("sqs").get_queue_attributes(QueueUrl=url, AttributeNames=["All"])[
-        "Attributes"
-    ]
-
-
-def grants(role_arn):
-    """Maps each action of a role to its resource."""
-    role = role_arn.split("/")[-1]
-    [policy] = aws("iam").list_role_policies(RoleName=role)["PolicyNames"]
-    statements = aws("iam").get_role_policy(RoleName=role, PolicyName=policy)[
-        "PolicyDocument"
-    ]["Statement"]
-    return {
-        action: each["Resource"]
-        for each in statements
-        for action in (
-            [each["Action"]] if isinstance(each["Action"], str) else each["Action"]
-        )
-    }
-
-
-def check(name, options, topic):
-    ecs, cluster = aws("ecs"), "shared" if "cluster" in options else name
-    [service] = ecs.describe_services(
-        cluster=cluster, services=ecs.list_services(cluster=cluster)["serviceArns"]
-    )["services"]
-    same(service.get("launchType") == "FARGATE", "spot" not in options)
-    task = ecs.describe_task_definition(taskDefinition=service["taskDefinition"])[
-        "taskDefinition"
-    ]
-    [container] = task["containerDefinitions"]
-    variables = {each["name"]: each["value"] for each in container["environment"]}
-    assert container["stopTimeout"] > int(variables["SHUTDOWN_GRACE"].removesuffix("s"))
-    same(container["stopTimeout"], 120 if options & {"spot", "long"} else 30)
-    # ministack keeps CloudFormation's capitals in nested keys, and the client drops those.
-    assert "healthCheck" in container
-    same(variables["HANDLER_TIMEOUT"], "8h" if "long" in options else "15m")
-    same(variables["SCALE_IN_PROTECTION"], "true" if "long" in options else "false")
-    [logs] = aws("logs").describe_log_groups(logGroupNamePrefix=f"/ecs/{name}")[
-        "logGroups"
-    ]
-    same(logs["retentionInDays"], 30)
-
-    allowed = grants(task["taskRoleArn"])
-    assert "*" not in allowed.values()
-    same("ecs:UpdateTaskProtection" in allowed, "long" in options)
-    same("kinesis:GetRecords" in allowed, "stream" in options)
-    same(
-        grants(task["executionRoleArn"])["ecr:BatchGetImage"],
-        f"arn:aws:ecr:us-east-1:{ACCOUNT}:repository/team/worker",
-    )
-
-    suffix = ".fifo" if "fifo" in options else ""
-    _, dead = queue(f"{name}-dead{suffix}")
-    same(dead["MessageRetentionPeriod"], "1209600")
-    same(allowed["sqs:SendMessage"], dead["QueueArn"])
-    alarms = aws("cloudwatch").describe_alarms(AlarmNamePrefix=name)["MetricAlarms"]
-    alarms = {alarm["AlarmName"].removeprefix(f"{name}-"): alarm for alarm in alarms}
-    same(alarms["dead-letters"]["Dimensions"][0]["Value"], f"{name}-dead{suffix}")
-
-    if "stream" in options:
-        table = aws("dynamodb").describe_table(TableName=variables["LEASE_TABLE"])[
-            "Table"
-        ]
-        same(
-            {key["KeyType"]: key["AttributeName"] for key in table["KeySchema"]},
-            {"HASH": "scope", "RANGE": "id"},
-        )
-        same(allowed["dynamodb:PutItem"], table["TableArn"])
-        same(allowed["kinesis:GetRecords"], variables["SOURCE"])
-        same(variables["DEAD_LETTER"], dead["QueueArn"])
-        same(alarms["age"]["Namespace"], variables["EMF_NAMESPACE"])
-        same(alarms["age"]["Dimensions"], [{"Name": "mapping", "Value": "clicks"}])
-        return
-
-    url, source = queue(name + suffix)
-    same(variables["SOURCE"], url)
-    same(allowed["sqs:ReceiveMessage"], source["QueueArn"])
-    redrive = json.loads(source["RedrivePolicy"])
-    same(
-        (redrive["deadLetterTargetArn"], int(redrive["maxReceiveCount"])),
-        (dead["QueueArn"], 100),
-    )
-    same(alarms["age"]["Dimensions"], [{"Name": "QueueName", "Value": name + suffix}])
-    if "topic" in options:
-        same(len(json.loads(source["Policy"])["Statement"]), 2)
-        [subscription] = aws("sns").list_subscriptions_by_topic(TopicArn=topic)[
-            "Subscriptions"
-        ]
-        same(subscription["Endpoint"], source["QueueArn"])
-        [notification] = aws("s3").get_bucket_notification_configuration(
-            Bucket="uploads"
-        )["QueueConfigurations"]
-        same(notification["QueueArn"], source["QueueArn"])
-
-
-def check_scaling(name, options):
-    client = aws("application-autoscaling")
-    service = f"service/{'shared' if 'cluster' in options else name}/{name}"
-    [target] = client.describe_scalable_targets(
-        ServiceNamespace="ecs", ResourceIds=[service]
-    )["ScalableTargets"]
-    same(target["MinCapacity"], 1 if "stream" in options else 0)
-    policies = client.describe_scaling_policies(
-        ServiceNamespace="ecs", ResourceId=service
-    )["ScalingPolicies"]
-    same(
-        {policy["PolicyName"] for policy in policies},
-        {"cpu"} if "stream" in options else {"backlog", "wake"},
-    )
 
 
 wanted = sys.argv[2:] or ["cloudformation", "terraform"]

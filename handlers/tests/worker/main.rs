@@ -1,6 +1,7 @@
 //! The example handlers, and `example-worker` as a real process.
 
 mod chaos;
+mod deployment;
 mod drill;
 mod functions;
 mod loads;
