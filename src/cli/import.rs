@@ -5,29 +5,95 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::output::{inert, print};
-use super::{Outcome, Output, mistake, read_text};
+use super::{Outcome, Output, mistake};
+use crate::lambda::import::{Choice, Options, import};
 
 #[derive(clap::Args)]
+#[command(
+    after_help = "The exit code is 0 if the settings are complete, 1 if they lack something that the notes name, \
+    and 2 if nothing was written."
+)]
 pub(super) struct Arguments {
-    /// The output of `aws lambda get-event-source-mapping` or `list-event-source-mappings`
-    #[arg(default_value = "/dev/stdin")]
-    file: PathBuf,
-    /// The function's command, as in: -- python -m awslambdaric app.handler
-    #[arg(last = true, default_value = "./bootstrap")]
+    /// A SAM or CloudFormation template, a serverless.yml, or what `aws lambda` prints about mappings and
+    /// functions, in any order. `-` is standard input
+    #[arg(default_value = "-")]
+    files: Vec<PathBuf>,
+    /// Import only this function. May be repeated
+    #[arg(long, value_name = "FUNCTION")]
+    function: Vec<String>,
+    /// One function's command, as in: --command 'orders=node index.js'. May be repeated
+    #[arg(long = "command", value_name = "FUNCTION=COMMAND")]
+    commands: Vec<String>,
+    /// The folder of a function's code. The name may be left out if there is one function. May be repeated
+    #[arg(long, value_name = "FUNCTION=FOLDER")]
+    cwd: Vec<String>,
+    /// A template's parameter, or a `param:` or `opt:` of a serverless.yml. May be repeated
+    #[arg(long, value_name = "NAME=VALUE", alias = "param")]
+    parameter: Vec<String>,
+    /// The stage of a serverless.yml
+    #[arg(long)]
+    stage: Option<String>,
+    /// The region to which a template or a serverless.yml was deployed
+    #[arg(long)]
+    region: Option<String>,
+    /// The command, if there is one function, as in: -- python -m awslambdaric app.handler
+    #[arg(last = true)]
     command: Vec<String>,
 }
 
-pub(super) fn run(Arguments { file, command }: &Arguments, out: Output) -> Outcome {
-    let text = read_text(if file == "-" { "/dev/stdin".as_ref() } else { file })?;
-    let json = serde_json::from_str(&text)
-        .map_err(|error| mistake(format!("{} is not JSON: {error}", file.display())))?;
-    let imported = crate::lambda::import::import(&json, command)
-        .map_err(|problem| mistake(format!("{}: {problem}", file.display())))?;
+pub(super) fn run(arguments: &Arguments, out: Output) -> Outcome {
+    let imported =
+        options(arguments).and_then(|options| import(&arguments.files, &options)).map_err(mistake)?;
     if out.json {
-        out.say(&json!({ "settings": imported.toml, "notes": imported.notes }), "")?;
-    } else {
-        imported.notes.iter().for_each(|note| eprintln!("note: {}", inert(note)));
-        print(imported.toml.trim_end())?;
+        let result = json!({
+            "settings": imported.toml, "notes": imported.notes, "variables": imported.variables, "complete": imported.is_complete,
+        });
+        out.say(&result, "")?;
+        return Ok(imported.is_complete);
     }
-    Ok(imported.skipped == 0 && !imported.toml.is_empty())
+    imported.notes.iter().for_each(|note| eprintln!("note: {}", inert(note)));
+    if !imported.variables.is_empty() {
+        eprintln!(
+            "incomplete: the worker will not start until these are set: {}",
+            imported.variables.join(", ")
+        );
+    } else if !imported.is_complete {
+        eprintln!("incomplete: the notes above name what is missing");
+    }
+    print(imported.toml)?;
+    Ok(imported.is_complete)
+}
+
+/// No error quotes an argument, which may hold a secret.
+fn options(arguments: &Arguments) -> Result<Options, String> {
+    let mut options = Options {
+        functions: arguments.function.clone(),
+        stage: arguments.stage.clone(),
+        region: arguments.region.clone(),
+        ..Options::default()
+    };
+    for text in &arguments.commands {
+        let (function, command) = text.split_once('=').ok_or("write --command as FUNCTION=COMMAND")?;
+        let words = shlex::split(command).filter(|words| !words.is_empty());
+        let value = words.ok_or("a --command is empty, or has an unclosed quote")?;
+        options.commands.push(Choice { function: Some(function.into()), value });
+    }
+    if !arguments.command.is_empty() {
+        options.commands.push(Choice { function: None, value: arguments.command.clone() });
+    }
+    for text in &arguments.cwd {
+        let (function, folder) =
+            text.split_once('=').map_or((None, &**text), |(name, folder)| (Some(name), folder));
+        if folder.is_empty() {
+            return Err("a --cwd has no folder; write . for this one".into());
+        }
+        options.folders.push(Choice { function: function.map(Into::into), value: folder.into() });
+    }
+    for text in &arguments.parameter {
+        let (name, value) = text.split_once('=').ok_or("write --parameter as NAME=VALUE")?;
+        if options.parameters.insert(name.into(), value.into()).is_some() {
+            return Err(format!("--parameter is given twice for {name}"));
+        }
+    }
+    Ok(options)
 }

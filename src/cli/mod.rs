@@ -81,7 +81,7 @@ enum Command {
     /// Exit 0 if a running worker is live, as a container's health check
     #[command(long_flag = "probe")]
     Probe(probe::Arguments),
-    /// Turn Lambda's event source mappings into a settings file
+    /// Write settings from a SAM template, a serverless.yml, or what `aws lambda` prints
     Import(import::Arguments),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
@@ -154,6 +154,7 @@ mod tests {
         let pages = [
             include_str!("../../README.md"),
             include_str!("../../docs/commands.md"),
+            include_str!("../../docs/importing.md"),
             include_str!("../../docs/lambda.md"),
             include_str!("../../docs/operations.md"),
             include_str!("../../templates/project/README.md"),

@@ -1,4 +1,4 @@
-//! Lambda's events and responses, through the adapter, and `pollwright import`.
+//! Lambda's events and responses, through the adapter.
 
 use std::sync::{Arc, Mutex};
 
@@ -10,7 +10,6 @@ use pollwright::{Handle, Mapping, StartingPosition, Stream, Worker, lambda_funct
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::command::Shell;
 use crate::support::*;
 
 pub type Events<E> = Arc<Mutex<Vec<E>>>;
@@ -166,72 +165,6 @@ async fn a_functions_window_carries_its_state_and_ends_early_when_that_is_too_la
     );
 }
 
-#[tokio::test]
-async fn import_writes_a_file_that_passes_the_checks_and_names_what_it_leaves() {
-    let rig = Rig::standard();
-    let (shell, stream, function) = (
-        Shell::on(&rig.sim).await,
-        rig.sim.stream("events", 1).arn(),
-        "arn:aws:lambda:us-east-1:0:function:ship",
-    );
-    let mappings = json!({ "EventSourceMappings": [
-        {
-            "UUID": "1", "FunctionArn": function, "EventSourceArn": rig.queue.arn(), "BatchSize": 50, "MaximumBatchingWindowInSeconds": 5,
-            "State": "Enabled", "ScalingConfig": { "MaximumConcurrency": 7 }, "ProvisionedPollerConfig": { "MinimumPollers": 2 },
-            "FilterCriteria": { "Filters": [{ "Pattern": r#"{"body":{"a":["${X}'"]}}"# }] }, "FunctionResponseTypes": [],
-        },
-        {
-            "FunctionArn": function, "EventSourceArn": format!("{stream}/consumer/fast:17"), "StartingPosition": "AT_TIMESTAMP",
-            "StartingPositionTimestamp": 1_600_000_000.0, "ParallelizationFactor": 4, "MaximumRetryAttempts": 2, "MaximumRecordAgeInSeconds": -1,
-            "DestinationConfig": { "OnFailure": { "Destination": rig.queue.arn() } }, "TumblingWindowInSeconds": 0,
-        },
-        { "FunctionArn": function, "EventSourceArn": stream, "StartingPosition": "LATEST", "MaximumRetryAttempts": 2, "State": "Disabled" },
-        { "FunctionArn": function, "EventSourceArn": "arn:aws:dynamodb:us-east-1:0:table/t/stream/1" },
-    ]});
-    shell.write("mappings.json", mappings.to_string());
-    let ran = shell.run("import mappings.json -- node index.js").await;
-    for note in [
-        "ProvisionedPollerConfig is not",
-        "ship-3: MaximumRetryAttempts is not",
-        "without a gap",
-        "ship-4: skipped",
-    ] {
-        assert!(ran.code == 1 && ran.err.contains(note), "{note} in {ran:?}");
-    }
-    let file: toml::Table = ran.out.parse().unwrap();
-    let expected = json!([
-        { "name": "ship", "command": ["node", "index.js"], "queue": rig.queue.arn(), "concurrency": 7, "batch_size": 50, "batching_window": "5s",
-          "filters": [r#"{"body":{"a":["$${X}'"]}}"#] },
-        { "name": "ship-2", "command": ["node", "index.js"], "stream": stream, "consumer": "fast", "fan_out": true, "parallelism": 4,
-          "starting_position": "2020-09-13T12:26:40Z", "dead_letter": rig.queue.arn(), "max_attempts": 3 },
-        { "name": "ship-3", "command": ["node", "index.js"], "stream": stream, "consumer": "ship", "starting_position": "latest", "enabled": false },
-    ]);
-    assert_eq!(json!(file["mapping"]), expected);
-    shell.write("worker.toml", ran.out);
-    assert_eq!(shell.run("policy").await.code, 0);
-}
-
-#[tokio::test]
-async fn import_reads_a_number_however_it_is_spelled_and_refuses_what_it_would_have_to_guess() {
-    let shell = Shell::on(&Rig::standard().sim).await;
-    let import = async |size: Value, position: &str| {
-        let arn = "arn:aws:kinesis:us-east-1:000000000000:stream/events";
-        let mapping = json!({ "EventSourceArn": arn, "BatchSize": size, "StartingPosition": position });
-        shell.write("mapping.json", mapping.to_string());
-        shell.run("import mapping.json").await
-    };
-    for size in [json!(20), json!(20.0), json!("20")] {
-        let ran = import(size, "LATEST").await;
-        assert!(ran.code == 0 && ran.out.contains("batch_size = 20\n"), "{ran:?}");
-    }
-    for (size, position, field) in
-        [(json!("n/a"), "LATEST", "BatchSize"), (json!(20), "AT_TIMESTAMP", "StartingPosition")]
-    {
-        let ran = import(size, position).await;
-        assert!(ran.code == 2 && ran.err.contains(field), "{ran:?}");
-    }
-}
-
 #[tokio::test(start_paused = true)]
 async fn a_body_that_the_event_type_refuses_is_dead_lettered_alone() {
     for rig in [Rig::standard(), Rig::fifo()] {
@@ -252,25 +185,5 @@ async fn an_event_type_that_fits_nothing_opens_the_breaker() {
     assert_eq!(
         (worker.health().mappings[0].state, rig.queue.len()),
         (pollwright::MappingState::BreakerOpen, 200)
-    );
-}
-
-#[tokio::test]
-async fn import_keeps_two_aliases_of_a_function_apart() {
-    let shell = Shell::on(&pollwright::sim::Sim::new()).await;
-    let mapping = |alias| {
-        json!({
-            "FunctionArn": format!("arn:aws:lambda:us-east-1:000000000000:function:ship:{alias}"),
-            "EventSourceArn": "arn:aws:kinesis:us-east-1:000000000000:stream/events", "StartingPosition": "LATEST",
-        })
-    };
-    shell.write(
-        "mappings.json",
-        json!({ "EventSourceMappings": [mapping("prod"), mapping("$LATEST")] }).to_string(),
-    );
-    let file: toml::Table = shell.run("import mappings.json -- node index.js").await.out.parse().unwrap();
-    assert_eq!(
-        [0, 1].map(|place| file["mapping"][place]["consumer"].as_str().unwrap()),
-        ["ship.prod", "ship"]
     );
 }

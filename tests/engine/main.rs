@@ -12,6 +12,7 @@ mod dead_letters;
 mod failures;
 mod fifo;
 mod handlers;
+mod import;
 mod lambda;
 mod lambda_queues;
 #[cfg(feature = "kinesis")]

@@ -1,6 +1,7 @@
 //! Unchanged Lambda functions, on AWS's own clients, under `pollwright run`.
 
 mod environment;
+mod imported;
 mod pool;
 mod tmp;
 

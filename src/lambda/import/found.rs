@@ -1,0 +1,122 @@
+//! What the files describe, whichever kind they are.
+
+use std::collections::BTreeMap;
+
+use super::fields::Fields;
+use super::unknown;
+
+#[derive(Default)]
+pub(super) struct Found {
+    pub functions: Vec<Function>,
+    pub mappings: Vec<Mapping>,
+    /// The `maxReceiveCount` of each queue that a template gives a redrive policy, by its ARN.
+    pub receive_limits: BTreeMap<String, i64>,
+    pub report: Report,
+}
+
+#[derive(Default)]
+pub(super) struct Report {
+    pub notes: Vec<String>,
+    pub is_incomplete: bool,
+}
+
+impl Report {
+    /// Something that the settings should have, and do not.
+    pub fn lacks(&mut self, note: String) {
+        self.notes.push(note);
+        self.is_incomplete = true;
+    }
+}
+
+pub(super) struct Function {
+    pub id: FunctionId,
+    pub fields: Fields,
+    /// `None` if Lambda itself described it.
+    pub declared: Option<Declared>,
+}
+
+/// What only a template knows about a function.
+pub(super) struct Declared {
+    /// Its logical ID, and its key in a `serverless.yml`. The last is the one that its author chose.
+    pub labels: Vec<String>,
+    /// The aliases that point at this very code.
+    pub aliases: Vec<String>,
+    /// The code's folder, or why there is none.
+    pub folder: Result<String, &'static str>,
+    pub notes: Vec<String>,
+}
+
+pub(super) struct Mapping {
+    pub function: FunctionId,
+    pub fields: Fields,
+    pub origin: Origin,
+    /// Why it may not exist, or may lack something that it must not run without.
+    pub doubts: Vec<String>,
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) enum Origin {
+    Lambda,
+    /// With the service that it reads, if the template says so apart from the ARN.
+    Template {
+        logical_id: String,
+        service: Option<String>,
+    },
+}
+
+/// A function's name or ARN, taken apart. Any part may be unknown.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct FunctionId {
+    /// The ARN before the name, if all of that is known.
+    prefix: Option<String>,
+    region: Option<String>,
+    account: Option<String>,
+    pub name: String,
+    /// An alias or a version, but not `$LATEST`.
+    pub qualifier: Option<String>,
+}
+
+impl FunctionId {
+    pub fn parse(text: &str) -> Self {
+        let known = |part: &str| (!unknown::is_in(part)).then(|| part.to_owned());
+        let parts: Vec<&str> = text.trim().split(':').collect();
+        let (mut id, rest) = match parts[..] {
+            ["arn", _, "lambda", region, account, "function", _, ..] => {
+                let prefix = known(&(parts[..6].join(":") + ":"));
+                (
+                    Self { prefix, region: known(region), account: known(account), ..Self::default() },
+                    &parts[6..],
+                )
+            }
+            [account, "function", _, ..] => {
+                (Self { account: known(account), ..Self::default() }, &parts[2..])
+            }
+            _ => (Self::default(), &parts[..]),
+        };
+        id.name = rest[0].into();
+        id.qualifier = Some(rest[1..].join(":")).filter(|text| !text.is_empty() && text != "$LATEST");
+        id
+    }
+
+    /// Aliases and versions aside. A region or an account that one side lacks does not set them apart.
+    pub fn is_same_function(&self, other: &Self) -> bool {
+        let agree =
+            |one: &Option<String>, other: &Option<String>| one.is_none() || other.is_none() || one == other;
+        !self.name.is_empty()
+            && self.name == other.name
+            && agree(&self.region, &other.region)
+            && agree(&self.account, &other.account)
+    }
+
+    /// With the region and the account of a fuller name for the same function.
+    pub fn placed_as(&self, other: &Self) -> Self {
+        let fuller = if self.prefix.is_some() { self } else { other };
+        Self { qualifier: self.qualifier.clone(), ..fuller.clone() }
+    }
+
+    /// The ARN if that is known, or else the name.
+    pub fn address(&self) -> String {
+        let qualifier = self.qualifier.as_ref().map(|qualifier| format!(":{qualifier}"));
+        format!("{}{}{}", self.prefix.as_deref().unwrap_or(""), self.name, qualifier.unwrap_or_default())
+    }
+}

@@ -1,0 +1,242 @@
+//! Pairing each mapping with its function, and with what the user said about that function.
+
+use std::collections::BTreeSet;
+
+use super::fields::Fields;
+use super::found::{Declared, Found, Function, FunctionId, Mapping, Origin, Report};
+use super::{Choice, Fallible, Options, unknown};
+
+/// Each mapping is compared with every other, and with every function.
+const MAX_COUNT: usize = 10_000;
+
+pub(super) struct Pair<'a> {
+    pub mapping: &'a Mapping,
+    pub id: FunctionId,
+    /// The function's name for people, without an alias.
+    pub label: String,
+    /// The same for all mappings, aliases and versions of a function.
+    pub function_number: usize,
+    /// The configuration of the very alias or version that the mapping calls.
+    pub configuration: Option<&'a Fields>,
+    /// Whether the user gave configurations, so that this one's is missed.
+    pub needs_configuration: bool,
+    pub declared: Option<&'a Declared>,
+    /// Where the reserved concurrency is, which all versions share.
+    pub reservation: Option<&'a Fields>,
+    pub receive_limit: Option<i64>,
+    pub command: Option<&'a Vec<String>>,
+    pub folder: Option<&'a String>,
+    /// Other names that the user may call the function.
+    labels: &'a [String],
+}
+
+impl Pair<'_> {
+    /// `None` if only the worker will see the ARN.
+    pub fn service(&self) -> Option<&str> {
+        let arn = self.mapping.fields.0.get("EventSourceArn").and_then(|arn| arn.as_str());
+        let in_arn = arn.and_then(|arn| arn.trim().strip_prefix("arn:")?.split(':').nth(1));
+        match (in_arn.filter(|service| !unknown::is_in(service)), &self.mapping.origin) {
+            (Some(service), _) => Some(service),
+            (None, Origin::Template { service: Some(service), .. }) => Some(service),
+            (None, _) if self.mapping.fields.has("Topics") => Some("kafka"),
+            (None, _) if self.mapping.fields.has("Queues") => Some("mq"),
+            (None, _) => None,
+        }
+    }
+
+    pub fn is_supported(&self) -> bool {
+        matches!(self.service(), None | Some("sqs" | "kinesis"))
+    }
+
+    /// A name with no alias means every alias.
+    fn answers_to(&self, name: &str) -> bool {
+        let wanted = FunctionId::parse(name);
+        let is_latest = name.ends_with(":$LATEST");
+        let has_qualifier =
+            wanted.qualifier == self.id.qualifier || (wanted.qualifier.is_none() && !is_latest);
+        let is_labelled =
+            !name.starts_with("arn:") && (self.labels.contains(&wanted.name) || self.label == wanted.name);
+        has_qualifier && (wanted.is_same_function(&self.id) || is_labelled)
+    }
+}
+
+pub(super) fn join<'a>(
+    found: &'a Found,
+    options: &'a Options,
+    report: &mut Report,
+) -> Fallible<Vec<Pair<'a>>> {
+    if found.mappings.len().max(found.functions.len()) > MAX_COUNT {
+        return Err("these files have over 10,000 mappings or functions, the limit for an import".into());
+    }
+    let mut pairs: Vec<Pair> = Vec::new();
+    for mapping in current_mappings(found, report) {
+        let mut pair = pair(mapping, found)?;
+        let mut same = pairs.iter().filter(|other| other.id.is_same_function(&pair.id));
+        pair.function_number = same.next().map_or(pairs.len(), |other| other.function_number);
+        pairs.push(pair);
+    }
+
+    if let Some(name) = options.functions.iter().find(|name| !pairs.iter().any(|pair| pair.answers_to(name)))
+    {
+        return Err(no_such_function("--function", name, &pairs));
+    }
+    if !options.functions.is_empty() {
+        pairs.retain(|pair| options.functions.iter().any(|name| pair.answers_to(name)));
+    }
+    if pairs.is_empty() {
+        report.lacks(
+            "these files have no event source mapping; `aws lambda list-event-source-mappings` prints them"
+                .into(),
+        );
+        return Ok(pairs);
+    }
+
+    let commands = assign(&options.commands, "--command", &pairs)?;
+    let folders = assign(&options.folders, "--cwd", &pairs)?;
+    for ((pair, command), folder) in pairs.iter_mut().zip(commands).zip(folders) {
+        (pair.command, pair.folder) = (command, folder);
+    }
+    Ok(pairs)
+}
+
+/// Each mapping once. What Lambda says of a function's mappings outranks what a template meant them to be.
+fn current_mappings<'a>(found: &'a Found, report: &mut Report) -> Vec<&'a Mapping> {
+    let mut current: Vec<&Mapping> = Vec::new();
+    let source = |mapping: &Mapping| mapping.fields.text("EventSourceArn").ok().flatten().unwrap_or_default();
+    for mapping in &found.mappings {
+        if let Origin::Template { logical_id, .. } = &mapping.origin {
+            let declared = source(mapping);
+            let name = declared.rsplit(':').next().unwrap_or_default();
+            let is_deployed = found.mappings.iter().any(|live| {
+                live.origin == Origin::Lambda
+                    && live.function.is_same_function(&mapping.function)
+                    && (unknown::is_in(name) || source(live).rsplit(':').next() == Some(name))
+            });
+            if is_deployed {
+                report
+                    .notes
+                    .push(format!("{logical_id}: the mappings that Lambda listed are used in its place"));
+                continue;
+            }
+        }
+        let is_repeat = |other: &&Mapping| {
+            let agrees = |key| other.fields.0.get(key) == mapping.fields.0.get(key);
+            other.function == mapping.function
+                && mapping.fields.has("UUID")
+                && agrees("UUID")
+                && agrees("EventSourceArn")
+        };
+        match current.iter().position(is_repeat) {
+            // A list leaves out encrypted filters, which the mapping's own description has.
+            Some(place) if mapping.doubts.is_empty() => current[place] = mapping,
+            Some(_) => {}
+            None => current.push(mapping),
+        }
+    }
+    current
+}
+
+fn pair<'a>(mapping: &'a Mapping, found: &'a Found) -> Fallible<Pair<'a>> {
+    let id = &mapping.function;
+    let versions: Vec<&Function> =
+        found.functions.iter().filter(|function| function.id.is_same_function(id)).collect();
+    let (templates, live): (Vec<&Function>, Vec<&Function>) =
+        versions.iter().partition(|function| function.declared.is_some());
+    let labels = templates
+        .first()
+        .and_then(|function| function.declared.as_ref())
+        .map_or(&[][..], |declared| &declared.labels);
+    let label = match (labels.last(), &mapping.origin) {
+        _ if !id.name.is_empty() && !unknown::is_in(&id.name) => id.name.clone(),
+        (Some(label), _) | (None, Origin::Template { logical_id: label, .. }) => label.clone(),
+        (None, Origin::Lambda) => "function".into(),
+    };
+
+    let deployed: Vec<&Function> = live.iter().copied().filter(|function| is_called(function, id)).collect();
+    let differ = |one: &Function, other: &Function| {
+        ["Handler", "Runtime", "Timeout", "MemorySize", "Environment", "CodeSha256"]
+            .iter()
+            .any(|key| one.fields.0.get(*key) != other.fields.0.get(*key))
+    };
+    if templates.len() > 1 || deployed.iter().any(|function| differ(function, deployed[0])) {
+        return Err(format!("the function {label} is described twice; leave one description out"));
+    }
+    let template = templates.first().copied().filter(|function| is_called(function, id));
+    let function = deployed.first().copied().or(template);
+    let mut reservations = live.iter().chain(&templates).map(|function| &function.fields);
+    let source = mapping.fields.0.get("EventSourceArn").and_then(|arn| arn.as_str());
+    Ok(Pair {
+        mapping,
+        id: function.map_or(id.clone(), |function| id.placed_as(&function.id)),
+        label,
+        function_number: 0,
+        configuration: function.map(|function| &function.fields),
+        needs_configuration: !found.functions.is_empty() || mapping.origin != Origin::Lambda,
+        declared: template.and_then(|function| function.declared.as_ref()),
+        reservation: reservations.find(|fields| fields.0.contains_key("ReservedConcurrentExecutions")),
+        receive_limit: source.and_then(|arn| found.receive_limits.get(arn)).copied(),
+        command: None,
+        folder: None,
+        labels,
+    })
+}
+
+/// An alias may point at older code with other settings, so `$LATEST` does not stand in for it.
+fn is_called(function: &Function, called: &FunctionId) -> bool {
+    match (&function.declared, &called.qualifier) {
+        (Some(_), None) => true,
+        (Some(declared), Some(qualifier)) => declared.aliases.contains(qualifier),
+        (None, None) => function.id.qualifier.is_none(),
+        (None, Some(qualifier)) => {
+            let version = function.fields.text("Version").ok().flatten();
+            [&function.id.qualifier, &version].iter().any(|own| own.as_ref() == Some(qualifier))
+        }
+    }
+}
+
+/// Gives each pair its choice. No choice may reach two functions.
+fn assign<'a, T>(choices: &'a [Choice<T>], option: &str, pairs: &[Pair]) -> Fallible<Vec<Option<&'a T>>> {
+    let mut assigned = vec![None; pairs.len()];
+    for Choice { function, value } in choices {
+        let is_meant =
+            |pair: &Pair| function.as_ref().map_or(pair.is_supported(), |name| pair.answers_to(name));
+        let meant: Vec<&Pair> = pairs.iter().filter(|pair| is_meant(pair)).collect();
+        let functions: BTreeSet<usize> = meant.iter().map(|pair| pair.function_number).collect();
+        match (function, functions.len()) {
+            (Some(name), 0) => return Err(no_such_function(option, name, pairs)),
+            (_, 0 | 1) => {}
+            (Some(name), count) => {
+                return Err(format!(
+                    "{count} functions are called {name}; give {option} the ARN of one, or its deployed name"
+                ));
+            }
+            (None, count) => {
+                let what = if option == "--cwd" { "folder" } else { "command" };
+                return Err(format!(
+                    "one {what} cannot serve {count} functions ({}); give each its own with {option} FUNCTION={}, \
+                     or pick one with --function",
+                    labels(meant),
+                    what.to_uppercase()
+                ));
+            }
+        }
+        for (pair, slot) in pairs.iter().zip(&mut assigned).filter(|(pair, _)| is_meant(pair)) {
+            if slot.replace(value).is_some() {
+                return Err(format!("{option} is given twice for {}", pair.label));
+            }
+        }
+    }
+    Ok(assigned)
+}
+
+fn no_such_function(option: &str, name: &str, pairs: &[Pair]) -> String {
+    let known = if pairs.is_empty() { "none".into() } else { labels(pairs) };
+    // `--command 'env KEY=secret ./run'` has no name before its `=`.
+    let name = if name.contains(char::is_whitespace) { "the text before `=`" } else { name };
+    format!("{option}: {name} is not among the functions with a mapping, which are: {known}")
+}
+
+fn labels<'a, 'b: 'a>(pairs: impl IntoIterator<Item = &'a Pair<'b>>) -> String {
+    let labels: BTreeSet<&str> = pairs.into_iter().map(|pair| &*pair.label).collect();
+    Vec::from_iter(labels).join(", ")
+}

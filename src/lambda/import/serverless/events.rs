@@ -1,0 +1,134 @@
+//! A function's `sqs` and `stream` events, as `AWS::Lambda::EventSourceMapping` resources.
+
+use serde_json::{Value, json};
+
+use crate::lambda::import::Fallible;
+use crate::lambda::import::fields::{entries, scalar};
+use crate::lambda::import::template::HINTS;
+use crate::lambda::import::unknown::{self, Unknowns};
+
+/// The events that make a mapping, with the service that each reads unless it says otherwise.
+const KINDS: [(&str, Option<&str>); 6] = [
+    ("sqs", Some("sqs")),
+    ("stream", None),
+    ("kafka", Some("kafka")),
+    ("msk", Some("kafka")),
+    ("activemq", Some("mq")),
+    ("rabbitmq", Some("mq")),
+];
+
+/// The settings that only change their name.
+const RENAMED: [(&str, &str); 11] = [
+    ("batchSize", "BatchSize"),
+    ("batchWindow", "MaximumBatchingWindowInSeconds"),
+    ("bisectBatchOnFunctionError", "BisectBatchOnFunctionError"),
+    ("enabled", "Enabled"),
+    ("maximumBatchingWindow", "MaximumBatchingWindowInSeconds"),
+    ("maximumRecordAgeInSeconds", "MaximumRecordAgeInSeconds"),
+    ("maximumRetryAttempts", "MaximumRetryAttempts"),
+    ("parallelizationFactor", "ParallelizationFactor"),
+    ("startingPosition", "StartingPosition"),
+    ("startingPositionTimestamp", "StartingPositionTimestamp"),
+    ("tumblingWindowInSeconds", "TumblingWindowInSeconds"),
+];
+
+/// For streams too, where Lambda's own is 100.
+const DEFAULT_BATCH_SIZE: u32 = 10;
+
+pub(super) struct Reader<'a> {
+    /// The function's key under `functions`.
+    pub key: &'a str,
+    pub target: Value,
+    pub consumer_suffix: String,
+    pub unknowns: &'a Unknowns,
+}
+
+impl Reader<'_> {
+    /// `None` for an event that makes no mapping.
+    pub fn mapping(&self, event: &Value) -> Fallible<Option<Value>> {
+        let Some(&(kind, service)) = KINDS.iter().find(|(kind, _)| event.get(kind).is_some()) else {
+            return Ok(None);
+        };
+        if entries(event).count() > 1 {
+            return Err(format!(
+                "the settings of its `{kind}` event are beside `{kind}`; indent them under it"
+            ));
+        }
+        let settings = &event[kind];
+        let arn = settings.get("arn").unwrap_or(settings);
+        let mut properties =
+            json!({ "FunctionName": self.target, "EventSourceArn": arn, "BatchSize": DEFAULT_BATCH_SIZE });
+        match kind {
+            "stream" => properties["StartingPosition"] = "TRIM_HORIZON".into(),
+            "sqs" => {}
+            _ => properties["EventSourceArn"] = Value::Null,
+        }
+        let given = entries(settings).filter(|(_, value)| !value.is_null() && settings.get("arn").is_some());
+        for (key, value) in given.filter(|_| ["sqs", "stream"].contains(&kind)) {
+            let (field, value) = match key.as_str() {
+                "arn" | "type" => continue,
+                "consumer" if *value == false => continue,
+                "consumer" => ("EventSourceArn", self.consumer(arn, value)),
+                "maximumConcurrency" => ("ScalingConfig", json!({ "MaximumConcurrency": value })),
+                "functionResponseType" => ("FunctionResponseTypes", json!([value])),
+                "filterPatterns" => ("FilterCriteria", json!({ "Filters": filters(value) })),
+                "destinations" => {
+                    let on_failure = value.get("onFailure").unwrap_or(value);
+                    let destination = on_failure.get("arn").unwrap_or(on_failure);
+                    ("DestinationConfig", json!({ "OnFailure": { "Destination": destination } }))
+                }
+                key => {
+                    (RENAMED.iter().find(|(old, _)| *old == key).map_or(key, |(_, new)| new), value.clone())
+                }
+            };
+            properties[field] = value;
+        }
+        let service = service.or(settings["type"].as_str().filter(|name| !unknown::is_in(name)));
+        Ok(Some(json!({
+            "Type": "AWS::Lambda::EventSourceMapping",
+            "Metadata": { HINTS: { "service": service } },
+            "Properties": properties,
+        })))
+    }
+
+    /// The ARN of a fan-out consumer, less the number that ends it.
+    fn consumer(&self, stream: &Value, consumer: &Value) -> Value {
+        let name = match (consumer, stream_label(stream)) {
+            (Value::Bool(true), Some(label)) => {
+                format!("{}{label}{}Consumer", self.key, self.consumer_suffix)
+            }
+            (Value::String(arn), _) if arn.contains("/consumer/") => return consumer.clone(),
+            _ if consumer.get("Ref").or(consumer.get("Fn::GetAtt")).is_some() => return consumer.clone(),
+            _ => self.unknowns.anonymous("the name of the stream's fan-out consumer"),
+        };
+        json!({ "Fn::Join": ["/consumer/", [stream, name]] })
+    }
+}
+
+fn filters(patterns: &Value) -> Value {
+    match patterns {
+        Value::Array(patterns) => {
+            patterns.iter().map(|pattern| json!({ "Pattern": pattern_text(pattern) })).collect()
+        }
+        other => other.clone(),
+    }
+}
+
+/// As text, so that the template's reader leaves its nulls in place.
+fn pattern_text(pattern: &Value) -> Value {
+    if unknown::is_within(pattern) { pattern.clone() } else { pattern.to_string().into() }
+}
+
+/// What the framework calls a stream in the name of a consumer that it makes.
+fn stream_label(arn: &Value) -> Option<String> {
+    let text = match entries(arn).next() {
+        None => arn.as_str()?.split('/').nth(1)?.into(),
+        Some((name, argument)) => match name.as_str() {
+            "Fn::GetAtt" => argument.get(0).unwrap_or(argument).as_str()?.split('.').next()?.into(),
+            "Fn::Join" => argument[1].as_array()?.last()?.as_str()?.rsplit('/').next()?.into(),
+            "Ref" | "Fn::ImportValue" => scalar(argument)?,
+            _ => return None,
+        },
+    };
+    Some(text)
+}

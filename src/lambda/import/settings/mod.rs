@@ -1,0 +1,145 @@
+//! Writing the settings file.
+
+mod draft;
+mod function;
+mod source;
+mod variables;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::fields::Maybe;
+use super::found::Report;
+use super::join::Pair;
+use super::unknown::{self, Unknowns};
+use super::{Fallible, Imported};
+use draft::Draft;
+use variables::Variables;
+
+/// The worker reads no more than this.
+const MAX_SIZE: usize = 1 << 20;
+
+pub(super) fn write(pairs: &[Pair], unknowns: &Unknowns, mut report: Report) -> Fallible<Imported> {
+    let mut variables = Variables::new(unknowns);
+    let (mut toml, mut names, mut owners) = (String::new(), BTreeSet::new(), BTreeMap::new());
+    for note in &report.notes {
+        toml += &draft::comment(note);
+    }
+    for pair in pairs {
+        let name = unique(&label(pair), &mut names);
+        if !pair.is_supported() {
+            let service = pair.service().unwrap_or_default();
+            let note = format!(
+                "{name}: skipped, since only SQS and Kinesis are supported, and its source is {service}"
+            );
+            toml += &draft::comment(&note);
+            report.lacks(note);
+            continue;
+        }
+        // A function's mappings share its variables and its consumer's name, which its first one gives.
+        let owner = owners.entry((pair.function_number, &pair.id.qualifier)).or_insert(name.clone());
+        let mut draft = Draft::new(&name, owner, &mut variables);
+        fill(&mut draft, pair, pairs).map_err(|problem| format!("{name}: {problem}"))?;
+        toml += &draft.finish(&mut report);
+        if toml.len() > MAX_SIZE {
+            return Err(
+                "the settings would be over 1 MiB, the limit for one file; pick functions with --function"
+                    .into(),
+            );
+        }
+    }
+    let variables = variables.required();
+    let is_complete = !report.is_incomplete && variables.is_empty();
+    Ok(Imported { toml: toml.trim().into(), notes: report.notes, variables, is_complete })
+}
+
+/// Each alias reads a stream for itself. No function's name has a dot, so none can clash.
+fn label(pair: &Pair) -> String {
+    let qualifier = pair.id.qualifier.as_ref().filter(|qualifier| !unknown::is_in(qualifier));
+    let label = qualifier.map_or(pair.label.clone(), |qualifier| format!("{}.{qualifier}", pair.label));
+    let plain = |c: char| if c.is_ascii_alphanumeric() || "-_.".contains(c) { c } else { '-' };
+    label.chars().map(plain).take(120).collect()
+}
+
+fn unique(label: &str, taken: &mut BTreeSet<String>) -> String {
+    let mut candidates = (1..).map(|n| if n == 1 { label.into() } else { format!("{label}-{n}") });
+    candidates.find(|name| taken.insert(name.clone())).unwrap_or_default()
+}
+
+fn fill(draft: &mut Draft, pair: &Pair, pairs: &[Pair]) -> Fallible<()> {
+    draft.doubts.extend(pair.mapping.doubts.iter().cloned());
+    function::write(draft, pair, pairs)?;
+    let is_queue = source::write(draft, pair)?;
+    let reserved = pair.reservation.map(|fields| fields.number("ReservedConcurrentExecutions", 0..=i64::MAX));
+    let reserved = reserved.transpose()?.flatten();
+    concurrency(draft, pair, pairs, reserved.clone(), is_queue)?;
+    enabled(draft, pair, reserved == Some(Maybe::Known(0)))?;
+    function::write_environment(draft, pair)
+}
+
+fn concurrency(
+    draft: &mut Draft,
+    pair: &Pair,
+    pairs: &[Pair],
+    reserved: Option<Maybe<i64>>,
+    is_queue: bool,
+) -> Fallible<()> {
+    let most = pair.mapping.fields.number("ScalingConfig.MaximumConcurrency", 1..=100_000)?;
+    let sharers =
+        pairs.iter().filter(|other| other.function_number == pair.function_number && other.is_supported());
+    let sharers = sharers.count() as i64;
+    let share = match reserved {
+        None | Some(Maybe::Known(0)) => None,
+        Some(Maybe::Known(reserved)) => {
+            if sharers > 1 {
+                draft.note(format!(
+                    "its {sharers} mappings shared a reserved concurrency of {reserved}; here each has a part of it, and at least 1"
+                ));
+            }
+            Some(Maybe::Known((reserved / sharers).clamp(1, 100_000)))
+        }
+        unknown => unknown,
+    };
+    match (most, share) {
+        (Some(Maybe::Known(most)), Some(Maybe::Known(share))) => draft.plain("concurrency", most.min(share)),
+        (Some(_), Some(_)) => {
+            let unknown = draft.unknown("the lesser of MaximumConcurrency and the reserved concurrency");
+            draft.text("concurrency", &unknown);
+        }
+        (Some(limit), None) | (None, Some(limit)) => draft.maybe("concurrency", limit),
+        (None, None) if is_queue => {
+            draft.note("Lambda scaled this queue by itself; set `concurrency`, which is per worker, and 10 by default");
+        }
+        (None, None) => {
+            draft.note(
+                "Lambda ran every shard at once; set `concurrency`, which is per worker, and 10 by default",
+            );
+        }
+    }
+    Ok(())
+}
+
+fn enabled(draft: &mut Draft, pair: &Pair, is_throttled: bool) -> Fallible<()> {
+    let fields = &pair.mapping.fields;
+    let state = fields.text("State")?.unwrap_or_default().to_lowercase();
+    let is_stopped = match &*state {
+        "" | "creating" | "enabling" | "enabled" | "updating" => false,
+        "disabling" | "disabled" | "deleting" => true,
+        _ => return Err("State is none of Lambda's states, such as Enabled or Disabled".into()),
+    };
+    let enabled = fields.switch("Enabled")?;
+    let is_disabled = is_stopped || enabled == Some(Maybe::Known(false));
+    let doubts = std::mem::take(&mut draft.doubts);
+    let has_doubts = !doubts.is_empty();
+    doubts.into_iter().for_each(|doubt| draft.lacks(doubt));
+    if is_disabled || is_throttled {
+        let why = if is_disabled { "it is disabled" } else { "its reserved concurrency of 0 stops it" };
+        draft.note(format!("{why} in Lambda, and so here; remove `enabled = false` to run it"));
+        draft.plain("enabled", false);
+    } else if has_doubts {
+        let unknown = draft.unknown("true, once you have seen to this mapping's notes");
+        draft.text("enabled", &unknown);
+    } else if let Some(Maybe::Unknown(text)) = enabled {
+        draft.text("enabled", &text);
+    }
+    Ok(())
+}
