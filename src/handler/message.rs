@@ -23,7 +23,6 @@ pub(crate) struct Message {
     pub source: SourceDetails,
     pub payload: Payload,
     pub window: Option<Window>,
-    #[cfg_attr(not(any(feature = "lambda", feature = "cli")), expect(dead_code))]
     pub receipt: Option<Receipt>,
 }
 

@@ -411,7 +411,7 @@ async fn an_open_breaker_does_not_excuse_the_last_receive_and_closes_once_nothin
 #[tokio::test(start_paused = true)]
 async fn whatever_a_function_does_nothing_is_lost_and_a_group_keeps_its_order() {
     for seed in 0..60_u64 {
-        let (is_fifo, leaves) = (seed % 3 > 0, seed % 2 == 0);
+        let (is_fifo, leaves) = (!seed.is_multiple_of(3), seed.is_multiple_of(2));
         let rig = Rig::bare(if is_fifo { "jobs.fifo" } else { "jobs" }).with_redrive(1000);
         rig.sim.set_latency(millis(seed));
         let sent: Vec<String> =

@@ -115,3 +115,18 @@ async fn a_window_needs_its_state_even_when_failures_are_not_reported() {
     let end = events[2]["window"]["end"].as_str().unwrap();
     assert!(end.len() == 20 && end.ends_with(":00Z"), "{end}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_shard_waits_for_a_bad_record_until_it_is_dead_lettered_alone() {
+    let rig = Rig::standard();
+    let shards = rig.sim.stream("events", 1);
+    ["a", "b", "x", "c", "d"].into_iter().for_each(|key| _ = shards.put(key, key));
+    let has_x =
+        |event: &Value| event["Records"].as_array().unwrap().iter().any(|record| data(record) == b"x");
+    let mapping = stream().dead_letter("jobs").max_attempts(3);
+    let (_worker, events) =
+        start(&rig, mapping, move |_, event| if has_x(event) { json!("raise") } else { Value::Null }).await;
+    shards.drained("app").await;
+    events.lock().unwrap().retain(|event| !has_x(event));
+    assert_eq!((records(&events).iter().flat_map(data).collect(), rig.queue.len()), (b"abcd".to_vec(), 1));
+}
