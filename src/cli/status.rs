@@ -3,10 +3,16 @@
 use std::io::IsTerminal;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use serde_json::{Value, json};
 
-use super::resources::{self, Config, LiveSource};
+use super::resources::{self, Config};
 use super::{Outcome, Output, output};
+use crate::Error;
+use crate::aws::Clients;
+use crate::kinesis::Consumer;
+use crate::settings::address::Destination;
+use crate::settings::{MappingSettings, SourceSettings};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -18,36 +24,105 @@ pub(super) struct Arguments {
 }
 
 pub(super) async fn run(arguments: &Arguments, out: Output) -> Outcome {
-    let (mappings, mut clients) = (arguments.config.read()?.1, resources::clients().await);
+    let (mappings, mut clients) = (arguments.config.read_all()?.1, resources::clients().await);
     loop {
-        let (mut rows, mut all_shards) = (Vec::new(), Vec::new());
+        let mut statuses = Vec::new();
         for mapping in &mappings {
-            let live = resources::find(&mut clients, mapping).await?;
-            let mut row = json!({ "mapping": mapping.name(), "dead_letters": live.dead_letter_queue.map(|queue| queue.about.depth.iter().sum::<u64>()) });
-            match live.source {
-                LiveSource::Queue(queue) => {
-                    [row["visible"], row["in_flight"], row["delayed"]] = queue.about.depth.map(Value::from)
-                }
-                LiveSource::Stream(consumer) => {
-                    let shards = consumer.shards(mapping.name()).await?;
-                    row["lag_s"] = shards.iter().filter_map(|shard| shard["lag_s"].as_u64()).max().into();
-                    row["shards"] = shards.clone().into();
-                    all_shards.extend(shards);
-                }
-            }
-            rows.push(row);
+            statuses.push(Status::find(&mut clients, mapping).await);
         }
+        // Each stream may take a lease period to show a dead worker, so they are watched together.
+        join_all(statuses.iter_mut().map(Status::add_shards)).await;
         if arguments.watch && !out.json && std::io::stdout().is_terminal() {
             output::print("\x1b[2J\x1b[H")?;
         }
-        out.table(&["mapping", "visible", "in_flight", "delayed", "lag_s", "dead_letters"], &rows)?;
-        if !out.json && !all_shards.is_empty() {
-            output::print("")?;
-            out.table(&["mapping", "shard", "state", "owner", "lag_s"], &all_shards)?;
-        }
+        show(&statuses, out)?;
         if !arguments.watch {
-            return Ok(true);
+            // No worker needs what only a disabled mapping names.
+            return Ok(statuses.iter().all(|status| status.problems.is_empty() || !status.mapping.enabled));
         }
         tokio::time::sleep(Duration::from_secs(5)).await;
+    }
+}
+
+fn show(statuses: &[Status<'_>], out: Output) -> super::Fallible<()> {
+    let rows: Vec<_> = statuses.iter().map(Status::row).collect();
+    let mut columns = vec!["mapping", "state", "visible", "in_flight", "delayed", "lag_s", "dead_letters"];
+    columns.retain(|&column| column != "state" || rows.iter().any(|row| row["state"] != "enabled"));
+    out.table(&columns, &rows)?;
+    if out.json {
+        return Ok(());
+    }
+    let shards: Vec<_> = rows.iter().filter_map(|row| row["shards"].as_array()).flatten().cloned().collect();
+    if !shards.is_empty() {
+        output::print("")?;
+        out.table(&["mapping", "shard", "state", "owner", "lag_s"], &shards)?;
+    }
+    // A sentence beside six numbers would leave each only a few columns.
+    let problems: Vec<_> = rows.into_iter().filter(|row| !row["problem"].is_null()).collect();
+    if !problems.is_empty() {
+        output::print("")?;
+        out.table(&["mapping", "problem"], &problems)?;
+    }
+    Ok(())
+}
+
+/// What could be found out about one mapping, and why the rest could not.
+struct Status<'a> {
+    mapping: &'a MappingSettings,
+    figures: Value,
+    consumer: Option<Consumer>,
+    problems: Vec<String>,
+}
+
+impl<'a> Status<'a> {
+    async fn find(clients: &mut Clients, mapping: &'a MappingSettings) -> Self {
+        let mut status = Self { mapping, figures: json!({}), consumer: None, problems: Vec::new() };
+        let mut queue = None;
+        match &mapping.source {
+            SourceSettings::Queue(_) => {
+                queue = status.note("", resources::queue(clients, &mapping.address).await);
+                let depth = queue.as_ref().map(|queue| queue.about.depth);
+                for (index, name) in ["visible", "in_flight", "delayed"].into_iter().enumerate() {
+                    status.figures[name] = depth.map(|depth| depth[index]).into();
+                }
+            }
+            SourceSettings::Stream(stream) => {
+                status.consumer = status.note("", Consumer::find(clients, mapping, stream).await);
+                status.figures = json!({ "lag_s": null, "shards": [] });
+            }
+        }
+        status.figures["dead_letters"] = Value::Null;
+        if let Some(address) = resources::dead_letter_address(mapping, queue.as_ref())
+            && let Ok(Destination::Queue(_)) = address.parse()
+            && let Some(dead) = status.note("dead letters: ", resources::queue(clients, &address).await)
+        {
+            status.figures["dead_letters"] = dead.about.depth.iter().sum::<u64>().into();
+        }
+        status
+    }
+
+    fn note<T>(&mut self, prefix: &str, result: Result<T, Error>) -> Option<T> {
+        result.map_err(|error| self.problems.push(format!("{prefix}{error}"))).ok()
+    }
+
+    async fn add_shards(&mut self) {
+        let Some(consumer) = &self.consumer else { return };
+        let report = consumer.report(self.mapping.name()).await;
+        self.figures["lag_s"] = report.shards.iter().filter_map(|shard| shard["lag_s"].as_u64()).max().into();
+        self.figures["shards"] = report.shards.into();
+        self.problems.extend(report.problems);
+    }
+
+    fn row(&self) -> Value {
+        let (mut row, has_problem) = (self.figures.clone(), !self.problems.is_empty());
+        row["mapping"] = self.mapping.name().into();
+        row["state"] = match (self.mapping.enabled, has_problem) {
+            (false, _) => "disabled",
+            (true, true) => "problem",
+            (true, false) => "enabled",
+        }
+        .into();
+        row["problem"] = has_problem.then(|| self.problems.join(". Also, ")).into();
+        row
     }
 }

@@ -32,7 +32,7 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 #[cfg(feature = "cli")]
-pub(crate) use consumer::Consumer;
+pub(crate) use consumer::{Consumer, Plan, Request, Span, Step, Target, user_records};
 pub(crate) use describe::find;
 pub(crate) use open::open;
 

@@ -544,7 +544,7 @@ async fn status_shows_depth_and_lag_and_a_reset_waits_for_the_workers_to_stop() 
     assert!(refused.code == 1 && refused.err.contains("stop them first") && stream.is_drained("app"));
     worker.shutdown().await.unwrap();
 
-    assert_eq!(shell.run("checkpoints reset --to 2020-01-01T00:00:00Z").await.code, 0);
+    assert_eq!(shell.run("checkpoints reset --to 2020-01-01T00:00:00Z --yes").await.code, 0);
     rig.send("a b");
     shell.write("both.toml", mapping("ok", "queue = 'jobs'") + &mapping("ok", STREAM));
     let status = shell.run("status --config both.toml --json").await.json();

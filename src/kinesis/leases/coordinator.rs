@@ -17,7 +17,7 @@ use super::seat::process_of;
 use super::{Condition, Lease, Seat, TICK, Table};
 use crate::Error;
 use crate::aws::{Class, Fault, Pacer};
-use crate::kinesis::api::{Api, Listing};
+use crate::kinesis::api::{Api, Listing, Start};
 use crate::observe::Journal;
 
 /// The leases and the shards are read this often, even if nothing seems to have changed.
@@ -29,6 +29,8 @@ const TAKES_AT_ONCE: usize = 32;
 pub(in crate::kinesis) enum Order {
     /// This lease was taken: read its shard.
     Open(Box<Lease>),
+    /// Where a shard with no checkpoint starts.
+    Origin(Start),
     /// Hand on all but this many shards.
     Keep(usize),
     /// This shard has passed the stream's retention. It may be this worker's, or nobody's.
@@ -192,9 +194,10 @@ impl Coordinator {
         let hand = deal(me, &workers, &shards);
         // A take whose reply was lost leaves a row that names this worker, which is not reading it.
         let strays = shards.iter().filter(|(_, owner)| *owner == Some(me)).map(|&(shard, _)| shard);
-        let wanted = strays.chain(hand.take).filter(|shard| !held.contains(*shard));
+        let wanted: Vec<_> = strays.chain(hand.take).filter(|shard| !held.contains(*shard)).collect();
+        self.refresh_origin(&wanted).await?;
         let stop_at = Instant::now() + TAKING_TIME;
-        let takes: Vec<_> = wanted.map(|shard| self.take(shard, me, stop_at)).collect();
+        let takes: Vec<_> = wanted.into_iter().map(|shard| self.take(shard, me, stop_at)).collect();
         let results: Vec<_> = stream::iter(takes).buffered(TAKES_AT_ONCE).collect().await;
         let _ = self.orders.send(Order::Keep(hand.quota));
 
@@ -203,6 +206,17 @@ impl Coordinator {
             self.leases_as_of = None;
         }
         results.into_iter().chain([tidied.map(drop)]).collect()
+    }
+
+    /// A reset may have moved the start since this worker read it. It leaves leases with no checkpoint.
+    async fn refresh_origin(&self, shards: &[&str]) -> Result<(), Fault> {
+        let mut leases = shards.iter().filter_map(|&shard| self.leases.get(shard));
+        if leases.any(|lease| lease.checkpoint.resume_after().is_none())
+            && let Some(origin) = self.table.read::<Start>().await?.pop()
+        {
+            let _ = self.orders.send(Order::Origin(origin));
+        }
+        Ok(())
     }
 
     /// The write holds only if the row is as it was read, so its checkpoint is the latest.

@@ -29,4 +29,4 @@ pub(super) use table::{Condition, Table};
 /// A worker's leases last this long after its last heartbeat was sent.
 pub(super) const LEASE_PERIOD: Duration = Duration::from_secs(10);
 /// How often a worker beats, and looks at the others.
-const TICK: Duration = Duration::from_secs(2);
+pub(super) const TICK: Duration = Duration::from_secs(2);

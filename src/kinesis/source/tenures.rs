@@ -24,6 +24,7 @@ impl StreamSource {
     pub(super) fn obey(&mut self, now: Instant, order: Order) {
         match order {
             Order::Open(lease) => self.open(now, *lease),
+            Order::Origin(origin) => self.origin = origin,
             Order::Keep(quota) => self.quota = Some(quota),
             Order::Expired(id) => match self.shards.values_mut().find(|shard| shard.id == id) {
                 Some(shard) if shard.phase != Phase::Reading || shard.is_at_end => {}

@@ -8,7 +8,9 @@ mod fleet;
 mod kcl;
 mod reading;
 mod rebalance;
+mod reset;
 mod starting;
+mod status;
 mod windows;
 
 use std::collections::BTreeMap;
