@@ -30,7 +30,7 @@ pub(crate) use screen::Screen;
 pub(crate) use shared_queue::refuse_shared_queues;
 pub(crate) use stage::{FetchMemory, Payloads};
 #[cfg(feature = "cli")]
-pub(crate) use stage::{Opened, open};
+pub(crate) use stage::{Opened, follow, open};
 #[cfg(feature = "s3")]
 pub(crate) use store::Store;
 

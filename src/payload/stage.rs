@@ -152,7 +152,7 @@ impl Payloads {
         }
         let payload = match open(message, self.unwraps, self.bucket.is_some()) {
             Ok(Opened::Body) => self.screen.at_once(message),
-            Ok(Opened::Pointer(pointer)) => self.follow(message, pointer),
+            Ok(Opened::Pointer(pointer)) => follow(message, pointer, self.bucket.as_deref()),
             Err(failure) => failure.into(),
         };
         match payload {
@@ -162,19 +162,20 @@ impl Payloads {
         }
         true
     }
+}
 
-    fn follow(&self, message: &mut Arc<Message>, pointer: Pointer) -> Payload {
-        if self.bucket.as_ref() != Some(&pointer.bucket) {
-            let problem = match self.bucket {
-                Some(_) => "which is not this mapping's `payload_bucket`",
-                None => "and this mapping sets no `payload_bucket`",
-            };
-            let reason = format!("the payload is in the bucket {:?}, {problem}", pointer.bucket);
-            return Failure::reject(reason).into();
-        }
-        Arc::make_mut(message).attributes.retain(|name, _| !Pointer::is_marker(name));
-        Payload::Stored(Box::new(pointer))
+/// Rejects a pointer that leads anywhere but to the mapping's bucket.
+pub(crate) fn follow(message: &mut Arc<Message>, pointer: Pointer, bucket: Option<&str>) -> Payload {
+    if bucket != Some(&pointer.bucket) {
+        let problem = match bucket {
+            Some(_) => "which is not this mapping's `payload_bucket`",
+            None => "and this mapping sets no `payload_bucket`",
+        };
+        let reason = format!("the payload is in the bucket {:?}, {problem}", pointer.bucket);
+        return Failure::reject(reason).into();
     }
+    Arc::make_mut(message).attributes.retain(|name, _| !Pointer::is_marker(name));
+    Payload::Stored(Box::new(pointer))
 }
 
 pub(crate) enum Opened {

@@ -19,6 +19,9 @@ pub(super) enum Slip<'a> {
     NoLeaf,
     Unreadable,
     WholeAttribute,
+    /// An envelope has the field under this name.
+    AttributeField(&'static str),
+    RawDelivery,
 }
 
 impl<'a> Fit<'a> {
@@ -91,6 +94,8 @@ impl fmt::Display for Slip<'_> {
                 "the JSON cannot be read: it is damaged, compressed, not UTF-8, out of range or nested too deep"
             }
             Self::WholeAttribute => r#"an SNS envelope has an attribute's value under "Value""#,
+            Self::AttributeField(name) => return write!(f, "an SNS envelope has that under {name:?}"),
+            Self::RawDelivery => "that is a field of an SNS envelope, and the record came in none, as with raw delivery",
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::pattern::{Clause, Pattern};
+use super::pattern::{Clause, Leaf, Pattern};
 
 /// Sorted by [`compare_loosely`], so that a key is found under any spelling.
 #[derive(Debug, Clone, Default)]
@@ -38,13 +38,21 @@ impl Paths {
     fn add(&mut self, pattern: &Pattern) {
         for clause in &pattern.0 {
             match clause {
-                Clause::Leaf(leaf) if leaf.is_whole_attribute() => {
-                    _ = self.add_key(&leaf.key).add_key("Value")
-                }
-                Clause::Leaf(leaf) => _ = self.add_key(&leaf.key),
+                Clause::Leaf(leaf) => self.add_leaf(leaf),
                 Clause::Nested { key, pattern, .. } => self.add_key(key).add(pattern),
                 Clause::Or(options) => options.iter().for_each(|option| self.add(option)),
             }
+        }
+    }
+
+    /// A near miss is found only in what was read, so this adds the keys that the leaf may have meant.
+    fn add_leaf(&mut self, leaf: &Leaf) {
+        let inner = self.add_key(&leaf.key);
+        if leaf.is_whole_attribute() {
+            inner.add_key("Value");
+        }
+        if let Some(name) = leaf.field_in_envelope() {
+            self.add_key(name);
         }
     }
 

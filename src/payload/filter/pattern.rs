@@ -60,6 +60,18 @@ impl Leaf {
     pub fn is_whole_attribute(&self) -> bool {
         matches!(&self.path[..], [_, field, .., last] if field == "MessageAttributes" && last != "Value")
     }
+
+    /// The envelope's name for the field, if it tests an envelope's attribute by SQS's name for that field.
+    pub fn field_in_envelope(&self) -> Option<&'static str> {
+        let [_, parent, _, .., last] = &self.path[..] else { return None };
+        let names = [("StringValue", "Value"), ("BinaryValue", "Value"), ("DataType", "Type")];
+        let (_, name) = names.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(last))?;
+        parent.eq_ignore_ascii_case("MessageAttributes").then_some(name)
+    }
+
+    pub fn is_positive(&self) -> bool {
+        self.matchers.iter().any(Matcher::is_positive)
+    }
 }
 
 impl Clause {

@@ -17,6 +17,8 @@ pub(super) struct Trial<'a> {
     envelope: Option<&'a Node<'a>>,
     /// The mapping gets its messages otherwise, so a key that the envelope has is not taken for absent.
     pub is_supposed: bool,
+    /// The message came in no envelope, and the pattern may have been written for one.
+    pub suspects_raw_delivery: bool,
     effort: &'a Effort,
     /// Whether each leaf's path has a value anywhere. Every element of a list asks the same.
     presence: RefCell<FxHashMap<(*const Leaf, View), bool>>,
@@ -33,7 +35,14 @@ pub(super) enum View {
 
 impl<'a> Trial<'a> {
     pub fn new(event: &'a Node<'a>, envelope: Option<&'a Node<'a>>, effort: &'a Effort) -> Self {
-        Self { event, envelope, is_supposed: false, effort, presence: RefCell::default() }
+        Self {
+            event,
+            envelope,
+            is_supposed: false,
+            suspects_raw_delivery: false,
+            effort,
+            presence: RefCell::default(),
+        }
     }
 
     pub fn fit(&self, pattern: &'a Pattern) -> Fit<'a> {
@@ -45,7 +54,13 @@ impl<'a> Trial<'a> {
     }
 
     /// In a list of objects, one and the same element has to satisfy every key.
-    fn holds(&self, pattern: &'a Pattern, path: &'a [String], value: &'a Node<'a>, view: View) -> Fit<'a> {
+    pub fn holds(
+        &self,
+        pattern: &'a Pattern,
+        path: &'a [String],
+        value: &'a Node<'a>,
+        view: View,
+    ) -> Fit<'a> {
         match value {
             _ if !self.spend(1) => Fit::No,
             Node::List(elements) if !elements.is_empty() => {
@@ -116,8 +131,10 @@ impl<'a> Trial<'a> {
             return test(Some(value));
         }
         let respelled = parent.fields().iter().filter(|(name, _)| compare_loosely(name, key).is_eq());
-        test(None).or(|| {
-            Fit::any(respelled.map(|(name, value)| test(Some(value)).despite(Slip::Spelling(name), path)))
+        let respelled = respelled.map(|(name, value)| test(Some(value)).despite(Slip::Spelling(name), path));
+        test(None).or(|| Fit::any(respelled)).or(|| match clause {
+            Clause::Leaf(leaf) => self.renamed_field(leaf, parent, view),
+            _ => Fit::No,
         })
     }
 
@@ -166,6 +183,13 @@ impl<'a> Trial<'a> {
             Fit::No if !is_array => Fit::No,
             _ => Fit::Nearly(Slip::WholeAttribute, &leaf.path),
         }
+    }
+
+    /// A near miss, if the leaf would match an envelope's attribute under the envelope's name for its field.
+    fn renamed_field(&self, leaf: &'a Leaf, attribute: &'a Node<'a>, view: View) -> Fit<'a> {
+        let Some(name) = leaf.field_in_envelope() else { return Fit::No };
+        let fit = attribute.get(name).map_or(Fit::No, |value| self.any_value(leaf, value, view));
+        fit.despite(Slip::AttributeField(name), &leaf.path)
     }
 
     fn is_present(&self, leaf: &Leaf, view: View) -> bool {

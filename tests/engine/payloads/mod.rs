@@ -7,6 +7,8 @@ mod flaws;
 mod idempotency;
 mod large;
 mod near_misses;
+#[cfg(feature = "kinesis")]
+mod samples;
 mod sender;
 mod shared_queues;
 mod slow_filters;

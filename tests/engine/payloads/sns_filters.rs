@@ -95,6 +95,73 @@ async fn a_pattern_written_as_an_sns_filter_policy_is_a_near_miss_however_the_me
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn an_envelopes_attribute_that_is_tested_by_sqss_names_is_a_near_miss_however_the_message_comes() {
+    for (outer, field, value) in [
+        ("MessageAttributes", "StringValue", "a"),
+        ("MessageAttributes", "DataType", "String"),
+        ("messageAttributes", "stringValue", "a"),
+    ] {
+        for (wanted, is_kept) in [(value, true), ("other", false)] {
+            let mapping = || filtering(&json!({ outer: { "kind": { field: [wanted] } } }));
+            let raw = pollwright::sim::NewMessage::new("{}").attribute("kind", "a");
+            for fate in [
+                fate(mapping(), published("{}")).await,
+                fate(mapping().unwrap(false), published("{}")).await,
+                fate(mapping(), raw).await,
+            ] {
+                let is_right = if is_kept { matches!(fate, Fate::Kept(_)) } else { fate == Fate::Discarded };
+                assert!(is_right, "{outer}.kind.{field} = {wanted}: {fate:?}");
+            }
+        }
+    }
+    let own = json!({ "MessageAttributes": { "kind": { "StringValue": "a" } } }).to_string();
+    let mapping = filtering(&json!({ "MessageAttributes": { "kind": { "StringValue": ["a"] } } }));
+    assert_eq!(fate(mapping, own).await, Fate::Handled);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_filter_for_a_field_that_raw_delivery_drops_is_a_near_miss() {
+    for (pattern, body, is_kept) in [
+        (json!({ "Subject": ["news"] }), "plain text", true),
+        (json!({ "Subject": ["news"], "n": [1] }), r#"{"n":1}"#, true),
+        (json!({ "Type": ["Notification"], "TopicArn": [{ "suffix": ":t" }] }), "{}", true),
+        (json!({ "Message": ["hello"] }), "hello", true),
+        (json!({ "Message": [{ "prefix": "{\"n\"" }] }), r#"{"n":1}"#, true),
+        (json!({ "Message": { "n": [1] } }), r#"{"n":1}"#, true),
+        (json!({ "Subject": ["news"], "n": [1] }), r#"{"n":2}"#, false),
+        (json!({ "Subject": ["news"] }), r#"{"Subject":"sport"}"#, false),
+        (json!({ "Subject": ["news"], "Type": ["order"] }), "{}", false),
+        (json!({ "Type": ["Notification"] }), "{}", false),
+        (json!({ "Message": ["hello"] }), "goodbye", false),
+        (json!({ "Message": [{ "exists": true }] }), "{}", false),
+        (json!({ "Message": [{ "wildcard": "*a*" }] }), r#"{"Message":"b","x":"a"}"#, false),
+        (json!({ "Message": { "n": [1] } }), r#"{"n":2}"#, false),
+    ] {
+        let fate = fate(filtering(&pattern), body).await;
+        let is_explained = matches!(&fate, Fate::Kept(reason) if reason.contains("raw delivery"));
+        assert!(
+            if is_kept { is_explained } else { fate == Fate::Discarded },
+            "{pattern} on {body}: {fate:?}"
+        );
+    }
+    assert_eq!(
+        fate(filtering(&json!({ "Subject": ["news"] })), envelope("{}").to_string()).await,
+        Fate::Discarded
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_filter_that_has_matched_a_subject_discards_messages_that_have_none() {
+    let rig = Rig::standard();
+    let _worker = rig.start(filtering(&json!({ "Subject": ["news"] })), succeed).await;
+    for body in [r#"{"Subject":"news"}"#, "{}"] {
+        rig.queue.send(body);
+        rig.queue.drained().await;
+    }
+    assert_eq!((rig.calls.count(), rig.dead_bodies().len()), (1, 0));
+}
+
 #[tokio::test]
 async fn filter_test_says_what_the_worker_does() {
     let shell = Shell::on(&pollwright::sim::Sim::new()).await;
@@ -105,7 +172,7 @@ async fn filter_test_says_what_the_worker_does() {
     };
     for (pattern, message, expected) in cases() {
         let ran = test(json!({ "body": pattern }), published(message), "").await;
-        let is_handled = (!ran.out.contains("near miss")).then_some(ran.code == 0);
+        let is_handled = (!ran.out.contains("is a near miss")).then_some(ran.code == 0);
         assert_eq!(is_handled, expected, "{pattern} on {message}: {ran:?}");
     }
     let by_attribute = json!({ "messageAttributes": { "kind": { "stringValue": ["a"] } } });

@@ -1,0 +1,74 @@
+//! What a worker would do with a sample, by the steps that it takes itself.
+
+use std::sync::Arc;
+
+use super::sample::Sample;
+use crate::OnExhausted;
+use crate::payload::{Effort, Filters, Opened, Payload, Verdict, follow, open};
+use crate::settings::{MappingSettings, SourceSettings};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Fate {
+    Match,
+    Mismatch,
+    /// It is a near miss, or is rejected before the filters see it.
+    Kept(String),
+    /// It is a near miss, on a stream that dead-letters nothing.
+    PassedOver(String),
+}
+
+/// A mapping, as far as it decides a record's fate. Like a worker, it remembers which filters have matched.
+pub(super) struct Judge<'a> {
+    pub filters: Filters,
+    pub unwraps: bool,
+    /// `None` if only the patterns are known.
+    pub mapping: Option<&'a MappingSettings>,
+}
+
+impl Judge<'_> {
+    /// Fails if the answer depends on something that the sample does not have.
+    pub fn fate(&self, sample: &Sample) -> Result<Fate, String> {
+        let mut message = Arc::new(sample.message.clone());
+        let bucket = self.mapping.and_then(|mapping| mapping.payload_bucket.as_deref());
+        match open(&mut message, self.unwraps, bucket.is_some()) {
+            Ok(Opened::Body) => {}
+            Ok(Opened::Pointer(pointer)) => {
+                return match follow(&mut message, pointer, bucket) {
+                    Payload::Failed(failure) if self.mapping.is_some() => Ok(Fate::Kept(failure.to_string())),
+                    _ => {
+                        Err("its body points to S3, and filters see the payload; give that as the body"
+                            .into())
+                    }
+                };
+            }
+            Err(failure) => return Ok(Fate::Kept(failure.to_string())),
+        }
+        let field = |message: &_, name: &str| sample.field(message, name);
+        let verdict = self.filters.judge(&message, &field, &Effort::unlimited());
+        let verdict = verdict.expect("the effort has no limit");
+        if verdict != Verdict::Match
+            && let Some(name) = sample.unknown.iter().find(|name| self.filters.reads(name))
+        {
+            let advice = if matches!(*name, "body" | "data") { ", or pass `--as body`" } else { "" };
+            return Err(format!(
+                "a filter tests {name:?}, which a real record has and this lacks; add it{advice}"
+            ));
+        }
+        Ok(match verdict {
+            Verdict::Match => Fate::Match,
+            Verdict::Mismatch => Fate::Mismatch,
+            Verdict::NearMiss { reason, blames_filter: false } if self.passes_over() => {
+                Fate::PassedOver(reason)
+            }
+            Verdict::NearMiss { reason, .. } => Fate::Kept(reason),
+        })
+    }
+
+    fn passes_over(&self) -> bool {
+        self.mapping.is_some_and(|mapping| {
+            let dead_letters =
+                mapping.dead_letter.is_some() && mapping.on_exhausted == OnExhausted::DeadLetter;
+            matches!(mapping.source, SourceSettings::Stream(_)) && !dead_letters
+        })
+    }
+}

@@ -1,0 +1,165 @@
+//! `filter test`
+
+mod judge;
+mod patterns;
+mod report;
+mod sample;
+mod shapes;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use judge::Judge;
+use report::Line;
+use sample::Sample;
+use shapes::{Reading, Shape};
+
+use super::resources::{self, Config};
+use super::{Outcome, Output, mistake, read_text};
+use crate::Error;
+use crate::payload::Filters;
+use crate::settings::{MappingSettings, SourceSettings};
+
+/// A reply of Kinesis has at most 10 MiB of data, and Lambda's event 6 MiB.
+const MAX_FILE_SIZE: u64 = 64 << 20;
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// Say what a worker would do with each record. Exit 0 if all match, 1 if not, and 2 if a file is invalid
+    Test(Arguments),
+}
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// A file with a pattern, or with Lambda's FilterCriteria. It takes the place of the mapping's filters
+    #[arg(long, value_name = "FILE")]
+    pattern: Option<PathBuf>,
+    /// The worker's settings file. Without --pattern, or with --mapping, the default is POLLWRIGHT_CONFIG
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The mapping, if the settings file has several
+    #[arg(long, value_name = "NAME")]
+    mapping: Option<String>,
+    /// A file with Lambda's event, the output of `receive-message` or `get-records`, records, or bodies
+    #[arg(long, value_name = "FILE")]
+    event: PathBuf,
+    /// What the event file holds, if that is not evident
+    #[arg(long = "as", value_name = "WHAT")]
+    reading: Option<Reading>,
+    /// Leave an SNS envelope unopened, as for a Lambda function or with `unwrap = false`
+    #[arg(long)]
+    no_unwrap: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Queue,
+    Stream,
+}
+
+impl Kind {
+    fn body_key(self) -> &'static str {
+        if self == Self::Queue { "body" } else { "data" }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Queue { "a queue" } else { "a stream" })
+    }
+}
+
+pub(super) fn run(Command::Test(arguments): Command, out: Output) -> Outcome {
+    let mapping = arguments.mapping()?;
+    let (mapping, patterns) = (mapping.as_ref(), arguments.patterns(mapping.as_ref())?);
+    let compile = |kind| Filters::new(&patterns, kind == Kind::Stream);
+    let expected = match mapping.map(|mapping| &mapping.source) {
+        Some(SourceSettings::Queue(_)) => Some(Kind::Queue),
+        Some(SourceSettings::Stream(_)) => Some(Kind::Stream),
+        None => match (compile(Kind::Queue), compile(Kind::Stream)) {
+            (Ok(_), Err(_)) => Some(Kind::Queue),
+            (Err(_), Ok(_)) => Some(Kind::Stream),
+            _ => None,
+        },
+    };
+
+    let text = read(&arguments.event)?;
+    let shapes = shapes::find(&text, arguments.reading, expected);
+    let shapes = shapes.map_err(|problem| invalid(&arguments.event, problem))?;
+    let kind = match (expected, &shapes[0]) {
+        (Some(kind), _) | (None, &Shape::Record(kind, _)) => kind,
+        (None, Shape::Body(_)) => Kind::Queue,
+    };
+    let judge = |unwraps| {
+        // A mapping's own filters were checked with its file.
+        let bad_pattern = |problem| invalid(arguments.pattern.as_deref().unwrap_or(Path::new("")), problem);
+        Ok::<_, Error>(Judge { filters: compile(kind).map_err(bad_pattern)?, unwraps, mapping })
+    };
+    let opens_envelopes = mapping.is_none_or(|mapping| mapping.unwrap && mapping.function.command.is_empty());
+    let worker = judge(opens_envelopes && !arguments.no_unwrap)?;
+    // A pattern alone does not say whether a function or a Rust handler is behind it.
+    let function = (mapping.is_none() && worker.unwraps).then(|| judge(false)).transpose()?;
+
+    let (arn, mut lines, mut has_attributes) = (mapping.and_then(source_arn), Vec::new(), false);
+    for (number, shape) in (1..).zip(shapes) {
+        let bad_record = |problem| invalid(&arguments.event, format!("record {number}: {problem}"));
+        for sample in Sample::read(shape, kind, arn).map_err(bad_record)? {
+            let fate = worker.fate(&sample).map_err(bad_record)?;
+            let as_function = function.as_ref().and_then(|function| function.fate(&sample).ok());
+            has_attributes |= !sample.message.attributes.is_empty();
+            lines.push(Line::new(number, &sample, fate, as_function));
+        }
+    }
+    let all_match = report::print(&lines, out)?;
+    if !all_match && !has_attributes && worker.filters.reads("messageAttributes") {
+        eprintln!(
+            "note: a filter tests message attributes, and the file has none outside an SNS envelope; \
+             `receive-message` shows them only with `--message-attribute-names All`"
+        );
+    }
+    Ok(all_match)
+}
+
+/// A record's `eventSourceARN`, if the settings tell it. With fan-out, a function gets its consumer's.
+fn source_arn(mapping: &MappingSettings) -> Option<&str> {
+    let fans_out = matches!(&mapping.source, SourceSettings::Stream(stream) if stream.fan_out);
+    Some(&*mapping.address).filter(|address| address.starts_with("arn:") && !fans_out)
+}
+
+impl Arguments {
+    fn mapping(&self) -> Result<Option<MappingSettings>, Error> {
+        let needs_config = self.pattern.is_none() || self.mapping.is_some();
+        let default = std::env::var_os("POLLWRIGHT_CONFIG").filter(|_| needs_config);
+        let Some(config) = self.config.clone().or(default.map(PathBuf::from)) else {
+            return match (&self.mapping, needs_config) {
+                (Some(_), _) => Err(mistake("--mapping needs --config")),
+                (None, true) => Err(mistake("give the filters with --config or --pattern")),
+                (None, false) => Ok(None),
+            };
+        };
+        let mappings = resources::named(Config { config }.read_all()?.1, self.mapping.as_deref())?;
+        resources::only(mappings).map(Some)
+    }
+
+    fn patterns(&self, mapping: Option<&MappingSettings>) -> Result<Vec<String>, Error> {
+        if let Some(path) = &self.pattern {
+            return patterns::read(&read(path)?).map_err(|problem| invalid(path, problem));
+        }
+        let filters = mapping.map(|mapping| mapping.filters.clone()).unwrap_or_default();
+        if filters.is_empty() {
+            eprintln!("note: the mapping has no filters, so every record matches");
+        }
+        Ok(filters)
+    }
+}
+
+fn read(path: &Path) -> Result<String, Error> {
+    if path.metadata().is_ok_and(|file| file.len() > MAX_FILE_SIZE) {
+        return Err(invalid(path, "it is over 64 MiB, the limit for a sample"));
+    }
+    read_text(path)
+}
+
+fn invalid(path: &Path, problem: impl fmt::Display) -> Error {
+    mistake(format!("{}: {problem}", path.display()))
+}
