@@ -6,6 +6,7 @@
 
 mod aws_cli;
 mod budget;
+mod choices;
 mod document;
 mod fields;
 mod found;
@@ -109,7 +110,8 @@ pub(crate) fn import(paths: &[PathBuf], options: &Options) -> Fallible<Imported>
     }
 
     let mut report = std::mem::take(&mut found.report);
-    let pairs = join::join(&found, options, &mut report)?;
+    let pairs = join::join(&found, &mut report)?;
+    let pairs = choices::apply(pairs, options, &mut report)?;
     settings::write(&pairs, &unknowns, report)
 }
 
