@@ -54,8 +54,8 @@ pub(super) fn join<'a>(found: &'a Found, report: &mut Report) -> Fallible<Vec<Pa
     let mut pairs: Vec<Pair> = Vec::new();
     for mapping in current_mappings(found, report) {
         let mut pair = pair(mapping, found)?;
-        let mut same = pairs.iter().filter(|other| other.id.is_same_function(&pair.id));
-        pair.function_number = same.next().map_or(pairs.len(), |other| other.function_number);
+        let same = pairs.iter().find(|other| other.id.is_same_function(&pair.id));
+        pair.function_number = same.map_or(pairs.len(), |other| other.function_number);
         pairs.push(pair);
     }
     Ok(pairs)

@@ -49,9 +49,10 @@ async fn an_unknown_command_is_a_variable_of_its_own_without_which_nothing_runs(
     let shell = with_files(&[("list.json", &list(&["a-b", "a_b"]))]).await;
     let ran = shell.run("import list.json").await;
     assert_eq!((ran.code, column(&ran, "command")), (1, json!([["${A_B_COMMAND}"], ["${A_B_COMMAND_2}"]])));
+    assert_eq!(column(&ran, "cwd"), json!(["${A_B_CWD}", "${A_B_CWD_2}"]));
     shell.write("worker.toml", ran.out);
     let run = shell.run("run").await;
-    assert!(run.code == 2 && run.err.contains("A_B_COMMAND is not set"), "{run:?}");
+    assert!(run.code == 2 && run.err.contains("A_B_") && run.err.contains("is not set"), "{run:?}");
 }
 
 #[tokio::test]

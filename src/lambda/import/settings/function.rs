@@ -122,11 +122,11 @@ fn write_folder(draft: &mut Draft, pair: &Pair, pairs: &[Pair], has_command: boo
         Ok(folder) => return draft.text("cwd", &folder),
         Err(why) => why,
     };
+    let mut others = pairs.iter().filter(|other| other.function_number != pair.function_number);
     let is_ambiguous = match pair.command {
-        None => has_command,
-        Some(command) => pairs.iter().any(|other| {
-            other.function_number != pair.function_number && last_word(other).as_ref() == command.last()
-        }),
+        // Commands that are filled in later may well be alike.
+        None => has_command || others.next().is_some(),
+        Some(command) => others.any(|other| last_word(other).as_ref() == command.last()),
     };
     if is_ambiguous {
         let unknown = draft
