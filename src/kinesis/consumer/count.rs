@@ -1,7 +1,7 @@
 //! Counts the records that a reset would skip or replay, by reading them.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tokio::time::{Instant, sleep};
 
@@ -89,6 +89,15 @@ impl Reader {
         self.progress.read(token, key, position_of(next), next.record.arrived_at)
     }
 
+    fn handles_all_since(&self, time: SystemTime) -> bool {
+        let has_started = match self.start {
+            Some(Start::Time(start)) => start <= time,
+            Some(Start::Oldest) => true,
+            _ => false,
+        };
+        has_started && self.highest.is_none()
+    }
+
     fn handles_all_after(&self, next: &Unpacked) -> bool {
         self.has_started && Some(position_of(next)) >= self.highest
     }
@@ -133,7 +142,10 @@ impl Consumer {
         'pages: while Instant::now() < stop_at {
             let read = || async { feed.lock().await.read(&self.api, shard, from.clone(), limit, None).await };
             let page = retry_briefly(&mut fastrand::Rng::new(), read).await?;
-            let is_at_end = page.is_last || (page.records.is_empty() && page.behind.is_zero());
+            // A quiet shard takes many empty pages to cross, and what follows them may not matter.
+            let read_up_to = self.clock.at(page.asked_at).checked_sub(page.behind).unwrap_or(UNIX_EPOCH);
+            let has_no_more = page.behind.is_zero() || except.handles_all_since(read_up_to);
+            let is_at_end = page.is_last || (page.records.is_empty() && has_no_more);
             if let Some(last) = page.records.last() {
                 from = Start::After(Arc::clone(&last.sequence));
             } else if from != Start::Oldest && Retention(self.api.retention).may_have_expired(page.behind) {

@@ -106,6 +106,18 @@ async fn the_count_leaves_out_what_other_keys_finished_and_stops_at_its_bound() 
 }
 
 #[tokio::test]
+async fn a_replay_of_a_quiet_shard_is_known_to_skip_nothing() {
+    let rig = Rig::new(1);
+    let shell = rig.shell().await;
+    rig.handle("a1").await;
+    rig.stream.set_silence_per_page(millis(1));
+    for position in ["trim_horizon", "2020-01-01T00:00:00Z"] {
+        let plan = json_of(&shell, &format!("checkpoints reset --to {position} --dry-run")).await;
+        assert_eq!((counts(&plan), &plan["changes"][0]["skipped"]["exact"]), (vec![[0, 1]], &json!(true)));
+    }
+}
+
+#[tokio::test]
 async fn a_stream_is_never_chosen_by_elimination_and_a_disabled_one_can_be_named() {
     let rig = Rig::new(1);
     let (shell, _other) = (rig.shell().await, rig.sim.stream("other", 1));
