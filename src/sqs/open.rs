@@ -146,7 +146,9 @@ pub(crate) fn exhaustion(
         return Err(settings.mistake("max_attempts", message));
     }
     let max_receive_count = redrive.map(|redrive| redrive.max_receive_count);
-    let max_attempts = settings.max_attempts.or(max_receive_count.filter(|&count| count < BACKSTOP));
+    // Where failures are left to the queue, so is their number, as in Lambda.
+    let is_limit = |&count: &u32| count < BACKSTOP || own.retry_after_visibility_timeout;
+    let max_attempts = settings.max_attempts.or(max_receive_count.filter(is_limit));
     Ok(match (own.native_redrive, holds || !has_destination) {
         (true, _) => Exhaustion::LeftToSource,
         (_, true) => Exhaustion::Never,

@@ -457,3 +457,12 @@ async fn whatever_a_function_does_nothing_is_lost_and_a_group_keeps_its_order() 
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_message_that_is_left_to_its_queue_gets_every_receive_that_the_queue_allows() {
+    let rig = Rig::bare("jobs").with_redrive(120);
+    rig.send("bad");
+    let (_worker, seen) = start(&rig, leaving(&rig), |_| async { raise() }).await;
+    rig.queue.drained().await;
+    assert_eq!(seen.counts("bad"), Vec::from_iter(1..=120));
+}

@@ -1,7 +1,5 @@
 //! What the files describe, whichever kind they are.
 
-use std::collections::BTreeMap;
-
 use super::fields::Fields;
 use super::unknown;
 
@@ -9,8 +7,6 @@ use super::unknown;
 pub(super) struct Found {
     pub functions: Vec<Function>,
     pub mappings: Vec<Mapping>,
-    /// The `maxReceiveCount` of each queue that a template gives a redrive policy, by its ARN.
-    pub receive_limits: BTreeMap<String, i64>,
     pub report: Report,
 }
 

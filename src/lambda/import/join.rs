@@ -21,7 +21,6 @@ pub(super) struct Pair<'a> {
     pub declared: Option<&'a Declared>,
     /// Where the reserved concurrency is, which all versions share.
     pub reservation: Option<&'a Fields>,
-    pub receive_limit: Option<i64>,
     pub command: Option<&'a Vec<String>>,
     pub folder: Option<&'a String>,
     /// Other names that the user may call the function.
@@ -126,7 +125,6 @@ fn pair<'a>(mapping: &'a Mapping, found: &'a Found) -> Fallible<Pair<'a>> {
     let template = templates.first().copied().filter(|function| is_called(function, id));
     let function = deployed.first().copied().or(template);
     let mut reservations = live.iter().chain(&templates).map(|function| &function.fields);
-    let source = mapping.fields.0.get("EventSourceArn").and_then(|arn| arn.as_str());
     Ok(Pair {
         mapping,
         id: function.map_or(id.clone(), |function| id.placed_as(&function.id)),
@@ -136,7 +134,6 @@ fn pair<'a>(mapping: &'a Mapping, found: &'a Found) -> Fallible<Pair<'a>> {
         needs_configuration: !found.functions.is_empty() || mapping.origin != Origin::Lambda,
         declared: template.and_then(|function| function.declared.as_ref()),
         reservation: reservations.find(|fields| fields.0.contains_key("ReservedConcurrentExecutions")),
-        receive_limit: source.and_then(|arn| found.receive_limits.get(arn)).copied(),
         command: None,
         folder: None,
         labels,

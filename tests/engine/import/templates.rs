@@ -169,8 +169,8 @@ async fn the_cdks_plain_resources_are_joined_through_an_alias() {
     }});
     let shell = with_files(&[("cdk.out/shop.json", &text.to_string())]).await;
     let mapping = mappings(&shell.run("import cdk.out/shop.json").await)[0].take();
-    let keys = ["function", "queue", "cwd", "handler_timeout", "max_attempts"].map(|key| &mapping[key]);
-    assert_eq!(json!(keys), json!(["${SHIP_NAME}:live", "${JOBS_NAME}", "cdk.out/asset.1f", "45s", 200]));
+    let keys = ["function", "queue", "cwd", "handler_timeout"].map(|key| &mapping[key]);
+    assert_eq!(json!(keys), json!(["${SHIP_NAME}:live", "${JOBS_NAME}", "cdk.out/asset.1f", "45s"]));
 }
 
 #[tokio::test]

@@ -23,8 +23,6 @@ const SWITCH_OVER: &str = "to switch this stream over without a gap: disable the
     stopped less its last IteratorAge and a minute, and make that the `starting_position`. The overlap runs twice";
 
 const MOST_ATTEMPTS: i64 = 10_000;
-/// From here up, the worker takes a `maxReceiveCount` for a backstop, and dead-letters sooner.
-const BACKSTOP: i64 = 100;
 
 /// Returns whether the source is a queue.
 pub(super) fn write(draft: &mut Draft, pair: &Pair) -> Fallible<bool> {
@@ -36,9 +34,6 @@ pub(super) fn write(draft: &mut Draft, pair: &Pair) -> Fallible<bool> {
         let queue = address::<QueueAddress>(draft, &arn, "EventSourceArn")?;
         draft.text("queue", &queue);
         draft.text("backoff", "visibility_timeout");
-        if let Some(limit @ BACKSTOP..) = pair.receive_limit {
-            draft.plain("max_attempts", limit.min(MOST_ATTEMPTS));
-        }
     } else {
         stream(draft, fields, &arn)?;
         stream_failures(draft, fields)?;

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::fields::{Fields, Maybe, entries, scalar};
+use super::fields::{Fields, entries, scalar};
 use super::found::{Declared, Found, Function, FunctionId, Mapping, Origin};
 use super::{Context, Fallible, unknown};
 use intrinsics::Resolver;
@@ -106,14 +106,6 @@ fn read_resource(
             return Ok(scalar(&resolver.reference(id)?)
                 .filter(|_| is_current)
                 .map(|arn| FunctionId::parse(&arn)));
-        }
-        "AWS::SQS::Queue" => {
-            let policy = Fields(
-                resolver.resolve(&properties["RedrivePolicy"])?.as_object().cloned().unwrap_or_default(),
-            );
-            if let Ok(Some(Maybe::Known(limit))) = policy.number("maxReceiveCount", 1..=i64::MAX) {
-                found.receive_limits.extend(scalar(&resolver.attribute(id, "Arn")?).map(|arn| (arn, limit)));
-            }
         }
         "AWS::Serverless::Application" | "AWS::CloudFormation::Stack" => {
             found
