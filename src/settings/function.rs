@@ -30,6 +30,7 @@ impl Default for FunctionSettings {
 /// Text that only a function's process needs. It may be a secret, so it is never shown. It may come
 /// from a variable that an operator's shell lacks, so failing to fill it in matters only once it is used.
 #[derive(Clone)]
+#[cfg_attr(not(all(feature = "cli", unix)), expect(dead_code))]
 pub(crate) struct Private(pub(super) Result<String, String>);
 
 impl Private {

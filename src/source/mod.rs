@@ -123,8 +123,7 @@ pub(crate) trait Appetite {
     #[cfg_attr(not(feature = "kinesis"), expect(dead_code))]
     fn running_calls(&self) -> Vec<(Partition, Instant)>;
 
-    /// For a log: whether this record is in a running call.
-    #[cfg_attr(not(feature = "kinesis"), expect(dead_code))]
+    /// Whether this record is in a running call.
     fn is_running(&self, token: Token) -> bool;
 
     /// For a log: the most calls that may run at once.

@@ -11,6 +11,8 @@ use crate::lambda::context::Identity;
 pub(super) const SEARCH_PATHS: [&str; 6] =
     ["PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "NODE_PATH", "GEM_PATH", "CLASSPATH"];
 
+const CREDENTIALS: [&str; 3] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
+
 #[derive(Clone)]
 pub(super) struct Environment {
     variables: BTreeMap<OsString, OsString>,
@@ -26,6 +28,10 @@ impl Environment {
                 .is_some_and(|name| name.starts_with("LC_") || ["LANGUAGE", "TMP", "TEMP"].contains(&name))
         };
         let mut variables: BTreeMap<_, _> = inherited.filter(|(name, _)| !is_foreign(name)).collect();
+        // An SDK would prefer the worker's keys to the function's profile, or send its token with the function's keys.
+        if own.contains_key("AWS_PROFILE") || own.contains_key("AWS_ACCESS_KEY_ID") {
+            variables.retain(|name, _| !CREDENTIALS.iter().any(|credential| name == credential));
+        }
         variables.extend(own.iter().map(|(name, value)| (name.into(), value.into())));
         // A runtime client that sees it asks for several events at once.
         variables.remove(OsStr::new("AWS_LAMBDA_MAX_CONCURRENCY"));
@@ -117,5 +123,8 @@ impl Environment {
             let added = folders.iter().map(|folder| task_root.join(folder).components().collect());
             self.set_paths(name, self.paths(name).into_iter().chain(added));
         }
+        let pythons = Path::new("/opt/python/lib").read_dir().into_iter().flatten().flatten();
+        let layers = pythons.map(|python| python.path().join("site-packages"));
+        self.set_paths("PYTHONPATH", self.paths("PYTHONPATH").into_iter().chain(layers));
     }
 }

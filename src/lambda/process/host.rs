@@ -73,6 +73,13 @@ impl Host {
         let mut program = Program::new(mapping, region.as_deref(), self.purpose)?;
         if self.gives_private_tmp(&program) {
             program.move_out_of_tmp();
+            if program.needed_in_tmp.has_entries() {
+                warn!(
+                    mapping = mapping.name(),
+                    "files that the function needs lie under /tmp, so its processes share those folders, \
+                     and emptying /tmp would delete them"
+                );
+            }
         }
         Ok(program)
     }
@@ -85,7 +92,8 @@ impl Host {
         self.tmp_refusal.is_none() && !program.shares_tmp
     }
 
-    /// Waits until this function may run, if it needs a `/tmp` to itself and cannot have its own.
+    /// Waits until this function may have a call, if it needs a `/tmp` to itself and cannot have its own.
+    /// A start takes no turn, so that one that hangs holds up no other mapping.
     pub(super) async fn turn(&self, program: &Program) -> Option<MutexGuard<'_, ()>> {
         if self.tmp_refusal.is_some() && !program.shares_tmp {
             Some(self.tmp_turn.lock().await)

@@ -4,6 +4,7 @@ use std::io;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
+use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::Child;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
@@ -36,7 +37,6 @@ pub(super) struct Instance {
 impl Instance {
     /// Returns once the process asks for its first event, or else says why it did not.
     pub async fn start(host: &Host, program: &Program) -> Result<Self, String> {
-        let _turn = host.turn(program).await;
         let environment = &program.environment;
         let has_credentials = environment.get("AWS_ACCESS_KEY_ID").is_some_and(|key| !key.is_empty())
             || environment.own("AWS_PROFILE").is_some();
@@ -77,7 +77,7 @@ impl Instance {
         if host.purpose == Purpose::Invoke {
             launcher.stdout(io::stderr());
         }
-        let process = launch.spawn(launcher.process_group(group.id())).await?;
+        let process = launch.spawn(launcher.process_group(group.id()).kill_on_drop(true)).await?;
         let renew_at = grant.renew_at;
         Ok(Self {
             _group: group,
@@ -97,8 +97,7 @@ impl Instance {
 
     /// Whether it can take a call now. One may end while it is idle, which is no batch's fault.
     pub async fn is_fit(&mut self) -> bool {
-        let is_outdated =
-            self.start_time.is_none() && self.renew_at.is_some_and(|time| time <= SystemTime::now());
+        let is_outdated = self.renew_at.is_some_and(|time| time <= SystemTime::now());
         !is_outdated
             && self.wait_until_ready().await.is_ok()
             && (self.has_private_tmp || self.scratch.restore().is_ok())
@@ -143,6 +142,15 @@ impl Instance {
             Heard::Answer { .. } => Err("the function answered another request".into()),
             Heard::Next(_) => Err("the function asked for its next event without answering this one".into()),
             Heard::InitError(text) => Err(text),
+        }
+    }
+}
+
+impl Drop for Instance {
+    fn drop(&mut self) {
+        // Some programs, such as `timeout`, leave the guard's group for one of their own.
+        if let Some(own_group) = self.id().and_then(|id| Pid::from_raw(id as i32)) {
+            let _ = kill_process_group(own_group, Signal::KILL);
         }
     }
 }

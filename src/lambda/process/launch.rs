@@ -56,6 +56,9 @@ impl Exec {
     fn exec(&self) -> io::Error {
         let limit = Rlimit { current: self.descriptor_limit, ..getrlimit(Resource::Nofile) };
         let _ = setrlimit(Resource::Nofile, limit);
+        // The guard cannot reach a process that has left its group.
+        #[cfg(target_os = "linux")]
+        let _ = rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL));
         let mut command = Command::new(&self.program);
         command.args(&self.arguments).env_clear().envs(self.variables.iter().cloned());
         command.current_dir(&self.folder).stdin(Stdio::null()).exec()

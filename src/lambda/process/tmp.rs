@@ -42,11 +42,15 @@ impl Drop for Scratch {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Needed {
     names: BTreeSet<OsString>,
-    /// All of it, at [`MOVED_TMP`].
+    /// All of it, read-only, at [`MOVED_TMP`].
     pub is_whole: bool,
 }
 
 impl Needed {
+    pub fn has_entries(&self) -> bool {
+        !self.names.is_empty()
+    }
+
     /// Keeps the whole entry that holds `path`, since code finds its libraries beside and above itself.
     pub fn add(&mut self, path: &Path) {
         let Ok(real) = path.canonicalize() else { return };
@@ -88,6 +92,9 @@ impl PrivateTmp {
                 _ => drop(std::fs::File::create(&target)?),
             }
             mount_bind_recursive(&source, &target)?;
+            if source == Path::new(TMP) {
+                make_read_only(&target)?;
+            }
         }
         Ok(mount_bind_recursive(&*self.folder, TMP)?)
     }
@@ -96,6 +103,17 @@ impl PrivateTmp {
     pub fn enter(&self) -> io::Result<()> {
         Err(io::Error::other("only Linux has mount namespaces"))
     }
+}
+
+/// Otherwise a function that empties its own `/tmp` would empty the machine's.
+#[cfg(target_os = "linux")]
+fn make_read_only(mount: &Path) -> io::Result<()> {
+    use rustix::mount::{MountFlags, mount_remount};
+
+    // A user namespace may not drop these from a mount.
+    let locked = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+    let kept = MountFlags::from_bits_retain(rustix::fs::statvfs(mount)?.f_flag.bits() as u32) & locked;
+    Ok(mount_remount(mount, MountFlags::BIND | MountFlags::RDONLY | kept, "")?)
 }
 
 #[cfg(target_os = "linux")]

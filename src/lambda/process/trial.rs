@@ -17,6 +17,8 @@ use crate::settings::{MappingSettings, SourceSettings};
 use crate::{Error, Failure, QueueDetails, Signals, SourceDetails, StreamDetails, Window};
 
 const SHARD: &str = "shardId-000000000000";
+/// Stands for an event that has no records.
+const NO_RECORD: &str = "the event";
 
 pub(crate) struct Trial {
     mapping: MappingSettings,
@@ -55,7 +57,7 @@ impl Trial {
         })?;
         // The last event of a window has no records, and its call can still fail.
         if records.is_empty() {
-            records.push(("the event".into(), Bytes::new()));
+            records.push((NO_RECORD.into(), Bytes::new()));
         }
         Ok(Self { mapping, records, event: Some(text.into_bytes()) })
     }
@@ -87,7 +89,7 @@ impl Trial {
         }
         .into();
         let window_length = match &self.mapping.source {
-            SourceSettings::Stream(stream) if self.event.is_none() => stream.tumbling_window,
+            SourceSettings::Stream(stream) if self.records[0].0 != NO_RECORD => stream.tumbling_window,
             _ => None,
         };
         let start = SystemTime::UNIX_EPOCH + Duration::from_secs(jiff::Timestamp::now().as_second() as u64);

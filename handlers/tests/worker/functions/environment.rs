@@ -162,3 +162,27 @@ async fn invoke_makes_a_streams_event_with_its_window() {
     let answer = invoke(&site, &["--body", "a", "--body", "b"]).await;
     assert_eq!(answer, (Some(0), "{\"state\": {\"seen\": \"ab\"}}\n".into()), "{}", site.log());
 }
+
+#[tokio::test]
+#[ignore = "needs LocalStack: run tests/run"]
+async fn keys_in_env_are_not_mixed_with_the_workers() {
+    let env = "env = { AWS_ACCESS_KEY_ID = 'own', AWS_SECRET_ACCESS_KEY = 'own' }";
+    let site = site_with_code(&format!("[[mapping]]\nqueue = 'q'\n{env}\n{}", python("function.describe")));
+    let seen = describe(&site, r#"AWS_SESSION_TOKEN=workers exec "$@""#).await;
+    assert_eq!(
+        json!([seen["env"]["AWS_ACCESS_KEY_ID"], seen["env"]["AWS_SESSION_TOKEN"]]),
+        json!(["own", null])
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs LocalStack: run tests/run"]
+async fn invoke_needs_a_windows_state_except_at_its_end() {
+    let stream = "stream = 's'\nconsumer = 'c'\nstarting_position = 'latest'\ntumbling_window = '1m'";
+    let site = site_with_code(&format!("[[mapping]]\n{stream}\n{}", python("function.describe")));
+    for (records, code) in [(json!([{ "kinesis": { "sequenceNumber": "1" } }]), 1), (json!([]), 0)] {
+        std::fs::write(site.folder.path().join("event.json"), json!({ "Records": records }).to_string())
+            .unwrap();
+        assert_eq!(invoke(&site, &["event.json"]).await.0, Some(code), "{}", site.log());
+    }
+}

@@ -122,3 +122,15 @@ async fn after_an_edit_the_new_code_runs_only_once_the_old_has_finished() {
         std::fs::read_to_string(site.folder.path().join("function.log")).unwrap().replace("loaded\n", "");
     assert_eq!(noted, "began old\nended old\nBEGAN worker.toml\nended worker.toml\n");
 }
+
+#[tokio::test]
+#[ignore = "needs LocalStack: run tests/run"]
+async fn a_process_that_has_left_its_group_is_still_killed_at_its_deadline() {
+    let queue = Queue::create("").await;
+    let command = python("function.unruly").replace("command = [", "command = ['timeout', '600', ");
+    let site = site(&queue, &(command + "\nhandler_timeout = '2s'"), &["overrun"]).await;
+    let worker = run(&site);
+    until_noted(&site, "overrun").await;
+    until_gone(&site, &lines(&site, "function.log")[0]).await;
+    worker.terminate().await;
+}

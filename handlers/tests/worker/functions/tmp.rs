@@ -85,15 +85,15 @@ async fn with_shared_tmp_calls_run_at_once_and_each_keeps_its_own_tmpdir() {
 
 #[tokio::test]
 #[ignore = "needs LocalStack: run tests/run"]
-async fn code_that_lies_directly_in_tmp_runs() {
+async fn code_that_lies_directly_in_tmp_runs_and_cannot_write_to_the_machines_tmp_through_its_folder() {
     let file = tempfile::Builder::new().prefix("code_").suffix(".py").tempfile_in("/tmp").unwrap();
-    std::fs::write(&file, "def handler(event, context):\n    return 7").unwrap();
+    std::fs::write(&file, "import os\ndef handler(event, context):\n    return os.getcwd() == '/tmp' or not os.access('.', os.W_OK)").unwrap();
     let module = file.path().file_stem().unwrap().to_str().unwrap();
     let site = site_with_code(&format!(
         "[[mapping]]\nqueue = 'q'\ncwd = '/tmp'\n{}",
         python(&format!("{module}.handler"))
     ));
-    assert_eq!(invoke(&site, &["--body", "x"]).await, (Some(0), "7\n".into()), "{}", site.log());
+    assert_eq!(invoke(&site, &["--body", "x"]).await, (Some(0), "true\n".into()), "{}", site.log());
 }
 
 #[tokio::test]
@@ -109,4 +109,20 @@ async fn a_worker_that_is_killed_leaves_no_temporary_files_and_all_of_the_code()
     worker.signal("KILL").await;
     site.until(async || tmp.read_dir().unwrap().count() == 0).await;
     assert!(site.folder.path().join("function.py").exists());
+}
+
+#[tokio::test]
+#[ignore = "needs LocalStack: run tests/run"]
+async fn where_calls_take_turns_a_start_that_hangs_holds_up_no_other_mapping() {
+    let (ailing, healthy) = (Queue::create("").await, Queue::create("").await);
+    let hangs = python("function.unruly").replace("command = [", r#"command = ['sh', '-c', 'test -e began && echo hanging >> function.log && exec sleep 600; touch began; exec "$@"', 'sh', "#);
+    let site =
+        site_with_code(&(mapping(&ailing, &hangs) + &mapping(&healthy, &python("function.powertools"))));
+    let worker = run_through(&site, WITHOUT_NAMESPACES, &[]);
+    send(&ailing, ["crash"]).await;
+    site.until(async || lines(&site, "function.log") == ["hanging"]).await;
+    send(&healthy, ["served"]).await;
+    site.until(async || lines(&site, "function.log").contains(&"served".into())).await;
+    assert!(!site.log().contains("asked for no event"));
+    worker.terminate().await;
 }
