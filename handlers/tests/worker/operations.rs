@@ -83,7 +83,8 @@ async fn the_probe_passes_an_outage_a_blocked_thread_and_idle_clients_but_fails_
     }
     assert_eq!(probe().await, Some(0));
     worker.signal("STOP").await;
-    assert_eq!(probe().await, Some(1));
+    // On a busy machine, its threads may run on for a moment.
+    site.until(async || probe().await == Some(1)).await;
 }
 
 #[tokio::test]
