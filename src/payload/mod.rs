@@ -27,6 +27,8 @@ pub use filter::{Filter, FilterError};
 pub(crate) use json::without_bom;
 pub(crate) use pointer::Pointer;
 pub(crate) use screen::Screen;
+#[cfg(feature = "cli")]
+pub(crate) use shared_queue::canonical_pattern;
 pub(crate) use shared_queue::refuse_shared_queues;
 pub(crate) use stage::{FetchMemory, Payloads};
 #[cfg(feature = "cli")]

@@ -21,7 +21,7 @@ pub(crate) async fn refuse_shared_queues(
     for &(mapping, wants_raw_bodies) in mappings {
         let SourceSettings::Queue(_) = mapping.source else { continue };
         let address: QueueAddress = mapping.address.parse().map_err(Error::Settings)?;
-        let patterns: BTreeSet<_> = mapping.filters.iter().map(|text| canonical(text)).collect();
+        let patterns: BTreeSet<_> = mapping.filters.iter().map(|text| canonical_pattern(text)).collect();
         let filters_opened_bodies = !patterns.is_empty() && mapping.unwrap && !wants_raw_bodies;
         let choice = (patterns, filters_opened_bodies);
         for (other, other_address, other_choice) in &earlier {
@@ -43,7 +43,7 @@ pub(crate) async fn refuse_shared_queues(
 }
 
 /// Spaces and the order of keys make no difference.
-fn canonical(pattern: &str) -> String {
+pub(crate) fn canonical_pattern(pattern: &str) -> String {
     let Ok(mut json) = serde_json::from_str::<Value>(pattern) else { return pattern.into() };
     json.sort_all_objects();
     json.to_string()

@@ -50,6 +50,35 @@ pub(super) struct Mapping {
     pub doubts: Vec<String>,
 }
 
+impl Mapping {
+    /// The ARN of its source, or nothing.
+    pub fn source(&self) -> &str {
+        self.fields.0.get("EventSourceArn").and_then(|arn| arn.as_str()).unwrap_or_default().trim()
+    }
+
+    /// `None` if only the worker will see the ARN.
+    pub fn service(&self) -> Option<&str> {
+        let in_arn = self.source().strip_prefix("arn:").and_then(|rest| rest.split(':').nth(1));
+        match (in_arn.filter(|service| !unknown::is_in(service)), &self.origin) {
+            (Some(service), _) => Some(service),
+            (None, Origin::Template { service: Some(service), .. }) => Some(service),
+            (None, _) if self.fields.has("Topics") => Some("kafka"),
+            (None, _) if self.fields.has("Queues") => Some("mq"),
+            (None, _) => None,
+        }
+    }
+
+    /// Every stream has a starting position, and no queue does.
+    pub fn likely_service(&self) -> &str {
+        self.service().unwrap_or(if self.fields.has("StartingPosition") { "kinesis" } else { "sqs" })
+    }
+
+    /// The source's ARN after the account, less the number that ends a fan-out consumer's.
+    pub fn resource(&self) -> &str {
+        self.source().split(':').nth(5).unwrap_or(self.source())
+    }
+}
+
 #[derive(Clone, PartialEq)]
 pub(super) enum Origin {
     Lambda,

@@ -2,7 +2,7 @@
 
 use super::fields::Fields;
 use super::found::{Declared, Found, Function, FunctionId, Mapping, Origin, Report};
-use super::{Fallible, unknown};
+use super::{Fallible, current, unknown};
 
 /// Each mapping is compared with every other, and with every function.
 const MAX_COUNT: usize = 10_000;
@@ -28,17 +28,8 @@ pub(super) struct Pair<'a> {
 }
 
 impl Pair<'_> {
-    /// `None` if only the worker will see the ARN.
     pub fn service(&self) -> Option<&str> {
-        let arn = self.mapping.fields.0.get("EventSourceArn").and_then(|arn| arn.as_str());
-        let in_arn = arn.and_then(|arn| arn.trim().strip_prefix("arn:")?.split(':').nth(1));
-        match (in_arn.filter(|service| !unknown::is_in(service)), &self.mapping.origin) {
-            (Some(service), _) => Some(service),
-            (None, Origin::Template { service: Some(service), .. }) => Some(service),
-            (None, _) if self.mapping.fields.has("Topics") => Some("kafka"),
-            (None, _) if self.mapping.fields.has("Queues") => Some("mq"),
-            (None, _) => None,
-        }
+        self.mapping.service()
     }
 
     pub fn is_supported(&self) -> bool {
@@ -51,50 +42,23 @@ pub(super) fn join<'a>(found: &'a Found, report: &mut Report) -> Fallible<Vec<Pa
         return Err("these files have over 10,000 mappings or functions, the limit for an import".into());
     }
     let mut pairs: Vec<Pair> = Vec::new();
-    for mapping in current_mappings(found, report) {
+    for mapping in current::mappings(found, report) {
         let mut pair = pair(mapping, found)?;
         let same = pairs.iter().find(|other| other.id.is_same_function(&pair.id));
         pair.function_number = same.map_or(pairs.len(), |other| other.function_number);
         pairs.push(pair);
     }
-    Ok(pairs)
-}
-
-/// Each mapping once. What Lambda says of a function's mappings outranks what a template meant them to be.
-fn current_mappings<'a>(found: &'a Found, report: &mut Report) -> Vec<&'a Mapping> {
-    let mut current: Vec<&Mapping> = Vec::new();
-    let source = |mapping: &Mapping| mapping.fields.text("EventSourceArn").ok().flatten().unwrap_or_default();
-    for mapping in &found.mappings {
-        if let Origin::Template { logical_id, .. } = &mapping.origin {
-            let declared = source(mapping);
-            let name = declared.rsplit(':').next().unwrap_or_default();
-            let is_deployed = found.mappings.iter().any(|live| {
-                live.origin == Origin::Lambda
-                    && live.function.is_same_function(&mapping.function)
-                    && (unknown::is_in(name) || source(live).rsplit(':').next() == Some(name))
-            });
-            if is_deployed {
-                report
-                    .notes
-                    .push(format!("{logical_id}: the mappings that Lambda listed are used in its place"));
-                continue;
-            }
-        }
-        let is_repeat = |other: &&Mapping| {
-            let agrees = |key| other.fields.0.get(key) == mapping.fields.0.get(key);
-            other.function == mapping.function
-                && mapping.fields.has("UUID")
-                && agrees("UUID")
-                && agrees("EventSourceArn")
-        };
-        match current.iter().position(is_repeat) {
-            // A list leaves out encrypted filters, which the mapping's own description has.
-            Some(place) if mapping.doubts.is_empty() => current[place] = mapping,
-            Some(_) => {}
-            None => current.push(mapping),
-        }
+    let is_mapped = |function: &&Function| pairs.iter().any(|pair| pair.id.is_same_function(&function.id));
+    let declared = found.functions.iter().filter(|function| function.declared.is_some());
+    let others = declared.filter(|function| !is_mapped(function));
+    let others: Vec<&str> =
+        others.filter_map(|function| Some(&**function.declared.as_ref()?.labels.last()?)).collect();
+    if !others.is_empty() {
+        report
+            .notes
+            .push(format!("these functions have no mapping, and are left out: {}", others.join(", ")));
     }
-    current
+    Ok(pairs)
 }
 
 fn pair<'a>(mapping: &'a Mapping, found: &'a Found) -> Fallible<Pair<'a>> {

@@ -7,6 +7,7 @@
 mod aws_cli;
 mod budget;
 mod choices;
+mod current;
 mod document;
 mod fields;
 mod found;

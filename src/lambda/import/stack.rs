@@ -13,6 +13,8 @@ pub(super) struct Stack {
     pub physical_ids: BTreeMap<String, String>,
     /// `None` is a value that `NoEcho` hides.
     pub parameters: BTreeMap<String, Option<String>>,
+    /// Whether `describe-stacks` was read, which alone lists the parameters.
+    has_parameters: bool,
 }
 
 impl Stack {
@@ -20,6 +22,7 @@ impl Stack {
     pub fn read(&mut self, value: &Value) -> Fallible<bool> {
         let keys = ["StackResources", "StackResourceSummaries", "Stacks"];
         let Some(items) = keys.iter().find_map(|key| value[key].as_array()) else { return Ok(false) };
+        self.has_parameters |= value["Stacks"].is_array();
         let several = || Err("it describes a second stack; import one stack at a time".into());
         for item in items {
             if let Some(arn) = item["StackId"].as_str()
@@ -44,6 +47,11 @@ impl Stack {
 
     pub fn is_described(&self) -> bool {
         self.arn.is_some() || !self.physical_ids.is_empty()
+    }
+
+    /// The names are then a real deploy's, which a default may contradict.
+    pub fn lacks_parameters(&self) -> bool {
+        self.is_described() && !self.has_parameters
     }
 
     pub fn pseudo_parameter(&self, name: &str) -> Option<&str> {

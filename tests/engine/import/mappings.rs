@@ -46,6 +46,9 @@ async fn the_file_passes_the_checks_and_names_what_it_leaves() {
         mapping["function"] = function.into();
         mapping["report_batch_item_failures"] = false.into();
         mapping["breaker"] = false.into();
+        if mapping.get("stream").is_some() {
+            mapping["lease_table"] = "${LEASE_TABLE:-pollwright-leases}".into();
+        }
     }
     assert_eq!(super::mappings(&ran), expected);
     assert_valid(&shell, &ran).await;

@@ -5,7 +5,7 @@ use super::*;
 const SAMPLE: &str = include_str!("samples/serverless.yml");
 
 /// A service whose function `ship` reads a queue. `top` and `function` are more of its YAML.
-fn service(top: &str, function: &str) -> String {
+pub(super) fn service(top: &str, function: &str) -> String {
     format!(
         "service: shop\nprovider:\n  name: aws\n{top}\nfunctions:\n  ship:\n    handler: app.handler\n    events: [{{ sqs: '{QUEUE}' }}]\n{function}\n"
     )

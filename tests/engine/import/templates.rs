@@ -5,7 +5,7 @@ use super::*;
 const SAMPLE: &str = include_str!("samples/template.yaml");
 
 /// A template whose function `Ship` reads a queue. `top` and `properties` are more of its YAML.
-fn template(top: &str, properties: &str) -> String {
+pub(super) fn template(top: &str, properties: &str) -> String {
     format!(
         "{top}\nResources:\n  Ship:\n    Type: AWS::Serverless::Function\n    Properties: {{ FunctionName: ship, Runtime: python3.12, \
          Handler: app.handler, Events: {{ Jobs: {{ Type: SQS, Properties: {{ Queue: '{QUEUE}' }} }} }}, {properties} }}\n"
@@ -19,7 +19,8 @@ async fn a_sam_template_gives_settings_that_need_nothing_more() {
     let expected = json!([
         {
             "name": "count", "function": "count", "command": ["aws-lambda-ric", "index.handler"], "cwd": "app/count",
-            "handler_timeout": "20s", "stream": "clicks-dev", "consumer": "count", "starting_position": "latest", "batch_size": 100,
+            "handler_timeout": "20s", "stream": "clicks-dev", "consumer": "count", "lease_table": "${LEASE_TABLE:-pollwright-leases}",
+            "starting_position": "latest", "batch_size": 100,
             "report_batch_item_failures": false, "breaker": false, "concurrency": 2,
             "env": { "AWS_EXECUTION_ENV": "AWS_Lambda_nodejs22.x", "AWS_LAMBDA_FUNCTION_MEMORY_SIZE": "128", "LEVEL": "info", "STAGE": "dev" },
         },

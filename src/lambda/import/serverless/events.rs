@@ -17,6 +17,10 @@ const KINDS: [(&str, Option<&str>); 6] = [
     ("rabbitmq", Some("mq")),
 ];
 
+/// The framework's other events.
+const OTHER_KINDS: &str = "alb alexaSkill alexaSmartHome cloudFront cloudwatchEvent cloudwatchLog cognitoUserPool \
+    eventBridge http httpApi iot iotFleetProvisioning s3 schedule sns websocket";
+
 /// The settings that only change their name.
 const RENAMED: [(&str, &str); 11] = [
     ("batchSize", "BatchSize"),
@@ -93,7 +97,7 @@ impl Reader<'_> {
 
     /// The ARN of a fan-out consumer, less the number that ends it.
     fn consumer(&self, stream: &Value, consumer: &Value) -> Value {
-        let name = match (consumer, stream_label(stream)) {
+        let name = match (consumer, source_label(stream)) {
             (Value::Bool(true), Some(label)) => {
                 format!("{}{label}{}Consumer", self.key, self.consumer_suffix)
             }
@@ -103,6 +107,30 @@ impl Reader<'_> {
         };
         json!({ "Fn::Join": ["/consumer/", [stream, name]] })
     }
+}
+
+/// A plugin's event may well make a mapping.
+pub(super) fn is_the_frameworks(kind: &str) -> bool {
+    OTHER_KINDS.split_whitespace().any(|known| known == kind)
+}
+
+/// What follows the function's name in the logical ID that the framework gives an event's mapping.
+pub(super) fn id_suffix(event: &Value) -> Option<String> {
+    let settings = event.get("sqs").or(event.get("stream"))?;
+    let arn = settings.get("arn").unwrap_or(settings);
+    let (service, label) = match (event.get("sqs"), arn.as_str()) {
+        (Some(_), Some(arn)) => ("SQS", arn.rsplit(':').next()?.into()),
+        (Some(_), None) => ("SQS", source_label(arn)?),
+        (None, text) => (settings["type"].as_str().or_else(|| text?.split(':').nth(2))?, source_label(arn)?),
+    };
+    let word = |text: &str| capitalized(&text.replace(|c: char| !c.is_ascii_alphanumeric(), ""));
+    let is_known = !unknown::is_in(service) && !unknown::is_in(&label);
+    is_known.then(|| format!("EventSourceMapping{}{}", word(service), word(&label)))
+}
+
+pub(super) fn capitalized(text: &str) -> String {
+    let mut letters = text.chars();
+    letters.next().map(|first| first.to_ascii_uppercase()).into_iter().chain(letters).collect()
 }
 
 fn filters(patterns: &Value) -> Value {
@@ -119,8 +147,8 @@ fn pattern_text(pattern: &Value) -> Value {
     if unknown::is_within(pattern) { pattern.clone() } else { pattern.to_string().into() }
 }
 
-/// What the framework calls a stream in the name of a consumer that it makes.
-fn stream_label(arn: &Value) -> Option<String> {
+/// What the framework calls a source in the names that it makes.
+fn source_label(arn: &Value) -> Option<String> {
     let text = match entries(arn).next() {
         None => arn.as_str()?.split('/').nth(1)?.into(),
         Some((name, argument)) => match name.as_str() {

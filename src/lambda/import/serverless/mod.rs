@@ -1,6 +1,7 @@
 //! A `serverless.yml`, which is turned into the template that the Serverless Framework would deploy.
 
 mod events;
+mod overrides;
 mod service;
 mod syntax;
 mod variables;
@@ -13,11 +14,17 @@ use super::budget::{Budget, weight};
 use super::fields::{entries, scalar};
 use super::found::Found;
 use super::{Context, Fallible, template, unknown};
+use overrides::merge;
 use service::{Service, logical_id};
 use variables::Variables;
 
 /// Returns the names that `--parameter` may set.
 pub(super) fn read(root: &Value, context: Context, found: &mut Found) -> Fallible<Vec<String>> {
+    if !root["provider"]["variableSyntax"].is_null() {
+        return Err("`provider.variableSyntax` is not supported; import the output of `serverless print`, \
+            without that key"
+            .into());
+    }
     let variables = Variables::new(root, context);
     let service = variables.get(&["service"])?;
     let service = Service {
@@ -71,23 +78,25 @@ pub(super) fn read(root: &Value, context: Context, found: &mut Found) -> Fallibl
         // Each function has a copy of what it inherits.
         budget.spend(weight(&template["Resources"][logical_id(key)]))?;
     }
-    merge(&mut template, &resources);
-    for (id, extension) in entries(&resources["extensions"]) {
-        let properties = template
-            .get_mut("Resources")
-            .and_then(|all| all.get_mut(id)?.get_mut("Properties")?.as_object_mut());
-        if let Some(properties) = properties {
-            properties
-                .extend(entries(&extension["Properties"]).map(|(key, value)| (key.clone(), value.clone())));
-        }
-    }
+    overrides::apply(&mut template, &resources, &service.provider, &mut lacks);
 
+    if service.plugins().contains(&"serverless-dotenv-plugin") {
+        lacks(
+            "serverless-dotenv-plugin gives each function the variables of `.env`; add them as `env`".into(),
+        );
+    }
     if service.plugins().contains(&"serverless-pseudo-parameters") {
         with_pseudo_parameters(&mut template);
     }
 
     let stack =
         scalar(&service.provider["stackName"]).unwrap_or(format!("{}-{}", service.name, service.stage));
+    let deployed = context.stack.pseudo_parameter("AWS::StackName");
+    if let Some(deployed) = deployed.filter(|&deployed| deployed != stack && !unknown::is_in(&stack)) {
+        return Err(format!(
+            "at this stage it is not the stack {deployed}, which is described; pass its --stage"
+        ));
+    }
     let implied = BTreeMap::from([("AWS::Region", variables.region()?), ("AWS::StackName", stack)]);
     let mut parameters = template::read_with(&template, context, implied, found)?;
     let unset = Vec::from_iter(variables.unset.take()).join(", ");
@@ -107,21 +116,5 @@ fn with_pseudo_parameters(value: &mut Value) {
         Value::Array(items) => items.iter_mut().for_each(with_pseudo_parameters),
         Value::Object(map) => map.values_mut().for_each(with_pseudo_parameters),
         _ => {}
-    }
-}
-
-fn merge(base: &mut Value, other: &Value) {
-    match (base, other) {
-        (Value::Object(base), Value::Object(other)) => {
-            for (key, value) in other {
-                // Two different intrinsic functions must not become one map.
-                if key == "Ref" || key.starts_with("Fn::") {
-                    base.retain(|old, _| old != "Ref" && !old.starts_with("Fn::"));
-                }
-                merge(base.entry(key).or_insert(Value::Null), value);
-            }
-        }
-        (_, Value::Null) => {}
-        (base, other) => *base = other.clone(),
     }
 }

@@ -69,10 +69,25 @@ impl Service {
                     context.unknowns.meaning(text)
                 ));
             }
-            match reader.mapping(event)? {
-                Some(mapping) => resources[format!("{id}Event{}", place + 1)] = mapping,
-                None => others.extend(entries(event).map(|(kind, _)| kind.as_str())),
+            let Some(mut mapping) = reader.mapping(event)? else {
+                let kinds: Vec<&str> = entries(event).map(|(kind, _)| &**kind).collect();
+                if !kinds.is_empty() && !kinds.iter().copied().any(events::is_the_frameworks) {
+                    lacks(format!(
+                        "the {} event of {key} is skipped, since only its plugin can expand it",
+                        kinds.join(", ")
+                    ));
+                }
+                others.extend(kinds);
+                continue;
+            };
+            mapping["Condition"] = function["condition"].clone();
+            let mut own_id = events::id_suffix(event).map(|suffix| id_prefix(key) + &suffix);
+            if let Some(taken) = own_id.take_if(|own_id| resources.get(&*own_id).is_some()) {
+                lacks(format!(
+                    "two events of {key} have the ID {taken}, so the framework deployed them as one"
+                ));
             }
+            resources[own_id.unwrap_or(format!("{id}Event{}", place + 1))] = mapping;
         }
 
         let mut notes = Vec::new();
@@ -88,6 +103,7 @@ impl Service {
         }
         resources[id] = json!({
             "Type": "AWS::Lambda::Function",
+            "Condition": function["condition"],
             "Metadata": { HINTS: { "key": key, "alias": alias, "notes": notes } },
             "Properties": self.properties(key, function, context),
         });
@@ -156,8 +172,9 @@ impl Service {
 
 /// The ID by which `resources` can refer to a function.
 pub(super) fn logical_id(key: &str) -> String {
-    let name = key.replace('-', "Dash").replace('_', "Underscore");
-    let mut letters = name.chars();
-    let first = letters.next().map(|first| first.to_ascii_uppercase());
-    format!("{}LambdaFunction", first.into_iter().chain(letters).collect::<String>())
+    id_prefix(key) + "LambdaFunction"
+}
+
+fn id_prefix(key: &str) -> String {
+    events::capitalized(&key.replace('-', "Dash").replace('_', "Underscore"))
 }

@@ -13,6 +13,9 @@ use crate::lambda::import::fields::scalar;
 use crate::lambda::import::yaml::Dialect;
 use crate::lambda::import::{Context, Fallible, unknown};
 
+/// What these hold can reach a function's environment through `Ref` or `Fn::FindInMap`.
+const REFERABLE: [&str; 3] = ["Parameters", "Mappings", "stackParameters"];
+
 /// What to do with `${env:NAME}`.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Env {
@@ -26,6 +29,8 @@ pub(super) struct Variables<'a> {
     root: &'a Value,
     context: Context<'a>,
     budget: Budget,
+    /// Such a file may set any variable for the deploy, so no fallback can be trusted.
+    has_dotenv: bool,
     files: RefCell<BTreeMap<String, Rc<Value>>>,
     /// The names that `--parameter` could set.
     pub asked: RefCell<BTreeSet<String>>,
@@ -36,7 +41,12 @@ pub(super) struct Variables<'a> {
 impl<'a> Variables<'a> {
     pub fn new(root: &'a Value, context: Context<'a>) -> Self {
         let (budget, files, asked, unset) = Default::default();
-        Self { root, context, budget, files, asked, unset }
+        let mut neighbours = context.document.folder.join(".").read_dir().into_iter().flatten().flatten();
+        let has_dotenv = root["useDotenv"] == true
+            || neighbours.any(|entry| {
+                entry.file_name().to_string_lossy().starts_with(".env") && entry.path().is_file()
+            });
+        Self { root, context, budget, has_dotenv, files, asked, unset }
     }
 
     /// The value at a path of the file, with all that it holds resolved.
@@ -70,7 +80,9 @@ impl<'a> Variables<'a> {
             Value::Object(map) => {
                 let mut resolved = Map::new();
                 for (key, value) in map {
-                    let env = if key.eq_ignore_ascii_case("environment") { Env::Keep } else { env };
+                    let may_be_secret =
+                        key.eq_ignore_ascii_case("environment") || REFERABLE.contains(&&**key);
+                    let env = if may_be_secret { Env::Keep } else { env };
                     resolved.insert(key.clone(), inner(value, env)?);
                 }
                 Ok(resolved.into())
@@ -106,6 +118,8 @@ impl<'a> Variables<'a> {
 
     fn interpolate(&self, text: &str, env: Env) -> Fallible<Value> {
         self.budget.step(|| {
+            // Long text can have a short value.
+            self.budget.spend(text.len())?;
             let (mut result, mut rest) = (String::new(), text);
             while let Some((before, variable, after)) = next_variable(rest) {
                 let is_whole = rest.len() == text.len() && before.is_empty() && after.is_empty();
@@ -255,7 +269,7 @@ impl<'a> Variables<'a> {
         match (std::env::var(name), env) {
             (Ok(value), Env::Read) => return Ok(value.into()),
             (Ok(_), Env::Keep) => return exact(None),
-            _ if fallbacks.is_empty() || self.has_dotenv() => return exact(None),
+            _ if fallbacks.is_empty() || self.has_dotenv => return exact(None),
             _ => {}
         }
         self.unset.borrow_mut().insert(name.into());
@@ -269,19 +283,6 @@ impl<'a> Variables<'a> {
             Some(default) => exact(Some(&default)),
             None => Ok(fallback),
         }
-    }
-
-    /// Such a file may set any variable for the deploy, so no fallback can be trusted.
-    fn has_dotenv(&self) -> bool {
-        let stage = self
-            .context
-            .options
-            .stage
-            .as_deref()
-            .or(self.root["provider"]["stage"].as_str().filter(|stage| !stage.contains('$')));
-        let names = [".env".to_owned(), format!(".env.{}", stage.unwrap_or("dev"))];
-        self.root["useDotenv"] == true
-            || names.iter().any(|name| self.context.document.folder.join(name).is_file())
     }
 
     fn file(&self, path: &str) -> Fallible<Rc<Value>> {

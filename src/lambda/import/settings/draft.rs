@@ -10,7 +10,7 @@ use crate::lambda::import::unknown::{Name, Part, Unknowns};
 pub(super) struct Draft<'a, 'b> {
     name: &'a str,
     /// The name of the function's first mapping.
-    pub owner: &'a str,
+    owner: &'a str,
     variables: &'a mut Variables<'b>,
     lines: String,
     /// What the variables in the next line mean.
@@ -22,13 +22,24 @@ pub(super) struct Draft<'a, 'b> {
     is_incomplete: bool,
     /// Why it must not run until someone has looked.
     pub doubts: Vec<String>,
+    pub filters: Vec<String>,
 }
 
 impl<'a, 'b> Draft<'a, 'b> {
     pub fn new(name: &'a str, owner: &'a str, variables: &'a mut Variables<'b>) -> Self {
-        let (lines, meanings, notes, requests, doubts) = Default::default();
-        let mut draft =
-            Self { name, owner, variables, lines, meanings, notes, requests, is_incomplete: false, doubts };
+        let (lines, meanings, notes, requests, doubts, filters) = Default::default();
+        let mut draft = Self {
+            name,
+            owner,
+            variables,
+            lines,
+            meanings,
+            notes,
+            requests,
+            is_incomplete: false,
+            doubts,
+            filters,
+        };
         draft.text("name", name);
         draft
     }

@@ -2,6 +2,7 @@
 
 mod draft;
 mod function;
+mod shared_queues;
 mod source;
 mod variables;
 
@@ -13,6 +14,7 @@ use super::join::Pair;
 use super::unknown::{self, Unknowns};
 use super::{Fallible, Imported};
 use draft::Draft;
+use shared_queues::SharedQueues;
 use variables::Variables;
 
 /// The worker reads no more than this.
@@ -20,26 +22,39 @@ const MAX_SIZE: usize = 1 << 20;
 
 pub(super) fn write(pairs: &[Pair], unknowns: &Unknowns, mut report: Report) -> Fallible<Imported> {
     let mut variables = Variables::new(unknowns);
-    let (mut toml, mut names, mut owners) = (String::new(), BTreeSet::new(), BTreeMap::new());
+    let (mut toml, mut names, mut owners) = (String::new(), Names::default(), BTreeMap::new());
+    let (mut readers, mut queues) = (BTreeMap::new(), SharedQueues::default());
     for note in &report.notes {
         toml += &draft::comment(note);
     }
     for pair in pairs {
-        let name = unique(&label(pair), &mut names);
-        if !pair.is_supported() {
+        let label = label(pair);
+        let name = names.unique(&label[..label.len().min(120)]);
+        if pair.is_supported() {
+            // A function's mappings share its variables, which its first one names.
+            let owner = owners.entry((pair.function_number, &pair.id.qualifier)).or_insert(name.clone());
+            // The consumer holds the checkpoints, so it depends on no other mapping, unless a namesake has it.
+            let reader =
+                *readers.entry((pair.mapping.source(), label.clone())).or_insert(pair.function_number);
+            let consumer = if reader == pair.function_number { &label } else { &name };
+            let mut draft = Draft::new(&name, owner, &mut variables);
+            let is_enabled =
+                fill(&mut draft, pair, pairs, consumer).map_err(|problem| format!("{name}: {problem}"))?;
+            if is_enabled && let Some(other) = queues.rival(&name, pair.mapping, &draft.filters) {
+                draft.lacks(format!(
+                    "the worker will refuse it, since {other} reads the same queue with other filters, and each \
+                     would delete messages that the other wants; give each its own queue"
+                ));
+            }
+            toml += &draft.finish(&mut report);
+        } else {
             let service = pair.service().unwrap_or_default();
             let note = format!(
                 "{name}: skipped, since only SQS and Kinesis are supported, and its source is {service}"
             );
             toml += &draft::comment(&note);
             report.lacks(note);
-            continue;
         }
-        // A function's mappings share its variables and its consumer's name, which its first one gives.
-        let owner = owners.entry((pair.function_number, &pair.id.qualifier)).or_insert(name.clone());
-        let mut draft = Draft::new(&name, owner, &mut variables);
-        fill(&mut draft, pair, pairs).map_err(|problem| format!("{name}: {problem}"))?;
-        toml += &draft.finish(&mut report);
         if toml.len() > MAX_SIZE {
             return Err(
                 "the settings would be over 1 MiB, the limit for one file; pick functions with --function"
@@ -57,23 +72,40 @@ fn label(pair: &Pair) -> String {
     let qualifier = pair.id.qualifier.as_ref().filter(|qualifier| !unknown::is_in(qualifier));
     let label = qualifier.map_or(pair.label.clone(), |qualifier| format!("{}.{qualifier}", pair.label));
     let plain = |c: char| if c.is_ascii_alphanumeric() || "-_.".contains(c) { c } else { '-' };
-    label.chars().map(plain).take(120).collect()
+    label.chars().map(plain).take(128).collect()
 }
 
-fn unique(label: &str, taken: &mut BTreeSet<String>) -> String {
-    let mut candidates = (1..).map(|n| if n == 1 { label.into() } else { format!("{label}-{n}") });
-    candidates.find(|name| taken.insert(name.clone())).unwrap_or_default()
+#[derive(Default)]
+struct Names {
+    taken: BTreeSet<String>,
+    /// The last number tried after each label.
+    counts: BTreeMap<String, usize>,
 }
 
-fn fill(draft: &mut Draft, pair: &Pair, pairs: &[Pair]) -> Fallible<()> {
+impl Names {
+    fn unique(&mut self, label: &str) -> String {
+        let count = self.counts.entry(label.into()).or_default();
+        loop {
+            *count += 1;
+            let name = if *count == 1 { label.into() } else { format!("{label}-{count}") };
+            if self.taken.insert(name.clone()) {
+                return name;
+            }
+        }
+    }
+}
+
+/// Returns whether the mapping may run.
+fn fill(draft: &mut Draft, pair: &Pair, pairs: &[Pair], consumer: &str) -> Fallible<bool> {
     draft.doubts.extend(pair.mapping.doubts.iter().cloned());
     function::write(draft, pair, pairs)?;
-    let is_queue = source::write(draft, pair)?;
+    let is_queue = source::write(draft, pair, consumer)?;
     let reserved = pair.reservation.map(|fields| fields.number("ReservedConcurrentExecutions", 0..=i64::MAX));
     let reserved = reserved.transpose()?.flatten();
     concurrency(draft, pair, pairs, reserved.clone(), is_queue)?;
-    enabled(draft, pair, reserved == Some(Maybe::Known(0)))?;
-    function::write_environment(draft, pair)
+    let is_enabled = enabled(draft, pair, reserved == Some(Maybe::Known(0)))?;
+    function::write_environment(draft, pair)?;
+    Ok(is_enabled)
 }
 
 fn concurrency(
@@ -118,7 +150,7 @@ fn concurrency(
     Ok(())
 }
 
-fn enabled(draft: &mut Draft, pair: &Pair, is_throttled: bool) -> Fallible<()> {
+fn enabled(draft: &mut Draft, pair: &Pair, is_throttled: bool) -> Fallible<bool> {
     let fields = &pair.mapping.fields;
     let state = fields.text("State")?.unwrap_or_default().to_lowercase();
     let is_stopped = match &*state {
@@ -141,5 +173,5 @@ fn enabled(draft: &mut Draft, pair: &Pair, is_throttled: bool) -> Fallible<()> {
     } else if let Some(Maybe::Unknown(text)) = enabled {
         draft.text("enabled", &text);
     }
-    Ok(())
+    Ok(!is_disabled && !is_throttled)
 }

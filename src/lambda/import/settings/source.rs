@@ -10,7 +10,7 @@ use crate::lambda::import::join::Pair;
 use crate::lambda::import::{Fallible, unknown};
 use crate::payload::Filters;
 use crate::settings::address::{Destination, QueueAddress, StreamAddress, is_plain_name};
-use crate::settings::{MappingSettings, SourceSettings};
+use crate::settings::{MappingSettings, SourceSettings, StreamSettings};
 
 /// These are carried over, describe the mapping's state, or ask for what always holds here.
 const HANDLED: &str = "BatchSize BisectBatchOnFunctionError DestinationConfig Enabled EventSourceArn \
@@ -25,17 +25,16 @@ const SWITCH_OVER: &str = "to switch this stream over without a gap: disable the
 const MOST_ATTEMPTS: i64 = 10_000;
 
 /// Returns whether the source is a queue.
-pub(super) fn write(draft: &mut Draft, pair: &Pair) -> Fallible<bool> {
+pub(super) fn write(draft: &mut Draft, pair: &Pair, consumer: &str) -> Fallible<bool> {
     let fields = &pair.mapping.fields;
     let arn = fields.text("EventSourceArn")?.ok_or("it has no EventSourceArn")?;
-    // Every stream has a starting position, and no queue does.
-    let is_queue = pair.service().map_or(!fields.has("StartingPosition"), |service| service == "sqs");
+    let is_queue = pair.mapping.likely_service() == "sqs";
     if is_queue {
         let queue = address::<QueueAddress>(draft, &arn, "EventSourceArn")?;
         draft.text("queue", &queue);
         draft.text("backoff", "visibility_timeout");
     } else {
-        stream(draft, fields, &arn)?;
+        stream(draft, fields, &arn, consumer)?;
         stream_failures(draft, fields)?;
     }
     let size = fields.number("BatchSize", 1..=10_000)?;
@@ -71,18 +70,21 @@ fn address<T: FromStr>(draft: &mut Draft, arn: &str, field: &str) -> Fallible<St
     Ok(address.into())
 }
 
-fn stream(draft: &mut Draft, fields: &Fields, arn: &str) -> Fallible<()> {
+fn stream(draft: &mut Draft, fields: &Fields, arn: &str, consumer: &str) -> Fallible<()> {
     let (stream, fan_out) = match arn.split_once("/consumer/") {
         Some((stream, consumer)) => (stream, consumer.split(':').next()),
         None => (arn, None),
     };
     let stream = address::<StreamAddress>(draft, stream, "EventSourceArn")?;
     draft.text("stream", &stream);
-    let consumer = fan_out.unwrap_or(draft.owner);
+    let consumer = fan_out.unwrap_or(consumer);
     if !unknown::is_in(consumer) && (!is_plain_name(consumer) || consumer.len() > 128) {
         return Err("the consumer's name is not valid".into());
     }
     draft.text("consumer", consumer);
+    // The deployment templates set this variable, and let a task use no other table.
+    let default = StreamSettings::default().lease_table;
+    draft.text("lease_table", &draft.unknowns().exact("LEASE_TABLE", Some(&default), "the lease table"));
     if fan_out.is_some() {
         draft.plain("fan_out", true);
     }
@@ -202,6 +204,7 @@ fn filters(draft: &mut Draft, fields: &Fields, is_queue: bool) -> Fallible<()> {
         draft.lacks(format!("the worker will refuse its filters: {problem}"));
     }
     draft.list("filters", &patterns);
+    draft.filters = patterns;
     Ok(())
 }
 

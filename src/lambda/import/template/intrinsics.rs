@@ -146,6 +146,7 @@ impl<'a> Resolver<'a> {
     }
 
     fn substitute(&self, text: &str, variables: &Value) -> Fallible<Option<Value>> {
+        self.budget.spend(text.len())?;
         let (mut result, mut rest) = (String::new(), text);
         while let Some((before, after)) = rest.split_once("${") {
             result += before;

@@ -38,6 +38,11 @@ pub(super) fn read_with(
     found: &mut Found,
 ) -> Fallible<Vec<String>> {
     let resolver = Resolver::new(template, context, implied);
+    for name in macros(template) {
+        let note =
+            format!("what the macro {name} changes is not carried over; import the processed template");
+        found.report.lacks(context.document.blame(&note));
+    }
     let mut aliases = Vec::new();
     let first_function = found.functions.len();
     for (id, resource) in entries(&template["Resources"]) {
@@ -62,6 +67,14 @@ pub(super) fn read_with(
     Ok(declared.chain(references::PSEUDO_PARAMETERS.map(String::from)).collect())
 }
 
+/// The macros that may rewrite any part of the template. AWS's own transforms hide nothing that is read here.
+fn macros(template: &Value) -> impl Iterator<Item = &str> {
+    let listed = ["Transform", "Fn::Transform"].into_iter().filter_map(|key| template.get(key));
+    let all = listed.flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
+    let names = all.filter_map(|value| value.get("Name").unwrap_or(value).as_str());
+    names.filter(|&name| !name.starts_with("AWS::") || name == "AWS::Include")
+}
+
 /// Returns the resource's ARN if it is an alias or a version of the template's own code.
 fn read_resource(
     resolver: &Resolver,
@@ -78,6 +91,10 @@ fn read_resource(
                 "it exists only under the condition {condition}, which these files do not decide"
             )),
         }
+    }
+    let has_macro = resource.get("Fn::Transform").is_some();
+    if has_macro {
+        doubts.push(format!("a macro adds to {id}, and macros are not expanded"));
     }
     let properties = &resource["Properties"];
     match resource["Type"].as_str().unwrap_or_default() {
@@ -112,7 +129,7 @@ fn read_resource(
                 .report
                 .lacks(format!("{id}: skipped, since it is a nested stack; import its template by itself"));
         }
-        _ if id.starts_with("Fn::") => {
+        kind if id.starts_with("Fn::") || (has_macro && kind.is_empty()) => {
             found.report.lacks(format!("{id}: skipped, since macros and loops are not expanded"))
         }
         _ => {}
@@ -140,7 +157,9 @@ fn function(
         }
     }
     let mut doubts = doubts.to_vec();
-    if properties.get("Fn::Transform").is_some() {
+    let globals = &resolver.template["Globals"];
+    let inherits = resource["Type"] == "AWS::Serverless::Function";
+    if properties.get("Fn::Transform").or(globals.get("Fn::Transform").filter(|_| inherits)).is_some() {
         doubts.push("a macro adds to its function's properties, and macros are not expanded".into());
     }
     let arn = scalar(&resolver.attribute(id, "Arn")?).unwrap_or_default();

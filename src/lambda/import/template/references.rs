@@ -245,7 +245,7 @@ impl Resolver<'_> {
         let value = match (given, self.context.stack.parameters.get(name)) {
             (Some(given), _) => Some(given.clone()),
             (None, Some(deployed)) => deployed.clone(),
-            (None, None) if is_stored => None,
+            (None, None) if is_stored || self.context.stack.lacks_parameters() => None,
             (None, None) => scalar(&parameter["Default"]).inspect(|_| {
                 self.defaults.borrow_mut().insert(name.into());
             }),
@@ -254,8 +254,13 @@ impl Resolver<'_> {
             Some(list) if kind.contains("List") => list.split(',').map(str::trim).collect(),
             Some(value) => value.into(),
             None => {
-                let how =
-                    if is_stored { ", which is in Parameter Store" } else { "; or import with --parameter" };
+                let how = match () {
+                    () if is_stored => ", which is in Parameter Store",
+                    () if self.context.stack.lacks_parameters() => {
+                        "; or import with --parameter, or `aws cloudformation describe-stacks` too"
+                    }
+                    () => "; or import with --parameter",
+                };
                 // The prefix keeps a parameter such as `User` or `Path` from reading the shell's own variable.
                 self.named(format!("parameter {name}"), format!("the parameter {name}{how}"), false).into()
             }

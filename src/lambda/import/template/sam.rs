@@ -22,10 +22,10 @@ const SOURCES: [(&str, &str, &str); 7] = [
 
 /// Maps are merged and lists are joined. Anything else, an intrinsic function too, is replaced.
 pub(super) fn with_globals(global: &Value, own: &Value) -> Value {
+    // A macro runs before SAM and adds to its map, so it stays in the merged one.
+    let is_map = |value| intrinsic(value).is_none_or(|(name, _)| name == "Fn::Transform");
     match (global, own) {
-        (Value::Object(globals), Value::Object(owns))
-            if intrinsic(global).is_none() && intrinsic(own).is_none() =>
-        {
+        (Value::Object(globals), Value::Object(owns)) if is_map(global) && is_map(own) => {
             let mut merged = globals.clone();
             for (key, value) in owns {
                 merged.insert(key.clone(), with_globals(&global[key], value));

@@ -1,0 +1,103 @@
+//! Each mapping once, though several files may describe it.
+
+use std::collections::BTreeMap;
+
+use super::found::{Found, Mapping, Origin, Report};
+use super::unknown;
+
+/// What Lambda says of a mapping outranks what a template meant it to be.
+pub(super) fn mappings<'a>(found: &'a Found, report: &mut Report) -> Vec<&'a Mapping> {
+    let all = without_repeats(&found.mappings);
+    let mut groups = BTreeMap::<_, (Vec<Entry>, Vec<Entry>)>::new();
+    for (place, &mapping) in all.iter().enumerate() {
+        let (live, declared) = groups.entry((&mapping.function.name, mapping.likely_service())).or_default();
+        let resource = mapping.resource();
+        let entry =
+            Entry { place, mapping, resource, name: resource.split("/consumer/").next().unwrap_or("") };
+        if mapping.origin == Origin::Lambda { live.push(entry) } else { declared.push(entry) }
+    }
+    let mut is_replaced = vec![false; all.len()];
+    for (live, declared) in groups.into_values() {
+        for entry in replaced(live, declared, report) {
+            is_replaced[entry.place] = true;
+            report.notes.push(format!("{}: the mapping that Lambda listed is used in its place", entry.id()));
+        }
+    }
+    all.into_iter().zip(is_replaced).filter(|(_, is_replaced)| !is_replaced).map(|(kept, _)| kept).collect()
+}
+
+#[derive(Clone, Copy)]
+struct Entry<'a> {
+    place: usize,
+    mapping: &'a Mapping,
+    resource: &'a str,
+    /// The queue or the stream, whichever fan-out consumer reads it.
+    name: &'a str,
+}
+
+impl Entry<'_> {
+    fn id(&self) -> &str {
+        match &self.mapping.origin {
+            Origin::Template { logical_id, .. } => logical_id,
+            Origin::Lambda => "",
+        }
+    }
+
+    fn shares_function(&self, other: &Self) -> bool {
+        self.mapping.function.is_same_function(&other.mapping.function)
+    }
+}
+
+/// Takes the mappings of one function's name and one service. Each live one replaces at most one.
+fn replaced<'a>(
+    mut live: Vec<Entry<'a>>,
+    mut declared: Vec<Entry<'a>>,
+    report: &mut Report,
+) -> Vec<Entry<'a>> {
+    let mut replaced = Vec::new();
+    let is_exact: fn(&Entry, &Entry) -> bool = |one, other| {
+        one.resource == other.resource && one.mapping.function.qualifier == other.mapping.function.qualifier
+    };
+    for is_match in [is_exact, |one, other| one.name == other.name] {
+        declared.retain(|entry| {
+            let found = live.iter().position(|live| is_match(live, entry) && live.shares_function(entry));
+            replaced.extend(found.map(|place| live.swap_remove(place)).map(|_| *entry));
+            found.is_none()
+        });
+    }
+    declared.retain(|entry| live.iter().any(|live| live.shares_function(entry)));
+    // With fewer live mappings than nameless ones, a guess could drop the one that is not listed.
+    let nameless = declared.iter().filter(|entry| unknown::is_in(entry.name)).count();
+    if nameless <= live.len() {
+        replaced.extend(declared.iter().filter(|entry| unknown::is_in(entry.name)));
+        declared.retain(|entry| nameless < live.len() && !unknown::is_in(entry.name));
+    }
+    for entry in declared {
+        report.lacks(format!(
+            "{}: it is kept, but may be one that Lambda listed under another source's name; import the stack's \
+             description too, or pass the deploy's parameters or stage",
+            entry.id()
+        ));
+    }
+    replaced
+}
+
+fn without_repeats(mappings: &[Mapping]) -> Vec<&Mapping> {
+    let (mut kept, mut places) = (Vec::new(), BTreeMap::new());
+    for mapping in mappings {
+        let place = match mapping.fields.0.get("UUID").filter(|_| mapping.fields.has("UUID")) {
+            Some(uuid) => {
+                let key = (uuid.to_string(), mapping.source(), mapping.function.address());
+                *places.entry(key).or_insert(kept.len())
+            }
+            None => kept.len(),
+        };
+        match kept.get_mut(place) {
+            // A list leaves out encrypted filters, which the mapping's own description has.
+            Some(earlier) if mapping.doubts.is_empty() => *earlier = mapping,
+            Some(_) => {}
+            None => kept.push(mapping),
+        }
+    }
+    kept
+}

@@ -1,0 +1,36 @@
+//! Lambda lets two mappings filter one queue differently, and the worker does not.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::lambda::import::found::Mapping;
+use crate::lambda::import::unknown;
+use crate::payload::canonical_pattern;
+
+struct Reader<'a> {
+    name: String,
+    arn: &'a str,
+    patterns: BTreeSet<String>,
+}
+
+/// The readers so far, by their queue's name.
+#[derive(Default)]
+pub(super) struct SharedQueues<'a>(BTreeMap<&'a str, Vec<Reader<'a>>>);
+
+impl<'a> SharedQueues<'a> {
+    /// Adds a mapping, and returns the name of an earlier one that filters its queue differently.
+    pub fn rival(&mut self, name: &str, mapping: &'a Mapping, filters: &[String]) -> Option<String> {
+        if mapping.likely_service() != "sqs" {
+            return None;
+        }
+        let (arn, patterns) =
+            (mapping.source(), filters.iter().map(|text| canonical_pattern(text)).collect());
+        let readers = self.0.entry(mapping.resource()).or_default();
+        let rival = readers.iter().find(|other| {
+            other.patterns != patterns
+                && (other.arn == arn || unknown::is_in(other.arn) || unknown::is_in(arn))
+        });
+        let rival = rival.map(|other| other.name.clone());
+        readers.push(Reader { name: name.into(), arn, patterns });
+        rival
+    }
+}
