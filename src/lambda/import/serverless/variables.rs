@@ -118,12 +118,12 @@ impl<'a> Variables<'a> {
 
     fn interpolate(&self, text: &str, env: Env) -> Fallible<Value> {
         self.budget.step(|| {
-            // Long text can have a short value.
-            self.budget.spend(text.len())?;
             let (mut result, mut rest) = (String::new(), text);
             while let Some((before, variable, after)) = next_variable(rest) {
                 let is_whole = rest.len() == text.len() && before.is_empty() && after.is_empty();
                 rest = after;
+                // A long variable can have a short value, and is scanned several times over.
+                self.budget.spend(variable.len() * 16)?;
                 if let Some(before) = before.strip_suffix('\\') {
                     result += &format!("{before}${{{variable}}}");
                     continue;
