@@ -10,7 +10,7 @@ use super::{Count, Timing, Vitals};
 const PERIOD: Duration = Duration::from_secs(60);
 
 /// These are also published with no dimension, so that an alarm need not know the mappings' names.
-const FOR_ALARMS: [&str; 4] = ["BreakerOpen", "DataLosses", "RetentionUsed", "StreamLag"];
+const FOR_ALARMS: [&str; 5] = ["AllFailed", "BreakerOpen", "DataLosses", "RetentionUsed", "StreamLag"];
 
 struct Figure {
     name: String,
@@ -59,9 +59,16 @@ fn take_figures(vitals: &Vitals, printed: &mut [u64]) -> Vec<Figure> {
     let (meters, health) = (vitals.journal().meters(), vitals.read());
     let mut figures = Vec::new();
     let mut add = |name: &str, unit, value| figures.push(Figure { name: name.into(), unit, value });
-    for (&(count, _, name), printed) in Count::ALL.iter().zip(printed) {
+    let [failed, handled] =
+        [Count::FailedInvoke, Count::Handled].map(|count| (count as usize, printed[count as usize]));
+    for (&(count, _, name), printed) in Count::ALL.iter().zip(&mut *printed) {
         let total = meters.get(count);
         add(name, "Count", Value::from(total - std::mem::replace(printed, total)));
+    }
+    // A minute with no result says nothing, so that an alarm on the minimum overlooks idle workers.
+    let [has_failed, has_handled] = [failed, handled].map(|(place, before)| printed[place] > before);
+    if has_failed || has_handled {
+        add("AllFailed", "Count", u8::from(!has_handled).into());
     }
     for (_, name, unit, value) in health.gauges() {
         add(name, unit, value.into());

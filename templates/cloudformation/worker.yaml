@@ -216,9 +216,12 @@ Conditions:
   HasSecret5: !Not [!Equals [!Ref Secret5Arn, ""]]
 
 Resources:
+  # Both queues are retained, since a changed parameter would otherwise delete them with their messages.
   DeadLetterQueue:
     Type: AWS::SQS::Queue
     Condition: MakesDeadLetterQueue
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
     Properties:
       QueueName: !If [IsFifo, !Sub "${AWS::StackName}-dead.fifo", !Sub "${AWS::StackName}-dead"]
       FifoQueue: !If [IsFifo, true, !Ref AWS::NoValue]
@@ -228,6 +231,8 @@ Resources:
   Queue:
     Type: AWS::SQS::Queue
     Condition: MakesQueue
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
     Properties:
       QueueName: !If [IsFifo, !Sub "${AWS::StackName}.fifo", !Ref AWS::StackName]
       FifoQueue: !If [IsFifo, true, !Ref AWS::NoValue]
@@ -741,6 +746,21 @@ Resources:
       Period: 60
       EvaluationPeriods: 3
       DatapointsToAlarm: 2
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+
+  FailingAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub "${AWS::StackName}-failing"
+      AlarmDescription: Records fail, and none succeeds. The log has the reasons
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], []]
+      Namespace: !Sub "Pollwright/${AWS::StackName}"
+      MetricName: AllFailed
+      Statistic: Minimum
+      Period: 300
+      EvaluationPeriods: 1
       ComparisonOperator: GreaterThanThreshold
       Threshold: 0
       TreatMissingData: notBreaching

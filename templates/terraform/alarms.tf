@@ -44,6 +44,20 @@ resource "aws_cloudwatch_metric_alarm" "breaker" {
   treat_missing_data  = "notBreaching"
 }
 
+resource "aws_cloudwatch_metric_alarm" "failing" {
+  alarm_name          = "${var.name}-failing"
+  alarm_description   = "Records fail, and none succeeds. The log has the reasons"
+  alarm_actions       = var.alarm_topic_arn[*]
+  namespace           = local.namespace
+  metric_name         = "AllFailed"
+  statistic           = "Minimum"
+  period              = 300
+  evaluation_periods  = 1
+  comparison_operator = "GreaterThanThreshold"
+  threshold           = 0
+  treat_missing_data  = "notBreaching"
+}
+
 resource "aws_cloudwatch_metric_alarm" "retention" {
   alarm_name          = "${var.name}-retention"
   alarm_description   = "A record has used three quarters of its retention, and is lost when that ends"

@@ -115,7 +115,11 @@ def check_function(task, variables, options, policies):
 
 def check_workers_alarms(alarms, namespace, options):
     """The worker publishes these metrics with no dimension."""
-    wanted = {"breaker": "BreakerOpen", "retention": "RetentionUsed"}
+    wanted = {
+        "breaker": "BreakerOpen",
+        "failing": "AllFailed",
+        "retention": "RetentionUsed",
+    }
     if "stream" in options:
         wanted |= {"age": "StreamLag", "data-loss": "DataLosses"}
     own = {

@@ -43,6 +43,10 @@ for name, options in CASES.items():
     assert accepts(chosen(options, settings(STREAM, "topic", []), "cloudformation")), (
         name
     )
+for name, resource in template["Resources"].items():
+    if resource["Type"] == "AWS::SQS::Queue":
+        assert resource["DeletionPolicy"] == "RetainExceptOnCreate", name
+        assert resource["UpdateReplacePolicy"] == "Retain", name
 for given, _, _ in MISTAKES:
     assert not accepts(given), given
 for n in range(1, 6):

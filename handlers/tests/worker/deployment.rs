@@ -26,10 +26,21 @@ async fn exit_code(command: &mut Command) -> Option<i32> {
     Process(command.spawn().unwrap()).exit_code().await
 }
 
-/// A file as `import` writes it: with no top-level keys, and a name that is not the source's.
-fn imported(source: &str) -> String {
-    let program = env!("CARGO_BIN_EXE_example-function");
-    format!("[[mapping]]\nname = 'process_payments'\ncommand = [{program:?}]\n{source}\n")
+/// What `import` writes for a mapping: no top-level keys, no breaker, and a name that is not the source's.
+async fn imported(endpoint: &str, source_arn: &str) -> String {
+    let mut mapping = json!({ "FunctionArn": "process_payments", "EventSourceArn": source_arn });
+    if source_arn.contains(":kinesis:") {
+        mapping["StartingPosition"] = "TRIM_HORIZON".into();
+    }
+    mapping["FunctionResponseTypes"] = json!(["ReportBatchItemFailures"]);
+    let site = Site::new(endpoint, "");
+    let [input, output] = ["mapping.json", "imported.toml"].map(|name| site.folder.path().join(name));
+    std::fs::write(&input, mapping.to_string()).unwrap();
+    let mut command = pollwright(&site, "import");
+    command.arg(input).args(["--", env!("CARGO_BIN_EXE_example-function")]);
+    command.stdout(std::fs::File::create(&output).unwrap());
+    assert_eq!(exit_code(&mut command).await, Some(0), "{}", site.log());
+    std::fs::read_to_string(output).unwrap()
 }
 
 /// Starts `pollwright run` with the variables of an image and a template, and returns its address too.
@@ -90,8 +101,9 @@ fn alarmed<'a>(resources: impl Iterator<Item = &'a str>, keys: [&str; 3]) -> BTr
 #[tokio::test]
 async fn the_probe_finds_a_function_host_without_the_functions_variables() {
     let sim = Sim::new();
-    let (server, _queue) = (sim.serve().await.unwrap(), sim.queue("jobs").with_redrive(100));
-    let settings = imported("queue = 'jobs'\nenv = { PASSWORD = '${PASSWORD}' }");
+    let (server, queue) = (sim.serve().await.unwrap(), sim.queue("jobs").with_redrive(100));
+    let settings =
+        imported(&server.endpoint_url(), &queue.arn()).await + "env = { PASSWORD = '${PASSWORD}' }";
     let site = Site::new(&server.endpoint_url(), &settings);
     let (worker, address) = start(&site).await;
     assert!(site.log().contains("`scale_in_protection` has no effect here"));
@@ -114,19 +126,25 @@ async fn the_probe_finds_a_function_host_without_the_functions_variables() {
 
     worker.terminate().await;
     assert_eq!(probe("--probe", &address).await, Some(1));
+    // An idle worker must not hide the others' failures from the alarm.
+    assert!(last_metrics(&site)["AllFailed"].is_null());
 }
 
 #[tokio::test]
 async fn the_templates_alarms_watch_what_a_worker_publishes_whatever_its_mapping_is_named() {
     let sim = Sim::new();
-    let (server, _stream) = (sim.serve().await.unwrap(), sim.stream("events", 1));
-    let source = "stream = 'events'\nconsumer = 'app'\nstarting_position = 'trim_horizon'";
-    let site = Site::new(&server.endpoint_url(), &imported(source));
-    start(&site).await.0.terminate().await;
+    let (server, stream) = (sim.serve().await.unwrap(), sim.stream("events", 1));
+    // The function expects a queue's messages, so it fails on every record.
+    stream.put("key", "data");
+    let site = Site::new(&server.endpoint_url(), &imported(&server.endpoint_url(), &stream.arn()).await);
+    let (worker, _) = start(&site).await;
+    site.until(async || site.log().contains("failed; ")).await;
+    worker.terminate().await;
 
     let line = last_metrics(&site);
+    assert_eq!([&line["AllFailed"], &line["BreakerOpen"]].map(Value::as_f64), [Some(1.0), Some(0.0)]);
     let published = published_without_dimensions(&line);
-    assert_eq!(published, ["BreakerOpen", "DataLosses", "RetentionUsed", "StreamLag"].into());
+    assert_eq!(published, ["AllFailed", "BreakerOpen", "DataLosses", "RetentionUsed", "StreamLag"].into());
     assert_eq!(
         alarmed(CLOUDFORMATION.split("\n\n"), ["Namespace:", "MetricName:", "Dimensions:"]),
         published
@@ -143,13 +161,20 @@ async fn a_messages_age_is_published_as_a_part_of_its_queues_retention() {
     queue.send(json!({ "id": "a" })).await;
     // The message has to have an age.
     tokio::time::sleep(Duration::from_millis(100)).await;
-    let site = Site::new(&localstack(), &imported(&format!("queue = '{}'", queue.url)));
+    let request = aws_sdk_sqs::Client::new(&config(&localstack())).get_queue_attributes();
+    let reply = request.queue_url(&queue.url).attribute_names(Attribute::QueueArn).send().await.unwrap();
+    let arn = &reply.attributes().unwrap()[&Attribute::QueueArn];
+    let site = Site::new(&localstack(), &imported(&localstack(), arn).await);
     let (worker, _) = start(&site).await;
     site.until(async || queue.is_empty().await).await;
     worker.terminate().await;
 
     let line = last_metrics(&site);
-    assert_eq!(published_without_dimensions(&line), ["BreakerOpen", "DataLosses", "RetentionUsed"].into());
+    assert_eq!(
+        published_without_dimensions(&line),
+        ["AllFailed", "BreakerOpen", "DataLosses", "RetentionUsed"].into()
+    );
+    assert_eq!(line["AllFailed"], 0);
     let [age, used] = ["MessageAgeMax", "RetentionUsed"].map(|name| line[name].as_f64().unwrap());
     assert!(age >= 0.1 && (used - age / 4.0).abs() < 1e-9, "{line}");
 }
