@@ -3,10 +3,10 @@
 //! It matches if it matches the message, or else the message with the envelope's fields added. Trying
 //! the envelope alone, as Lambda does, would let `exists: false` and `anything-but` match by accident.
 
-use super::fit::{Fit, Slip};
+use super::fit::Fit;
 use super::node::{Node, Reader};
 use super::paths::Paths;
-use super::pattern::{Clause, Leaf, Pattern};
+use super::pattern::{Clause, Pattern};
 use super::trial::{Trial, View};
 use crate::handler::Message;
 
@@ -24,9 +24,6 @@ const ENVELOPE_KEYS: [&str; 12] = [
     "SigningCertURL",
     "UnsubscribeURL",
 ];
-
-/// The fields that show a pattern to be for an envelope, and that raw delivery drops.
-pub(super) const DROPPED_KEYS: [&str; 3] = ["Subject", "Message", "TopicArn"];
 
 impl Reader<'_> {
     /// The message's envelope, if it has one and the paths under `body` name one of its fields.
@@ -56,11 +53,7 @@ impl<'a> Trial<'a> {
             };
             let in_message =
                 Self::in_body(message, path, |json| self.clause(clause, path, json, View::Event));
-            let is_envelope_field = ENVELOPE_KEYS.contains(&key.as_str()) && message.get(key).is_none();
-            if self.suspects_raw_delivery && key != "MessageAttributes" {
-                in_message
-                    .or(|| if is_envelope_field { self.if_wrapped(clause, path, envelope) } else { Fit::No })
-            } else if is_envelope_field {
+            if ENVELOPE_KEYS.contains(&key.as_str()) && message.get(key).is_none() {
                 // The message can match only by lacking the key, but it may still be a near miss.
                 let near_miss = if in_message.is_yes() { Fit::No } else { in_message };
                 self.clause(clause, path, envelope, View::Envelope).or(|| near_miss)
@@ -75,22 +68,5 @@ impl<'a> Trial<'a> {
             }
             _ => Fit::all(pattern.0.iter().map(try_clause)),
         }
-    }
-
-    /// A near miss, if the clause might match the envelope that raw delivery left off the message.
-    fn if_wrapped(&self, clause: &'a Clause, body_path: &'a [String], envelope: &'a Node<'a>) -> Fit<'a> {
-        let (fit, path) = match clause {
-            Clause::Nested { key, path, pattern } if pattern.find_leaf(Leaf::is_positive).is_some() => {
-                let Some(Node::Encoded(_, message)) = envelope.get(key) else { return Fit::No };
-                (self.holds(pattern, path, message, View::Event), path)
-            }
-            Clause::Leaf(Leaf { key, path, .. }) if key == "Message" || key == "Type" => {
-                (self.clause(clause, body_path, envelope, View::EnvelopeValues), path)
-            }
-            // Nothing is left of the subject or the topic, so they may have been anything.
-            Clause::Leaf(Leaf { key, path, .. }) => (Fit::of(DROPPED_KEYS.contains(&key.as_str())), path),
-            _ => return Fit::No,
-        };
-        fit.despite(Slip::RawDelivery, path)
     }
 }

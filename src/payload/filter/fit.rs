@@ -21,7 +21,6 @@ pub(super) enum Slip<'a> {
     WholeAttribute,
     /// An envelope has the field under this name.
     AttributeField(&'static str),
-    RawDelivery,
 }
 
 impl<'a> Fit<'a> {
@@ -95,7 +94,6 @@ impl fmt::Display for Slip<'_> {
             }
             Self::WholeAttribute => r#"an SNS envelope has an attribute's value under "Value""#,
             Self::AttributeField(name) => return write!(f, "an SNS envelope has that under {name:?}"),
-            Self::RawDelivery => "that is a field of an SNS envelope, and the record came in none, as with raw delivery",
         })
     }
 }

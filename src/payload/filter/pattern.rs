@@ -68,10 +68,6 @@ impl Leaf {
         let (_, name) = names.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(last))?;
         parent.eq_ignore_ascii_case("MessageAttributes").then_some(name)
     }
-
-    pub fn is_positive(&self) -> bool {
-        self.matchers.iter().any(Matcher::is_positive)
-    }
 }
 
 impl Clause {

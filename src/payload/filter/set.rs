@@ -5,8 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use serde_json::{Map, Value, json};
 use tracing::warn;
 
-use super::envelope::DROPPED_KEYS;
-use super::fit::{Fit, Slip};
+use super::fit::Fit;
 use super::node::{Node, Reader};
 use super::paths::Paths;
 use super::pattern::{Leaf, Pattern};
@@ -31,8 +30,6 @@ pub(crate) struct Filters {
 
 struct Entry {
     pattern: Pattern,
-    /// It tests a field of an SNS envelope that raw delivery drops.
-    names_dropped_field: bool,
     has_matched: AtomicBool,
     is_warned_of: AtomicBool,
 }
@@ -47,14 +44,6 @@ pub(crate) enum Verdict {
         blames_filter: bool,
     },
     Mismatch,
-}
-
-/// A way in which a message might have been delivered, and was not.
-#[derive(Clone, Copy)]
-struct Supposition {
-    reason: &'static str,
-    /// The message has been put in an envelope with the fields that raw delivery drops.
-    has_dropped_fields: bool,
 }
 
 /// Gives a field of the event other than the body, such as `messageAttributes`.
@@ -93,14 +82,7 @@ impl Filters {
                     leaf.path.join(".")
                 )));
             }
-            let names_dropped_field =
-                paths.find("body").is_some_and(|body| DROPPED_KEYS.iter().any(|key| body.inner.names(key)));
-            entries.push(Entry {
-                pattern,
-                names_dropped_field,
-                has_matched: false.into(),
-                is_warned_of: false.into(),
-            });
+            entries.push(Entry { pattern, has_matched: false.into(), is_warned_of: false.into() });
         }
         let paths = Paths::of(entries.iter().map(|entry| &entry.pattern));
         Ok(Self { entries, paths, body_key, seen: AtomicU64::new(0) })
@@ -118,8 +100,11 @@ impl Filters {
             return Some(Verdict::Match);
         }
         let mut verdict = self.try_patterns(message, metadata, effort, None);
-        if verdict == Verdict::Mismatch && message.envelope.is_none() {
-            verdict = self.try_other_deliveries(message, metadata, effort);
+        if verdict == Verdict::Mismatch
+            && message.envelope.is_none()
+            && let Some((other, reason)) = self.delivered_otherwise(message, metadata)
+        {
+            verdict = self.try_patterns(&other, metadata, effort, Some(reason));
         }
         if effort.is_spent() {
             return None;
@@ -128,13 +113,13 @@ impl Filters {
         Some(verdict)
     }
 
-    /// A message that is only `supposed` is at best a near miss.
+    /// A message that is only `supposed` is at best a near miss, for that reason.
     fn try_patterns(
         &self,
         message: &Message,
         metadata: Metadata<'_>,
         effort: &Effort,
-        supposed: Option<Supposition>,
+        supposed: Option<&str>,
     ) -> Verdict {
         let (reader, mut fields, mut envelope) = (Reader(effort), Vec::new(), None);
         for branch in &self.paths.0 {
@@ -154,16 +139,11 @@ impl Filters {
         let event = Node::Object(fields);
         let mut trial = Trial::new(&event, envelope.as_ref(), effort);
         trial.is_supposed = supposed.is_some();
-        trial.suspects_raw_delivery = supposed.is_some_and(|supposed| supposed.has_dropped_fields);
 
         let mut verdict = Verdict::Mismatch;
         for (number, entry) in (1..).zip(&self.entries) {
             let has_matched = entry.has_matched.load(Relaxed);
             if verdict == Verdict::Match && has_matched {
-                continue;
-            }
-            // Messages may have such fields of their own, so a filter that has matched is taken at its word.
-            if trial.suspects_raw_delivery && (has_matched || !entry.names_dropped_field) {
                 continue;
             }
             let (reason, is_in_pattern) = match (trial.fit(&entry.pattern), supposed) {
@@ -172,15 +152,13 @@ impl Filters {
                     verdict = Verdict::Match;
                     continue;
                 }
-                (Fit::Nearly(slip, path), None) | (Fit::Nearly(slip @ Slip::RawDelivery, path), _) => (
+                (Fit::Nearly(slip, path), None) => (
                     format!("filter {number} is a near miss at {:?}: {slip}", path.join(".")),
                     slip.is_in_pattern(),
                 ),
                 (Fit::Nearly(slip, _), Some(_)) if !slip.is_in_pattern() => continue,
                 (Fit::No, _) => continue,
-                (_, Some(Supposition { reason, .. })) => {
-                    (format!("filter {number} is a near miss: {reason}"), true)
-                }
+                (_, Some(reason)) => (format!("filter {number} is a near miss: {reason}"), true),
             };
             let blames_filter = is_in_pattern && !has_matched;
             let outweighs = match verdict {
@@ -195,28 +173,27 @@ impl Filters {
         verdict
     }
 
-    /// Tries the message as it would be under the other setting of `unwrap`, or of raw delivery.
-    fn try_other_deliveries(&self, message: &Message, metadata: Metadata<'_>, effort: &Effort) -> Verdict {
-        let suppose = |other: &Message, reason, has_dropped_fields| {
-            self.try_patterns(other, metadata, effort, Some(Supposition { reason, has_dropped_fields }))
-        };
+    /// The message as a filter would see it under the other setting of `unwrap`, or of raw delivery.
+    fn delivered_otherwise(
+        &self,
+        message: &Message,
+        metadata: Metadata<'_>,
+    ) -> Option<(Message, &'static str)> {
         if let Some(opened) = sns::unwrap(message) {
             let reason = "it matches the message inside an SNS envelope, which this mapping does not open";
-            return opened.map_or(Verdict::Mismatch, |opened| suppose(&opened, reason, false));
+            return Some((opened.ok()?, reason));
         }
-        let names_attributes =
-            self.paths.find(self.body_key).is_some_and(|body| body.inner.find("MessageAttributes").is_some());
-        let is_in_doubt = |entry: &Entry| entry.names_dropped_field && !entry.has_matched.load(Relaxed);
-        let passes = [(names_attributes, false), (self.entries.iter().any(is_in_doubt), true)];
+        self.paths.find(self.body_key).filter(|body| body.inner.find("MessageAttributes").is_some())?;
+        let Value::Object(attributes) = metadata(message, "messageAttributes")? else { return None };
+        let as_sns_writes = |(name, attribute): (String, Value)| {
+            let value = attribute.get("stringValue").or(attribute.get("binaryValue"));
+            (name, json!({ "Type": attribute["dataType"], "Value": value }))
+        };
+        let attributes: Map<_, _> = attributes.into_iter().map(as_sns_writes).collect();
+        let envelope = json!({ "MessageAttributes": attributes }).to_string();
         let reason =
             "it looks for attributes in an SNS envelope, and the record has them under \"messageAttributes\"";
-        for (_, has_dropped_fields) in passes.into_iter().filter(|(is_needed, _)| *is_needed) {
-            let Some(wrapped) = wrap(message, metadata, has_dropped_fields) else { break };
-            if let verdict @ Verdict::NearMiss { .. } = suppose(&wrapped, reason, has_dropped_fields) {
-                return verdict;
-            }
-        }
-        Verdict::Mismatch
+        Some((Message { envelope: Some(envelope.into()), ..message.clone() }, reason))
     }
 
     /// Warns once of each filter that has matched none of the records so far.
@@ -233,22 +210,6 @@ impl Filters {
             }
         }
     }
-}
-
-/// The message in as much of an SNS envelope as can be known. `None` for a stream's record.
-fn wrap(message: &Message, metadata: Metadata<'_>, has_dropped_fields: bool) -> Option<Message> {
-    let Value::Object(attributes) = metadata(message, "messageAttributes")? else { return None };
-    let as_sns_writes = |(name, attribute): (String, Value)| {
-        let value = attribute.get("stringValue").or(attribute.get("binaryValue"));
-        (name, json!({ "Type": attribute["dataType"], "Value": value }))
-    };
-    let attributes: Map<_, _> = attributes.into_iter().map(as_sns_writes).collect();
-    let mut envelope = json!({ "MessageAttributes": attributes });
-    if has_dropped_fields {
-        envelope["Type"] = "Notification".into();
-        envelope["Message"] = String::from_utf8_lossy(&message.body).into();
-    }
-    Some(Message { envelope: Some(envelope.to_string().into()), ..message.clone() })
 }
 
 /// An attribute's name may have dots in it, so only the end of the path is fixed.

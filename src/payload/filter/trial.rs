@@ -17,8 +17,6 @@ pub(super) struct Trial<'a> {
     envelope: Option<&'a Node<'a>>,
     /// The mapping gets its messages otherwise, so a key that the envelope has is not taken for absent.
     pub is_supposed: bool,
-    /// The message came in no envelope, and the pattern may have been written for one.
-    pub suspects_raw_delivery: bool,
     effort: &'a Effort,
     /// Whether each leaf's path has a value anywhere. Every element of a list asks the same.
     presence: RefCell<FxHashMap<(*const Leaf, View), bool>>,
@@ -35,14 +33,7 @@ pub(super) enum View {
 
 impl<'a> Trial<'a> {
     pub fn new(event: &'a Node<'a>, envelope: Option<&'a Node<'a>>, effort: &'a Effort) -> Self {
-        Self {
-            event,
-            envelope,
-            is_supposed: false,
-            suspects_raw_delivery: false,
-            effort,
-            presence: RefCell::default(),
-        }
+        Self { event, envelope, is_supposed: false, effort, presence: RefCell::default() }
     }
 
     pub fn fit(&self, pattern: &'a Pattern) -> Fit<'a> {
@@ -54,13 +45,7 @@ impl<'a> Trial<'a> {
     }
 
     /// In a list of objects, one and the same element has to satisfy every key.
-    pub fn holds(
-        &self,
-        pattern: &'a Pattern,
-        path: &'a [String],
-        value: &'a Node<'a>,
-        view: View,
-    ) -> Fit<'a> {
+    fn holds(&self, pattern: &'a Pattern, path: &'a [String], value: &'a Node<'a>, view: View) -> Fit<'a> {
         match value {
             _ if !self.spend(1) => Fit::No,
             Node::List(elements) if !elements.is_empty() => {

@@ -121,45 +121,18 @@ async fn an_envelopes_attribute_that_is_tested_by_sqss_names_is_a_near_miss_howe
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_filter_for_a_field_that_raw_delivery_drops_is_a_near_miss() {
-    for (pattern, body, is_kept) in [
-        (json!({ "Subject": ["news"] }), "plain text", true),
-        (json!({ "Subject": ["news"], "n": [1] }), r#"{"n":1}"#, true),
-        (json!({ "Type": ["Notification"], "TopicArn": [{ "suffix": ":t" }] }), "{}", true),
-        (json!({ "Message": ["hello"] }), "hello", true),
-        (json!({ "Message": [{ "prefix": "{\"n\"" }] }), r#"{"n":1}"#, true),
-        (json!({ "Message": { "n": [1] } }), r#"{"n":1}"#, true),
-        (json!({ "Subject": ["news"], "n": [1] }), r#"{"n":2}"#, false),
-        (json!({ "Subject": ["news"] }), r#"{"Subject":"sport"}"#, false),
-        (json!({ "Subject": ["news"], "Type": ["order"] }), "{}", false),
-        (json!({ "Type": ["Notification"] }), "{}", false),
-        (json!({ "Message": ["hello"] }), "goodbye", false),
-        (json!({ "Message": [{ "exists": true }] }), "{}", false),
-        (json!({ "Message": [{ "wildcard": "*a*" }] }), r#"{"Message":"b","x":"a"}"#, false),
-        (json!({ "Message": { "n": [1] } }), r#"{"n":2}"#, false),
+async fn a_fresh_worker_discards_a_message_that_lacks_its_own_subject_or_message_field() {
+    for (pattern, body) in [
+        (json!({ "Subject": ["news"] }), "{}"),
+        (json!({ "Subject": ["news"], "n": [1] }), r#"{"n":1}"#),
+        (json!({ "TopicArn": [{ "suffix": ":t" }] }), "{}"),
+        (json!({ "Message": [{ "exists": true }] }), "{}"),
+        (json!({ "Message": { "n": [1] } }), r#"{"n":1}"#),
     ] {
-        let fate = fate(filtering(&pattern), body).await;
-        let is_explained = matches!(&fate, Fate::Kept(reason) if reason.contains("raw delivery"));
-        assert!(
-            if is_kept { is_explained } else { fate == Fate::Discarded },
-            "{pattern} on {body}: {fate:?}"
-        );
+        for unwraps in [true, false] {
+            assert_eq!(fate(filtering(&pattern).unwrap(unwraps), body).await, Fate::Discarded, "{pattern}");
+        }
     }
-    assert_eq!(
-        fate(filtering(&json!({ "Subject": ["news"] })), envelope("{}").to_string()).await,
-        Fate::Discarded
-    );
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_filter_that_has_matched_a_subject_discards_messages_that_have_none() {
-    let rig = Rig::standard();
-    let _worker = rig.start(filtering(&json!({ "Subject": ["news"] })), succeed).await;
-    for body in [r#"{"Subject":"news"}"#, "{}"] {
-        rig.queue.send(body);
-        rig.queue.drained().await;
-    }
-    assert_eq!((rig.calls.count(), rig.dead_bodies().len()), (1, 0));
 }
 
 #[tokio::test]
