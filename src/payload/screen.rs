@@ -11,24 +11,29 @@ use tracing::warn;
 use super::{Effort, Filters, Payload, Verdict};
 use crate::handler::Message;
 use crate::lambda::event;
-use crate::source::{Exhaustion, Terms};
-use crate::{Failure, SourceDetails};
+use crate::settings::{MappingSettings, SourceSettings};
+use crate::{Failure, OnExhausted, SourceDetails};
 
 const WARNING_GAP: Duration = Duration::from_secs(60);
 
 pub(crate) struct Screen {
     mapping: Arc<str>,
     pub(super) filters: Filters,
-    /// On a stream that dead-letters nothing, a reject holds up its key, and what is passed over stays.
     passes_over: bool,
     /// How many near misses have been passed over, and when that was last warned of.
     passed_over: Mutex<(u64, Option<Instant>)>,
 }
 
 impl Screen {
-    pub(super) fn new(mapping: Arc<str>, filters: Filters, terms: Terms) -> Self {
-        let passes_over = terms.is_log && terms.exhaustion == Exhaustion::Never;
+    pub(super) fn new(settings: &MappingSettings, filters: Filters) -> Self {
+        let (mapping, passes_over) = (settings.name().into(), Self::passes_over(settings));
         Self { mapping, filters, passes_over, passed_over: Mutex::default() }
+    }
+
+    /// On a stream that dead-letters nothing, a reject holds up its key, and what is passed over stays.
+    pub fn passes_over(settings: &MappingSettings) -> bool {
+        let dead_letters = settings.dead_letter.is_some() && settings.on_exhausted == OnExhausted::DeadLetter;
+        matches!(settings.source, SourceSettings::Stream(_)) && !dead_letters
     }
 
     /// Safe on the engine's thread: it gives up, with [`Payload::Unfiltered`], on a record that is slow to match.

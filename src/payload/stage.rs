@@ -12,7 +12,7 @@ use super::{Filters, Payload, Pointer, Screen, sns};
 use crate::aws::Clients;
 use crate::handler::Message;
 use crate::settings::{MappingSettings, SourceSettings};
-use crate::source::{Delivery, Settlement, Terms, Token};
+use crate::source::{Delivery, Settlement, Token};
 use crate::{Error, Failure};
 
 /// The memory for fetched payloads, which a worker's mappings share.
@@ -57,12 +57,11 @@ impl Payloads {
     pub fn new(
         settings: &MappingSettings,
         wants_raw_bodies: bool,
-        terms: Terms,
         clients: &mut Clients,
         memory: &FetchMemory,
     ) -> Result<Self, Error> {
         let filters = Filters::compile(settings).map_err(|problem| settings.mistake("filters", problem))?;
-        let screen = Arc::new(Screen::new(settings.name().into(), filters, terms));
+        let screen = Arc::new(Screen::new(settings, filters));
         #[cfg(not(feature = "s3"))]
         if settings.payload_bucket.is_some() {
             return Err(

@@ -123,8 +123,7 @@ impl Engine {
                         .mistake("stream", "this worker was built without pollwright's `kinesis` feature"));
                 }
             };
-            let payloads =
-                Payloads::new(settings, handler.wants_raw_bodies(), terms, &mut clients, &fetch_memory)?;
+            let payloads = Payloads::new(settings, handler.wants_raw_bodies(), &mut clients, &fetch_memory)?;
             let policy = Policy::new(settings, &**handler, terms);
             let (runtime, runtime_gone) = (self.callers_runtime.clone(), self.runtime_gone.clone());
             let (command_sender, commands) = mpsc::unbounded_channel();

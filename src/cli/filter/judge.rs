@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use super::sample::Sample;
-use crate::OnExhausted;
-use crate::payload::{Effort, Filters, Opened, Payload, Verdict, follow, open};
-use crate::settings::{MappingSettings, SourceSettings};
+use crate::payload::{Effort, Filters, Opened, Payload, Screen, Verdict, follow, open};
+use crate::settings::MappingSettings;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Fate {
@@ -57,18 +56,12 @@ impl Judge<'_> {
         Ok(match verdict {
             Verdict::Match => Fate::Match,
             Verdict::Mismatch => Fate::Mismatch,
-            Verdict::NearMiss { reason, blames_filter: false } if self.passes_over() => {
+            Verdict::NearMiss { reason, blames_filter: false }
+                if self.mapping.is_some_and(Screen::passes_over) =>
+            {
                 Fate::PassedOver(reason)
             }
             Verdict::NearMiss { reason, .. } => Fate::Kept(reason),
-        })
-    }
-
-    fn passes_over(&self) -> bool {
-        self.mapping.is_some_and(|mapping| {
-            let dead_letters =
-                mapping.dead_letter.is_some() && mapping.on_exhausted == OnExhausted::DeadLetter;
-            matches!(mapping.source, SourceSettings::Stream(_)) && !dead_letters
         })
     }
 }

@@ -95,7 +95,7 @@ pub(super) fn run(Command::Test(arguments): Command, out: Output) -> Outcome {
         let bad_pattern = |problem| invalid(arguments.pattern.as_deref().unwrap_or(Path::new("")), problem);
         Ok::<_, Error>(Judge { filters: compile(kind).map_err(bad_pattern)?, unwraps, mapping })
     };
-    let opens_envelopes = mapping.is_none_or(|mapping| mapping.unwrap && mapping.function.command.is_empty());
+    let opens_envelopes = mapping.is_none_or(|mapping| mapping.unwrap && !mapping.has_command());
     let worker = judge(opens_envelopes && !arguments.no_unwrap)?;
     // A pattern alone does not say whether a function or a Rust handler is behind it.
     let function = (mapping.is_none() && worker.unwraps).then(|| judge(false)).transpose()?;
