@@ -71,12 +71,14 @@ struct Status<'a> {
     mapping: &'a MappingSettings,
     figures: Value,
     consumer: Option<Consumer>,
+    is_unstarted: bool,
     problems: Vec<String>,
 }
 
 impl<'a> Status<'a> {
     async fn find(clients: &mut Clients, mapping: &'a MappingSettings) -> Self {
-        let mut status = Self { mapping, figures: json!({}), consumer: None, problems: Vec::new() };
+        let mut status =
+            Self { mapping, figures: json!({}), consumer: None, is_unstarted: false, problems: Vec::new() };
         let mut queue = None;
         match &mapping.source {
             SourceSettings::Queue(_) => {
@@ -110,6 +112,7 @@ impl<'a> Status<'a> {
         let report = consumer.report(self.mapping.name()).await;
         self.figures["lag_s"] = report.shards.iter().filter_map(|shard| shard["lag_s"].as_u64()).max().into();
         self.figures["shards"] = report.shards.into();
+        self.is_unstarted = report.is_unstarted;
         self.problems.extend(report.problems);
     }
 
@@ -119,6 +122,7 @@ impl<'a> Status<'a> {
         row["state"] = match (self.mapping.enabled, has_problem) {
             (false, _) => "disabled",
             (true, true) => "problem",
+            (true, false) if self.is_unstarted => "not started",
             (true, false) => "enabled",
         }
         .into();

@@ -41,6 +41,8 @@ type Leases = BTreeMap<Arc<str>, Lease>;
 pub(crate) struct Report {
     pub shards: Vec<Value>,
     pub problems: Vec<String>,
+    /// No worker has run this consumer yet.
+    pub is_unstarted: bool,
 }
 
 pub(crate) struct Consumer {
@@ -68,17 +70,12 @@ impl Consumer {
         Error::Aws(fault.explain("dynamodb:Query", &self.table.label()))
     }
 
-    /// `None` if no worker has made the table yet.
-    async fn stored<R: Row>(&self) -> Result<Option<Vec<R>>, Error> {
-        match retry_briefly(&mut fastrand::Rng::new(), || self.table.read()).await {
-            Ok(rows) => Ok(Some(rows)),
-            Err(fault) if fault.class == Class::Missing => Ok(None),
-            Err(fault) => Err(self.failed(&fault)),
-        }
-    }
-
+    /// There are none until the first worker has made the table.
     async fn rows<R: Row>(&self) -> Result<Vec<R>, Error> {
-        Ok(self.stored().await?.unwrap_or_default())
+        match retry_briefly(&mut fastrand::Rng::new(), || self.table.read()).await {
+            Err(fault) if fault.class == Class::Missing => Ok(Vec::new()),
+            read => read.map_err(|fault| self.failed(&fault)),
+        }
     }
 
     async fn leases_by_shard(&self) -> Result<Leases, Error> {
@@ -92,26 +89,24 @@ impl Consumer {
     /// A shard's lag costs a read of the shard.
     pub async fn report(&self, mapping: &str) -> Report {
         let report = self.try_report(mapping).await;
-        report.unwrap_or_else(|error| Report { shards: Vec::new(), problems: vec![error.to_string()] })
+        report.unwrap_or_else(|error| Report { problems: vec![error.to_string()], ..Report::default() })
     }
 
     async fn try_report(&self, mapping: &str) -> Result<Report, Error> {
         let (listing, mut report) =
             (self.api.find_shards(&mut fastrand::Rng::new()).await?, Report::default());
-        let starts = self.stored::<Start>().await?;
-        if starts.is_none() {
-            let table = self.table.label();
-            report.problems.push(format!("{table} does not exist; the first worker creates it"));
-        }
-        let origin = starts.and_then(|mut starts| starts.pop()).unwrap_or(Start::Oldest);
+        let origin = self.rows::<Start>().await?.pop();
         let dead = self.dead_owners().await?;
         let (leases, unread) = (self.leases_by_shard().await?, Lease::default());
+        report.is_unstarted = origin.is_none() && leases.is_empty();
+        let (origin, is_unstarted) = (origin.unwrap_or(Start::Oldest), report.is_unstarted);
         let row = async |(shard, parents): (&Arc<str>, &Vec<Arc<str>>)| {
             let lease = leases.get(shard).unwrap_or(&unread);
             let is_open = |parent: &Arc<str>| {
                 listing.contains_key(parent) && leases.get(parent).is_none_or(|lease| !lease.finished)
             };
             let state = match &lease.owner {
+                _ if is_unstarted => "not started",
                 _ if lease.finished => "finished",
                 Some(owner) if dead.contains(owner) => "abandoned",
                 Some(_) => "leased",
@@ -119,13 +114,15 @@ impl Consumer {
                 None => "free",
             };
             let lag = match place::start_of(lease, &origin) {
-                Some(from) => self.lag(shard, from).await,
-                None => Ok(Duration::ZERO),
+                // The first worker decides where reading starts.
+                _ if is_unstarted => Ok(None),
+                Some(from) => self.lag(shard, from).await.map(Some),
+                None => Ok(Some(Duration::ZERO)),
             };
             let row = json!({
                 "mapping": mapping, "shard": **shard, "state": state, "owner": lease.owner.as_deref(),
                 "checkpoint": lease.checkpoint.resume_after(), "keys_behind": lease.checkpoint.behind.len(),
-                "lag_s": lag.as_ref().ok().map(Duration::as_secs),
+                "lag_s": lag.as_ref().ok().and_then(|lag| lag.map(|lag| lag.as_secs())),
                 "records_behind": lease.checkpoint.runs.as_ref().map(|runs| runs.lengths.unfinished()),
             });
             (row, lag.err())

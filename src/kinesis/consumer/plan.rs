@@ -27,6 +27,16 @@ pub(crate) struct Step {
     pub replayed: Span,
 }
 
+impl Step {
+    /// Whether it goes back to a time that the ancestor's replay reaches, and so to before its own first record.
+    fn starts_within(&self, ancestor: &Self) -> bool {
+        let Mark::Since(start) = self.to.0 else { return false };
+        let asked_for = if let Mark::Since(time) = ancestor.to.0 { time } else { None };
+        let Span { first, last, is_cut_short, .. } = ancestor.replayed;
+        start <= asked_for.max(if is_cut_short { first } else { last })
+    }
+}
+
 /// The lease table as it was read, and what is to become of it.
 pub(crate) struct Plan {
     pub steps: Vec<Step>,
@@ -94,23 +104,26 @@ impl Plan {
         self.steps.binary_search_by(|step| step.shard.cmp(shard)).ok().map(|index| &self.steps[index])
     }
 
-    /// A parent's records are older than its children's, so it cannot be replayed without those that ran.
+    /// A parent's records are older than its children's, so those that ran must be replayed whole with it.
     pub(super) fn check_order(&self) -> Result<(), String> {
-        let is_left_ahead = |shard: &&Arc<str>| {
-            let lease = self.old_lease(shard);
-            let has_run =
-                lease.finished || lease.checkpoint.through.is_some() || lease.checkpoint.runs.is_some();
-            has_run && self.step(shard).is_none()
-        };
         for step in self.steps.iter().filter(|step| !step.replayed.is_nothing()) {
-            let ahead = self.descendants(&step.shard).into_iter().filter(is_left_ahead);
-            let flags: Vec<_> = ahead.map(|shard| format!("--shard {shard}")).collect();
-            if !flags.is_empty() {
+            let is_left_ahead = |shard: &&Arc<str>| {
+                let lease = self.old_lease(shard);
+                let has_run =
+                    lease.finished || lease.checkpoint.through.is_some() || lease.checkpoint.runs.is_some();
+                has_run && !self.step(shard).is_some_and(|own| own.starts_within(step))
+            };
+            let ahead: Vec<_> = self.descendants(&step.shard).into_iter().filter(is_left_ahead).collect();
+            if !ahead.is_empty() {
+                let flags: Vec<_> =
+                    ahead.iter().map(|shard| format!("--shard {shard}=trim_horizon")).collect();
+                let is_named = ahead.iter().any(|shard| self.step(shard).is_some());
                 return Err(format!(
                     "replaying {} would run old records after newer ones of the same keys, which its \
-                     descendants have handled; add {}",
+                     descendants have handled; add {}{}",
                     step.shard,
-                    flags.join(" ")
+                    flags.join(" "),
+                    if is_named { ", in place of any later position" } else { "" }
                 ));
             }
         }
@@ -149,19 +162,22 @@ impl Plan {
         times.min().map_or(self.origin.clone(), |time| time.map_or(Start::Oldest, Start::Time))
     }
 
-    /// What the shard's lease holds afterwards, apart from its revision.
-    pub(super) fn new_lease(&self, shard: &Arc<str>, new_origin: &Start) -> Lease {
+    /// The old lease, written so that the shard does not follow the start when that moves.
+    pub(super) fn pinned_lease(&self, shard: &Arc<str>, new_origin: &Start) -> Lease {
         let mut lease = self.old_lease(shard);
-        match self.step(shard) {
-            Some(step) => lease = Lease { shard: Arc::clone(shard), ..step.to.lease(new_origin) },
-            // It must not follow the start when that moves.
-            None if *new_origin != self.origin => {
-                if let Mark::Since(Some(time)) = Place::of(&lease, &self.origin).0 {
-                    lease.checkpoint.quiet_until_ms = Some(ms_of(time));
-                }
-            }
-            None => {}
+        if *new_origin != self.origin
+            && let Mark::Since(Some(time)) = Place::of(&lease, &self.origin).0
+        {
+            lease.checkpoint.quiet_until_ms = Some(ms_of(time));
         }
         lease
+    }
+
+    /// What the shard's lease holds afterwards, apart from its revision.
+    pub(super) fn new_lease(&self, shard: &Arc<str>, new_origin: &Start) -> Lease {
+        match self.step(shard) {
+            Some(step) => Lease { shard: Arc::clone(shard), ..step.to.lease(new_origin) },
+            None => self.pinned_lease(shard, new_origin),
+        }
     }
 }

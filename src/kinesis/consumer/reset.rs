@@ -42,12 +42,14 @@ impl Consumer {
         let counts: Vec<_> = counts.buffered(SHARDS_AT_ONCE).try_collect().await?;
         for (step, count) in plan.steps.iter_mut().zip(counts) {
             (step.skipped, step.replayed) = count;
+        }
+        plan.check_order().map_err(Error::Settings)?;
+        for step in &mut plan.steps {
             // To open it again would only make its children wait.
             if step.from.0 == Mark::Finished && step.replayed.is_nothing() {
                 step.to = step.from.clone();
             }
         }
-        plan.check_order().map_err(Error::Settings)?;
         Ok(plan)
     }
 
@@ -97,11 +99,11 @@ impl Consumer {
     }
 
     async fn write_plan(&self, plan: &Plan, me: &Arc<str>) -> Result<(), Error> {
-        self.take_leases(plan, me).await?;
+        let origin = plan.new_origin();
+        self.take_leases(plan, &origin, me).await?;
         let cut_short = |problem: String| {
             Error::Aws(format!("the reset stopped part of the way, so run it again: {problem}"))
         };
-        let origin = plan.new_origin();
         self.write(&origin, Condition::Always).await.map_err(|error| cut_short(error.to_string()))?;
         // Parents come first, so that no worker finds a child free while its parent still seems finished.
         for shard in plan.listing.keys() {
@@ -116,9 +118,11 @@ impl Consumer {
     }
 
     /// Takes every lease, or else gives back those that it took.
-    async fn take_leases(&self, plan: &Plan, me: &Arc<str>) -> Result<(), Error> {
+    ///
+    /// Each is pinned as it is taken, so a reset that is killed once the start has moved drags no shard along.
+    async fn take_leases(&self, plan: &Plan, origin: &Start, me: &Arc<str>) -> Result<(), Error> {
         for (taken, shard) in plan.listing.keys().enumerate() {
-            let old = plan.old_lease(shard);
+            let old = plan.pinned_lease(shard, origin);
             let has_row = plan.leases.contains_key(shard);
             let condition = if has_row { Condition::Revision(old.revision) } else { Condition::Absent };
             let lease = Lease { owner: Some(Arc::clone(me)), revision: old.revision + 1, ..old };

@@ -162,6 +162,27 @@ async fn one_shard_is_replayed_from_before_the_start_and_the_others_stay_where_t
 }
 
 #[tokio::test]
+async fn a_reset_that_stops_after_moving_the_start_drags_no_other_shard_along() {
+    let rig = Rig::new(2);
+    let shell = rig.shell().await;
+    assert_eq!([rig.stream.put("a", "a1"), rig.stream.put("b", "b1")], [0, 1]);
+    sleep(millis(5)).await;
+    let worker = rig.start(rig.mapping().starting_position(StartingPosition::Latest), succeed).await;
+    worker.shutdown().await.unwrap();
+
+    // The heartbeat, both leases and the start go through.
+    rig.sim.fail(Operation::WriteTable, Fault::Delay(millis(1)), 4);
+    rig.sim.fail(Operation::WriteTable, Fault::Deny, 1);
+    let words = format!("checkpoints reset --to trim_horizon --shard {} --yes", shard(0));
+    let ran = shell.run(&words).await;
+    assert!(ran.err.contains("part of the way"), "{ran:?}");
+    assert_eq!(shell.run(&words).await.code, 0);
+    let mut handled = rig.handle("a2 b2").await;
+    handled.sort();
+    assert_eq!(handled, ["a1", "a2", "b2"]);
+}
+
+#[tokio::test]
 async fn a_parent_is_replayed_only_with_its_children_and_before_them() {
     let rig = Rig::new(1);
     let shell = rig.shell().await;
@@ -172,6 +193,11 @@ async fn a_parent_is_replayed_only_with_its_children_and_before_them() {
     let [parent, child, open] = [0, 1, 2].map(shard);
     for (words, problem) in [
         (format!("--to trim_horizon --shard {parent}"), format!("add --shard {child}")),
+        (format!("--shard {parent}=trim_horizon --shard {child}=latest"), "in place of any later".into()),
+        (
+            format!("--shard {parent}=trim_horizon --shard {child}=after:{}", sequence(2)),
+            format!("add --shard {child}=trim_horizon"),
+        ),
         ("--to latest --shard 7".into(), "has no shard \"7\"".into()),
         (format!("--to latest --shard {child} --shard {child}"), "named twice".into()),
         (format!("--shard {open}=finished"), "is open".into()),
@@ -184,6 +210,7 @@ async fn a_parent_is_replayed_only_with_its_children_and_before_them() {
     }
     let plan = json_of(&shell, "checkpoints reset --to latest --dry-run").await;
     assert_eq!(plan["changes"][0]["to"], "finished");
+    assert_eq!(shell.run("checkpoints reset --to 2020-01-01T00:00:00Z --dry-run").await.code, 0);
 
     let words = format!("checkpoints reset --to trim_horizon --shard {child} --shard {parent} --yes");
     let plan = json_of(&shell, &words).await;

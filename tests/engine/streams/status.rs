@@ -28,14 +28,12 @@ async fn what_is_missing_spoils_only_its_own_figures() {
     ];
     shell.write("worker.toml", mappings.concat());
     let rows = json_of(&shell, "status").await;
-    for (index, problem) in
-        ["queue absent", "absent-dlq", "stream gone", "lease table"].into_iter().enumerate()
-    {
+    for (index, problem) in ["queue absent", "absent-dlq", "stream gone"].into_iter().enumerate() {
         assert!(rows[index]["problem"].as_str().unwrap().contains(problem), "{rows}");
     }
     let figures = [&rows[0]["dead_letters"], &rows[1]["visible"], &rows[4]["visible"], &rows[4]["problem"]];
     assert_eq!(json!(figures), json!([1, 1, 1, null]));
-    assert_eq!(rows[3]["shards"][0]["state"], "free");
+    assert_eq!(rows[3]["shards"][0]["state"], "not started");
 
     let output = shell.command("status").env("COLUMNS", "80").output().await.unwrap();
     let text = String::from_utf8(output.stdout).unwrap();
@@ -81,4 +79,24 @@ async fn a_dead_workers_shard_is_abandoned_and_not_leased() {
     assert_eq!(json_of(&shell, "status").await[0]["shards"][0]["state"], "leased");
     machine.sim.cut_off(true);
     assert_eq!(json_of(&shell, "status").await[0]["shards"][0]["state"], "abandoned");
+}
+
+#[tokio::test]
+async fn a_consumer_that_has_not_started_is_no_fault() {
+    let rig = Rig::new(1);
+    let shell = rig.shell().await;
+    for has_table in [false, true] {
+        if has_table {
+            rig.start(rig.mapping(), succeed).await.shutdown().await.unwrap();
+            shell.write("worker.toml", mapping("events", "").replace("'app'", "'other'"));
+        }
+        for command in ["status", "checkpoints show"] {
+            let ran = shell.run(&format!("{command} --json")).await;
+            let rows: serde_json::Value = serde_json::from_str(&ran.out).unwrap();
+            assert_eq!(
+                json!([ran.code, rows[0]["state"], rows[0]["lag_s"]]),
+                json!([0, "not started", null])
+            );
+        }
+    }
 }
