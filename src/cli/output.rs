@@ -28,6 +28,11 @@ pub(super) fn inert_json(json: String) -> String {
         .collect()
 }
 
+/// Quotes a word of a command that the user may paste into a shell.
+pub(super) fn shell_word(word: &str) -> String {
+    shlex::try_quote(word).unwrap_or(word.into()).into_owned()
+}
+
 pub(super) fn print(text: impl Display) -> Printed {
     Ok(writeln!(std::io::stdout(), "{text}")?)
 }

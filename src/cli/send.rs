@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use super::delivery::{Delivery, sender};
 use super::dlq::is_exported_letter;
 use super::input::{self, Item, Place, Problem};
-use super::output::warn;
+use super::output::{shell_word, warn};
 use super::{Outcome, Output, mistake, not_blank};
 use crate::Outgoing;
 
@@ -66,12 +66,15 @@ pub(super) async fn run(arguments: Arguments, out: Output) -> Outcome {
     }
     let path = arguments.file.as_deref().unwrap_or(Path::new("-"));
     let text = if arguments.bodies.is_empty() { input::read(path)? } else { String::new() };
-    if let Some(item) = arguments.items(&text).flatten().find(|item| is_exported_letter(item.text)) {
+    // Each flaw may cost a reading of all that follows it, and the first is enough to refuse the input.
+    if let Some(item) =
+        arguments.items(&text).map_while(Result::ok).find(|item| is_exported_letter(item.text))
+    {
         return Err(mistake(format!(
             "nothing was sent, because {} is from `dlq export`, which wraps each body; `pollwright dlq import {}` \
              returns the letters to their origin, and takes --to for another target",
             item.place,
-            path.display()
+            shell_word(&path.to_string_lossy())
         ))
         .into());
     }

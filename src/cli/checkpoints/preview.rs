@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use serde_json::{Value, json};
 
+use crate::cli::output::shell_word;
 use crate::kinesis::{Plan, Span, Step};
 
 pub(super) struct Preview<'a> {
@@ -68,9 +69,8 @@ impl Preview<'_> {
     fn undo(&self) -> String {
         let config = self.config.to_string_lossy();
         let start = ["pollwright", "checkpoints", "reset", "--config", &config, "--mapping", self.mapping];
-        let quote = |word| shlex::try_quote(word).unwrap_or(word.into()).into_owned();
         let shards = self.plan.steps.iter().map(|step| format!("--shard {}={}", step.shard, step.from));
-        start.into_iter().map(quote).chain(shards).collect::<Vec<_>>().join(" ")
+        start.into_iter().map(shell_word).chain(shards).collect::<Vec<_>>().join(" ")
     }
 
     pub fn json(&self, is_dry_run: bool) -> Value {

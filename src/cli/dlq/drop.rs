@@ -11,6 +11,7 @@ use super::queue::SET_ASIDE;
 use super::{Letter, Selection, Shelf};
 use crate::cli::output::{confirm, inert, warn};
 use crate::cli::{Fallible, Outcome, Output, mistake};
+use crate::sqs::MAX_ENTRIES;
 
 /// Counted letters must still be hidden when they are deleted.
 const TIME_TO_ANSWER: Duration = SET_ASIDE.saturating_sub(Duration::from_secs(5 * 60));
@@ -38,17 +39,30 @@ pub(super) async fn run(selection: &Selection, shelf: &mut Shelf, is_agreed: boo
     if counts_first && tally.was_interrupted {
         return Err("interrupted, so nothing was dropped".into());
     }
+    let mut deleted = 0;
     if !counted.is_empty() {
+        // It listens from before the question, so that no Ctrl-C falls between the two.
+        let interrupt = tokio::spawn(tokio::signal::ctrl_c());
         let what = format!("{} of the {} dead letters read in {}", counted.len(), tally.met, selection.queue);
         ask(what, deadline).await?;
-        shelf.delete(&counted).await?;
+        for ids in counted.chunks(MAX_ENTRIES) {
+            if interrupt.is_finished() {
+                warn(format!("interrupted, so {} of the {} stay", counted.len() - deleted, counted.len()));
+                break;
+            }
+            shelf
+                .delete(ids)
+                .await
+                .map_err(|error| format!("stopped after {deleted} were dropped: {error}"))?;
+            deleted += ids.len();
+        }
     }
     if unreadable > 0 {
         warn(format!("{unreadable} could not be read as dead letters, and stay"));
     }
-    let dropped = tally.deleted + counted.len() as u64;
+    let dropped = tally.deleted + deleted as u64;
     out.say(&json!({ "dropped": dropped }), format!("{dropped} dropped"))?;
-    Ok(unreadable == 0 && tally.is_complete)
+    Ok(unreadable == 0 && tally.is_complete && deleted == counted.len())
 }
 
 async fn ask(what: String, deadline: Instant) -> Fallible<()> {

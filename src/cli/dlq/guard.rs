@@ -11,50 +11,53 @@ use crate::cli::resources::{self, LiveQueue};
 use crate::settings::address::QueueAddress;
 use crate::settings::{self, MappingSettings, SourceSettings, WorkerSettings};
 
+/// How far a queue is taken to hold dead letters.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Trust {
+    /// Every message is one.
+    Whole,
+    /// A queue redrives to it, but it may take live work too. Only messages with a sign are deleted.
+    Signed,
+    /// Only its messages speak for it, and a letter that is moved to a live queue keeps its sign.
+    ReadOnly,
+}
+
 pub(super) struct Standing {
-    /// If not, only its messages can show that it is one.
-    pub is_known_dlq: bool,
+    pub trust: Trust,
     /// The ARN of the one queue that redrives here, for letters that do not say where they are from.
     pub only_source: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy)]
 struct Evidence {
     /// Whether some queue's redrive policy names it. `None` if SQS would not say.
     is_redrive_target: Option<bool>,
     has_redrive_policy: bool,
     is_source_in_settings: bool,
+    /// A mapping names it in `dead_letter`, or a mapping's queue redrives to it.
     is_dead_letter_in_settings: bool,
     has_dlq_name: bool,
 }
 
-#[derive(Debug, PartialEq, Eq)]
-enum Verdict {
-    DeadLetters,
-    AskTheMessages,
-    Live(&'static str),
-}
-
 impl Evidence {
-    fn verdict(self) -> Verdict {
-        let is_destination = self.is_redrive_target == Some(true) || self.is_dead_letter_in_settings;
+    /// Fails with the reason to take it for a live queue.
+    fn trust(self) -> Result<Trust, &'static str> {
         if self.is_source_in_settings {
-            // A worker may consume a dead-letter queue, and a delay queue may redrive to a live one.
-            return match (is_destination, self.has_dlq_name) {
-                (true, true) => Verdict::DeadLetters,
-                (true, false) => Verdict::AskTheMessages,
-                (false, _) => Verdict::Live("the settings file names it as a source"),
-            };
+            return Err("the settings file names it as a source");
         }
-        if is_destination || self.has_dlq_name {
-            return Verdict::DeadLetters;
+        if self.is_dead_letter_in_settings || self.has_dlq_name {
+            return Ok(Trust::Whole);
         }
         match (self.has_redrive_policy, self.is_redrive_target) {
-            (false, _) => Verdict::AskTheMessages,
-            (true, Some(_)) => {
-                Verdict::Live("it has a redrive policy of its own, and no queue redrives to it")
-            }
-            (true, None) => Verdict::Live(
+            (false, Some(true)) => Ok(Trust::Signed),
+            (false, _) => Ok(Trust::ReadOnly),
+            // SQS marks what it moves to either, so no message could settle it.
+            (true, Some(true)) => Err(
+                "a queue redrives to it, but it has a redrive policy of its own, as has a live queue behind a \
+                 delay queue",
+            ),
+            (true, Some(false)) => Err("it has a redrive policy of its own, and no queue redrives to it"),
+            (true, None) => Err(
                 "it has a redrive policy of its own, and sqs:ListDeadLetterSourceQueues, which would show a queue \
                  that redrives to it, was refused or failed",
             ),
@@ -66,6 +69,7 @@ pub(super) async fn admit(
     clients: &mut Clients,
     queue: &LiveQueue,
     selection: &Selection,
+    deletes: bool,
 ) -> Result<Standing, Error> {
     let (arn, mappings) = (&queue.about.arn, mappings(selection.config.as_deref())?);
     let sources = sources(queue).await;
@@ -80,24 +84,40 @@ pub(super) async fn admit(
         is_dead_letter_in_settings: mappings.iter().flat_map(|it| &it.dead_letter).any(|it| names(it, arn)),
         has_dlq_name: has_dlq_name(arn),
     };
-    if sources.is_none() {
+    if let Some(sources) = &sources {
+        evidence.is_dead_letter_in_settings |=
+            sources.iter().any(|source| queues.iter().any(|address| names(address, source)));
+    } else {
         for address in queues {
             let redrive = resources::queue(clients, address).await.ok().and_then(|it| it.about.redrive);
             evidence.is_dead_letter_in_settings |= redrive.is_some_and(|redrive| redrive.target == *arn);
         }
     }
-    let is_known_dlq = match evidence.verdict() {
-        _ if selection.assume_dlq => true,
-        Verdict::DeadLetters => true,
-        Verdict::AskTheMessages => false,
-        Verdict::Live(reason) => {
+    let label = &queue.endpoint.label;
+    let trust = match evidence.trust() {
+        _ if selection.assume_dlq => Trust::Whole,
+        Ok(trust) => trust,
+        Err(reason) => {
             let onward = queue.about.redrive.as_ref().and_then(|redrive| redrive.target.rsplit(':').next());
             let hint = onward.map(|name| format!("; its own dead letters go to {name}")).unwrap_or_default();
-            return Err(refusal(&queue.endpoint.label, &format!("{reason}{hint}")));
+            return Err(if evidence.is_source_in_settings {
+                mistake(format!("{label} is live work: {reason}{hint}. To go on anyway, pass --assume-dlq"))
+            } else {
+                refusal(label, &format!("{reason}{hint}"))
+            });
         }
     };
+    if deletes && trust == Trust::ReadOnly {
+        let reason = match evidence.is_redrive_target {
+            Some(_) => "no queue redrives to it",
+            None => {
+                "sqs:ListDeadLetterSourceQueues, which would show a queue that redrives to it, was refused or failed"
+            }
+        };
+        return Err(refusal(label, &format!("{reason}, so nothing in it is deleted")));
+    }
     let only_source = sources.filter(|sources| sources.len() == 1).and_then(|mut sources| sources.pop());
-    Ok(Standing { is_known_dlq, only_source })
+    Ok(Standing { trust, only_source })
 }
 
 pub(super) fn refusal(label: &str, reason: &str) -> Error {
@@ -158,14 +178,6 @@ fn has_dlq_name(arn: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_source_that_is_also_a_destination_is_judged_by_its_messages() {
-        let both =
-            Evidence { is_source_in_settings: true, is_redrive_target: Some(true), ..Evidence::default() };
-        assert_eq!(both.verdict(), Verdict::AskTheMessages);
-        assert_eq!(Evidence { has_dlq_name: true, ..both }.verdict(), Verdict::DeadLetters);
-    }
 
     #[test]
     fn only_the_end_of_a_name_makes_it_a_dlqs() {

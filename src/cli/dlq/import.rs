@@ -7,8 +7,11 @@ use super::exported;
 use crate::Outgoing;
 use crate::cli::delivery::{Delivery, sender};
 use crate::cli::input::{self, Item, Place, Problem};
+use crate::cli::output::warn;
 use crate::cli::{Outcome, Output, mistake, not_blank};
 use crate::dead_letter::hash;
+
+const NO_BODY: &str = "it has no body, as when `export` cannot read a letter and leaves it where it is";
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Arguments {
@@ -62,12 +65,12 @@ pub(super) async fn run(arguments: &Arguments, out: Output) -> Outcome {
             .iter()
             .map(|(target, _, letters)| serde_json::json!({ "letters": letters.len(), "target": target }));
         out.table(&["letters", "target"], &rows.collect::<Vec<_>>())?;
-        return Ok(true);
+        bodiless.iter().for_each(|place| warn(format!("{place} would not be sent: {NO_BODY}")));
+        return Ok(bodiless.is_empty());
     }
     let mut delivery = Delivery::new();
     for place in bodiless {
-        delivery
-            .fail(place, "it has no body, as when `export` cannot read a letter and leaves it where it is");
+        delivery.fail(place, NO_BODY);
     }
     for (_, sender, letters) in batches {
         delivery.send(&sender, letters.into_iter().map(|letter| (letter.place, letter.message))).await;

@@ -104,10 +104,11 @@ impl Selection {
         self.reason.is_none() && self.filter.is_none()
     }
 
-    /// What `s3://BUCKET/$PREFIX` becomes when the variable is unset.
-    fn has_blank_prefix(&self) -> bool {
-        let prefix = self.queue.strip_prefix("s3://").and_then(|path| Some(path.split_once('/')?.1));
-        prefix.is_some_and(|prefix| prefix.split_inclusive('/').any(|part| part == "/") || prefix.is_empty())
+    /// What `s3://BUCKET/$PREFIX/$CONSUMER` becomes when a variable is unset.
+    fn has_blank_part(&self) -> bool {
+        self.queue
+            .strip_prefix("s3://")
+            .is_some_and(|path| path.split('/').any(|part| part.trim().is_empty()))
     }
 }
 
@@ -121,14 +122,15 @@ pub(super) async fn run(command: Command, out: Output) -> Outcome {
         Read::Export { selection, delete, .. } => (selection, *delete),
         Read::Redrive { selection, .. } | Read::Drop { selection, .. } => (selection, true),
     };
-    if deletes && selection.has_blank_prefix() {
+    if deletes && selection.has_blank_part() {
         return Err(mistake(format!(
-            "{} has a blank prefix, or a blank part in it; is a shell variable unset? Write s3://BUCKET for a whole bucket",
+            "{} has a blank part; is a shell variable unset? To take every letter under a prefix or in a bucket, \
+             write it with no slash at the end",
             selection.queue
         ))
         .into());
     }
-    let mut shelf = Shelf::open(selection).await?;
+    let mut shelf = Shelf::open(selection, deletes).await?;
     let outcome = match &command {
         Read::Peek { limit, .. } => peek::run(selection, &mut shelf, limit.get(), out).await,
         Read::Export { output, delete, .. } => {

@@ -2,6 +2,7 @@
 
 use std::time::SystemTime;
 
+use super::queue::Queue;
 use super::{Letter, Selection, Shelf};
 use crate::cli::Fallible;
 use crate::cli::output::{progress, warn};
@@ -55,8 +56,13 @@ pub(super) async fn pass(
 
     let (bar, mut tally, mut doubtful) = (progress(shelf.depth()), Tally::default(), 0);
     let most = shelf.depth().map_or(u64::MAX, |depth| 2 * depth + 1000).min(plan.limit as u64);
+    let mut obstacle = None;
     let work = async {
         while bar.position() < most && !interrupt.is_finished() {
+            obstacle = shelf.queue().and_then(Queue::obstacle);
+            if obstacle.is_some() {
+                break;
+            }
             let room = usize::try_from(most - bar.position()).unwrap_or(usize::MAX);
             let letters = shelf.next(plan.batch.min(room)).await?;
             if letters.is_empty() {
@@ -94,7 +100,11 @@ pub(super) async fn pass(
 
     tally.was_interrupted = interrupt.is_finished();
     let unmet = if plan.is_sample { 0 } else { shelf.depth().unwrap_or(0).saturating_sub(tally.met) };
-    if unmet > 0 {
+    if tally.was_interrupted {
+        warn(format!("interrupted after {} letters were read", tally.met));
+    } else if let Some(obstacle) = &obstacle {
+        warn(obstacle);
+    } else if unmet > 0 {
         warn(format!(
             "about {unmet} letters were not reached: they are hidden by another reader, or behind ones that stay in their FIFO group"
         ));
@@ -104,6 +114,6 @@ pub(super) async fn pass(
             "{doubtful} messages bear no sign of being dead letters, and stay; --assume-dlq takes them too"
         ));
     }
-    tally.is_complete = !tally.was_interrupted && unmet == 0 && doubtful == 0;
+    tally.is_complete = !tally.was_interrupted && obstacle.is_none() && unmet == 0 && doubtful == 0;
     Ok(tally)
 }

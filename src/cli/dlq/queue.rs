@@ -8,7 +8,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::guard::{self, Standing};
+use super::guard::{self, Standing, Trust};
 use super::letter::Sign;
 use super::renewal::Renewal;
 use super::{Letter, Selection};
@@ -41,11 +41,12 @@ pub(super) struct Queue {
 }
 
 impl Queue {
-    pub async fn open(clients: &mut Clients, selection: &Selection) -> Fallible<Self> {
+    pub async fn open(clients: &mut Clients, selection: &Selection, deletes: bool) -> Fallible<Self> {
         let live = resources::queue(clients, &selection.queue).await?;
-        let standing = guard::admit(clients, &live, selection).await?;
+        let standing = guard::admit(clients, &live, selection, deletes).await?;
         Ok(Self {
-            renewal: Renewal::of(&live),
+            // It copies and deletes, which must never happen to what may be live work.
+            renewal: Renewal::of(&live).filter(|_| standing.trust == Trust::Whole),
             live,
             standing,
             ahead: Vec::new(),
@@ -67,18 +68,23 @@ impl Queue {
     /// SQS shows no more of a FIFO group while one reply's worth of it is hidden.
     pub fn is_uncountable(&self) -> bool {
         let most = if self.live.endpoint.is_fifo { MAX_ENTRIES as u64 } else { MOST_COUNTED };
-        self.standing.is_known_dlq && self.depth() > most
+        self.depth() > most
     }
 
     pub fn doubts(&self, letter: &Letter) -> bool {
-        !self.standing.is_known_dlq && letter.sign == Sign::Absent
+        self.standing.trust != Trust::Whole && letter.sign == Sign::Absent
+    }
+
+    /// Why no more letters may be read, if that is so.
+    pub fn obstacle(&self) -> Option<String> {
+        self.renewal.as_ref()?.obstacle()
     }
 
     pub async fn begin(&mut self, leaves_up_to: Option<usize>) -> Fallible<()> {
         if let (Some(renewal), Some(limit)) = (&self.renewal, leaves_up_to) {
             renewal.admit(self.depth(), limit)?;
         }
-        if self.standing.is_known_dlq { Ok(()) } else { self.search_for_a_sign().await }
+        if self.standing.trust == Trust::Whole { Ok(()) } else { self.search_for_a_sign().await }
     }
 
     /// Reads as few messages as it can, since each receive of live work counts as an attempt.

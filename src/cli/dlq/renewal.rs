@@ -10,7 +10,7 @@ use crate::cli::output::warn;
 use crate::cli::resources::{self, LiveQueue};
 use crate::cli::{delivery, mistake};
 use crate::dead_letter::hash;
-use crate::handler::Message;
+use crate::handler::{Message, message_size};
 use crate::sqs::MAX_ENTRIES;
 use crate::{Error, FailureNote, Outgoing, SourceDetails};
 
@@ -18,6 +18,10 @@ use crate::{Error, FailureNote, Outgoing, SourceDetails};
 const SPARE_RECEIVES: u32 = 2;
 /// A `maxReceiveCount` that reading does not use up in practice.
 const AMPLE_RECEIVES: u32 = 100;
+/// Copies wait in memory until the pass ends, since it would otherwise read them too.
+const MOST_HELD: usize = 64 << 20;
+/// About what a copy takes beside its body and attributes.
+const COPY_OVERHEAD: usize = 512;
 
 pub(super) struct Renewal {
     arn: String,
@@ -26,11 +30,14 @@ pub(super) struct Renewal {
     max_receive_count: u32,
     next_queue: String,
     turns: usize,
+    /// The size of all the replacements.
+    held: usize,
     replacements: HashMap<String, Replacement>,
 }
 
 struct Replacement {
     turn: usize,
+    size: usize,
     is_due: bool,
     message: Outgoing,
 }
@@ -45,6 +52,7 @@ impl Renewal {
             max_receive_count: redrive.max_receive_count,
             next_queue: redrive.target.clone(),
             turns: 0,
+            held: 0,
             replacements: HashMap::new(),
         })
     }
@@ -65,7 +73,9 @@ impl Renewal {
     pub fn note(&mut self, message: &Message, receive_count: u32) {
         let SourceDetails::Queue(details) = &message.source else { unreachable!("a queue delivered it") };
         let is_due = self.max_receive_count.saturating_sub(receive_count) < SPARE_RECEIVES;
-        if !is_due && !self.is_fifo {
+        // A FIFO queue is copied whole or not at all. One that is too large for that can still be read.
+        let may_go_along = self.is_fifo && self.held < MOST_HELD / 2;
+        if !is_due && !may_go_along {
             return;
         }
         let mut copy = Outgoing {
@@ -82,13 +92,30 @@ impl Renewal {
             let attempts = receive_count.saturating_sub(1);
             copy = FailureNote::new(NO_REASON, attempts, origin, &message.id).attach_to(copy);
         }
+        let size = COPY_OVERHEAD + message_size(&message.body, &message.attributes);
+        self.forget(&message.id);
         self.turns += 1;
+        self.held += size;
         self.replacements
-            .insert(message.id.to_string(), Replacement { turn: self.turns, is_due, message: copy });
+            .insert(message.id.to_string(), Replacement { turn: self.turns, size, is_due, message: copy });
     }
 
     pub fn forget(&mut self, id: &str) {
-        self.replacements.remove(id);
+        self.held -= self.replacements.remove(id).map_or(0, |replacement| replacement.size);
+    }
+
+    /// Why no more letters may be read, once there is no room for their copies.
+    pub fn obstacle(&self) -> Option<String> {
+        (self.held >= MOST_HELD).then(|| {
+            format!(
+                "reading stopped at {} MiB of letters that need a fresh copy, as {} moves a letter on after {} \
+                 receives; take them all with `export --delete` or `redrive`, or raise its maxReceiveCount to \
+                 {AMPLE_RECEIVES}",
+                MOST_HELD >> 20,
+                self.label,
+                self.max_receive_count
+            )
+        })
     }
 
     /// Returns the letters that now have a copy, and whether those are all that needed one.

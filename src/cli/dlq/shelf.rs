@@ -14,13 +14,15 @@ pub(super) enum Shelf {
 
 impl Shelf {
     /// Reads no letter yet.
-    pub async fn open(selection: &Selection) -> Fallible<Self> {
+    pub async fn open(selection: &Selection, deletes: bool) -> Fallible<Self> {
         let mut clients = resources::clients().await;
         Ok(match selection.queue.parse().map_err(Error::Settings)? {
             Destination::Bucket { name, prefix } => {
                 Self::Bucket(Bucket::new(clients.s3(None)?, name, prefix))
             }
-            Destination::Queue(_) => Self::Queue(Box::new(Queue::open(&mut clients, selection).await?)),
+            Destination::Queue(_) => {
+                Self::Queue(Box::new(Queue::open(&mut clients, selection, deletes).await?))
+            }
         })
     }
 

@@ -46,7 +46,7 @@ async fn a_live_queue_with_no_policy_is_refused_for_its_messages() {
     let shell = Shell::on(&rig.sim).await;
     rig.queue.send(letter("back from its dead-letter queue", "old", &rig.queue));
     rig.send_many(30);
-    for command in COMMANDS {
+    for command in ["dlq peek jobs", "dlq export jobs -o out"] {
         assert_refused(&shell.run(command).await, "none bears a sign");
     }
     let untouched = rig.queue.messages().iter().filter(|message| message.receive_count == 0).count();
@@ -54,9 +54,52 @@ async fn a_live_queue_with_no_policy_is_refused_for_its_messages() {
 }
 
 #[tokio::test]
-async fn a_queue_that_only_dead_letter_names_works_and_keeps_what_may_be_live() {
+async fn a_live_queue_that_another_redrives_to_is_neither_read_nor_renewed() {
+    let sim = Sim::new();
+    let [delay, jobs, end] = ["delay", "jobs", "end"].map(|name| sim.queue(name));
+    redrive_to(&sim, &delay, &jobs, 1).await;
+    redrive_to(&sim, &jobs, &end, 2).await;
+    let shell = Shell::on(&sim).await;
+    jobs.send(letter("marked", "moved", &delay));
+    jobs.send("plain");
+    for (settings, cause) in
+        [("", "behind a delay queue"), ("[[mapping]]\nhandler = 'h'\nqueue = 'jobs'", "names it as a source")]
+    {
+        shell.write("worker.toml", settings);
+        for command in COMMANDS {
+            assert_refused(&shell.run(command).await, cause);
+        }
+    }
+    assert_eq!([Operation::Receive, Operation::Send, Operation::Delete].map(|it| sim.calls(it)), [0; 3]);
+}
+
+#[tokio::test]
+async fn a_source_needs_assume_dlq_whatever_its_name() {
+    let rig = Rig::standard();
+    let (shell, dead) = (Shell::on(&rig.sim).await, rig.sim.queue("jobs-dlq"));
+    dead.send(letter("a", "bad", &rig.queue));
+    shell.write("worker.toml", "[[mapping]]\nhandler = 'h'\nqueue = 'jobs-dlq'");
+    assert_refused(&shell.run("dlq drop jobs-dlq --yes").await, "names it as a source");
+    assert_eq!(shell.run("dlq drop jobs-dlq --yes --assume-dlq").await.out.trim(), "1 dropped");
+}
+
+#[tokio::test]
+async fn marks_that_a_redrive_carried_along_let_nothing_be_deleted() {
+    let rig = Rig::bare("jobs");
+    let (shell, dead) = (Shell::on(&rig.sim).await, rig.sim.queue("rule-dlq"));
+    dead.send(NewMessage::new("event").attribute("RULE_ARN", "r").attribute("ERROR_CODE", "e"));
+    assert_eq!(shell.run("dlq redrive rule-dlq --to jobs").await.code, 0);
+    for command in &COMMANDS[1..] {
+        assert_refused(&shell.run(command).await, "nothing in it is deleted");
+    }
+    assert_eq!(rig.queue.messages().iter().map(|it| it.receive_count).collect::<Vec<_>>(), [0]);
+}
+
+#[tokio::test]
+async fn a_redrive_target_keeps_what_may_be_live_unless_the_settings_name_it() {
     let rig = Rig::bare("jobs");
     let (shell, failed) = (Shell::on(&rig.sim).await, rig.sim.queue("failed"));
+    redrive_to(&rig.sim, &rig.sim.queue("other"), &failed, 5).await;
     failed.send(
         (0..10).fold(NewMessage::new("no room for a note"), |it, n| it.attribute(format!("a{n}"), "v")),
     );
@@ -89,6 +132,7 @@ async fn peeking_does_not_push_letters_out_of_a_dlq_with_its_own_policy() {
         redrive_to(&sim, &jobs, &failed, 5).await;
         redrive_to(&sim, &failed, &parked, 1).await;
         let shell = Shell::on(&sim).await;
+        shell.write("worker.toml", format!("[[mapping]]\nhandler = 'h'\nqueue = 'jobs{suffix}'"));
         ["a", "b", "c"].iter().for_each(|body| _ = failed.send(letter(body, "bad", &jobs).group("g")));
         for _ in 0..3 {
             let ran = shell.run(&format!("dlq peek failed{suffix} --json")).await;
@@ -114,4 +158,14 @@ async fn a_long_fifo_dlq_with_few_receives_is_taken_whole_or_not_at_all() {
     assert_refused(&shell.run("dlq peek jobs-dlq.fifo").await, "raise its maxReceiveCount");
     assert_eq!(rig.sim.calls(Operation::Receive), 0);
     assert_eq!((shell.run("dlq redrive jobs-dlq.fifo").await.code, rig.queue.len(), dead.len()), (0, 11, 0));
+}
+
+#[tokio::test]
+async fn reading_stops_when_the_copies_that_it_owes_fill_their_memory() {
+    let rig = Rig::standard();
+    let (shell, dead) = (Shell::on(&rig.sim).await, rig.sim.queue("jobs-dlq").with_redrive(1));
+    (0..75).for_each(|_| _ = dead.send("x".repeat(1_000_000)));
+    let ran = shell.run("dlq peek jobs-dlq --json").await;
+    assert!(ran.out.contains(r#""count":70"#) && ran.err.contains("stopped at 64 MiB"), "{ran:?}");
+    assert!(dead.visible() == 75 && dead.messages().iter().all(|message| message.receive_count == 0));
 }

@@ -63,7 +63,9 @@ async fn a_streams_letters_return_in_the_order_of_their_records() {
             "arrived_at": "2026-01-31T12:00:00Z", "data": data,
         }));
     }
-    let ran = sh(&shell, "pollwright dlq export failed -o out --delete && pollwright dlq import out").await;
+    let ran =
+        sh(&shell, "pollwright dlq export failed --assume-dlq -o out --delete && pollwright dlq import out")
+            .await;
     assert_eq!(ran.code, 0, "{ran:?}");
     let kinesis = aws_sdk_kinesis::Client::new(&sim.sdk_config());
     let start = kinesis.get_shard_iterator().stream_arn(stream.arn()).shard_id("shardId-000000000000");
@@ -102,6 +104,50 @@ async fn one_bad_letter_means_that_none_is_sent() {
     assert_refused(&shell.run("dlq import file").await, "holds no letters");
     shell.write("file", RELEASED);
     assert_eq!((shell.run("dlq import file --dry-run").await.code, rig.sim.calls(Operation::Send)), (0, 0));
+}
+
+#[tokio::test]
+async fn a_dry_run_fails_on_a_letter_with_no_body_as_the_real_run_does() {
+    let rig = Rig::fifo();
+    let shell = Shell::on(&rig.sim).await;
+    shell.write("file", format!("{RELEASED}\n{}", json!({ "id": "x", "origin": null, "failure": null })));
+    for (flag, sent) in [(" --dry-run", 0), ("", 1)] {
+        let ran = shell.run(&format!("dlq import file{flag}")).await;
+        assert!(ran.code == 1 && ran.err.contains("line 2") && rig.queue.len() == sent, "{ran:?}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs jq: run tests/run"]
+async fn the_manuals_edit_keeps_the_letters_that_it_cannot_change() {
+    let rig = Rig::standard();
+    let (shell, dead) = (Shell::on(&rig.sim).await, rig.sim.queue("orders-dlq"));
+    for body in ["plain text", "[1]", "{}"] {
+        dead.send(letter(body, "bad", &rig.queue));
+    }
+    let edit =
+        include_str!("../../../docs/commands.md").lines().find(|line| line.starts_with("jq ")).unwrap();
+    let export = "pollwright dlq export orders-dlq --output failed.jsonl --delete";
+    let ran = sh(&shell, &format!("{export}; {edit}; pollwright dlq import mended.jsonl")).await;
+    let mut returned = bodies(rig.queue.messages());
+    returned.sort();
+    assert_eq!(returned, ["[1]", "plain text", r#"{"currency":"EUR"}"#], "{ran:?}");
+}
+
+#[tokio::test]
+async fn send_quotes_the_file_in_the_command_that_it_suggests() {
+    let rig = Rig::standard();
+    let shell = Shell::on(&rig.sim).await;
+    shell.write("a b;c", RELEASED);
+    assert_refused(&sh(&shell, "pollwright send jobs --file 'a b;c'").await, "dlq import 'a b;c'`");
+}
+
+#[tokio::test]
+async fn send_reads_no_further_than_the_flaws_that_it_names() {
+    let rig = Rig::standard();
+    let shell = Shell::on(&rig.sim).await;
+    shell.write("file", "{\"a\":\n".repeat(1000) + RELEASED);
+    assert_refused(&shell.run("send jobs --file file").await, "the first 20 problems");
 }
 
 #[tokio::test]

@@ -38,6 +38,8 @@ async fn letters_that_sqs_moved_outlast_peeks_and_return_edited() {
         })
         .await;
 
+        assert_refused(&shell.run(&format!("dlq peek {failed}")).await, "a redrive policy of its own");
+        shell.write("worker.toml", format!("[[mapping]]\nhandler = 'h'\nqueue = '{jobs}'"));
         for _ in 0..3 {
             let ran = shell.run(&format!("dlq peek {failed} --json")).await;
             assert!(ran.code == 0 && ran.out.contains(r#""count":2"#), "{ran:?}");

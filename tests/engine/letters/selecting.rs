@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use pollwright::sim::{Operation, SimQueue};
+use pollwright::sim::{Fault, Operation, SimQueue};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{assert_refused, letter, script, sh};
@@ -21,6 +21,9 @@ async fn what_an_unset_variable_leaves_is_refused_before_any_call() {
         r#"dlq drop jobs-dlq --yes --filter '{"failure":{"reason":[{"prefix":""}]}}'"#,
         "dlq drop s3://letters/ --yes",
         "dlq drop s3://letters//clicks --yes",
+        "dlq drop s3://letters/dead/ --yes",
+        "dlq redrive s3://letters/dead/",
+        "dlq export s3://letters/dead/ -o out --delete",
         "dlq import file --to ''",
         "send jobs a ''",
         "send jobs a --key ''",
@@ -50,20 +53,44 @@ async fn a_filter_reads_attributes_and_does_not_take_an_unseen_body_to_lack_a_fi
     );
 }
 
-/// Runs `drop` on a terminal, and adds a letter while it asks. Returns the question.
+/// Runs `drop` on a terminal until it asks. Returns the question too.
+async fn start_drop(shell: &Shell, words: &str) -> (tokio::process::Child, String) {
+    let mut command = script(shell, &format!("script -qec 'exec pollwright dlq drop {words}' /dev/null"));
+    let (mut child, mut shown) =
+        (command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap(), Vec::new());
+    while !shown.ends_with(b"go on: ") {
+        shown.push(child.stdout.as_mut().unwrap().read_u8().await.unwrap());
+    }
+    (child, String::from_utf8(shown).unwrap())
+}
+
+/// Adds a letter while `drop` asks. Returns the question.
 async fn answer_drop(rig: &Rig, dead: &SimQueue, words: &str, answer: &str) -> String {
     let shell = Shell::on(&rig.sim).await;
-    let mut command = script(&shell, &format!("script -qec 'exec pollwright dlq drop {words}' /dev/null"));
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let (mut keyboard, mut screen, mut shown) =
-        (child.stdin.take().unwrap(), child.stdout.take().unwrap(), Vec::new());
-    while !shown.ends_with(b"go on: ") {
-        shown.push(screen.read_u8().await.unwrap());
-    }
+    let (mut child, question) = start_drop(&shell, words).await;
     dead.send(letter("late", "timeout", &rig.queue).group("g"));
+    let mut keyboard = child.stdin.take().unwrap();
     keyboard.write_all(answer.as_bytes()).await.unwrap();
     child.wait().await.unwrap();
-    String::from_utf8(shown).unwrap()
+    question
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn ctrl_c_stops_a_drop_that_was_agreed_to() {
+    let rig = Rig::standard();
+    let (shell, dead) = (Shell::on(&rig.sim).await, rig.sim.queue("jobs-dlq"));
+    (0..200).for_each(|_| _ = dead.send(letter("a", "bad", &rig.queue)));
+    rig.sim.fail(Operation::Delete, Fault::Delay(millis(500)), usize::MAX);
+    let (mut child, _) = start_drop(&shell, "jobs-dlq").await;
+    let mut keyboard = child.stdin.take().unwrap();
+    keyboard.write_all(b"yes\n").await.unwrap();
+    crate::contract::until(async || rig.sim.calls(Operation::Delete) > 0).await;
+    keyboard.write_all(b"\x03").await.unwrap();
+    let output = child.wait_with_output().await.unwrap();
+    let (shown, left) = (String::from_utf8(output.stdout).unwrap(), dead.len());
+    assert!(left > 0 && shown.contains(&format!("{} dropped", 200 - left)), "{shown}");
+    assert_eq!((output.status.code(), dead.visible()), (Some(1), left));
 }
 
 #[cfg(target_os = "linux")]
