@@ -30,7 +30,9 @@ pub(super) async fn run(arguments: &Arguments) -> Outcome {
     for (mapping, function) in mappings.into_iter().zip(functions) {
         worker = worker.map_batch(Mapping(mapping), function);
     }
-    worker.run().await?;
+    let result = worker.run().await;
+    host.processes_ended().await;
+    result?;
     Ok(true)
 }
 

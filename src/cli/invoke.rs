@@ -39,7 +39,9 @@ pub(super) async fn run(arguments: Arguments, out: Output) -> Outcome {
             })?
         }
     };
-    let findings = trial.run(&Host::new(Purpose::Invoke).await?).await?;
+    let host = Host::new(Purpose::Invoke).await?;
+    let findings = trial.run(&host).await?;
+    host.processes_ended().await;
     let text = findings.response.as_deref().map(String::from_utf8_lossy);
     if out.json {
         let response = text.map(|text| serde_json::from_str(&text).unwrap_or(Value::from(text)));

@@ -85,6 +85,8 @@ impl Job {
         // Halving a batch runs a record several times at once. That must show as a repeat, but must not
         // bring a function that gives up at some count to that count before any backoff.
         let reruns = self.backoffs.max(u32::from(self.has_run));
+        // Lambda never shows a count past the redrive policy's, so a function may take that for hopeless.
+        let reruns = reruns.min(self.redelivery.left.unwrap_or(u32::MAX));
         Item { message: Arc::clone(&self.message), attempt: self.attempt, reruns }
     }
 

@@ -126,6 +126,12 @@ impl Policy {
         }
     }
 
+    /// Whether this is a function's last failure, where failures are left to the queue. Halving the batch would
+    /// run its messages more often than the queue allows, and a function may rely on that limit.
+    pub(super) fn ends_as_in_lambda(&self, job: &Job, failure: &Failure) -> bool {
+        job.is_final && self.is_function && failure.kind() != FailureKind::Unavailable
+    }
+
     pub(super) fn judge(
         &self,
         job: &Job,
@@ -136,6 +142,9 @@ impl Policy {
         let kind = failure.kind();
         if self.leaves(job, failure) {
             return Verdict::Leave;
+        }
+        if self.ends_as_in_lambda(job, failure) {
+            return Verdict::DeadLetter;
         }
         if self.leaves_failures && kind == FailureKind::Retry {
             return if case.together { Verdict::Split(Duration::ZERO) } else { Verdict::DeadLetter };

@@ -64,7 +64,10 @@ impl Dispatcher {
                     self.settle(&job, if job.is_gone { Settlement::Leave } else { Settlement::Done });
                     continue;
                 }
-                Outcome::Failed(failure) | Outcome::FailedTogether(failure) if !is_behind_failure => {
+                Outcome::Failed(failure) | Outcome::FailedTogether(failure)
+                    if !is_behind_failure
+                        || (!is_held_up && self.policy.ends_as_in_lambda(&job, &failure)) =>
+                {
                     self.failed(&mut ending, &mut job, failure, together)
                 }
                 _ if is_behind_left => Route::Leave,

@@ -11,6 +11,8 @@ use crate::lambda::context::Identity;
 pub(super) const SEARCH_PATHS: [&str; 6] =
     ["PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "NODE_PATH", "GEM_PATH", "CLASSPATH"];
 
+/// What Lambda calls the runtime of a container image.
+const IMAGE: &str = "AWS_Lambda_Image";
 const CREDENTIALS: [&str; 3] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
 
 #[derive(Clone)]
@@ -76,6 +78,12 @@ impl Environment {
         self.variables.entry(name.into()).or_insert_with(|| value.into());
     }
 
+    /// The script that starts the runtime. Lambda honours it only in its managed runtimes.
+    pub fn exec_wrapper(&self) -> Option<String> {
+        let is_managed = self.get("AWS_EXECUTION_ENV").is_some_and(|name| name != IMAGE);
+        self.own("AWS_LAMBDA_EXEC_WRAPPER").filter(|script| is_managed && !script.is_empty())
+    }
+
     pub fn add_identity(&mut self, identity: &Identity, worker_region: Option<&str>) {
         self.set("AWS_LAMBDA_FUNCTION_NAME", &identity.address.name);
         self.set("AWS_LAMBDA_FUNCTION_VERSION", &identity.version);
@@ -105,7 +113,7 @@ impl Environment {
             .get("AWS_EXECUTION_ENV")
             .is_some_and(|name| name.as_encoded_bytes().starts_with(b"AWS_Lambda_"))
         {
-            self.set("AWS_EXECUTION_ENV", "AWS_Lambda_Image");
+            self.set("AWS_EXECUTION_ENV", IMAGE);
         }
         self.set("TZ", ":UTC");
         // An image that says C.UTF-8 usually has no other locale.

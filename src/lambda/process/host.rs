@@ -3,9 +3,10 @@
 use std::io;
 use std::process::Stdio;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tempfile::TempDir;
-use tokio::sync::{Mutex, MutexGuard};
+use tokio::sync::{Mutex, MutexGuard, watch};
 use tracing::warn;
 
 use super::credentials::CredentialSource;
@@ -34,6 +35,8 @@ pub(crate) struct Host {
     pub(super) credentials: CredentialSource,
     pub(super) descriptor_limit: Option<u64>,
     pub(super) sweeper: Sweeper,
+    /// Each process has a receiver, until it has been killed.
+    pub(super) processes: watch::Sender<()>,
     /// Holds each process's temporary folder.
     root: TempDir,
     region: Option<String>,
@@ -58,12 +61,18 @@ impl Host {
             credentials: CredentialSource::new(aws.credentials_provider()),
             descriptor_limit,
             sweeper,
+            processes: watch::Sender::new(()),
             root,
             region: aws.default_region().map(String::from),
             most_processes,
             tmp_refusal: tmp_refusal.map(|error| error.to_string()),
             tmp_turn: Mutex::default(),
         }))
+    }
+
+    /// Waits for the pools to kill their processes, which would otherwise log that their Runtime API has gone.
+    pub async fn processes_ended(&self) {
+        let _ = tokio::time::timeout(Duration::from_millis(250), self.processes.closed()).await;
     }
 
     pub(super) fn program(&self, mapping: &MappingSettings) -> Result<Program, Error> {
@@ -111,6 +120,14 @@ impl Host {
                 reason,
                 "one call runs at a time, since this system does not let each process have its own /tmp; \
                  if the function is safe in a /tmp that other calls use, set `shared_tmp = true`"
+            );
+        }
+        if self.tmp_refusal.is_some()
+            && mappings.len() > 1
+            && !mappings.iter().all(|mapping| mapping.function.shared_tmp)
+        {
+            warn!(
+                "the mappings can read the files that each other's calls leave in /tmp; give each function a worker of its own"
             );
         }
         let wanted = |mapping: &MappingSettings| mapping.concurrency.unwrap_or(DEFAULT_CONCURRENCY);

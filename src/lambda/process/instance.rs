@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::Child;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 use tokio::time::Instant;
 
 use super::credentials::Grant;
@@ -23,6 +23,7 @@ const START_LIMIT: Duration = Duration::from_secs(60);
 /// Dropping it kills the process and all that it has started, and removes its temporary files.
 pub(super) struct Instance {
     _group: Group,
+    _is_alive: watch::Receiver<()>,
     process: Child,
     api: RuntimeApi,
     scratch: Scratch,
@@ -81,6 +82,7 @@ impl Instance {
         let renew_at = grant.renew_at;
         Ok(Self {
             _group: group,
+            _is_alive: host.processes.subscribe(),
             process,
             api,
             scratch,

@@ -38,13 +38,18 @@ impl Program {
                 .map(String::from)
                 .map_err(|problem| mapping.mistake(key, format!("`{key}` {problem}")))
         };
-        let command: Vec<String> =
+        let mut command: Vec<String> =
             settings.command.iter().map(|word| reveal("command", word)).collect::<Result<_, _>>()?;
-        let own = settings
-            .env
-            .iter()
-            .map(|(name, value)| Ok((name.clone(), reveal(&format!("env.{name}"), value)?)));
-        let own: BTreeMap<String, String> = own.collect::<Result<_, Error>>()?;
+        let (mut own, mut unset) = (BTreeMap::new(), Vec::new());
+        for (name, value) in &settings.env {
+            match reveal(&format!("env.{name}"), value) {
+                Ok(value) => drop(own.insert(name.clone(), value)),
+                Err(error) => unset.push(error.to_string()),
+            }
+        }
+        if !unset.is_empty() {
+            return Err(Error::Settings(unset.join(". ")));
+        }
         let folder = match settings.cwd.as_ref().map(|cwd| reveal("cwd", cwd)).transpose()? {
             Some(cwd) if cwd.trim().is_empty() => return Err(mapping.mistake("cwd", "`cwd` is empty")),
             Some(cwd) => settings.base.join(cwd),
@@ -64,6 +69,7 @@ impl Program {
         let identity = Identity::new(mapping, |name| environment.own(name));
         environment.add_identity(&identity, region);
         environment.add_runtime(&folder, &command[command.len() - 1], settings.cwd.is_some());
+        command.splice(..0, environment.exec_wrapper());
         if purpose == Purpose::Watch {
             // Python takes its cache for fresh after two edits within a second, if the size is the same.
             environment.set("PYTHONDONTWRITEBYTECODE", "1");

@@ -186,3 +186,20 @@ async fn invoke_needs_a_windows_state_except_at_its_end() {
         assert_eq!(invoke(&site, &["event.json"]).await.0, Some(code), "{}", site.log());
     }
 }
+
+#[tokio::test]
+#[ignore = "needs LocalStack: run tests/run"]
+async fn a_managed_runtime_starts_through_its_wrapper_script() {
+    for (runtime, wrapped) in [("AWS_Lambda_python3.13", json!("yes")), ("AWS_Lambda_Image", Value::Null)] {
+        let env =
+            format!("env = {{ AWS_LAMBDA_EXEC_WRAPPER = './wrapper', AWS_EXECUTION_ENV = '{runtime}' }}");
+        let site =
+            site_with_code(&format!("[[mapping]]\nqueue = 'q'\n{env}\n{}", python("function.describe")));
+        std::fs::write(site.folder.path().join("script"), "#!/bin/sh\nWRAPPED=yes exec \"$@\"").unwrap();
+        // A copy, since a process that another test forks could still hold the written file open.
+        assert_eq!(
+            describe(&site, r#"cp script wrapper && chmod +x wrapper && exec "$@""#).await["env"]["WRAPPED"],
+            wrapped
+        );
+    }
+}
