@@ -32,6 +32,8 @@ pub(crate) struct Policy {
     pub(super) is_function: bool,
     /// A failed message is left to its queue's visibility timeout.
     pub(super) leaves_failures: bool,
+    /// A batch that fails whole is halved. Otherwise its records share the fate of the first.
+    pub(super) bisects: bool,
     pub(super) rate_limit: Option<f64>,
     pub(super) breaker: bool,
 }
@@ -96,6 +98,7 @@ impl Policy {
             takes_batches: handler.takes_batches(),
             is_function,
             leaves_failures,
+            bisects: !matches!(&settings.source, SourceSettings::Stream(stream) if !stream.bisect),
             rate_limit: settings.rate_limit,
             breaker: settings.breaker,
         }
@@ -158,7 +161,7 @@ impl Policy {
         };
         if kind == FailureKind::Unavailable || (kind == FailureKind::Retry && case.excused) {
             let has_failed_alone = kind == FailureKind::Unavailable && job.is_blamed;
-            if case.together && case.may_split && !has_failed_alone {
+            if self.bisects && case.together && case.may_split && !has_failed_alone {
                 return Verdict::Split(Duration::ZERO);
             }
             let longest = LONGEST_FREE_BACKOFF.max(self.backoff.initial.mul_f64(1.25));
@@ -187,7 +190,7 @@ impl Policy {
         };
         // Only a failure of its own may end a record, or make its key wait out a backoff.
         let must_part = is_in_line || case.others_succeed || job.attempt >= MOST_SHARED_FAILURES;
-        if case.together && (is_final || (must_part && named_delay.is_none())) {
+        if self.bisects && case.together && (is_final || (must_part && named_delay.is_none())) {
             return Verdict::Split(named_delay.unwrap_or_default());
         }
         match self.terms.exhaustion {

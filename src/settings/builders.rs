@@ -241,6 +241,13 @@ impl Stream {
         self
     }
 
+    /// Whether a batch that fails whole is halved, to find the record at fault. On by default. With `false`,
+    /// it is retried whole and then dead-lettered whole, so that halving repeats no side effect.
+    pub fn bisect(mut self, on: bool) -> Self {
+        self.source.bisect = on;
+        self
+    }
+
     /// Groups each shard's records into windows of this length, for a [`windowed`](crate::windowed) handler.
     pub fn tumbling_window(mut self, length: Duration) -> Self {
         self.source.tumbling_window = Some(length);

@@ -227,6 +227,7 @@ impl<'a> Table<'a> {
         self.set("lease_table", &mut stream.lease_table)?;
         self.set("parallelism", &mut stream.parallelism)?;
         self.set("fan_out", &mut stream.fan_out)?;
+        self.set("bisect", &mut stream.bisect)?;
         self.set("max_record_age", &mut stream.max_record_age)?;
         self.set("tumbling_window", &mut stream.tumbling_window)?;
         Ok(SourceSettings::Stream(stream))

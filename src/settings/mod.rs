@@ -100,6 +100,7 @@ pub(crate) struct StreamSettings {
     pub lease_table: String,
     pub parallelism: u32,
     pub fan_out: bool,
+    pub bisect: bool,
     pub max_record_age: Option<Duration>,
     pub tumbling_window: Option<Duration>,
 }
@@ -113,6 +114,7 @@ impl Default for StreamSettings {
             lease_table,
             parallelism: 1,
             fan_out: false,
+            bisect: true,
             max_record_age: None,
             tumbling_window: None,
         }

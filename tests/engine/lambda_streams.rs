@@ -130,3 +130,25 @@ async fn a_shard_waits_for_a_bad_record_until_it_is_dead_lettered_alone() {
     events.lock().unwrap().retain(|event| !has_x(event));
     assert_eq!((records(&events).iter().flat_map(data).collect(), rig.queue.len()), (b"abcd".to_vec(), 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn without_bisecting_a_failed_batch_is_retried_whole_and_then_dead_lettered_whole() {
+    for attempts in [1, 3] {
+        let rig = Rig::standard();
+        let (shards, failed) = (rig.sim.stream("events", 1), rig.sim.queue("failed"));
+        (0..9).for_each(|number| _ = shards.put(&*format!("key{number}"), format!("r{number}")));
+        let mapping =
+            stream().batch_size(6).bisect(false).breaker(false).dead_letter("failed").max_attempts(attempts);
+        // A list of failures that names no record fails the whole batch.
+        let fails_r2 = |_, event: &Value| {
+            let has_it = event["Records"].as_array().unwrap().iter().any(|record| data(record) == b"r2");
+            failures(has_it.then_some(&json!("none of them")))
+        };
+        let (_worker, events) = start(&rig, mapping, fails_r2).await;
+        shards.drained("app").await;
+        let sizes: Vec<_> =
+            events.lock().unwrap().iter().map(|event| event["Records"].as_array().unwrap().len()).collect();
+        assert_eq!(sizes, [vec![6; attempts as usize], vec![3]].concat());
+        assert_eq!(failed.len(), 6);
+    }
+}

@@ -36,6 +36,9 @@ impl Dispatcher {
 
         let (mut staying, mut leaving, mut left_keys) = (Vec::new(), VecDeque::new(), BTreeSet::new());
         let shares_receipts = self.policy.shares_receipts();
+        let next_size = if self.policy.bisects { ending.size.div_ceil(2) } else { ending.size };
+        // The attempts of a batch that is dead-lettered whole.
+        let mut shared_attempts = None;
         // The keys in which a record has not succeeded, and those in which that record stays.
         let (mut failed_keys, mut held_keys) = (HashSet::new(), HashSet::new());
         for (mut job, outcome) in jobs.into_iter().zip(outcomes) {
@@ -47,7 +50,7 @@ impl Dispatcher {
             let may_be_cause = matches!(&outcome, Outcome::FailedTogether(failure) if failure.kind() != FailureKind::Unavailable);
             job.not_before = None;
             job.has_run |= outcome.has_run();
-            job.split_size = may_be_cause.then_some(ending.size.div_ceil(2));
+            job.split_size = may_be_cause.then_some(next_size);
             let route = match outcome {
                 Outcome::Skipped if !is_held_up => {
                     self.journal.count(Count::FilteredOut, 1);
@@ -70,6 +73,12 @@ impl Dispatcher {
                 {
                     self.failed(&mut ending, &mut job, failure, together)
                 }
+                Outcome::FailedTogether(failure) if !is_held_up && shared_attempts.is_some() => {
+                    Route::Settle(Settlement::Dead {
+                        failure,
+                        attempts: shared_attempts.unwrap_or(job.attempt),
+                    })
+                }
                 _ if is_behind_left => Route::Leave,
                 Outcome::Failed(failure) | Outcome::FailedTogether(failure)
                     if shares_receipts && self.policy.leaves(&job, &failure) =>
@@ -85,6 +94,9 @@ impl Dispatcher {
                 _ => Route::Stay,
             };
             failed_keys.extend(job.key().cloned());
+            if let (false, Route::Settle(Settlement::Dead { attempts, .. })) = (self.policy.bisects, &route) {
+                shared_attempts = Some(*attempts);
+            }
             match route {
                 Route::Settle(settlement) if is_revoked => self.settle_and_move_on(&job, settlement),
                 Route::Settle(settlement) => self.settle(&job, settlement),

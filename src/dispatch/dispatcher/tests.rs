@@ -28,6 +28,7 @@ impl Desk {
             takes_batches: true,
             is_function: false,
             leaves_failures: false,
+            bisects: true,
             rate_limit: None,
             breaker: true,
         };

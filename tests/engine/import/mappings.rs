@@ -39,7 +39,7 @@ async fn the_file_passes_the_checks_and_names_what_it_leaves() {
         { "name": "ship", "command": ["node", "index.js"], "queue": rig.queue.arn(), "concurrency": 7, "batch_size": 50, "batching_window": "5s", "backoff": "visibility_timeout",
           "filters": [r#"{"body":{"a":["$${X}'"]}}"#] },
         { "name": "ship-2", "command": ["node", "index.js"], "stream": stream, "consumer": "fast", "fan_out": true, "parallelism": 4,
-          "starting_position": "2020-09-13T12:26:40Z", "dead_letter": rig.queue.arn(), "max_attempts": 3, "batch_size": 100 },
+          "starting_position": "2020-09-13T12:26:40Z", "dead_letter": rig.queue.arn(), "max_attempts": 3, "bisect": false, "batch_size": 100 },
         { "name": "ship-3", "command": ["node", "index.js"], "stream": stream, "consumer": "ship", "starting_position": "latest", "enabled": false, "batch_size": 100 },
     ]);
     for mapping in expected.as_array_mut().unwrap() {

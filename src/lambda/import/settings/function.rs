@@ -13,7 +13,7 @@ use crate::settings::FunctionAddress;
 
 /// What a function may depend on, and does not get here.
 const LEFT_BEHIND: [(&str, &str); 2] = [
-    ("Layers", "its layers are not carried over; install what they hold beside the code"),
+    ("Layers", "its layers are not carried over; unpack them into /opt"),
     ("FileSystemConfigs", "its file system is not carried over; mount it at the same path"),
 ];
 
@@ -53,7 +53,8 @@ pub(super) fn write(draft: &mut Draft, pair: &Pair, pairs: &[Pair]) -> Fallible<
         timeout => draft.seconds("handler_timeout", timeout),
     }
     if let Some(client) = runtime(fields)?.and_then(Runtime::client).filter(|_| pair.command.is_none()) {
-        draft.note(format!("Lambda supplied its runtime client; here it needs {client}"));
+        let name = fields.text("Runtime")?.unwrap_or_default();
+        draft.note(format!("Lambda supplied {name} and its runtime client; here it needs {client}"));
     }
     for (field, note) in LEFT_BEHIND {
         if fields.has(field) {
@@ -165,6 +166,9 @@ pub(super) fn write_environment(draft: &mut Draft, pair: &Pair) -> Fallible<()> 
                 }
                 let value =
                     scalar(value).ok_or(format!("the environment variable {name} is a list or a map"))?;
+                if value.contains("/var/task") {
+                    draft.note(format!("{name} names /var/task, which holds the code only in an image"));
+                }
                 env.insert(name.clone(), value);
             }
         }

@@ -142,6 +142,12 @@ fn stream_failures(draft: &mut Draft, fields: &Fields) -> Fallible<()> {
     draft.note(
         "dead letters carry the record itself, in another format than Lambda's; update whatever reads them",
     );
+    // With no limit on retries, Lambda repeated a failing batch for ever, and halving it repeats less.
+    match fields.switch("BisectBatchOnFunctionError")?.unwrap_or(Maybe::Known(false)) {
+        Maybe::Known(true) => {}
+        _ if retries.is_none() => {}
+        bisect => draft.maybe("bisect", bisect),
+    }
     match retries {
         None if age.is_none() => draft.text("on_exhausted", "hold"),
         None => draft.plain("max_attempts", MOST_ATTEMPTS),
