@@ -1,5 +1,6 @@
 //! Why a worker could not start, or could not go on.
 
+use std::borrow::Cow;
 use std::fmt;
 
 pub(crate) type AnyError = Box<dyn std::error::Error + Send + Sync>;
@@ -58,6 +59,17 @@ pub(crate) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
         }
     }
     text
+}
+
+/// At most so many bytes of a text. Both ends stay, since a traceback or a chain of causes ends with its root.
+pub(crate) fn without_middle(text: &str, most: usize) -> Cow<'_, str> {
+    const CUT: &str = " […] ";
+    if text.len() <= most {
+        return text.into();
+    }
+    let half = (most - CUT.len()) / 2;
+    let (head, tail) = (text.floor_char_boundary(half), text.ceil_char_boundary(text.len() - half));
+    [&text[..head], CUT, &text[tail..]].concat().into()
 }
 
 /// The code that a program ends with after this error.

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::error::{AnyError, with_causes};
+use crate::error::{AnyError, with_causes, without_middle};
 
 /// Reasons go into logs and dead letters, so they are cut to this many bytes.
 const MAX_REASON: usize = 1024;
@@ -78,7 +78,7 @@ impl Failure {
         self.kind
     }
 
-    /// The error and its causes, cut to 1 KiB.
+    /// The error and its causes. Past 1 KiB, `[…]` takes the place of the middle.
     pub fn reason(&self) -> &str {
         &self.reason
     }
@@ -87,7 +87,7 @@ impl Failure {
         let reason = with_causes(&*error);
         Self {
             kind,
-            reason: reason[..reason.floor_char_boundary(MAX_REASON)].into(),
+            reason: without_middle(&reason, MAX_REASON).into(),
             discreet_reason: None,
             is_postponement: false,
             is_fatal: false,

@@ -118,7 +118,7 @@ fn any_error_becomes_a_retry_with_its_causes() {
         (through_question_mark(io()), "disk full"),
         (through_question_mark(boxed), "disk full"),
         (through_question_mark(anyhow::Error::new(io()).context("cannot save")), "cannot save: disk full"),
-        (through_question_mark("é".repeat(9000)), &*"é".repeat(512)),
+        (through_question_mark("é".repeat(9000)), &*format!("{0} […] {0}", "é".repeat(254))),
     ] {
         let failure = result.unwrap_err();
         assert_eq!((failure.kind(), failure.reason()), (FailureKind::Retry, reason));
