@@ -19,8 +19,9 @@ pub(crate) use place::Target;
 pub(crate) use plan::{Plan, Request, Step};
 
 use super::api::{Api, Start};
+use super::checkpoint::Position;
 use super::describe::describe;
-use super::feed::Feed;
+use super::feed::{Feed, Page};
 use super::leases::{Heartbeat, LEASE_PERIOD, Lease, Row, Table};
 use super::{AwsClock, aggregate};
 use crate::Error;
@@ -116,7 +117,7 @@ impl Consumer {
             let lag = match place::start_of(lease, &origin) {
                 // The first worker decides where reading starts.
                 _ if is_unstarted => Ok(None),
-                Some(from) => self.lag(shard, from).await.map(Some),
+                Some(from) => self.lag(shard, from, lease.checkpoint.resume_after()).await.map(Some),
                 None => Ok(Some(Duration::ZERO)),
             };
             let row = json!({
@@ -151,7 +152,22 @@ impl Consumer {
     }
 
     /// The age of the first record that the checkpoint has not passed.
-    async fn lag(&self, shard: &str, from: Start) -> Result<Duration, Error> {
+    async fn lag(&self, shard: &str, from: Start, passed: Option<&Position>) -> Result<Duration, Error> {
+        let mut page = self.first_page(shard, from).await?;
+        // A silence is a time, and may be earlier than records that are finished.
+        if let Some(record) = page.records.first()
+            && Some(&Position { sequence: Arc::clone(&record.sequence), part: None }) <= passed
+        {
+            page = self.first_page(shard, Start::resuming(passed, None, &Start::Oldest)).await?;
+        }
+        let now = self.clock.at(Instant::now());
+        Ok(page
+            .records
+            .first()
+            .map_or(page.behind, |record| now.duration_since(record.arrived_at).unwrap_or_default()))
+    }
+
+    async fn first_page(&self, shard: &str, from: Start) -> Result<Page, Error> {
         let page = retry_briefly(&mut fastrand::Rng::new(), || async {
             let mut feed = Feed::default();
             let mut page = feed.read(&self.api, shard, from.clone(), 1, None).await?;
@@ -166,12 +182,7 @@ impl Consumer {
             Ok(page)
         })
         .await;
-        let page = page.map_err(|fault| Error::Aws(fault.explain("kinesis:GetRecords", &self.api.label)))?;
-        let now = self.clock.at(Instant::now());
-        Ok(page
-            .records
-            .first()
-            .map_or(page.behind, |record| now.duration_since(record.arrived_at).unwrap_or_default()))
+        page.map_err(|fault| Error::Aws(fault.explain("kinesis:GetRecords", &self.api.label)))
     }
 }
 

@@ -258,6 +258,21 @@ async fn a_worker_that_starts_during_a_reset_stops_it_before_any_shard_has_moved
 }
 
 #[tokio::test]
+async fn a_shard_that_is_put_back_after_its_last_record_shows_no_lag() {
+    let rig = Rig::new(1);
+    let shell = rig.shell().await;
+    rig.handle("a1").await;
+    let plan = json_of(&shell, "checkpoints reset --to trim_horizon --yes").await;
+    assert_eq!(shell.run(&undo(&plan)).await.code, 0);
+    let (reads, worker) = (rig.sim.calls(Operation::ReadShard), rig.start(rig.mapping(), succeed).await);
+    crate::contract::until(async || rig.sim.calls(Operation::ReadShard) > reads + 4).await;
+    worker.shutdown().await.unwrap();
+    // Lag is shown in whole seconds.
+    sleep(secs(2)).await;
+    assert_eq!(json_of(&shell, "checkpoints show").await[0]["lag_s"], 0);
+}
+
+#[tokio::test]
 async fn a_reset_outlasts_lost_replies() {
     let rig = Rig::new(1);
     let shell = rig.shell().await;
