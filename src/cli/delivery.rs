@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use super::input::Place;
 use super::output::{progress, warn};
-use super::resources;
+use super::{interrupt, resources};
+use crate::sender::INTERRUPTED;
 use crate::{Error, Outgoing, Sender};
 
 /// Messages are sent this many, or this many bytes, at a time.
@@ -28,11 +29,14 @@ pub(super) struct Delivery {
     bar: ProgressBar,
     unsent: usize,
     listed: Vec<Value>,
+    /// The first and last of a run of lines that an interrupt left unsent, and that has yet to be named.
+    left_lines: Option<(usize, usize)>,
 }
 
 impl Delivery {
     pub fn new() -> Self {
-        Self { bar: progress(None), unsent: 0, listed: Vec::new() }
+        interrupt::listen();
+        Self { bar: progress(None), unsent: 0, listed: Vec::new(), left_lines: None }
     }
 
     pub async fn send(&mut self, sender: &Sender, messages: impl IntoIterator<Item = (Place, Outgoing)>) {
@@ -43,7 +47,9 @@ impl Delivery {
             while let Some((place, message)) =
                 messages.next_if(|_| chunk.len() + failures.len() < CHUNK.0 && bytes < CHUNK.1)
             {
-                if has_given_up {
+                if interrupt::has_come() {
+                    failures.push((place, INTERRUPTED.into()));
+                } else if has_given_up {
                     failures.push((place, "sending had stopped, as nothing got through".into()));
                 } else if message.key.as_ref().is_some_and(|key| failed_keys.contains(key)) {
                     failures.push((place, "an earlier message of its key was not sent".into()));
@@ -52,7 +58,9 @@ impl Delivery {
                     chunk.push((place, message));
                 }
             }
-            let sent = sender.send_all(chunk.iter().map(|(_, message)| message.clone())).await;
+            let sent = sender
+                .send_until(chunk.iter().map(|(_, message)| message.clone()), interrupt::has_come)
+                .await;
             let refused = sent.err().map(|error| error.unsent).unwrap_or_default();
             self.bar.inc((chunk.len() - refused.len()) as u64);
             has_given_up |= chunk.len() > 100 && refused.len() == chunk.len();
@@ -66,7 +74,19 @@ impl Delivery {
     }
 
     pub fn fail(&mut self, place: Place, reason: &str) {
-        self.bar.suspend(|| warn(format!("{place} was not sent: {reason}")));
+        match (place, &mut self.left_lines) {
+            (Place::Line(line), Some((_, last))) if reason == INTERRUPTED && line == *last + 1 => {
+                *last = line
+            }
+            (Place::Line(line), _) if reason == INTERRUPTED => {
+                self.name_left_lines();
+                self.left_lines = Some((line, line));
+            }
+            _ => {
+                self.name_left_lines();
+                self.bar.suspend(|| warn(format!("{place} was not sent: {reason}")));
+            }
+        }
         self.unsent += 1;
         if self.listed.len() < MAX_LISTED {
             self.listed.push(match place {
@@ -79,11 +99,19 @@ impl Delivery {
         }
     }
 
-    pub fn finish(self, out: super::Output) -> super::Outcome {
+    fn name_left_lines(&mut self) {
+        let Some((first, last)) = self.left_lines.take() else { return };
+        let lines =
+            if first == last { format!("line {first} was") } else { format!("lines {first} to {last} were") };
+        self.bar.suspend(|| warn(format!("{lines} not sent: {INTERRUPTED}")));
+    }
+
+    pub fn finish(mut self, out: super::Output) -> super::Outcome {
+        self.name_left_lines();
         self.bar.finish_and_clear();
         let (sent, unsent) = (self.bar.position(), self.unsent);
         let summary = json!({ "sent": sent, "not_sent": unsent, "failures": self.listed });
-        out.say(&summary, format!("{sent} sent, {unsent} not sent"))?;
+        out.sum_up(&summary, format!("{sent} sent, {unsent} not sent"))?;
         Ok(unsent == 0)
     }
 }

@@ -142,6 +142,14 @@ pub(super) fn refuse_any(problems: impl IntoIterator<Item = Problem>) -> Result<
     if let [(place, problem)] = &problems[..] {
         return Err(mistake(format!("nothing was sent, because of {place}: {problem}")));
     }
+    if let [(first, problem), others @ ..] = &problems[..]
+        && others.len() == MOST_PROBLEMS
+        && others.iter().all(|(_, other)| other == problem)
+    {
+        return Err(mistake(format!(
+            "nothing was sent, because of {first} and at least {MOST_PROBLEMS} more like it: {problem}"
+        )));
+    }
     for (place, problem) in problems.iter().take(MOST_PROBLEMS) {
         warn(format!("{place}: {problem}"));
     }

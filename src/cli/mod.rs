@@ -10,6 +10,7 @@ mod filter;
 mod functions;
 mod import;
 mod input;
+mod interrupt;
 #[cfg(unix)]
 mod invoke;
 mod new;
@@ -125,6 +126,8 @@ pub fn main() -> ExitCode {
     };
     match tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| runtime.block_on(run)) {
         Ok(is_yes) => ExitCode::from(u8::from(!is_yes)),
+        // What a shell reports for any program whose reader has left, as `head` does.
+        Err(error) if output::is_closed_pipe(&error) => ExitCode::from(141),
         Err(error) => logs.exit_printing(&error, &output::inert(&with_causes(&*error))),
     }
 }

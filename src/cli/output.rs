@@ -37,6 +37,10 @@ pub(super) fn print(text: impl Display) -> Printed {
     Ok(writeln!(std::io::stdout(), "{text}")?)
 }
 
+pub(super) fn is_closed_pipe(error: &crate::error::AnyError) -> bool {
+    error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
+}
+
 /// Prints a line on standard error. A closed pipe there must not cut a command short.
 pub(super) fn warn(text: impl Display) {
     let _ = writeln!(std::io::stderr(), "{}", inert(&text.to_string()));
@@ -46,6 +50,11 @@ impl Output {
     /// Prints `json` for a script, or else `text`.
     pub fn say(self, json: &Value, text: impl Display) -> Printed {
         print(if self.json { inert_json(json.to_string()) } else { inert(&text.to_string()) })
+    }
+
+    /// Says what was changed. The exit code must tell of that work even if nobody reads this.
+    pub fn sum_up(self, json: &Value, text: impl Display) -> Printed {
+        self.say(json, text).or_else(|error| if is_closed_pipe(&error) { Ok(()) } else { Err(error) })
     }
 
     /// Prints objects as a JSON array, or as a table of these columns that fits the terminal.
@@ -85,14 +94,15 @@ pub(super) fn confirm(question: &str, is_agreed: bool) -> Result<(), crate::Erro
     if is_agreed {
         return Ok(());
     }
-    let mut answer = String::new();
-    if std::io::stdin().is_terminal() {
-        eprint!("{question} Type yes to go on: ");
-        let _ = std::io::stdin().read_line(&mut answer);
+    if !std::io::stdin().is_terminal() {
+        return Err(super::mistake("not confirmed, so nothing was changed; pass --yes to skip the question"));
     }
+    let mut answer = String::new();
+    let _ = write!(std::io::stderr(), "{question} Type yes to go on: ");
+    let _ = std::io::stdin().read_line(&mut answer);
     if answer.trim() == "yes" {
         Ok(())
     } else {
-        Err(super::mistake("not confirmed, so nothing was changed; pass --yes to skip the question"))
+        Err(super::mistake("not confirmed, so nothing was changed; to go on, type yes in full"))
     }
 }

@@ -11,7 +11,7 @@ use super::dlq::is_exported_letter;
 use super::input::{self, Item, Place, Problem};
 use super::output::{shell_word, warn};
 use super::{Outcome, Output, mistake, not_blank};
-use crate::Outgoing;
+use crate::{Error, Outgoing};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -21,6 +21,9 @@ pub(super) struct Arguments {
     /// Bodies to send as they are. With none, JSON values are read: one a line, or indented
     #[arg(value_parser = not_blank)]
     bodies: Vec<String>,
+    /// Send the bodies even if they look like the names of files
+    #[arg(long, requires = "bodies")]
+    literal: bool,
     /// The target is a stream's name
     #[arg(long)]
     stream: bool,
@@ -60,7 +63,23 @@ pub(super) async fn run(arguments: Arguments, out: Output) -> Outcome {
     if let Some((name, _)) = arguments.attribute.iter().find(|(name, _)| !names.insert(name)) {
         return Err(mistake(format!("the attribute {name} is given twice")).into());
     }
-    let mut sender = sender(&arguments.target, arguments.stream).await?;
+    if let Some((body, file)) = arguments.bodies.iter().find_map(|body| Some((body, file_meant_by(body)?)))
+        && !arguments.literal
+    {
+        return Err(mistake(format!(
+            "nothing was sent, because {body:?} looks like a file; write `--file {}` to send what it holds, or add \
+             --literal to send that very text",
+            shell_word(file)
+        ))
+        .into());
+    }
+    let may_be_stream = !arguments.stream && !arguments.target.contains(':');
+    let mut sender = sender(&arguments.target, arguments.stream).await.map_err(|error| match error {
+        Error::Aws(text) if may_be_stream && text.contains("does not exist") => {
+            Error::Aws(format!("{text}; if it is a stream, add --stream"))
+        }
+        other => other,
+    })?;
     if let Some(bucket) = &arguments.payload_bucket {
         sender = sender.offload_to(bucket)?;
     }
@@ -91,6 +110,13 @@ pub(super) async fn run(arguments: Arguments, out: Output) -> Outcome {
         warn("the array is one message; --split makes a message of each element");
     }
     delivery.finish(out)
+}
+
+/// The file, if a body is written as curl, the AWS CLI or most commands name one.
+fn file_meant_by(body: &str) -> Option<&str> {
+    let path = body.strip_prefix('@').unwrap_or(body);
+    let is_file = path == "-" || Path::new(path).metadata().is_ok_and(|found| !found.is_dir());
+    body.strip_prefix("file://").or(body.strip_prefix("fileb://")).or(is_file.then_some(path))
 }
 
 impl Arguments {
@@ -124,6 +150,12 @@ fn key_in(json: &str, field: &str) -> Result<String, String> {
     if value.starts_with(|c: char| c == '-' || c.is_ascii_digit()) {
         return Ok(value.into());
     }
-    let hint = if json.starts_with('[') { "; it is an array, whose elements --split would send" } else { "" };
+    let hint = if json.starts_with('[') {
+        "; it is an array, whose elements --split would send"
+    } else if field.contains('.') {
+        "; --key-field takes the name of a top-level field, and not a path"
+    } else {
+        ""
+    };
     serde_json::from_str(value).map_err(|_| format!("it has no text or number in the field {field:?}{hint}"))
 }

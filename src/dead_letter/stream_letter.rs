@@ -76,7 +76,7 @@ impl StreamLetter {
         FailureNote::new(&self.reason, self.attempts, &self.origin, &self.id())
     }
 
-    pub(super) fn to_json(&self) -> String {
+    pub(crate) fn to_json(&self) -> String {
         super::note::to_sendable_json(self)
     }
 }

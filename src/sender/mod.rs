@@ -12,6 +12,8 @@ use aws_config::SdkConfig;
 use serde::Serialize;
 
 pub use outgoing::Outgoing;
+#[cfg(feature = "cli")]
+pub(crate) use rounds::INTERRUPTED;
 
 use crate::Error;
 use crate::aws::{Aws, Clients};
@@ -100,6 +102,15 @@ impl Sender {
     ///
     /// Faults are retried for about half a minute. A retry can duplicate a message, except on a FIFO queue.
     pub async fn send_all(&self, messages: impl IntoIterator<Item = Outgoing>) -> Result<(), SendError> {
+        self.send_until(messages, || false).await
+    }
+
+    /// Once `must_stop` says so, the calls under way are finished, and the other messages are left unsent.
+    pub(crate) async fn send_until(
+        &self,
+        messages: impl IntoIterator<Item = Outgoing>,
+        must_stop: fn() -> bool,
+    ) -> Result<(), SendError> {
         let mut prepared = Vec::new();
         for message in messages.into_iter().collect::<Vec<_>>() {
             let lane = message.key.clone().filter(|_| self.is_ordered());
@@ -112,7 +123,7 @@ impl Sender {
             let message = Ok(message);
             prepared.push((lane, message.and_then(|message| self.target.complete(message))));
         }
-        let unsent = rounds::send(&self.target, prepared).await;
+        let unsent = rounds::send(&self.target, prepared, must_stop).await;
         if unsent.is_empty() { Ok(()) } else { Err(SendError { unsent }) }
     }
 }

@@ -12,6 +12,7 @@ use super::target::Target;
 use crate::aws::{Class, Fault, PATIENCE, retry_delay};
 
 const CALLS_AT_ONCE: usize = 16;
+pub(crate) const INTERRUPTED: &str = "the command was interrupted";
 
 /// The messages of one key, or one that has none, each with its index.
 struct Lane {
@@ -25,10 +26,11 @@ impl Lane {
     }
 }
 
-/// Returns the messages that were not sent.
+/// Returns the messages that were not sent. No round starts once `must_stop` says so.
 pub(super) async fn send(
     target: &Target,
     messages: Vec<(Option<String>, Result<Outgoing, String>)>,
+    must_stop: fn() -> bool,
 ) -> Vec<(usize, String)> {
     let (mut lanes, mut places) = (Vec::new(), HashMap::new());
     for (index, (key, message)) in messages.into_iter().enumerate() {
@@ -47,6 +49,16 @@ pub(super) async fn send(
             unsent.extend(
                 messages.map(|(index, _)| (index, "an earlier message of its key was not sent".to_owned())),
             );
+        }
+        if must_stop() {
+            for lane in lanes.drain(..) {
+                let mut messages = lane.messages.into_iter();
+                if lane.failing_since.is_some() {
+                    let reason = "interrupted after a call that failed, and that may have delivered it";
+                    unsent.extend(messages.next().map(|(index, _)| (index, reason.to_owned())));
+                }
+                unsent.extend(messages.map(|(index, _)| (index, INTERRUPTED.to_owned())));
+            }
         }
         if lanes.is_empty() {
             unsent.sort_unstable();

@@ -6,7 +6,7 @@ mod entry;
 mod handle;
 mod http;
 mod mapping;
-mod os_signals;
+pub(crate) mod os_signals;
 mod plan;
 mod probe;
 mod protection;

@@ -13,12 +13,12 @@ const ECHO_WITHIN: Duration = Duration::from_millis(500);
 
 /// What a signal asks for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Stop {
+pub(crate) enum Stop {
     Drain,
     AtOnce,
 }
 
-pub(super) struct OsSignals {
+pub(crate) struct OsSignals {
     listeners: Listeners,
     history: History,
 }

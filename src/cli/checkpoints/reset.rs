@@ -72,7 +72,7 @@ pub(super) async fn run(arguments: &Arguments, out: Output) -> Outcome {
         if arguments.dry_run && !out.json {
             output::print(inert(&line))?;
         } else {
-            eprintln!("{}", inert(&line));
+            output::warn(line);
         }
     }
     if arguments.dry_run {
@@ -82,6 +82,6 @@ pub(super) async fn run(arguments: &Arguments, out: Output) -> Outcome {
     output::confirm(&inert(&preview.question()), arguments.yes)?;
     consumer.reset(&plan).await?;
     let done = format!("{}: {} checkpoints were reset", mapping.name(), plan.steps.len());
-    out.say(&preview.json(false), done)?;
+    out.sum_up(&preview.json(false), done)?;
     Ok(true)
 }

@@ -10,7 +10,7 @@ use super::pass::{Plan, pass};
 use super::queue::SET_ASIDE;
 use super::{Letter, Selection, Shelf};
 use crate::cli::output::{confirm, inert, warn};
-use crate::cli::{Fallible, Outcome, Output, mistake};
+use crate::cli::{Fallible, Outcome, Output, interrupt, mistake};
 use crate::sqs::MAX_ENTRIES;
 
 /// Counted letters must still be hidden when they are deleted.
@@ -41,12 +41,10 @@ pub(super) async fn run(selection: &Selection, shelf: &mut Shelf, is_agreed: boo
     }
     let mut deleted = 0;
     if !counted.is_empty() {
-        // It listens from before the question, so that no Ctrl-C falls between the two.
-        let interrupt = tokio::spawn(tokio::signal::ctrl_c());
         let what = format!("{} of the {} dead letters read in {}", counted.len(), tally.met, selection.queue);
         ask(what, deadline).await?;
         for ids in counted.chunks(MAX_ENTRIES) {
-            if interrupt.is_finished() {
+            if interrupt::has_come() {
                 warn(format!("interrupted, so {} of the {} stay", counted.len() - deleted, counted.len()));
                 break;
             }
@@ -61,7 +59,7 @@ pub(super) async fn run(selection: &Selection, shelf: &mut Shelf, is_agreed: boo
         warn(format!("{unreadable} could not be read as dead letters, and stay"));
     }
     let dropped = tally.deleted + deleted as u64;
-    out.say(&json!({ "dropped": dropped }), format!("{dropped} dropped"))?;
+    out.sum_up(&json!({ "dropped": dropped }), format!("{dropped} dropped"))?;
     Ok(unreadable == 0 && tally.is_complete && deleted == counted.len())
 }
 
@@ -77,7 +75,7 @@ async fn ask(what: String, deadline: Instant) -> Fallible<()> {
     });
     tokio::select! {
         biased;
-        _ = tokio::signal::ctrl_c() => Err("interrupted, so nothing was dropped".into()),
+        () = interrupt::wait() => Err("interrupted, so nothing was dropped".into()),
         () = sleep_until(deadline) => Err("the count is ten minutes old, so nothing was dropped".into()),
         answer = answered => Ok(answer??),
     }

@@ -19,8 +19,13 @@ pub(super) async fn run(
     out: Output,
 ) -> Outcome {
     let create = |path: &Path| {
-        ExportFile::create(path, delete)
-            .map_err(|error| mistake(format!("cannot create {}: {error}", path.display())))
+        ExportFile::create(path, delete).map_err(|error| match error.kind() {
+            io::ErrorKind::AlreadyExists => mistake(format!(
+                "{} exists, and may hold the only copy of some letters, so nothing was read; name a new file",
+                path.display()
+            )),
+            _ => mistake(format!("cannot create {}: {error}", path.display())),
+        })
     };
     let (mut file, mut unreadable) = (path.map(create).transpose()?, 0);
     let write = async |letters: &[Letter]| {
@@ -46,7 +51,7 @@ pub(super) async fn run(
     let tally = passed?;
     if path.is_some() {
         let summary = json!({ "exported": tally.chosen, "deleted": tally.deleted, "unreadable": unreadable });
-        out.say(
+        out.sum_up(
             &summary,
             format!("{} exported, {} deleted, {unreadable} unreadable", tally.chosen, tally.deleted),
         )?;

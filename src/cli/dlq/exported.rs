@@ -10,8 +10,9 @@ use super::Letter;
 use crate::cli::input::without_position;
 use crate::{Attribute, AttributeValue, Outgoing};
 
-pub(super) const KEYS: [&str; 10] = [
+pub(super) const KEYS: [&str; 11] = [
     "id",
+    "held_in",
     "arrived_at",
     "origin",
     "failure",
@@ -36,6 +37,9 @@ pub(super) fn write(letter: &Letter) -> Value {
         "failure": letter.note,
         "position": letter.position,
     });
+    if let Some(queue) = &letter.held_in {
+        json["held_in"] = queue.as_str().into();
+    }
     let Ok(original) = &letter.original else { return json };
     let attribute = |(name, value): (&String, &Attribute)| {
         let fields =
@@ -77,8 +81,9 @@ pub(super) struct Exported {
     /// What tells it from every other dead letter, unless editing has removed that.
     pub identity: Option<String>,
     pub origin: Option<String>,
-    /// Where a stream's record was, as `SHARD:SEQUENCE[:SUB]`.
-    pub record: Option<String>,
+    pub held_in: Option<String>,
+    pub failure: Value,
+    pub position: Option<Position>,
     /// `None` if `export` could not read the letter, and so left it where it was.
     pub message: Option<Outgoing>,
 }
@@ -90,8 +95,9 @@ struct Fields<'a> {
     id: Option<String>,
     arrived_at: Option<String>,
     origin: Option<String>,
-    #[serde(rename = "failure")]
-    _failure: Option<serde::de::IgnoredAny>,
+    held_in: Option<String>,
+    #[serde(default)]
+    failure: Value,
     position: Option<Position>,
     #[serde(borrow)]
     body: Option<&'a RawValue>,
@@ -105,8 +111,11 @@ struct Fields<'a> {
 
 #[derive(Deserialize)]
 #[serde(expecting = "a position as `dlq export` writes it")]
-struct Position {
-    record: Option<String>,
+pub(super) struct Position {
+    /// Where a stream's record was, as `SHARD:SEQUENCE[:SUB]`.
+    pub record: Option<String>,
+    pub consumer: Option<String>,
+    pub arrived_at: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -127,8 +136,8 @@ pub(super) fn read(json: &str) -> Result<Exported, String> {
     let fields: Fields =
         serde_json::from_str(json).map_err(|error| format!("{NO_LETTER}: {}", without_position(&error)))?;
     let identity = fields.id.map(|id| format!("{id} {}", fields.arrived_at.unwrap_or_default()));
-    let record = fields.position.and_then(|position| position.record);
-    let mut letter = Exported { identity, origin: fields.origin, record, message: None };
+    let Fields { origin, held_in, failure, position, .. } = fields;
+    let mut letter = Exported { identity, origin, held_in, failure, position, message: None };
     let has_content = fields.body.is_some() || fields.body_base64.is_some() || fields.attributes.is_some();
     if !has_content && letter.identity.is_some() {
         return Ok(letter);

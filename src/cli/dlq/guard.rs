@@ -170,7 +170,7 @@ pub(super) fn names(address: &str, arn: &str) -> bool {
 }
 
 /// The only sign of a queue that SNS fills, as SNS adds nothing to a message.
-fn has_dlq_name(arn: &str) -> bool {
+pub(super) fn has_dlq_name(arn: &str) -> bool {
     let name = arn.trim_end_matches(".fifo").to_ascii_lowercase().replace(['-', '_'], "");
     ["dlq", "deadletter", "deadletters", "deadletterqueue"].iter().any(|ending| name.ends_with(ending))
 }

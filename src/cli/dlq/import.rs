@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
-use super::exported;
+use super::{exported, restore};
 use crate::Outgoing;
 use crate::cli::delivery::{Delivery, sender};
 use crate::cli::input::{self, Item, Place, Problem};
@@ -84,14 +84,26 @@ type ByTarget = BTreeMap<String, Vec<Returning>>;
 fn read(text: &str, to: Option<&str>) -> Result<(ByTarget, Vec<Place>), crate::Error> {
     let (mut by_target, mut bodiless) = (ByTarget::new(), Vec::new());
     let mut add = |Item { place, text }: Item| -> Result<(), Problem> {
-        let letter = exported::read(text).map_err(|problem| (place, problem))?;
-        let Some(message) = letter.message else {
+        let mut letter = exported::read(text).map_err(|problem| (place, problem))?;
+        let Some(mut message) = letter.message.take() else {
             bodiless.push(place);
             return Ok(());
         };
         let no_origin = || (place, "it does not say where it came from; name a target with --to".to_owned());
         let target = to.or(letter.origin.as_deref()).ok_or_else(no_origin)?.to_owned();
-        let position = letter.origin.zip(letter.record.as_deref().and_then(Position::parse));
+        if to.is_some_and(|to| restore::is_dead_letter_queue(to, &letter)) {
+            message = restore::as_dead_letter(&letter, message).map_err(|problem| (place, problem))?;
+        }
+        let is_from_fifo = letter.origin.as_ref().is_some_and(|origin| origin.ends_with(".fifo"));
+        let is_ordered = target.ends_with(".fifo") || target.contains(":kinesis:");
+        if is_from_fifo && is_ordered && message.key.is_none() {
+            return Err((
+                place,
+                "it is from a FIFO queue, and needs a key to keep its order; restore its `key`".into(),
+            ));
+        }
+        let record = letter.position.and_then(|position| position.record);
+        let position = letter.origin.zip(record.as_deref().and_then(Position::parse));
         by_target.entry(target).or_default().push(Returning {
             place,
             identity: letter.identity,

@@ -34,6 +34,8 @@ pub(super) struct Letter {
     pub note: Option<FailureNote>,
     /// The ARN of the queue or stream that it came from.
     pub origin: Option<String>,
+    /// The ARN of the dead-letter queue that it was read from.
+    pub held_in: Option<String>,
     /// Where a stream's record was.
     pub position: Option<Value>,
 }
@@ -55,8 +57,12 @@ impl Letter {
                     && serde_json::from_slice::<StreamLetter>(&message.body).is_ok()
             }
         };
+        let held_in = Some(details.queue_arn.to_string());
         if is_from_stream {
-            return Self::from_stream(&message.body, message.id.to_string(), details.sent_at);
+            return Self {
+                held_in,
+                ..Self::from_stream(&message.body, message.id.to_string(), details.sent_at)
+            };
         }
         let origin = details.dead_letter_source_arn.or(note.as_ref().map(|note| note.origin.clone()));
         // A letter that SQS's own redrive has returned to its origin keeps its note, and is live again.
@@ -85,6 +91,7 @@ impl Letter {
             original,
             note,
             origin,
+            held_in,
             position: None,
         }
     }
@@ -96,6 +103,7 @@ impl Letter {
         Self {
             id,
             sign: Sign::Present,
+            held_in: None,
             arrived_at,
             note: letter.map(StreamLetter::note),
             origin: letter.map(|letter| letter.origin.clone()),

@@ -13,6 +13,7 @@ mod peek;
 mod queue;
 mod redrive;
 mod renewal;
+mod restore;
 mod shelf;
 
 use std::num::NonZeroUsize;
@@ -80,7 +81,7 @@ pub(super) struct Selection {
     /// The dead-letter queue, or s3://BUCKET/PREFIX
     #[arg(value_parser = not_blank)]
     queue: String,
-    /// Only letters whose reason has this text
+    /// Only letters whose reason has this text, in the same case
     #[arg(long, value_name = "TEXT", value_parser = not_blank)]
     reason: Option<String>,
     /// Only letters that match this pattern, over "body", "key", "attributes", "failure" and an export's other keys

@@ -4,8 +4,8 @@ use std::time::SystemTime;
 
 use super::queue::Queue;
 use super::{Letter, Selection, Shelf};
-use crate::cli::Fallible;
 use crate::cli::output::{progress, warn};
+use crate::cli::{Fallible, interrupt};
 
 #[derive(Clone, Copy)]
 pub(super) struct Plan {
@@ -19,7 +19,7 @@ pub(super) struct Plan {
     pub deletes: bool,
     /// They are deleted only after the pass, if at all.
     pub counts_first: bool,
-    /// It is not meant to reach every letter.
+    /// It is meant to reach no more letters than its limit.
     pub is_sample: bool,
 }
 
@@ -50,7 +50,7 @@ pub(super) async fn pass(
     plan: Plan,
     mut act: impl AsyncFnMut(&[Letter]) -> Fallible<Vec<bool>>,
 ) -> Fallible<Tally> {
-    let interrupt = tokio::spawn(tokio::signal::ctrl_c());
+    interrupt::listen();
     let takes_all = plan.deletes && !plan.counts_first && selection.is_everything();
     shelf.begin((!takes_all).then_some(plan.limit)).await?;
 
@@ -58,7 +58,7 @@ pub(super) async fn pass(
     let most = shelf.depth().map_or(u64::MAX, |depth| 2 * depth + 1000).min(plan.limit as u64);
     let mut obstacle = None;
     let work = async {
-        while bar.position() < most && !interrupt.is_finished() {
+        while bar.position() < most && !interrupt::has_come() {
             obstacle = shelf.queue().and_then(Queue::obstacle);
             if obstacle.is_some() {
                 break;
@@ -98,16 +98,21 @@ pub(super) async fn pass(
     bar.finish_and_clear();
     worked?;
 
-    tally.was_interrupted = interrupt.is_finished();
-    let unmet = if plan.is_sample { 0 } else { shelf.depth().unwrap_or(0).saturating_sub(tally.met) };
+    tally.was_interrupted = interrupt::has_come();
+    let has_its_sample = plan.is_sample && bar.position() >= plan.limit as u64;
+    let unmet = if has_its_sample { 0 } else { shelf.depth().unwrap_or(0).saturating_sub(tally.met) };
+    if !selection.is_everything() {
+        warn(format!("{} of {} matched", tally.chosen + doubtful, tally.met));
+    }
     if tally.was_interrupted {
-        warn(format!("interrupted after {} letters were read", tally.met));
+        let remain = shelf
+            .depth()
+            .map(|depth| format!("; about {} remain in the queue", depth.saturating_sub(tally.deleted)));
+        warn(format!("interrupted after {} letters were read{}", tally.met, remain.unwrap_or_default()));
     } else if let Some(obstacle) = &obstacle {
         warn(obstacle);
-    } else if unmet > 0 {
-        warn(format!(
-            "about {unmet} letters were not reached: they are hidden by another reader, or behind ones that stay in their FIFO group"
-        ));
+    } else if let Some(queue) = shelf.queue().filter(|_| unmet > 0) {
+        warn(format!("about {unmet} letters were not reached: {}", queue.why_unreached()));
     }
     if doubtful > 0 {
         warn(format!(

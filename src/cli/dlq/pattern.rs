@@ -33,6 +33,12 @@ impl Pattern {
                     path.join(".")
                 ));
             }
+            if matches!(path[..], ["origin"] | ["failure", "origin"]) && matchers.iter().any(fits_no_arn) {
+                return Err(format!(
+                    r#"{:?} is an ARN; give it whole, or test its end as in {{"suffix": ":orders"}}, or "/clicks" for a stream"#,
+                    path.join(".")
+                ));
+            }
             tests_absence |= path[0] == "body" && matchers.iter().any(|matcher| matcher["exists"] == false);
         }
         Ok(Self { filter, tests_absence })
@@ -106,6 +112,22 @@ fn check_path(path: &[&str], matchers: &[Value]) -> Result<(), String> {
         ),
     };
     Err(format!("no letter has a value at {written:?}: {advice}"))
+}
+
+/// Such as a queue's bare name. Under `anything-but`, it would choose every letter.
+fn fits_no_arn(operand: &Value) -> bool {
+    match operand {
+        Value::String(text) => {
+            let start = text.split('*').next().unwrap_or_default().to_ascii_lowercase();
+            !start.starts_with("arn:") && !"arn:".starts_with(&start)
+        }
+        Value::Array(operands) => operands.iter().any(fits_no_arn),
+        Value::Object(operators) => operators.iter().any(|(name, operand)| {
+            matches!(name.as_str(), "anything-but" | "equals-ignore-case" | "prefix" | "wildcard")
+                && fits_no_arn(operand)
+        }),
+        _ => false,
+    }
 }
 
 fn has_blank_operand(operand: &Value) -> bool {

@@ -8,8 +8,11 @@ use super::pass::{Plan, pass};
 use super::{Letter, Selection, Shelf};
 use crate::cli::output::warn;
 use crate::cli::{Outcome, Output};
+use crate::error::without_middle;
 
 const EXAMPLE_LENGTH: usize = 80;
+/// A longer line of a reason is shown by its two ends.
+const LONGEST_LINE: usize = 200;
 
 pub(super) async fn run(selection: &Selection, shelf: &mut Shelf, limit: usize, out: Output) -> Outcome {
     let (mut groups, mut any_cut) = (BTreeMap::<String, (u64, Value)>::new(), false);
@@ -21,21 +24,30 @@ pub(super) async fn run(selection: &Selection, shelf: &mut Shelf, limit: usize, 
             example.push('…');
             any_cut = true;
         }
-        json!({ "reason": letter.reason(), "origin": letter.origin, "example": example })
+        any_cut |= !out.json && in_short(letter.reason()) != letter.reason().trim_end();
+        let reason = letter.reason();
+        json!({ "reason": in_short(reason), "example_reason": reason, "origin": letter.origin, "example": example })
     };
     let count = async |letters: &[Letter]| {
         for letter in letters {
-            groups.entry(letter.reason().into()).or_insert_with(|| (0, describe(letter))).0 += 1;
+            groups.entry(in_short(letter.reason())).or_insert_with(|| (0, describe(letter))).0 += 1;
         }
         Ok(vec![false; letters.len()])
     };
-    pass(selection, shelf, Plan { limit, is_sample: true, ..Plan::reading() }, count).await?;
+    let tally = pass(selection, shelf, Plan { limit, is_sample: true, ..Plan::reading() }, count).await?;
     let mut groups: Vec<_> = groups.into_values().collect();
     groups.sort_by_key(|&(count, _)| std::cmp::Reverse(count));
     groups.iter_mut().for_each(|(count, row)| row["count"] = (*count).into());
     out.table(&["count", "reason", "example"], &groups.into_iter().map(|(_, row)| row).collect::<Vec<_>>())?;
     if any_cut {
-        warn("`dlq export` prints the bodies in full");
+        warn("`dlq export` prints the bodies and reasons in full");
     }
-    Ok(true)
+    Ok(tally.is_complete)
+}
+
+/// A traceback's frames are indented. Its cause is the first of the other lines, or in Python the last.
+fn in_short(reason: &str) -> String {
+    let mut lines = reason.trim().lines().filter(|line| line.starts_with(|c: char| !c.is_whitespace()));
+    let ends = [lines.next(), lines.next_back()];
+    ends.into_iter().flatten().map(|line| without_middle(line, LONGEST_LINE)).collect::<Vec<_>>().join("\n")
 }

@@ -75,6 +75,19 @@ impl Queue {
         self.standing.trust != Trust::Whole && letter.sign == Sign::Absent
     }
 
+    pub fn why_unreached(&self) -> String {
+        const HIDDEN: &str =
+            "they are hidden by another reader, or for up to 15 minutes by one that was killed";
+        if !self.live.endpoint.is_fifo {
+            return HIDDEN.into();
+        }
+        let name = self.arn().rsplit(':').next().unwrap_or_default();
+        format!(
+            "{HIDDEN}, or are behind letters that stay in their FIFO group. To get past those, take them all with \
+             `dlq export {name} --delete -o FILE`, and put back the ones to keep with `dlq import FILE --to {name}`"
+        )
+    }
+
     /// Why no more letters may be read, if that is so.
     pub fn obstacle(&self) -> Option<String> {
         self.renewal.as_ref()?.obstacle()

@@ -37,7 +37,10 @@ pub(super) async fn run(
     let tally = pass(selection, shelf, plan, async |letters| Ok(redrive.send(letters).await)).await?;
     let (sent, failed) = (tally.deleted, tally.chosen - tally.deleted);
     let summary = json!({ "redriven": sent, "failed": failed, "left": tally.met - sent });
-    out.say(&summary, format!("{sent} redriven, {failed} failed, {} not chosen", tally.met - tally.chosen))?;
+    out.sum_up(
+        &summary,
+        format!("{sent} redriven, {failed} failed, {} not chosen", tally.met - tally.chosen),
+    )?;
     Ok(failed == 0 && tally.is_complete)
 }
 

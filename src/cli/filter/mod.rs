@@ -31,7 +31,7 @@ pub(super) enum Command {
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
-    /// A file with a pattern, or with Lambda's FilterCriteria. It takes the place of the mapping's filters
+    /// A pattern or Lambda's FilterCriteria, or a file with one. It takes the place of the mapping's filters
     #[arg(long, value_name = "FILE")]
     pattern: Option<PathBuf>,
     /// The worker's settings file. Without --pattern, or with --mapping, the default is POLLWRIGHT_CONFIG
@@ -153,7 +153,13 @@ impl Arguments {
     }
 }
 
+/// The file's text, or the argument itself if that is JSON, as `dlq --filter` takes it.
 fn read(path: &Path) -> Result<String, Error> {
+    if let Some(json) =
+        path.to_str().filter(|text| text.trim_start().starts_with(['{', '[']) && !path.exists())
+    {
+        return Ok(json.into());
+    }
     if path.metadata().is_ok_and(|file| file.len() > MAX_FILE_SIZE) {
         return Err(invalid(path, "it is over 64 MiB, the limit for a sample"));
     }

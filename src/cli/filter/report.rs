@@ -68,7 +68,7 @@ fn name(fate: &Fate) -> &'static str {
 fn brief(fate: &Fate) -> &'static str {
     match fate {
         Fate::Match => "it matches",
-        Fate::Mismatch => "it does not match",
+        Fate::Mismatch => "it does not match, so a worker would delete it, or on a stream skip it",
         Fate::Kept(_) => "it does not match, but a worker would keep it",
         Fate::PassedOver(_) => "it does not match, and a worker would pass over it with a warning",
     }

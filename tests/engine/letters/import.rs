@@ -118,20 +118,55 @@ async fn a_dry_run_fails_on_a_letter_with_no_body_as_the_real_run_does() {
 }
 
 #[tokio::test]
-#[ignore = "needs jq: run tests/run"]
-async fn the_manuals_edit_keeps_the_letters_that_it_cannot_change() {
+#[ignore = "needs Python: run tests/run"]
+async fn the_manuals_edit_keeps_long_numbers_and_the_letters_that_it_cannot_change() {
     let rig = Rig::standard();
     let (shell, dead) = (Shell::on(&rig.sim).await, rig.sim.queue("orders-dlq"));
-    for body in ["plain text", "[1]", "{}"] {
+    for body in ["plain text", "[1]", r#"{"id":9007199254740993}"#] {
         dead.send(letter(body, "bad", &rig.queue));
     }
-    let edit =
-        include_str!("../../../docs/commands.md").lines().find(|line| line.starts_with("jq ")).unwrap();
+    let manual = include_str!("../../../docs/commands.md");
+    shell.write("mend.py", manual.split("```").find_map(|block| block.strip_prefix("python\n")).unwrap());
+    let edit = manual.lines().find(|line| line.starts_with("python3 ")).unwrap();
     let export = "pollwright dlq export orders-dlq --output failed.jsonl --delete";
     let ran = sh(&shell, &format!("{export}; {edit}; pollwright dlq import mended.jsonl")).await;
     let mut returned = bodies(rig.queue.messages());
     returned.sort();
-    assert_eq!(returned, ["[1]", "plain text", r#"{"currency":"EUR"}"#], "{ran:?}");
+    assert_eq!(returned, ["[1]", "plain text", r#"{"id": 9007199254740993, "currency": "EUR"}"#], "{ran:?}");
+}
+
+#[tokio::test]
+async fn letters_that_are_put_back_in_their_dlq_are_as_they_were() {
+    let rig = Rig::fifo();
+    let (shell, dead) = (Shell::on(&rig.sim).await, rig.sim.queue("failed.fifo"));
+    let record = json!({
+        "version": 1, "reason": "worse", "attempts": 2, "origin": rig.sim.stream("events", 1).arn(), "consumer": "app",
+        "shard_id": "shardId-000000000000", "sequence_number": "9", "sub_sequence": 2, "partition_key": "g",
+        "arrived_at": "2026-01-31T12:00:00Z", "data": "AP8=",
+    });
+    dead.send(letter("a", "bad", &rig.queue).group("g").attribute("tenant", "t"));
+    dead.send(pollwright::sim::NewMessage::new(record.to_string()).group("g"));
+    let export = async || {
+        let lasting = |line: &str| {
+            let mut letter: Value = serde_json::from_str(line).unwrap();
+            (letter["id"], letter["arrived_at"]) = Default::default();
+            letter
+        };
+        shell.run("dlq export failed.fifo --assume-dlq").await.out.lines().map(lasting).collect::<Vec<_>>()
+    };
+    let before = export().await;
+    let line = "pollwright dlq export failed.fifo --assume-dlq -o out --delete && pollwright dlq import out --to failed.fifo";
+    let ran = sh(&shell, line).await;
+    assert_eq!((ran.code, before.len(), export().await), (0, 2, before), "{ran:?}");
+    assert_refused(&sh(&shell, line).await, "name a new file");
+}
+
+#[tokio::test]
+async fn no_group_is_invented_for_a_letter_from_a_fifo_queue() {
+    let rig = Rig::fifo();
+    let shell = Shell::on(&rig.sim).await;
+    shell.write("file", released_with("key", json!(null)));
+    assert_refused(&shell.run("dlq import file --to jobs.fifo").await, "restore its `key`");
 }
 
 #[tokio::test]
@@ -147,7 +182,7 @@ async fn send_reads_no_further_than_the_flaws_that_it_names() {
     let rig = Rig::standard();
     let shell = Shell::on(&rig.sim).await;
     shell.write("file", "{\"a\":\n".repeat(1000) + RELEASED);
-    assert_refused(&shell.run("send jobs --file file").await, "the first 20 problems");
+    assert_refused(&shell.run("send jobs --file file").await, "it is not JSON");
 }
 
 #[tokio::test]
@@ -177,7 +212,7 @@ async fn an_export_that_cannot_be_written_loses_nothing_and_can_be_imported() {
     (0..100).for_each(|number| _ = dead.send(letter(&format!("{number:2000}"), "bad", &rig.queue)));
     sh(&shell, "pollwright dlq export jobs-dlq 2>&1 | true").await;
     assert_refused(&shell.run("dlq export jobs-dlq --delete").await, "--output");
-    assert_refused(&shell.run("dlq export jobs-dlq --delete -o /dev/stdout").await, "cannot create");
+    assert_refused(&shell.run("dlq export jobs-dlq --delete -o /dev/stdout").await, "name a new file");
     assert_eq!(dead.visible(), 100);
 
     // Past this limit, writes fail as they do on a full disk.

@@ -5,6 +5,8 @@ mod import;
 mod localstack;
 mod selecting;
 mod send;
+#[cfg(unix)]
+mod signals;
 
 use std::time::Duration;
 

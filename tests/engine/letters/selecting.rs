@@ -96,7 +96,7 @@ async fn ctrl_c_stops_a_drop_that_was_agreed_to() {
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn drop_asks_with_a_count_and_deletes_only_what_it_counted() {
-    for (answer, left) in [("yes\n", "b late"), ("no\n", "a b c late"), ("\u{3}", "a b c late")] {
+    for (answer, left) in [("yes\n", "b late"), ("y\n", "a b c late"), ("\u{3}", "a b c late")] {
         let rig = Rig::standard();
         let dead = rig.sim.queue("jobs-dlq");
         for (body, reason) in [("a", "timeout"), ("b", "bad"), ("c", "timeout")] {
@@ -130,4 +130,53 @@ async fn peek_fits_a_traceback_to_the_screen() {
     let ran = sh(&shell, "COLUMNS=60 pollwright dlq peek jobs-dlq").await;
     assert!(ran.out.lines().all(|line| line.chars().count() <= 60), "{}", ran.out);
     assert!(ran.out.contains("KeyError: 'sku'") && ran.err.contains("`dlq export`"), "{ran:?}");
+}
+
+#[tokio::test]
+async fn long_tracebacks_keep_their_cause_and_are_grouped_by_it() {
+    let rig = Rig::standard();
+    let shell = Shell::on(&rig.sim).await;
+    let handler = |call: Call| async move {
+        let frames = format!("  File \"é{}.py\", line 7, in handler\n", call.body).repeat(100);
+        Err(pollwright::Failure::reject(format!("Traceback:\n{frames}KeyError: 'sku'")))
+    };
+    let worker = rig.start(rig.mapping(), handler).await;
+    rig.send("a bb");
+    rig.queue.drained().await;
+    worker.shutdown().await.unwrap();
+    let rows: serde_json::Value =
+        serde_json::from_str(&shell.run("dlq peek jobs-dlq --json").await.out).unwrap();
+    assert!(rows[0]["count"] == 2 && rows[0]["reason"] == "Traceback:\nKeyError: 'sku'", "{rows}");
+    let stored = rows[0]["example_reason"].as_str().unwrap();
+    assert!(stored.len() <= 1024 && stored.contains("[…]"), "{stored}");
+}
+
+#[tokio::test]
+async fn a_pass_says_what_it_did_not_match_or_reach() {
+    let rig = Rig::fifo();
+    let (shell, dead) = (Shell::on(&rig.sim).await, rig.sim.queue("jobs-dlq.fifo"));
+    (0..15).for_each(|_| _ = dead.send(letter("a", "bad", &rig.queue).group("g")));
+    let ran = shell.run("dlq drop jobs-dlq.fifo --yes --reason Bad").await;
+    assert!(
+        ran.err.contains("0 of 10 matched") && ran.err.contains("import FILE --to jobs-dlq.fifo"),
+        "{ran:?}"
+    );
+    let ran = shell.run("dlq peek jobs-dlq.fifo").await;
+    assert!(ran.code == 1 && ran.err.contains("about 5 letters were not reached"), "{ran:?}");
+    assert_eq!(shell.run("dlq peek jobs-dlq.fifo --limit 10").await.code, 0);
+}
+
+#[tokio::test]
+async fn an_origin_is_not_compared_with_a_bare_name() {
+    let rig = Rig::standard();
+    let shell = Shell::on(&rig.sim).await;
+    rig.sim.queue("jobs-dlq").send(letter("a", "bad", &rig.queue));
+    let drop = async |matcher: &str| {
+        shell.run(&format!(r#"dlq drop jobs-dlq --yes --filter {{"origin":[{matcher}]}}"#)).await
+    };
+    for matcher in [r#""jobs""#, r#"{"anything-but":["jobs"]}"#, r#"{"anything-but":{"prefix":"jo"}}"#] {
+        assert_refused(&drop(matcher).await, "is an ARN");
+    }
+    assert_eq!(drop(r#"{"anything-but":{"suffix":":jobs"}}"#).await.out.trim(), "0 dropped");
+    assert_eq!(drop(r#"{"wildcard":"*:jobs"}"#).await.out.trim(), "1 dropped");
 }

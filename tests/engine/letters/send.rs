@@ -52,3 +52,29 @@ async fn an_array_is_one_message_unless_it_is_split() {
         assert_eq!(bodies(rig.queue.messages()), sent);
     }
 }
+
+#[tokio::test]
+async fn a_files_name_is_not_sent_as_a_body_unless_that_is_asked_for() {
+    let rig = Rig::standard();
+    let shell = Shell::on(&rig.sim).await;
+    shell.write("in.jsonl", "{}");
+    for body in ["in.jsonl", "@in.jsonl", "file://in.jsonl", "-", "@-"] {
+        assert_refused(&shell.run(&format!("send jobs a {body}")).await, "`--file ");
+    }
+    for words in ["--literal in.jsonl", "@alice"] {
+        assert_eq!(shell.run(&format!("send jobs {words}")).await.code, 0);
+    }
+    assert_eq!(bodies(rig.queue.messages()), ["in.jsonl", "@alice"]);
+}
+
+#[tokio::test]
+async fn a_slip_in_an_option_gets_one_line_that_names_it() {
+    let rig = Rig::fifo();
+    let shell = Shell::on(&rig.sim).await;
+    shell.write("lines", "{\"k\":1}\n".repeat(30));
+    let ran = shell.run("send jobs.fifo --file lines --key-field .k").await;
+    assert!(ran.err.contains("not a path") && ran.err.lines().count() == 1, "{ran:?}");
+    assert!(shell.run("send events a").await.err.contains("add --stream"));
+    let ran = shell.run(r#"filter test --pattern {"body":{"k":[2]}} --event {"k":1}"#).await;
+    assert!(ran.code == 1 && ran.out.contains("a worker would delete it"), "{ran:?}");
+}
