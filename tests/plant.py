@@ -50,8 +50,8 @@ FAULTS = [
         "a batch's failure dead-letters all its records",
         1,
         "dispatch/policy.rs",
-        "if case.together && (is_final",
-        "if case.together && !is_final && (is_final",
+        "case.together && (is_final",
+        "case.together && !is_final && (is_final",
     ),
     Fault(
         "a checkpoint passes an open window",
