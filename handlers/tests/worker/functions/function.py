@@ -70,7 +70,9 @@ def scratch(event, context):
         path.write_text(body)
     time.sleep(0.3)
     kept = [path.read_text() == body for path in paths]
-    note(json.dumps({"kept": kept, "process": os.getpid(), "span": [began, time.time()]}))
+    note(
+        json.dumps({"kept": kept, "process": os.getpid(), "span": [began, time.time()]})
+    )
 
 
 def describe(event, context):
