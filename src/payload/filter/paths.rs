@@ -27,6 +27,7 @@ impl Paths {
     }
 
     /// Whether a pattern has exactly this key.
+    #[cfg(feature = "cli")]
     pub fn names(&self, key: &str) -> bool {
         self.find(key).is_some_and(|branch| branch.spellings.iter().any(|spelling| spelling == key))
     }
