@@ -38,46 +38,43 @@ mod aws;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+mod config;
 mod dead_letter;
 mod dispatch;
-mod error;
 mod handler;
 #[cfg(feature = "dynamodb")]
 mod idempotency;
-#[cfg(feature = "kinesis")]
-mod kinesis;
 mod lambda;
-mod observe;
 mod payload;
+mod record;
 mod sender;
-mod settings;
 #[cfg(feature = "sim")]
 pub mod sim;
 mod source;
-mod sqs;
+mod sources;
+mod telemetry;
 mod worker;
 
 /// For implementing [`Handler`] or [`BatchHandler`] on a struct.
 pub use async_trait::async_trait;
 /// For implementing [`Body`].
 pub use bytes::Bytes;
+pub use config::{Mapping, OnExhausted, Queue, StartingPosition, Stream};
 pub use dead_letter::FailureNote;
 #[cfg(feature = "kinesis")]
 pub use dead_letter::StreamLetter;
-pub use error::Error;
-pub use handler::{
-    Attribute, AttributeValue, BatchHandler, Blocking, Failure, FailureKind, Handler, Outcomes, QueueDetails,
-    Record, ResultExt, Signals, SourceDetails, StreamDetails, Window, WithState, blocking, windowed,
-    with_state,
-};
+pub use handler::{BatchHandler, Blocking, Handler, Outcomes, WithState, blocking, windowed, with_state};
 #[cfg(feature = "dynamodb")]
 pub use idempotency::{Idempotency, Idempotent};
 #[cfg(feature = "lambda")]
 pub use lambda::{lambda_function, lambda_service};
-pub use observe::{Health, MappingHealth, MappingState};
 pub use payload::{Binary, Body, EventBridge, Filter, FilterError, LogEvents, S3Notification, Text};
+pub use record::{
+    Attribute, AttributeValue, Error, Failure, FailureKind, QueueDetails, Record, ResultExt, Signals,
+    SourceDetails, StreamDetails, Window,
+};
 pub use sender::{Outgoing, SendError, Sender};
-pub use settings::{Mapping, OnExhausted, Queue, StartingPosition, Stream};
+pub use telemetry::{Health, MappingHealth, MappingState};
 pub use worker::{Handle, Worker, main};
 
 /// Compiles and runs the examples in the manual.

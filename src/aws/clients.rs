@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use aws_smithy_json::protocol::aws_json_rpc::AwsJsonRpcProtocol;
 
 use super::{Aws, START_DEADLINE, call, raw_json, retry_briefly};
-use crate::Error;
-use crate::settings::address::QueueAddress;
+use crate::config::address::QueueAddress;
+use crate::record::Error;
 
 pub(crate) struct Clients {
     aws: Aws,
@@ -141,7 +141,7 @@ impl Clients {
     pub async fn check_bucket(&mut self, name: &str, fallback_region: Option<&str>) -> Result<(), Error> {
         let request = self.s3(fallback_region)?.head_bucket().bucket(name);
         match retry_briefly(&mut self.rng, || call(START_DEADLINE, request.clone().send())).await {
-            Err(fault) if fault.class != super::Class::Denied => {
+            Err(fault) if fault.class != super::ErrorKind::Denied => {
                 Err(Error::Aws(fault.explain("s3:ListBucket", &format!("the bucket {name}"))))
             }
             _ => Ok(()),

@@ -15,7 +15,7 @@ use super::credentials::{CredentialCache, DefaultChain, Runner};
 use super::pool::{Pool, Transport};
 use super::signing::Signing;
 use super::tls::Trust;
-use crate::Error;
+use crate::record::Error;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(3100);
 

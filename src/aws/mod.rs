@@ -4,7 +4,7 @@ mod clients;
 mod clock;
 mod config;
 mod credentials;
-mod fault;
+mod error;
 mod pool;
 mod raw_json;
 mod retry;
@@ -15,9 +15,9 @@ mod tls;
 
 pub(crate) use clients::{Clients, QueueEndpoint};
 pub(crate) use config::Aws;
-pub(crate) use fault::{Class, Fault, call};
+pub(crate) use error::{AwsError, ErrorKind, call};
 pub(crate) use raw_json::{call_raw, call_raw_up_to};
-pub(crate) use retry::{PATIENCE, Pacer, START_DEADLINE, retry_briefly, retry_delay};
+pub(crate) use retry::{PATIENCE, START_DEADLINE, SharedBackoff, retry_briefly, retry_delay};
 #[cfg(feature = "dynamodb")]
 pub(crate) use table::prepare_table;
 #[cfg(feature = "otel")]

@@ -21,7 +21,7 @@ use aws_smithy_types::body::SdkBody;
 use aws_smithy_types::config_bag::ConfigBag;
 use aws_smithy_types::error::metadata::ProvideErrorMetadata;
 
-use super::Fault;
+use super::AwsError;
 
 tokio::task_local! {
     /// Set only around a [`call_raw`]. An interceptor for each call would cost much of the saving.
@@ -44,7 +44,7 @@ pub(crate) fn call_raw<T, E>(
     json: Option<Vec<u8>>,
     empty: T,
     request: impl Future<Output = Result<T, SdkError<E, HttpResponse>>>,
-) -> impl Future<Output = Result<SdkBody, Fault>>
+) -> impl Future<Output = Result<SdkBody, AwsError>>
 where
     T: Debug + Send + Sync + 'static,
     E: ProvideErrorMetadata + std::error::Error + 'static,
@@ -59,7 +59,7 @@ pub(crate) fn call_raw_up_to<T, E>(
     json: Option<Vec<u8>>,
     empty: T,
     request: impl Future<Output = Result<T, SdkError<E, HttpResponse>>>,
-) -> impl Future<Output = Result<SdkBody, Fault>>
+) -> impl Future<Output = Result<SdkBody, AwsError>>
 where
     T: Debug + Send + Sync + 'static,
     E: ProvideErrorMetadata + std::error::Error + 'static,
@@ -71,7 +71,7 @@ where
         call.await?;
         EXCHANGE
             .with(|exchange| exchange.reply.take())
-            .ok_or_else(|| Fault::transient("the reply had no body"))
+            .ok_or_else(|| AwsError::transient("the reply had no body"))
     })
 }
 

@@ -6,8 +6,8 @@ use backon::{BackoffBuilder, ExponentialBuilder, Retryable};
 use tokio::time::Instant;
 use tracing::{error, info, warn};
 
-use super::{Class, Fault};
-use crate::observe::{Count, Journal};
+use super::{AwsError, ErrorKind};
+use crate::telemetry::{Count, Telemetry};
 
 /// The deadline of each call at start, which includes the first search for credentials.
 pub(crate) const START_DEADLINE: Duration = Duration::from_secs(10);
@@ -31,22 +31,22 @@ pub(crate) fn retry_delay(failures: u32, cap: Duration, rng: &mut fastrand::Rng)
 pub(crate) async fn retry_briefly<T, F>(
     rng: &mut fastrand::Rng,
     attempt: impl FnMut() -> F,
-) -> Result<T, Fault>
+) -> Result<T, AwsError>
 where
-    F: Future<Output = Result<T, Fault>>,
+    F: Future<Output = Result<T, AwsError>>,
 {
     let give_up_at = Instant::now() + PATIENCE;
     let delays: Vec<_> = (2..20).map(|failures| retry_delay(failures, Duration::from_secs(5), rng)).collect();
     attempt
         .retry(delays.into_iter())
-        .when(|fault| fault.class.passes_by_itself() && Instant::now() < give_up_at)
+        .when(|fault| fault.class.is_retryable() && Instant::now() < give_up_at)
         .notify(|fault, _| warn!(reason = fault.to_string(), "a call to AWS failed; will retry"))
         .await
 }
 
 /// Paces all calls of one kind while they fail, so that many calls back off as one.
-pub(crate) struct Pacer {
-    journal: Journal,
+pub(crate) struct SharedBackoff {
+    telemetry: Telemetry,
     permission: &'static str,
     resource: String,
     cap: Duration,
@@ -58,16 +58,16 @@ pub(crate) struct Pacer {
     refused_since: Option<Instant>,
 }
 
-impl Pacer {
+impl SharedBackoff {
     pub fn new(
-        journal: Journal,
+        telemetry: Telemetry,
         permission: &'static str,
         resource: String,
         cap: Duration,
         rng: fastrand::Rng,
     ) -> Self {
         Self {
-            journal,
+            telemetry,
             permission,
             resource,
             cap,
@@ -106,15 +106,15 @@ impl Pacer {
     pub fn succeeded(&mut self) {
         self.probe_is_out = false;
         if self.failures > 2 {
-            info!(mapping = self.journal.mapping(), "{} works again", self.permission);
+            info!(mapping = self.telemetry.mapping(), "{} works again", self.permission);
         }
         (self.failures, self.has_worked, self.refused_since) = (0, true, None);
     }
 
     /// Pauses calls, and logs why. Calls that fail during a pause count as the one that began it.
-    pub fn failed(&mut self, now: Instant, fault: &Fault) {
+    pub fn failed(&mut self, now: Instant, fault: &AwsError) {
         self.probe_is_out = false;
-        self.journal.count(Count::Throttles, usize::from(fault.class == Class::Throttled));
+        self.telemetry.count(Count::Throttles, usize::from(fault.class == ErrorKind::Throttled));
         if self.paused_until.is_some_and(|until| now < until) {
             // A call from before the pause may have succeeded meanwhile.
             self.failures = self.failures.max(1);
@@ -124,12 +124,12 @@ impl Pacer {
             self.failures = 0;
         }
         // Throttling says that there are too many calls already, so it starts further along.
-        self.failures = (self.failures + 1).max(if fault.class == Class::Throttled { 3 } else { 1 });
+        self.failures = (self.failures + 1).max(if fault.class == ErrorKind::Throttled { 3 } else { 1 });
         let delay = retry_delay(self.failures, self.cap, &mut self.rng);
         self.paused_until = Some(now + delay);
         let (mapping, retry_in_ms, reason) =
-            (self.journal.mapping(), delay.as_millis() as u64, self.explain(fault));
-        if fault.class.passes_by_itself() {
+            (self.telemetry.mapping(), delay.as_millis() as u64, self.explain(fault));
+        if fault.class.is_retryable() {
             warn!(mapping, retry_in_ms, reason, "a call to AWS failed; will retry");
         } else {
             error!(mapping, retry_in_ms, reason, "a call to AWS was refused; will retry");
@@ -139,13 +139,13 @@ impl Pacer {
     /// Whether to stop the worker. A call that has never worked is set up wrongly. One that has may
     /// be caught in a change of policy, so it gets a minute. So does a resource that is missing, since
     /// it was there at start.
-    pub fn is_hopeless(&mut self, now: Instant, fault: &Fault) -> bool {
+    pub fn is_fatal(&mut self, now: Instant, fault: &AwsError) -> bool {
         self.probe_is_out = false;
-        if fault.class.passes_by_itself() || fault.class == Class::Credentials {
+        if fault.class.is_retryable() || fault.class == ErrorKind::Credentials {
             self.refused_since = None;
             return false;
         }
-        if !self.has_worked && fault.class != Class::Missing {
+        if !self.has_worked && fault.class != ErrorKind::Missing {
             return true;
         }
         // A refusal long ago, of a call that was then no longer needed, is not part of this one.
@@ -155,7 +155,7 @@ impl Pacer {
         now - *self.refused_since.get_or_insert(now) >= REFUSAL_PATIENCE
     }
 
-    pub fn explain(&self, fault: &Fault) -> String {
+    pub fn explain(&self, fault: &AwsError) -> String {
         fault.explain(self.permission, &self.resource)
     }
 

@@ -6,7 +6,7 @@ use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
 use aws_smithy_types::DateTime;
 use aws_smithy_types::date_time::Format;
 
-use super::Class;
+use super::ErrorKind;
 use super::clock::Clock;
 use super::credentials::CredentialCache;
 
@@ -43,15 +43,15 @@ impl Signature {
 /// Corrects the clock or has the credentials refreshed, as a refusal calls for. Returns its true class.
 ///
 /// Services have many codes for a skewed clock, and most also mean bad keys. So the reply's date decides.
-pub(super) fn learn_from(response: &HttpResponse, class: Class) -> Class {
+pub(super) fn learn_from(response: &HttpResponse, class: ErrorKind) -> ErrorKind {
     let Some(Signature { signing, offset }) = response.extension() else { return class };
     let date =
         response.headers().get("date").and_then(|date| DateTime::from_str(date, Format::HttpDate).ok());
     let was_skewed = signing.corrects_clock && date.is_some_and(|date| signing.clock.correct(*offset, date));
-    let is_refusal = matches!(class, Class::Credentials | Class::Denied);
+    let is_refusal = matches!(class, ErrorKind::Credentials | ErrorKind::Denied);
     // After a correction too, since the credentials' lifetime was reckoned by the wrong clock.
     if let Some(credentials) = signing.credentials.as_ref().filter(|_| is_refusal || was_skewed) {
-        credentials.refused(if was_skewed { Class::Denied } else { class });
+        credentials.refused(if was_skewed { ErrorKind::Denied } else { class });
     }
-    if is_refusal && was_skewed { Class::Transient } else { class }
+    if is_refusal && was_skewed { ErrorKind::Transient } else { class }
 }

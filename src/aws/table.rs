@@ -9,8 +9,8 @@ use aws_sdk_dynamodb::types::{
 };
 use tokio::time::{Instant, sleep};
 
-use super::{Class, Fault, START_DEADLINE, call, retry_briefly};
-use crate::Error;
+use super::{AwsError, ErrorKind, START_DEADLINE, call, retry_briefly};
+use crate::record::Error;
 
 const CREATION_PATIENCE: Duration = Duration::from_secs(120);
 const KEY: [(&str, KeyType); 2] = [("scope", KeyType::Hash), ("id", KeyType::Range)];
@@ -22,7 +22,7 @@ pub(crate) async fn prepare_table(
     label: &str,
     rng: &mut fastrand::Rng,
 ) -> Result<bool, Error> {
-    let failed = |permission, fault: Fault| Error::Aws(fault.explain(permission, label));
+    let failed = |permission, fault: AwsError| Error::Aws(fault.explain(permission, label));
     let (give_up_at, mut is_new) = (Instant::now() + CREATION_PATIENCE, false);
     while Instant::now() < give_up_at {
         let describe = || call(START_DEADLINE, client.describe_table().table_name(name).send());
@@ -31,9 +31,9 @@ pub(crate) async fn prepare_table(
                 return check_shape(&table, label).map(|()| is_new);
             }
             Ok(_) => {}
-            Err(fault) if fault.class == Class::Missing => match create(client, name).await {
+            Err(fault) if fault.class == ErrorKind::Missing => match create(client, name).await {
                 // Another worker may be creating it too.
-                Err(fault) if !fault.class.passes_by_itself() => {
+                Err(fault) if !fault.class.is_retryable() => {
                     return Err(failed("dynamodb:CreateTable", fault));
                 }
                 result => is_new |= result.is_ok(),
@@ -45,7 +45,7 @@ pub(crate) async fn prepare_table(
     Err(Error::Aws(format!("{label} is still not ready after two minutes")))
 }
 
-async fn create(client: &Client, table: &str) -> Result<(), Fault> {
+async fn create(client: &Client, table: &str) -> Result<(), AwsError> {
     let mut create = client.create_table().table_name(table).billing_mode(BillingMode::PayPerRequest);
     for (name, role) in KEY {
         let definition = AttributeDefinition::builder()

@@ -16,8 +16,7 @@ use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
-use crate::Error;
-use crate::error::AnyError;
+use crate::record::{AnyError, Error};
 
 const VARIABLE: &str = "AWS_CA_BUNDLE";
 

@@ -6,10 +6,10 @@ use super::output::inert;
 use super::resources::{self, Config, LiveSource};
 use super::{Outcome, Output};
 use crate::aws::Clients;
+use crate::config::{MappingSettings, OnExhausted, SourceSettings};
 use crate::payload::refuse_shared_queues;
-use crate::settings::{MappingSettings, SourceSettings};
-use crate::source::Exhaustion;
-use crate::{Error, OnExhausted};
+use crate::record::Error;
+use crate::source::RetryLimit;
 
 pub(super) async fn run(config: &Config, out: Output) -> Outcome {
     let (mut clients, mut rows) = (resources::clients().await, Vec::new());
@@ -57,9 +57,9 @@ async fn problems(clients: &mut Clients, mapping: &MappingSettings) -> Result<Ve
     let retention = match (&live.source, &mapping.source) {
         (LiveSource::Queue(queue), SourceSettings::Queue(own)) => {
             let redrive = queue.about.redrive.as_ref();
-            match (crate::sqs::exhaustion(mapping, own, &queue.endpoint, redrive), redrive) {
+            match (crate::sources::sqs::retry_limit(mapping, own, &queue.endpoint, redrive), redrive) {
                 (Err(error), _) => problems.push(error.to_string()),
-                (Ok(Exhaustion::DeadLetterAfter(attempts)), Some(redrive)) => {
+                (Ok(RetryLimit::DeadLetterAfter(attempts)), Some(redrive)) => {
                     advise_on_receives(mapping, attempts, redrive.max_receive_count);
                 }
                 _ => {}

@@ -7,11 +7,11 @@ use aws_sdk_sqs::types::QueueAttributeName as Attribute;
 use serde_json::{Value, json};
 
 use super::resources::{self, Config};
-use super::{Outcome, Output, mistake};
-use crate::Error;
-use crate::aws::{self, Class, Clients, Fault, START_DEADLINE};
-use crate::settings::address::{Destination, QueueAddress, StreamAddress};
-use crate::settings::{DEFAULT_MAX_ATTEMPTS, MappingSettings, SourceSettings};
+use super::{Outcome, Output, config_error};
+use crate::aws::{self, AwsError, Clients, ErrorKind, START_DEADLINE};
+use crate::config::address::{Destination, QueueAddress, StreamAddress};
+use crate::config::{DEFAULT_MAX_ATTEMPTS, MappingSettings, SourceSettings};
+use crate::record::Error;
 
 const FOURTEEN_DAYS: &str = "1209600";
 
@@ -46,7 +46,7 @@ async fn refuse_aws() -> Result<(), Error> {
         })
     };
     if general.is_none() || general.iter().chain(special.iter().flatten()).any(is_aws) {
-        return Err(mistake(
+        return Err(config_error(
             "`dev up` works only on an emulator; set AWS_ENDPOINT_URL, as to http://127.0.0.1:4566",
         ));
     }
@@ -57,7 +57,7 @@ async fn refuse_aws() -> Result<(), Error> {
 fn max_receive_count(mapping: &MappingSettings) -> u32 {
     match &mapping.source {
         SourceSettings::Queue(queue) if queue.native_redrive => DEFAULT_MAX_ATTEMPTS,
-        _ => (4 * mapping.max_attempts.unwrap_or(0)).clamp(crate::sqs::BACKSTOP, 1000),
+        _ => (4 * mapping.max_attempts.unwrap_or(0)).clamp(crate::sources::sqs::BACKSTOP, 1000),
     }
 }
 
@@ -100,10 +100,10 @@ impl Emulator {
     }
 
     /// Notes what became of a resource. One that exists is left as it is.
-    fn note(&mut self, kind: &str, name: &str, created: Result<(), Fault>) -> Result<(), Error> {
+    fn note(&mut self, kind: &str, name: &str, created: Result<(), AwsError>) -> Result<(), Error> {
         let state = match created {
             Ok(()) => "created",
-            Err(fault) if fault.class == Class::Busy => "exists",
+            Err(fault) if fault.class == ErrorKind::Busy => "exists",
             Err(fault) => return Err(Error::Aws(fault.explain("creating", &format!("the {kind} {name}")))),
         };
         self.rows.push(json!({ "kind": kind, "name": name, "state": state }));
@@ -121,7 +121,7 @@ impl Emulator {
         attributes.extend(address.is_fifo().then(|| (Attribute::FifoQueue, "true".into())));
         let created =
             match aws::call(START_DEADLINE, client.get_queue_url().queue_name(&address.name).send()).await {
-                Ok(_) => Err(Fault::new(Class::Busy, "")),
+                Ok(_) => Err(AwsError::new(ErrorKind::Busy, "")),
                 Err(_) => aws::call(
                     START_DEADLINE,
                     client.create_queue().queue_name(&address.name).set_attributes(Some(attributes)).send(),
@@ -131,7 +131,7 @@ impl Emulator {
             };
         self.note("queue", &address.name, created)?;
         let endpoint = self.clients.queue(&address).await?;
-        Ok(crate::sqs::describe(&mut self.clients, &endpoint).await?.arn)
+        Ok(crate::sources::sqs::describe(&mut self.clients, &endpoint).await?.arn)
     }
 
     async fn bucket(&mut self, name: &str) -> Result<(), Error> {
@@ -143,7 +143,7 @@ impl Emulator {
                 .build()
         });
         let created = match self.clients.check_bucket(name, None).await {
-            Ok(()) => Err(Fault::new(Class::Busy, "")),
+            Ok(()) => Err(AwsError::new(ErrorKind::Busy, "")),
             Err(_) => aws::call(
                 START_DEADLINE,
                 client.create_bucket().bucket(name).set_create_bucket_configuration(place).send(),

@@ -2,9 +2,10 @@
 
 use super::Outcome;
 use super::resources::Config;
+use crate::config::{Mapping, MappingSettings};
 use crate::lambda::process::{Host, Purpose, start_all};
-use crate::settings::MappingSettings;
-use crate::{Error, Mapping, Worker};
+use crate::record::Error;
+use crate::worker::Worker;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -39,7 +40,9 @@ pub(super) async fn run(arguments: &Arguments) -> Outcome {
 pub(super) fn need_command(mapping: &MappingSettings) -> Result<(), Error> {
     match mapping.has_command() {
         true => Ok(()),
-        false => Err(mapping
-            .mistake("handler", "`pollwright` has no handlers of its own; give this mapping a `command`")),
+        false => Err(mapping.config_error(
+            "handler",
+            "`pollwright` has no handlers of its own; give this mapping a `command`",
+        )),
     }
 }

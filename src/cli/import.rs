@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::output::{inert, print};
-use super::{Outcome, Output, mistake};
+use super::{Outcome, Output, config_error};
 use crate::lambda::import::{Choice, Options, import};
 
 #[derive(clap::Args)]
@@ -43,7 +43,7 @@ pub(super) struct Arguments {
 
 pub(super) fn run(arguments: &Arguments, out: Output) -> Outcome {
     let imported =
-        options(arguments).and_then(|options| import(&arguments.files, &options)).map_err(mistake)?;
+        options(arguments).and_then(|options| import(&arguments.files, &options)).map_err(config_error)?;
     if out.json {
         let result = json!({
             "settings": imported.toml, "notes": imported.notes, "variables": imported.variables, "complete": imported.is_complete,

@@ -6,9 +6,9 @@ use std::path::Path;
 
 use serde_json::value::RawValue;
 
-use super::mistake;
+use super::config_error;
 use super::output::warn;
-use crate::Error;
+use crate::record::Error;
 
 /// The input is held in memory, so that all of it is checked before any of it is sent.
 const MAX_SIZE: u64 = 1 << 30;
@@ -45,8 +45,8 @@ pub(super) struct Item<'a> {
 pub(super) fn read(path: &Path) -> Result<String, Error> {
     let is_stdin = path == Path::new("-");
     let name = if is_stdin { "standard input".into() } else { path.display().to_string() };
-    let unreadable = |error| mistake(format!("cannot read {name}: {error}"));
-    let too_large = || mistake(format!("{name} is over the limit of 1 GiB; split it"));
+    let unreadable = |error| config_error(format!("cannot read {name}: {error}"));
+    let too_large = || config_error(format!("{name} is over the limit of 1 GiB; split it"));
     let source: Box<dyn Read> = if is_stdin {
         Box::new(std::io::stdin())
     } else {
@@ -64,7 +64,7 @@ pub(super) fn read(path: &Path) -> Result<String, Error> {
     }
     String::from_utf8(bytes).map_err(|error| {
         let line = 1 + line_breaks(&error.as_bytes()[..error.utf8_error().valid_up_to()]);
-        mistake(format!("line {line} of {name} is not UTF-8, so nothing was sent"))
+        config_error(format!("line {line} of {name} is not UTF-8, so nothing was sent"))
     })
 }
 
@@ -140,13 +140,13 @@ impl<'a> Item<'a> {
 pub(super) fn refuse_any(problems: impl IntoIterator<Item = Problem>) -> Result<(), Error> {
     let problems: Vec<_> = problems.into_iter().take(MOST_PROBLEMS + 1).collect();
     if let [(place, problem)] = &problems[..] {
-        return Err(mistake(format!("nothing was sent, because of {place}: {problem}")));
+        return Err(config_error(format!("nothing was sent, because of {place}: {problem}")));
     }
     if let [(first, problem), others @ ..] = &problems[..]
         && others.len() == MOST_PROBLEMS
         && others.iter().all(|(_, other)| other == problem)
     {
-        return Err(mistake(format!(
+        return Err(config_error(format!(
             "nothing was sent, because of {first} and at least {MOST_PROBLEMS} more like it: {problem}"
         )));
     }
@@ -156,9 +156,9 @@ pub(super) fn refuse_any(problems: impl IntoIterator<Item = Problem>) -> Result<
     match problems.len() {
         0 => Ok(()),
         count @ ..=MOST_PROBLEMS => {
-            Err(mistake(format!("nothing was sent, because of these {count} problems")))
+            Err(config_error(format!("nothing was sent, because of these {count} problems")))
         }
-        _ => Err(mistake(format!("nothing was sent; these are the first {MOST_PROBLEMS} problems"))),
+        _ => Err(config_error(format!("nothing was sent; these are the first {MOST_PROBLEMS} problems"))),
     }
 }
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::output::inert;
 use super::resources::{self, Config};
-use super::{Outcome, Output, mistake, read_text};
+use super::{Outcome, Output, config_error, read_text};
 use crate::lambda::process::{Host, Purpose, Trial};
 
 #[derive(clap::Args)]
@@ -35,7 +35,7 @@ pub(super) async fn run(arguments: Arguments, out: Output) -> Outcome {
         Some(file) => {
             let text = read_text(if file == "-" { "/dev/stdin".as_ref() } else { file })?;
             Trial::of_event(mapping, text).map_err(|problem| {
-                mistake(format!("{}: {problem}; for a record's body, use --body", file.display()))
+                config_error(format!("{}: {problem}; for a record's body, use --body", file.display()))
             })?
         }
     };

@@ -27,7 +27,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::error::{AnyError, with_causes};
+use crate::record::{AnyError, with_causes};
 use output::Output;
 
 type Fallible<T> = Result<T, AnyError>;
@@ -98,7 +98,7 @@ pub fn main() -> ExitCode {
     let level = if matches!(command, Command::Run(_) | Command::Invoke(_)) { "info" } else { "warn" };
     #[cfg(not(unix))]
     let level = "warn";
-    let logs = crate::observe::install_logs(level);
+    let logs = crate::telemetry::install_logs(level);
     let out = Output { json };
     let run = async {
         match command {
@@ -133,8 +133,8 @@ pub fn main() -> ExitCode {
 }
 
 /// A mistake by the user, which exits 2.
-fn mistake(message: impl std::fmt::Display) -> crate::Error {
-    crate::Error::Settings(message.to_string())
+fn config_error(message: impl std::fmt::Display) -> crate::record::Error {
+    crate::record::Error::Settings(message.to_string())
 }
 
 /// Parses an argument that an unset shell variable must not turn into "everything" or "the default".
@@ -142,9 +142,9 @@ fn not_blank(text: &str) -> Result<String, &'static str> {
     if text.trim().is_empty() { Err("it is blank; is a shell variable unset?") } else { Ok(text.into()) }
 }
 
-fn read_text(path: &Path) -> Result<String, crate::Error> {
-    let bytes =
-        std::fs::read(path).map_err(|error| mistake(format!("cannot read {}: {error}", path.display())))?;
+fn read_text(path: &Path) -> Result<String, crate::record::Error> {
+    let bytes = std::fs::read(path)
+        .map_err(|error| config_error(format!("cannot read {}: {error}", path.display())))?;
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into())
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use include_dir::{Dir, DirEntry, include_dir};
 use serde_json::json;
 
-use super::{Outcome, Output, mistake};
+use super::{Outcome, Output, config_error};
 
 static TEMPLATE: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/templates/project");
 /// The crate is not published, so a project gets a copy of the source that made it. That resolves
@@ -36,12 +36,12 @@ pub(super) fn run(Arguments { name: folder, stream }: &Arguments, out: Output) -
         .filter(is_plain)
         .filter(|&name| name != "pollwright");
     let name = name.ok_or_else(|| {
-        mistake(format!(
+        config_error(format!(
             "{folder:?} cannot name a project; use a letter, then up to 59 letters, digits, `-` and `_`"
         ))
     })?;
     if folder.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
-        return Err(mistake(format!("{} exists and is not empty", folder.display())).into());
+        return Err(config_error(format!("{} exists and is not empty", folder.display())).into());
     }
 
     let (kind, other_kind) = if *stream { (".stream", ".queue") } else { (".queue", ".stream") };

@@ -37,7 +37,7 @@ pub(super) fn print(text: impl Display) -> Printed {
     Ok(writeln!(std::io::stdout(), "{text}")?)
 }
 
-pub(super) fn is_closed_pipe(error: &crate::error::AnyError) -> bool {
+pub(super) fn is_closed_pipe(error: &crate::record::AnyError) -> bool {
     error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
 }
 
@@ -90,12 +90,14 @@ pub(super) fn progress(total: Option<u64>) -> ProgressBar {
     bar.with_style(ProgressStyle::with_template(template).expect("the template is valid"))
 }
 
-pub(super) fn confirm(question: &str, is_agreed: bool) -> Result<(), crate::Error> {
+pub(super) fn confirm(question: &str, is_agreed: bool) -> Result<(), crate::record::Error> {
     if is_agreed {
         return Ok(());
     }
     if !std::io::stdin().is_terminal() {
-        return Err(super::mistake("not confirmed, so nothing was changed; pass --yes to skip the question"));
+        return Err(super::config_error(
+            "not confirmed, so nothing was changed; pass --yes to skip the question",
+        ));
     }
     let mut answer = String::new();
     let _ = write!(std::io::stderr(), "{question} Type yes to go on: ");
@@ -103,6 +105,6 @@ pub(super) fn confirm(question: &str, is_agreed: bool) -> Result<(), crate::Erro
     if answer.trim() == "yes" {
         Ok(())
     } else {
-        Err(super::mistake("not confirmed, so nothing was changed; to go on, type yes in full"))
+        Err(super::config_error("not confirmed, so nothing was changed; to go on, type yes in full"))
     }
 }

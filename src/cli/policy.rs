@@ -5,10 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use super::resources::{self, Config, Live, LiveSource};
-use super::{Outcome, mistake, output};
+use super::{Outcome, config_error, output};
 use crate::aws::{Clients, START_DEADLINE, call, retry_briefly};
-use crate::settings::{MappingSettings, SourceSettings};
-use crate::{OnExhausted, StartingPosition};
+use crate::config::{MappingSettings, OnExhausted, SourceSettings, StartingPosition};
 
 const CONSUME: [&str; 4] =
     ["sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:ChangeMessageVisibility", "sqs:GetQueueAttributes"];
@@ -146,7 +145,7 @@ async fn bucket_keys(
     clients: &mut Clients,
     mapping: &MappingSettings,
     live: &Live,
-) -> Result<Vec<Value>, crate::Error> {
+) -> Result<Vec<Value>, crate::record::Error> {
     let source = match &live.source {
         LiveSource::Queue(queue) => &*queue.about.arn,
         LiveSource::Stream(consumer) => &*consumer.api.arn,
@@ -196,13 +195,17 @@ fn key_statement(resource: &str, key: &Option<String>, actions: &[&str]) -> Opti
     Some(by_alias)
 }
 
-fn queue_policies(principal: &str, grants: &Grants, sources: &[String]) -> Result<Value, crate::Error> {
+fn queue_policies(
+    principal: &str,
+    grants: &Grants,
+    sources: &[String],
+) -> Result<Value, crate::record::Error> {
     let service = principal
         .split(':')
         .nth(2)
         .filter(|service| principal.starts_with("arn:") && ["sns", "s3", "iam"].contains(service));
     let service = service.ok_or_else(|| {
-        mistake(format!("--for takes the ARN of a topic, a bucket or a role, and not {principal:?}"))
+        config_error(format!("--for takes the ARN of a topic, a bucket or a role, and not {principal:?}"))
     })?;
     let queues = grants
         .0

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use super::Outcome;
-use crate::settings::WorkerSettings;
+use crate::config::WorkerSettings;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {

@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use crate::Error;
 use crate::aws::{Aws, Clients, QueueEndpoint};
-use crate::kinesis::Consumer;
-use crate::settings::address::Destination;
-use crate::settings::{self, MappingSettings, SourceSettings, WorkerSettings};
-use crate::sqs::{Description, describe};
+use crate::config::address::Destination;
+use crate::config::{self, MappingSettings, SourceSettings, WorkerSettings};
+use crate::record::Error;
+use crate::sources::kinesis::Consumer;
+use crate::sources::sqs::{Description, describe};
 
 #[derive(clap::Args)]
 pub(super) struct Config {
@@ -22,7 +22,7 @@ impl Config {
         let (worker, mut mappings) = self.read_all()?;
         mappings.retain(|mapping| mapping.enabled);
         if mappings.is_empty() {
-            return Err(super::mistake(format!(
+            return Err(super::config_error(format!(
                 "every mapping in {} has `enabled = false`",
                 self.config.display()
             )));
@@ -33,13 +33,13 @@ impl Config {
     /// The checked settings, with the disabled mappings too.
     pub fn read_all(&self) -> Result<(WorkerSettings, Vec<MappingSettings>), Error> {
         let mut worker = WorkerSettings::of_deployment()?;
-        let mappings: Vec<_> = settings::read_file(&self.config, &mut worker)?
+        let mappings: Vec<_> = config::read_file(&self.config, &mut worker)?
             .into_iter()
             .map(|mapping| mapping.settings)
             .collect();
-        settings::check(&worker, &mappings)?;
+        config::check(&worker, &mappings)?;
         if mappings.is_empty() {
-            return Err(super::mistake(format!("{} has no mappings", self.config.display())));
+            return Err(super::config_error(format!("{} has no mappings", self.config.display())));
         }
         Ok((worker, mappings))
     }
@@ -51,10 +51,10 @@ pub(super) fn named(
     name: Option<&str>,
 ) -> Result<Vec<MappingSettings>, Error> {
     let Some(name) = name else { return Ok(mappings) };
-    let advice = settings::nearest(name, mappings.iter().map(MappingSettings::name));
+    let advice = config::nearest(name, mappings.iter().map(MappingSettings::name));
     mappings.retain(|mapping| mapping.name() == name);
     if mappings.is_empty() {
-        return Err(super::mistake(format!("the file has no mapping named {name:?}; {advice}")));
+        return Err(super::config_error(format!("the file has no mapping named {name:?}; {advice}")));
     }
     Ok(mappings)
 }
@@ -66,7 +66,7 @@ pub(super) fn only(mut mappings: Vec<MappingSettings>) -> Result<MappingSettings
     }
     let name = mappings[0].name();
     if mappings.iter().all(|mapping| mapping.name() == name) {
-        return Err(super::mistake(format!(
+        return Err(super::config_error(format!(
             "several mappings are named {name:?}; give each its own `name`, and choose one with --mapping"
         )));
     }
@@ -74,7 +74,7 @@ pub(super) fn only(mut mappings: Vec<MappingSettings>) -> Result<MappingSettings
         format!("`{}`{}", mapping.name(), if mapping.enabled { "" } else { " (disabled)" })
     };
     let labels: Vec<_> = mappings.iter().map(label).collect();
-    Err(super::mistake(format!("name one of these with --mapping: {}", labels.join(", "))))
+    Err(super::config_error(format!("name one of these with --mapping: {}", labels.join(", "))))
 }
 
 pub(super) async fn environment() -> aws_config::SdkConfig {

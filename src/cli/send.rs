@@ -10,8 +10,9 @@ use super::delivery::{Delivery, sender};
 use super::dlq::is_exported_letter;
 use super::input::{self, Item, Place, Problem};
 use super::output::{shell_word, warn};
-use super::{Outcome, Output, mistake, not_blank};
-use crate::{Error, Outgoing};
+use super::{Outcome, Output, config_error, not_blank};
+use crate::record::Error;
+use crate::sender::Outgoing;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -40,7 +41,7 @@ pub(super) struct Arguments {
     #[arg(long, value_name = "FIELD", conflicts_with = "key", value_parser = not_blank)]
     key_field: Option<String>,
     /// Keep the messages hidden at first, as in 30s
-    #[arg(long, value_parser = crate::settings::parse_duration)]
+    #[arg(long, value_parser = crate::config::parse_duration)]
     delay: Option<Duration>,
     /// Add an attribute
     #[arg(long, value_name = "NAME=VALUE", value_parser = attribute)]
@@ -61,12 +62,12 @@ fn attribute(text: &str) -> Result<(String, String), &'static str> {
 pub(super) async fn run(arguments: Arguments, out: Output) -> Outcome {
     let mut names = BTreeSet::new();
     if let Some((name, _)) = arguments.attribute.iter().find(|(name, _)| !names.insert(name)) {
-        return Err(mistake(format!("the attribute {name} is given twice")).into());
+        return Err(config_error(format!("the attribute {name} is given twice")).into());
     }
     if let Some((body, file)) = arguments.bodies.iter().find_map(|body| Some((body, file_meant_by(body)?)))
         && !arguments.literal
     {
-        return Err(mistake(format!(
+        return Err(config_error(format!(
             "nothing was sent, because {body:?} looks like a file; write `--file {}` to send what it holds, or add \
              --literal to send that very text",
             shell_word(file)
@@ -89,7 +90,7 @@ pub(super) async fn run(arguments: Arguments, out: Output) -> Outcome {
     if let Some(item) =
         arguments.items(&text).map_while(Result::ok).find(|item| is_exported_letter(item.text))
     {
-        return Err(mistake(format!(
+        return Err(config_error(format!(
             "nothing was sent, because {} is from `dlq export`, which wraps each body; `pollwright dlq import {}` \
              returns the letters to their origin, and takes --to for another target",
             item.place,

@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 
 use super::resources::{self, Config};
 use super::{Outcome, Output, output};
-use crate::Error;
 use crate::aws::Clients;
-use crate::kinesis::Consumer;
-use crate::settings::address::Destination;
-use crate::settings::{MappingSettings, SourceSettings};
+use crate::config::address::Destination;
+use crate::config::{MappingSettings, SourceSettings};
+use crate::record::Error;
+use crate::sources::kinesis::Consumer;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {

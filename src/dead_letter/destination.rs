@@ -5,11 +5,12 @@ use std::time::Duration;
 use md5::{Digest, Md5};
 
 use super::StreamLetter;
-use crate::aws::{Class, Clients, Fault, QueueEndpoint};
-use crate::settings::MappingSettings;
-use crate::settings::address::Destination;
-use crate::sqs::{MAX_MESSAGE_SIZE, send_batch};
-use crate::{Error, Outgoing};
+use crate::aws::{AwsError, Clients, ErrorKind, QueueEndpoint};
+use crate::config::MappingSettings;
+use crate::config::address::Destination;
+use crate::record::Error;
+use crate::sender::Outgoing;
+use crate::sources::sqs::{MAX_MESSAGE_SIZE, send_batch};
 
 /// A letter may run to megabytes.
 const DEADLINE: Duration = Duration::from_secs(20);
@@ -44,7 +45,7 @@ impl DeadLetters {
             #[cfg(not(feature = "s3"))]
             Destination::Bucket { .. } => {
                 return Err(settings
-                    .mistake("dead_letter", "this worker was built without pollwright's `s3` feature"));
+                    .config_error("dead_letter", "this worker was built without pollwright's `s3` feature"));
             }
         }))
     }
@@ -59,7 +60,7 @@ impl DeadLetters {
     }
 
     /// Sending a letter twice leaves one copy, except in a standard queue.
-    pub async fn send(&self, letter: &StreamLetter) -> Result<(), Fault> {
+    pub async fn send(&self, letter: &StreamLetter) -> Result<(), AwsError> {
         match self {
             Self::Queue(queue) => send_to_queue(queue, letter).await,
             #[cfg(feature = "s3")]
@@ -75,12 +76,12 @@ impl DeadLetters {
     }
 }
 
-async fn send_to_queue(queue: &QueueEndpoint, letter: &StreamLetter) -> Result<(), Fault> {
+async fn send_to_queue(queue: &QueueEndpoint, letter: &StreamLetter) -> Result<(), AwsError> {
     let body = letter.to_json();
     if body.len() > MAX_MESSAGE_SIZE {
         let advice = "a queue takes 1 MiB; send dead letters to S3 instead";
-        return Err(Fault::new(
-            Class::BadRequest,
+        return Err(AwsError::new(
+            ErrorKind::BadRequest,
             format!("the dead letter has {} bytes, and {advice}", body.len()),
         ));
     }

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Outgoing;
-use crate::sqs::MAX_MESSAGE_SIZE;
+use crate::sender::Outgoing;
+use crate::sources::sqs::MAX_MESSAGE_SIZE;
 
 const MAX_ATTRIBUTES: usize = 10;
 

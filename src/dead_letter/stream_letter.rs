@@ -4,8 +4,8 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::FailureNote;
-use crate::handler::Message;
-use crate::{Bytes, SourceDetails};
+use crate::Bytes;
+use crate::record::{Message, SourceDetails};
 
 const VERSION: u32 = 1;
 

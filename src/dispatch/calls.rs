@@ -13,9 +13,8 @@ use tracing::{Instrument, info_span};
 
 use super::invoke::timed_out;
 use super::{AnyHandler, CallId, Item, Outcome, PerRecord};
-use crate::Signals;
-use crate::handler::{Message, Scope};
 use crate::payload::{Payload, Payloads, Screen};
+use crate::record::{Message, Scope, Signals};
 
 /// A call that has not returned this long after its timeout is taken never to return.
 const STUCK_AFTER: Duration = Duration::from_secs(5 * 60);
@@ -155,7 +154,7 @@ impl Call {
             }
         };
         #[cfg(feature = "otel")]
-        crate::observe::continue_traces(&span, &self.items);
+        crate::telemetry::continue_traces(&span, &self.items);
         if self.items.iter().any(is_unfiltered) {
             Box::pin(filter(&mut self.items, &self.shared.screen, &self.signals)).await;
         }

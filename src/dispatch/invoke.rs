@@ -11,10 +11,10 @@ use futures_util::FutureExt;
 use smallvec::smallvec;
 
 use super::{Item, Outcome, PerRecord};
-use crate::handler::window;
-use crate::payload::Payload;
+use crate::handler::{BatchHandler, Handler, Outcomes, window};
+use crate::payload::{Body, Payload};
+use crate::record::{Failure, Record, Signals};
 use crate::source::HandlerKind;
-use crate::{BatchHandler, Body, Failure, Handler, Outcomes, Record, Signals};
 
 /// A handler of either kind, with its body type erased.
 #[async_trait]

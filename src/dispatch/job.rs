@@ -6,9 +6,8 @@ use std::time::SystemTime;
 use tokio::time::Instant;
 
 use super::{CallId, Item};
-use crate::SourceDetails;
-use crate::handler::Message;
 use crate::payload::Payload;
+use crate::record::{Message, SourceDetails};
 use crate::source::{Delivery, Partition, Redelivery, Token};
 
 pub(super) struct Job {

@@ -5,7 +5,6 @@
 mod backlog;
 mod breaker;
 mod calls;
-mod demand;
 mod dispatcher;
 mod invoke;
 mod job;
@@ -13,6 +12,7 @@ mod partitions;
 mod policy;
 mod rate_limit;
 mod successes;
+mod throughput;
 
 use std::sync::Arc;
 
@@ -21,8 +21,7 @@ pub(crate) use dispatcher::{Action, Dispatcher};
 pub(crate) use invoke::{AnyHandler, any_batch_handler, any_handler};
 pub(crate) use policy::Policy;
 
-use crate::handler::Message;
-use crate::{Failure, FailureKind};
+use crate::record::{Failure, FailureKind, Message};
 
 /// Something for each record of a call. Most calls have one record, and then this allocates nothing.
 pub(crate) type PerRecord<T> = smallvec::SmallVec<[T; 1]>;

@@ -5,10 +5,10 @@ use std::time::Duration;
 use super::AnyHandler;
 use super::backlog::Load;
 use super::job::Job;
+use crate::config::{Backoff, MappingSettings, SourceSettings};
 use crate::lambda::event::MAX_STATE_SIZE;
-use crate::settings::{Backoff, MappingSettings, SourceSettings};
-use crate::source::{Exhaustion, HandlerKind, Terms};
-use crate::{Failure, FailureKind};
+use crate::record::{Failure, FailureKind};
+use crate::source::{Capabilities, HandlerKind, RetryLimit};
 
 /// No source can hold a record back for longer.
 const LONGEST_DELAY: Duration = Duration::from_secs(12 * 60 * 60);
@@ -27,7 +27,7 @@ pub(crate) struct Policy {
     pub(super) batch: Load,
     pub(super) batching_window: Duration,
     pub(super) backoff: Backoff,
-    pub(super) terms: Terms,
+    pub(super) capabilities: Capabilities,
     pub(super) takes_batches: bool,
     pub(super) is_function: bool,
     /// A failed message is left to its queue's visibility timeout.
@@ -58,20 +58,20 @@ pub(super) struct Circumstances {
 pub(super) enum Verdict {
     DeadLetter,
     /// The source delivers the record again after the delay, which spends an attempt.
-    GiveBack(Duration),
+    Nack(Duration),
     /// The queue delivers the message again when its visibility timeout ends.
     Leave,
     /// The record stays here, and runs again after the delay.
-    Rest {
+    RetryInPlace {
         delay: Duration,
         spends_attempt: bool,
     },
     /// The record runs again in a batch of half the size, to find the one at fault. Spends nothing.
-    Split(Duration),
+    Bisect(Duration),
 }
 
 impl Policy {
-    pub fn new(settings: &MappingSettings, handler: &dyn AnyHandler, terms: Terms) -> Self {
+    pub fn new(settings: &MappingSettings, handler: &dyn AnyHandler, capabilities: Capabilities) -> Self {
         let batch_size = if handler.takes_batches() { settings.batch_size() } else { 1 };
         // A batch starts all its records at once, so it may not hold more than a second's allowance.
         let per_second = settings.rate_limit.map_or(usize::MAX, |rate| (rate as usize).max(1));
@@ -89,12 +89,12 @@ impl Policy {
             concurrency: settings
                 .concurrency
                 .or(handler.default_concurrency())
-                .unwrap_or(crate::settings::DEFAULT_CONCURRENCY)
+                .unwrap_or(crate::config::DEFAULT_CONCURRENCY)
                 .max(1),
             batch: Load { records: batch_size.min(per_second), bytes: batch_bytes },
             batching_window: settings.batching_window,
             backoff: settings.backoff,
-            terms,
+            capabilities,
             takes_batches: handler.takes_batches(),
             is_function,
             leaves_failures,
@@ -106,15 +106,15 @@ impl Policy {
 
     /// Whether the handler gets receipts, and so may delete messages or change their visibility.
     pub(super) fn shares_receipts(&self) -> bool {
-        self.is_function && !self.terms.is_log
+        self.is_function && !self.capabilities.is_log
     }
 
     /// Where failures are left to the queue: whether this one is dead-lettered instead. An outage cannot
     /// excuse the last receive, after which the queue would move the message, with no reason attached.
     pub(super) fn is_final(&self, job: &Job, excused: bool) -> bool {
-        match self.terms.exhaustion {
-            Exhaustion::DeadLetterAfter(most) => job.is_last() || (job.attempt >= most && !excused),
-            Exhaustion::Never | Exhaustion::LeftToSource => false,
+        match self.capabilities.retry_limit {
+            RetryLimit::DeadLetterAfter(most) => job.is_last() || (job.attempt >= most && !excused),
+            RetryLimit::Never | RetryLimit::LeftToSource => false,
         }
     }
 
@@ -123,7 +123,7 @@ impl Policy {
         match failure.kind() {
             _ if !self.leaves_failures || job.is_final => false,
             FailureKind::Retry => true,
-            FailureKind::Reject => self.terms.exhaustion == Exhaustion::Never,
+            FailureKind::Reject => self.capabilities.retry_limit == RetryLimit::Never,
             FailureKind::RetryAfter(_) => failure.is_untried(),
             FailureKind::Unavailable => false,
         }
@@ -150,11 +150,11 @@ impl Policy {
             return Verdict::DeadLetter;
         }
         if self.leaves_failures && kind == FailureKind::Retry {
-            return if case.together { Verdict::Split(Duration::ZERO) } else { Verdict::DeadLetter };
+            return if case.together { Verdict::Bisect(Duration::ZERO) } else { Verdict::DeadLetter };
         }
         let rejected = kind == FailureKind::Reject;
-        let left_to_source = self.terms.exhaustion == Exhaustion::LeftToSource;
-        let is_in_line = job.key().is_some() || self.terms.is_log;
+        let left_to_source = self.capabilities.retry_limit == RetryLimit::LeftToSource;
+        let is_in_line = job.key().is_some() || self.capabilities.is_log;
         let named_delay = match kind {
             FailureKind::RetryAfter(delay) => Some(delay.min(LONGEST_DELAY)),
             _ => None,
@@ -162,50 +162,50 @@ impl Policy {
         if kind == FailureKind::Unavailable || (kind == FailureKind::Retry && case.excused) {
             let has_failed_alone = kind == FailureKind::Unavailable && job.is_blamed;
             if self.bisects && case.together && case.may_split && !has_failed_alone {
-                return Verdict::Split(Duration::ZERO);
+                return Verdict::Bisect(Duration::ZERO);
             }
             let longest = LONGEST_FREE_BACKOFF.max(self.backoff.initial.mul_f64(1.25));
             let delay = self.backoff_after(1 + u32::from(job.free_retries), rng).min(longest);
-            return Verdict::Rest { delay, spends_attempt: false };
+            return Verdict::RetryInPlace { delay, spends_attempt: false };
         }
         let delay = named_delay.unwrap_or_else(|| self.backoff_after(job.attempt, rng));
         if failure.is_postponement || (case.excused && !rejected) {
-            return Verdict::Rest { delay, spends_attempt: false };
+            return Verdict::RetryInPlace { delay, spends_attempt: false };
         }
 
         // There is no record to dead-letter, and giving up would lose the window's result.
         if job.is_window_end() {
-            return Verdict::Rest { delay, spends_attempt: true };
+            return Verdict::RetryInPlace { delay, spends_attempt: true };
         }
-        let is_final = match self.terms.exhaustion {
-            Exhaustion::DeadLetterAfter(most) => {
+        let is_final = match self.capabilities.retry_limit {
+            RetryLimit::DeadLetterAfter(most) => {
                 // A count past the last attempt is made of deploys and crashes, so it earns a second try.
                 let is_first_real_failure = most > 1 && job.attempt > most && !job.is_retry();
                 rejected
                     || (job.attempt >= most && !is_first_real_failure)
                     || (job.is_last() && case.draining)
             }
-            Exhaustion::LeftToSource => rejected || job.is_last(),
-            Exhaustion::Never => rejected,
+            RetryLimit::LeftToSource => rejected || job.is_last(),
+            RetryLimit::Never => rejected,
         };
         // Only a failure of its own may end a record, or make its key wait out a backoff.
         let must_part = is_in_line || case.others_succeed || job.attempt >= MOST_SHARED_FAILURES;
         if self.bisects && case.together && (is_final || (must_part && named_delay.is_none())) {
-            return Verdict::Split(named_delay.unwrap_or_default());
+            return Verdict::Bisect(named_delay.unwrap_or_default());
         }
-        match self.terms.exhaustion {
-            Exhaustion::DeadLetterAfter(_) if is_final => Verdict::DeadLetter,
-            Exhaustion::DeadLetterAfter(most) if job.attempt > most => Verdict::Rest {
+        match self.capabilities.retry_limit {
+            RetryLimit::DeadLetterAfter(_) if is_final => Verdict::DeadLetter,
+            RetryLimit::DeadLetterAfter(most) if job.attempt > most => Verdict::RetryInPlace {
                 delay: named_delay.unwrap_or_else(|| self.backoff_after(1, rng)),
                 spends_attempt: true,
             },
             // The quickest way to the source's dead-letter queue is to use up the deliveries.
-            Exhaustion::LeftToSource if is_final => Verdict::GiveBack(delay.min(Duration::from_secs(1))),
+            RetryLimit::LeftToSource if is_final => Verdict::Nack(delay.min(Duration::from_secs(1))),
             // Giving these back would spend the attempts of those behind, or end a record early.
             _ if !left_to_source && (is_in_line || job.is_last() || case.saves_receives) => {
-                Verdict::Rest { delay, spends_attempt: true }
+                Verdict::RetryInPlace { delay, spends_attempt: true }
             }
-            _ => Verdict::GiveBack(delay),
+            _ => Verdict::Nack(delay),
         }
     }
 

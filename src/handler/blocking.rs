@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{BatchHandler, Failure, Handler, Outcomes, Record, Signals};
+use super::{BatchHandler, Handler, Outcomes};
+use crate::record::{Failure, Record, Signals};
 
 /// Makes a handler of a synchronous function, which runs off the async threads.
 ///

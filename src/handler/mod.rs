@@ -1,12 +1,7 @@
 //! All that a user's function sees.
 
 mod blocking;
-mod failure;
-mod message;
 mod outcomes;
-mod record;
-mod scope;
-mod signals;
 mod state;
 pub(crate) mod window;
 
@@ -16,16 +11,12 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 pub use blocking::{Blocking, blocking};
-pub use failure::{Failure, FailureKind, ResultExt};
-pub use message::{Attribute, AttributeValue, QueueDetails, SourceDetails, StreamDetails};
-pub(crate) use message::{Message, Receipt, message_size};
 pub use outcomes::Outcomes;
-pub use record::Record;
-pub(crate) use scope::Scope;
-pub use signals::Signals;
 pub use state::{WithState, with_state};
 use window::WindowUse;
-pub use window::{Window, windowed};
+pub use window::windowed;
+
+use crate::record::{Failure, Record, Signals, Window};
 
 /// Handles one record a call.
 ///

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::{Failure, Record};
+use crate::record::{Failure, Record};
 
 /// The result of each record in a batch. A record with no outcome is retried.
 ///

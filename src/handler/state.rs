@@ -2,7 +2,8 @@
 
 use async_trait::async_trait;
 
-use super::{BatchHandler, Failure, Handler, Outcomes, Record};
+use super::{BatchHandler, Handler, Outcomes};
+use crate::record::{Failure, Record};
 
 /// Makes a handler of a function that takes some state first. Each call gets a clone of `state`.
 ///

@@ -13,8 +13,8 @@ use sha2::{Digest, Sha256};
 use tokio::time::Instant;
 use tracing::warn;
 
-use crate::aws::{self, Aws, Class, Fault, retry_briefly};
-use crate::{Error, Failure, Signals};
+use crate::aws::{self, Aws, AwsError, ErrorKind, retry_briefly};
+use crate::record::{Error, Failure, Signals};
 
 const VERSION: &str = "1";
 const DEADLINE: Duration = Duration::from_secs(5);
@@ -80,7 +80,7 @@ impl Claims {
         let token = format!("{:032x}", fastrand::u128(..));
         let mut claim = Claim(Some((Arc::clone(self), key.clone(), token.clone())));
         let unavailable = |permission| {
-            move |fault: Fault| {
+            move |fault: AwsError| {
                 Failure::unavailable(
                     fault.explain(permission, &format!("the idempotency table {}", self.table)),
                 )
@@ -105,7 +105,7 @@ impl Claims {
     }
 
     /// Writes the row unless another worker's is in force. The token makes it safe to repeat.
-    async fn put(&self, key: &Item, token: &str, state: &str, lasts: Duration) -> Result<bool, Fault> {
+    async fn put(&self, key: &Item, token: &str, state: &str, lasts: Duration) -> Result<bool, AwsError> {
         let now = self.clock.now().duration_since(UNIX_EPOCH).unwrap_or_default();
         let request = (self.client.put_item().table_name(&self.table).set_item(Some(key.clone())))
             .item("version", N(VERSION.into()))
@@ -141,8 +141,8 @@ impl Claims {
     }
 }
 
-fn passed<T>(result: Result<T, Fault>) -> Result<bool, Fault> {
-    result.map(|_| true).or_else(|fault| if fault.class == Class::Lost { Ok(false) } else { Err(fault) })
+fn passed<T>(result: Result<T, AwsError>) -> Result<bool, AwsError> {
+    result.map(|_| true).or_else(|fault| if fault.class == ErrorKind::Lost { Ok(false) } else { Err(fault) })
 }
 
 impl Claim {

@@ -11,7 +11,8 @@ use aws_config::SdkConfig;
 use futures_util::{StreamExt, stream};
 
 use crate::handler::window::WindowUse;
-use crate::{BatchHandler, Error, Failure, Handler, Outcomes, Record, Signals, Window};
+use crate::handler::{BatchHandler, Handler, Outcomes};
+use crate::record::{Error, Failure, Record, Signals, Window};
 use claims::{Claim, Claims};
 
 const CALLS_AT_ONCE: usize = 25;

@@ -11,7 +11,9 @@ use serde::de::DeserializeOwned;
 
 use super::context::{Context, Identity};
 use super::function::{Function, Invoke};
-use crate::{BatchHandler, Binary, Body, Failure, FailureKind, Signals};
+use crate::handler::BatchHandler;
+use crate::payload::{Binary, Body};
+use crate::record::{Failure, FailureKind, Signals};
 
 /// Makes a batch handler of a `lambda_runtime` function, as it stands. Needs the `lambda` feature.
 ///

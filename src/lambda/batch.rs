@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use super::event::{self, QUEUE_FIELDS, STREAM_FIELDS};
 use super::response::State;
-use crate::{Binary, Record, SourceDetails, Window};
+use crate::payload::Binary;
+use crate::record::{Record, SourceDetails, Window};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Ending {

@@ -4,8 +4,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use tokio::time::Instant;
 
-use crate::Signals;
-use crate::settings::{FunctionAddress, MappingSettings};
+use crate::config::{FunctionAddress, MappingSettings};
+use crate::record::Signals;
 
 const LATEST: &str = "$LATEST";
 

@@ -5,8 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use base64_simd::STANDARD as BASE64;
 use serde_json::{Map, Value, json};
 
-use crate::handler::Message;
-use crate::{Attribute, QueueDetails, SourceDetails};
+use crate::record::{Attribute, Message, QueueDetails, SourceDetails};
 
 /// Past this many bytes of state, Lambda ends a window early.
 pub(crate) const MAX_STATE_SIZE: usize = 1 << 20;

@@ -6,7 +6,9 @@ use bytes::Bytes;
 use super::batch::{Ending, Event};
 use super::event::{self, MAX_STATE_SIZE};
 use super::response::{Response, State};
-use crate::{BatchHandler, Binary, Failure, Outcomes, Record, Signals, Window};
+use crate::handler::{BatchHandler, Outcomes};
+use crate::payload::Binary;
+use crate::record::{Failure, Record, Signals, Window};
 
 #[async_trait]
 pub(super) trait Invoke: Send + Sync + 'static {

@@ -10,8 +10,9 @@ use std::time::Duration;
 
 use serde_json::value::RawValue;
 
-use crate::payload::json;
-use crate::{Binary, Failure, Outcomes, Record, SourceDetails};
+use crate::handler::Outcomes;
+use crate::payload::{Binary, json};
+use crate::record::{Failure, Record, SourceDetails};
 
 /// What Python writes for a float that JSON has no number for.
 const NON_FINITE: [&str; 2] = ["NaN", "Infinity"];

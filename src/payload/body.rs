@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 
 use super::{lenient, without_bom};
-use crate::{Failure, ResultExt};
+use crate::record::{Failure, ResultExt};
 
 /// A type that a record's body can be decoded as.
 ///

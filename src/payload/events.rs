@@ -7,7 +7,8 @@ use aws_lambda_events::s3::{S3Event, S3EventRecord};
 use bytes::Bytes;
 use serde::Deserialize;
 
-use crate::{Body, Failure};
+use crate::payload::Body;
+use crate::record::Failure;
 
 /// CloudWatch Logs sends at most 1 MiB of events in a record.
 const MAX_UNZIPPED: usize = 32 << 20;

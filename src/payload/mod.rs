@@ -36,7 +36,7 @@ pub(crate) use stage::{Opened, follow, open};
 #[cfg(feature = "s3")]
 pub(crate) use store::Store;
 
-use crate::Failure;
+use crate::record::Failure;
 
 /// What stands between a message and its handler.
 #[derive(Debug, Clone, Default)]

@@ -2,8 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Failure;
-use crate::handler::Message;
+use crate::record::{Failure, Message};
 
 /// The current name first, which is the one that is written.
 const CLASSES: [&str; 2] =
@@ -53,10 +52,10 @@ impl Pointer {
 
     /// The body, and the attribute that marks it.
     #[cfg(feature = "s3")]
-    pub fn write(&self) -> (String, (String, crate::Attribute)) {
-        let size = crate::Attribute {
+    pub fn write(&self) -> (String, (String, crate::record::Attribute)) {
+        let size = crate::record::Attribute {
             data_type: "Number".into(),
-            value: crate::AttributeValue::Text(self.size.to_string()),
+            value: crate::record::AttributeValue::Text(self.size.to_string()),
         };
         (serde_json::to_string(&(CLASSES[0], self)).expect("strings serialise"), (MARKERS[0].into(), size))
     }

@@ -9,10 +9,9 @@ use tokio::time::Instant;
 use tracing::warn;
 
 use super::{Effort, Filters, Payload, Verdict};
-use crate::handler::Message;
+use crate::config::{MappingSettings, OnExhausted, SourceSettings};
 use crate::lambda::event;
-use crate::settings::{MappingSettings, SourceSettings};
-use crate::{Failure, OnExhausted, SourceDetails};
+use crate::record::{Failure, Message, SourceDetails};
 
 const WARNING_GAP: Duration = Duration::from_secs(60);
 

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::Error;
 use crate::aws::Clients;
-use crate::settings::address::QueueAddress;
-use crate::settings::{MappingSettings, SourceSettings};
-use crate::sqs::describe;
+use crate::config::address::QueueAddress;
+use crate::config::{MappingSettings, SourceSettings};
+use crate::record::Error;
+use crate::sources::sqs::describe;
 
 /// Takes each mapping, and whether its handler wants raw bodies.
 ///
@@ -34,7 +34,7 @@ pub(crate) async fn refuse_shared_queues(
                      messages that the other wants; give each its own queue, or use one mapping with all the filters",
                     other.name()
                 );
-                return Err(mapping.mistake("filters", message));
+                return Err(mapping.config_error("filters", message));
             }
         }
         earlier.push((mapping, address, choice));

@@ -6,8 +6,7 @@ use std::sync::LazyLock;
 use memchr::memmem::Finder;
 
 use super::json;
-use crate::handler::Message;
-use crate::{Attribute, AttributeValue, Failure};
+use crate::record::{Attribute, AttributeValue, Failure, Message};
 
 /// Spares nearly every other body a parse.
 static TOPIC_ARN: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new("\"TopicArn\""));

@@ -10,10 +10,9 @@ use futures_util::stream::FuturesUnordered;
 
 use super::{Filters, Payload, Pointer, Screen, sns};
 use crate::aws::Clients;
-use crate::handler::Message;
-use crate::settings::{MappingSettings, SourceSettings};
+use crate::config::{MappingSettings, SourceSettings};
+use crate::record::{Error, Failure, Message};
 use crate::source::{Delivery, Settlement, Token};
-use crate::{Error, Failure};
 
 /// The memory for fetched payloads, which a worker's mappings share.
 pub(crate) struct FetchMemory {
@@ -60,13 +59,13 @@ impl Payloads {
         clients: &mut Clients,
         memory: &FetchMemory,
     ) -> Result<Self, Error> {
-        let filters = Filters::compile(settings).map_err(|problem| settings.mistake("filters", problem))?;
+        let filters =
+            Filters::compile(settings).map_err(|problem| settings.config_error("filters", problem))?;
         let screen = Arc::new(Screen::new(settings, filters));
         #[cfg(not(feature = "s3"))]
         if settings.payload_bucket.is_some() {
-            return Err(
-                settings.mistake("payload_bucket", "this worker was built without pollwright's `s3` feature")
-            );
+            return Err(settings
+                .config_error("payload_bucket", "this worker was built without pollwright's `s3` feature"));
         }
         let deletes = matches!(&settings.source, SourceSettings::Queue(queue) if queue.delete_payloads);
         Ok(Self {
@@ -110,7 +109,7 @@ impl Payloads {
 
     /// A dead letter or a retry still needs its payload.
     pub fn settled(&mut self, token: Token, settlement: &Settlement) {
-        if !matches!(settlement, Settlement::Done) {
+        if !matches!(settlement, Settlement::Ack) {
             self.keep(token);
         }
     }

@@ -10,10 +10,9 @@ use tracing::warn;
 
 use super::reservation::{Pool, Reservation};
 use super::{Payload, Pointer, Screen};
-use crate::aws::{self, Class, Fault};
+use crate::aws::{self, AwsError, ErrorKind};
 use crate::dispatch::Item;
-use crate::handler::Message;
-use crate::{Failure, FailureKind};
+use crate::record::{Failure, FailureKind, Message};
 
 const DEADLINE: Duration = Duration::from_secs(10);
 
@@ -152,11 +151,11 @@ impl Store {
             )
             .await?;
             let size = object.content_length.and_then(|size| usize::try_from(size).ok());
-            let size = size.ok_or_else(|| Fault::transient("the reply has no length"))?;
+            let size = size.ok_or_else(|| AwsError::transient("the reply has no length"))?;
             if size > self.max_size {
                 let problem =
                     format!("it has {size} bytes, and `max_buffer` limits a payload to {}", self.max_size);
-                return Err(Fault::new(Class::BadRequest, problem));
+                return Err(AwsError::new(ErrorKind::BadRequest, problem));
             }
             let _ = pointer.measured.set(size);
             let has_room = make_room.lock()(size);
@@ -164,10 +163,10 @@ impl Store {
                 return Ok(Fetched::NoRoom(size));
             }
             let (mut body, mut stream) = (Vec::with_capacity(size), object.body);
-            let silent = |_| Fault::transient("the download stalled");
+            let silent = |_| AwsError::transient("the download stalled");
             while let Some(chunk) = tokio::time::timeout(DEADLINE, stream.next()).await.map_err(silent)? {
                 body.extend_from_slice(
-                    &chunk.map_err(|error| Fault::transient(crate::error::with_causes(&error)))?,
+                    &chunk.map_err(|error| AwsError::transient(crate::record::with_causes(&error)))?,
                 );
             }
             Ok(Fetched::Body(body.into()))
@@ -176,9 +175,9 @@ impl Store {
             let reason = fault
                 .explain("s3:GetObject", &format!("the payload s3://{}/{}", pointer.bucket, pointer.key));
             match fault.class {
-                Class::Missing | Class::BadRequest => Failure::reject(reason),
+                ErrorKind::Missing | ErrorKind::BadRequest => Failure::reject(reason),
                 // Without the permission to list, S3 says the same of a missing object.
-                Class::Denied => Failure::retry(reason),
+                ErrorKind::Denied => Failure::retry(reason),
                 _ => Failure::unavailable(reason),
             }
         })

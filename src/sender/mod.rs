@@ -15,8 +15,8 @@ pub use outgoing::Outgoing;
 #[cfg(feature = "cli")]
 pub(crate) use rounds::INTERRUPTED;
 
-use crate::Error;
 use crate::aws::{Aws, Clients};
+use crate::record::Error;
 use target::Target;
 
 /// Sends to one queue or stream, in batches, with retries. Cheap to clone.
@@ -61,7 +61,8 @@ impl Sender {
     #[cfg(feature = "kinesis")]
     pub async fn stream(config: &SdkConfig, stream: &str) -> Result<Self, Error> {
         let aws = Aws::new(config.clone());
-        let api = crate::kinesis::find(&mut Clients::new(aws.clone(), fastrand::Rng::new()), stream).await?;
+        let api = crate::sources::kinesis::find(&mut Clients::new(aws.clone(), fastrand::Rng::new()), stream)
+            .await?;
         Ok(Self::new(Target::Stream { client: api.client, arn: api.arn, label: api.label }, aws))
     }
 

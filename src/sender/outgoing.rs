@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::Attribute;
+use crate::record::Attribute;
 
 #[cfg(feature = "s3")]
 pub(super) const OFFLOAD_THRESHOLD: usize = 256 << 10;
@@ -61,7 +61,7 @@ impl Outgoing {
     }
 
     pub(crate) fn size(&self) -> usize {
-        crate::handler::message_size(&self.body, &self.attributes)
+        crate::record::message_size(&self.body, &self.attributes)
     }
 
     #[cfg(feature = "s3")]

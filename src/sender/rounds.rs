@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Outgoing;
 use super::target::Target;
-use crate::aws::{Class, Fault, PATIENCE, retry_delay};
+use crate::aws::{AwsError, ErrorKind, PATIENCE, retry_delay};
 
 const CALLS_AT_ONCE: usize = 16;
 pub(crate) const INTERRUPTED: &str = "the command was interrupted";
@@ -78,7 +78,7 @@ pub(super) async fn send(
             match result {
                 Ok(()) => (_, lane.failing_since) = (lane.messages.pop_front(), None),
                 Err(fault)
-                    if fault.class.passes_by_itself()
+                    if fault.class.is_retryable()
                         && now - *lane.failing_since.get_or_insert(now) < PATIENCE =>
                 {
                     any_to_retry = true
@@ -106,10 +106,10 @@ fn batches<'a>(target: &Target, messages: impl Iterator<Item = &'a Outgoing>) ->
 }
 
 /// One bad message can get a whole batch refused, so each of such a batch is tried alone.
-async fn send_batch(target: &Target, batch: Vec<&Outgoing>) -> Vec<Result<(), Fault>> {
+async fn send_batch(target: &Target, batch: Vec<&Outgoing>) -> Vec<Result<(), AwsError>> {
     match target.send(&batch).await {
         Ok(results) => results,
-        Err(fault) if fault.class == Class::BadRequest && batch.len() > 1 => {
+        Err(fault) if fault.class == ErrorKind::BadRequest && batch.len() > 1 => {
             let mut results = Vec::new();
             for message in batch {
                 results.push(target.send(&[message]).await.and_then(|mut only| only.remove(0)));

@@ -7,8 +7,9 @@ use aws_sdk_sqs::types::QueueAttributeName::MaximumMessageSize;
 use super::outgoing::OFFLOAD_THRESHOLD;
 use super::target::Target;
 use super::{Outgoing, Sender};
-use crate::sqs::MAX_MESSAGE_SIZE;
-use crate::{Attribute, AttributeValue, aws};
+use crate::aws;
+use crate::record::{Attribute, AttributeValue};
+use crate::sources::sqs::MAX_MESSAGE_SIZE;
 
 const DEADLINE: Duration = Duration::from_secs(5);
 const MAX_RECORD_SIZE: usize = 10 << 20;

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::Outgoing;
-use crate::aws::{Fault, QueueEndpoint};
-use crate::sqs::{self, MAX_ENTRIES, MAX_MESSAGE_SIZE};
+use crate::aws::{AwsError, QueueEndpoint};
+use crate::sources::sqs::{self, MAX_ENTRIES, MAX_MESSAGE_SIZE};
 
 const DEADLINE: Duration = Duration::from_secs(15);
 
@@ -34,7 +34,7 @@ impl Target {
         }
     }
 
-    pub fn explain(&self, fault: &Fault) -> String {
+    pub fn explain(&self, fault: &AwsError) -> String {
         match self {
             Self::Queue(queue) => fault.explain("sqs:SendMessage", &queue.label),
             #[cfg(feature = "kinesis")]
@@ -88,7 +88,7 @@ impl Target {
     }
 
     /// A result for each message.
-    pub async fn send(&self, batch: &[&Outgoing]) -> Result<Vec<Result<(), Fault>>, Fault> {
+    pub async fn send(&self, batch: &[&Outgoing]) -> Result<Vec<Result<(), AwsError>>, AwsError> {
         match self {
             Self::Queue(queue) => sqs::send_batch(queue, batch, DEADLINE).await,
             #[cfg(feature = "kinesis")]
@@ -105,12 +105,12 @@ impl Target {
                 let mut results = crate::aws::call(DEADLINE, request.send()).await?.records.into_iter();
                 let result = |_| match results.next() {
                     Some(entry) if entry.sequence_number.is_some() => Ok(()),
-                    Some(entry) => Err(Fault::of_entry(
+                    Some(entry) => Err(AwsError::of_entry(
                         entry.error_code().unwrap_or_default(),
                         entry.error_message().unwrap_or_default(),
                         false,
                     )),
-                    None => Err(Fault::transient("the reply left this entry out")),
+                    None => Err(AwsError::transient("the reply left this entry out")),
                 };
                 Ok(batch.iter().map(result).collect())
             }

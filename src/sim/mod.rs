@@ -55,8 +55,8 @@ pub use s3::SimBucket;
 pub use stream::SimStream;
 pub use transport::Server;
 
-use crate::worker::{Home, Schedule};
-use crate::{Error, Handle, Worker};
+use crate::record::Error;
+use crate::worker::{EngineRuntime, Handle, Schedule, Worker};
 
 const REGION: &str = "us-east-1";
 const ACCOUNT: &str = "000000000000";
@@ -208,7 +208,7 @@ impl Sim {
         schedule: Schedule,
     ) -> Result<Handle, Error> {
         let seed = self.world.lock().rng.u64(..);
-        worker.at_home(Home::Simulator { config, seed, schedule }).start().await
+        worker.on_runtime(EngineRuntime::Simulator { config, seed, schedule }).start().await
     }
 
     /// A configuration for SDK clients of your own, such as one that a handler sends with.

@@ -8,7 +8,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{DRAIN_LIMIT, Sim, sqs};
-use crate::{Attribute, FailureNote};
+use crate::dead_letter::FailureNote;
+use crate::record::Attribute;
 
 /// A simulated queue, from [`Sim::queue`]. Its methods act at once, and count as no call.
 ///

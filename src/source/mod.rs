@@ -13,8 +13,7 @@ use tokio::time::Instant;
 
 pub(crate) use budget::{Budget, Share, Transit};
 
-use crate::handler::Message;
-use crate::{Error, Failure};
+use crate::record::{Error, Failure, Message};
 
 /// Names one delivery. Tokens rise in the order that deliveries are offered.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -59,13 +58,13 @@ pub(crate) enum Suspicion {
     Certain,
 }
 
-pub(crate) enum Event {
-    Offer(Vec<Delivery>),
+pub(crate) enum SourceEvent {
+    Records(Vec<Delivery>),
     /// Another worker may have these by now. With an ordered delivery go all those behind it.
-    Revoke(Vec<Token>),
+    Lost(Vec<Token>),
     /// The source is handing these on: start none, but let running calls finish.
     #[cfg_attr(not(feature = "kinesis"), expect(dead_code))]
-    Recall(Vec<Token>),
+    Revoked(Vec<Token>),
     /// Start nothing from this partition until it is resumed. Its records keep their places and attempts.
     #[cfg_attr(not(feature = "kinesis"), expect(dead_code))]
     Suspend(Partition),
@@ -87,13 +86,13 @@ pub(crate) enum Event {
 
 #[derive(Debug, Clone)]
 pub(crate) enum Settlement {
-    Done,
-    Retry(Duration),
+    Ack,
+    Nack(Duration),
     Dead {
         failure: Failure,
         attempts: u32,
     },
-    Unstarted,
+    Release,
     /// The queue is told nothing. The message comes back when its visibility timeout ends, if it still exists.
     Leave,
 }
@@ -108,9 +107,9 @@ pub(crate) enum HandlerKind {
 }
 
 /// How a source asks what to read.
-pub(crate) trait Appetite {
+pub(crate) trait Demand {
     /// For a source that takes records away from other workers, and so must not take too many.
-    fn room(&self, now: Instant, round_trip: Duration) -> Room;
+    fn room(&self, now: Instant, round_trip: Duration) -> Capacity;
 
     /// For a log: whether this partition is short of records that can start.
     fn wants(&self, partition: Partition) -> bool;
@@ -133,7 +132,7 @@ pub(crate) trait Appetite {
 
 /// How much more dispatch can take.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Room {
+pub(crate) struct Capacity {
     /// Records wanted now.
     pub records: usize,
     /// Further records that would start within about a second, so that a read may be rounded up.
@@ -146,8 +145,8 @@ pub(crate) struct Room {
 
 /// What dispatch must know about a source.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Terms {
-    pub exhaustion: Exhaustion,
+pub(crate) struct Capabilities {
+    pub retry_limit: RetryLimit,
     /// A log cannot take one record back, so every retry is made in place. And each of its
     /// partitions has one batch at a time.
     pub is_log: bool,
@@ -155,7 +154,7 @@ pub(crate) struct Terms {
 
 /// What becomes of a record that keeps failing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Exhaustion {
+pub(crate) enum RetryLimit {
     DeadLetterAfter(u32),
     /// It is retried for ever.
     Never,
@@ -180,7 +179,7 @@ pub(crate) struct Status {
 /// A source of records. One loop drives it, and none of these methods may block.
 pub(crate) trait Source: Send {
     /// The next thing that dispatch needs to hear.
-    fn next_event(&mut self, now: Instant) -> Option<Event>;
+    fn next_event(&mut self, now: Instant) -> Option<SourceEvent>;
 
     fn settle(&mut self, now: Instant, token: Token, settlement: Settlement);
 
@@ -200,7 +199,7 @@ pub(crate) trait Source: Send {
     fn count_held_elsewhere(&mut self) {}
 
     /// Starts whatever calls are due, reading no more than dispatch has an appetite for.
-    fn work(&mut self, now: Instant, appetite: &dyn Appetite);
+    fn work(&mut self, now: Instant, demand: &dyn Demand);
 
     /// The mapping was paused or resumed.
     fn set_paused(&mut self, _paused: bool) {}
@@ -209,7 +208,7 @@ pub(crate) trait Source: Send {
     fn drain(&mut self);
 
     /// The worker is about to end: give back whatever cannot be finished at once.
-    fn wind_up(&mut self, now: Instant);
+    fn flush(&mut self, now: Instant);
 
     /// Drives the calls under way. Ready when something has changed.
     fn poll_progress(&mut self, cx: &mut Context<'_>) -> Poll<()>;

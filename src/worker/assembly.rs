@@ -7,19 +7,19 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tracing::{info, warn};
 
-use super::engine::{Engine, Home};
+use super::engine::{Engine, EngineRuntime};
 use super::mapping::{Command, MappingLoop};
 use super::plan::{Binding, Plan};
 use super::protection::protect;
 use super::shutdown::time_to_finish;
 use crate::aws::{Aws, Clients};
+use crate::config::SourceSettings;
 use crate::dispatch::{Calls, Dispatcher, Policy};
-use crate::handler::Scope;
-use crate::observe::{self, Emf};
 use crate::payload::{FetchMemory, Payloads};
-use crate::settings::SourceSettings;
+use crate::record::{Error, Scope};
 use crate::source::Budget;
-use crate::{Error, sqs};
+use crate::sources::sqs;
+use crate::telemetry::{self, Emf};
 
 /// How long the ECS agent gets to take the task's protection back, after the mappings have stopped.
 const RELEASE_LIMIT: Duration = Duration::from_secs(1);
@@ -42,26 +42,26 @@ impl Engine {
     /// The simulator has no sockets, agent or CloudWatch to offer.
     pub async fn start_services(&self) -> Result<Services, Error> {
         let (settings, mut services) = (&self.plan.settings, Services::default());
-        if !matches!(self.plan.home, Home::OwnThread(_)) {
+        if !matches!(self.plan.engine_runtime, EngineRuntime::OwnThread(_)) {
             return Ok(services);
         }
         if let Some(address) = settings.listen {
             let listener = TcpListener::bind(address).await;
             let listener = listener.map_err(|error| {
-                settings.origin.mistake("listen", format!("cannot listen on {address}: {error}"))
+                settings.origin.config_error("listen", format!("cannot listen on {address}: {error}"))
             })?;
             info!(address = listener.local_addr().ok().map(|address| address.to_string()), "listening");
-            services.endless.spawn(observe::serve(listener, self.vitals.clone()));
+            services.endless.spawn(telemetry::serve(listener, self.health_state.clone()));
         }
         if !settings.emf_namespace.is_empty() {
-            services.endless.spawn(Emf::new(settings.emf_namespace.clone(), &self.vitals).run());
+            services.endless.spawn(Emf::new(settings.emf_namespace.clone(), &self.health_state).run());
         }
         match std::env::var("ECS_AGENT_URI").ok().filter(|_| settings.scale_in_protection) {
             Some(agent) => {
                 let timeouts = self.plan.mappings.iter().map(|mapping| mapping.settings.handler_timeout);
                 services.protection.spawn(protect(
                     agent,
-                    self.vitals.iter().cloned().zip(timeouts).collect(),
+                    self.health_state.iter().cloned().zip(timeouts).collect(),
                     time_to_finish(settings.shutdown_grace),
                     self.own_requests.clone(),
                 ));
@@ -79,11 +79,11 @@ impl Engine {
         &self,
         errors: &mpsc::UnboundedSender<Error>,
     ) -> Result<Vec<(mpsc::UnboundedSender<Command>, MappingLoop)>, Error> {
-        let Plan { settings: worker, mappings, home } = &self.plan;
-        let (aws, mut rng) = match home {
-            Home::OwnThread(config) => (Aws::load(config.clone()).await, fastrand::Rng::new()),
+        let Plan { settings: worker, mappings, engine_runtime } = &self.plan;
+        let (aws, mut rng) = match engine_runtime {
+            EngineRuntime::OwnThread(config) => (Aws::load(config.clone()).await, fastrand::Rng::new()),
             #[cfg(feature = "sim")]
-            Home::Simulator { config, seed, .. } => {
+            EngineRuntime::Simulator { config, seed, .. } => {
                 (Aws::new(config.clone()), fastrand::Rng::with_seed(*seed))
             }
         };
@@ -94,42 +94,45 @@ impl Engine {
             FetchMemory::split(worker.max_buffer, mappings.iter().map(|mapping| &mapping.settings));
         let shares = Budget::split(buffer, mappings.len());
         #[cfg(feature = "kinesis")]
-        let streams = crate::kinesis::Shared::default();
+        let streams = crate::sources::kinesis::Shared::default();
         let mut loops = Vec::new();
-        for ((Binding { settings, handler }, share), vitals) in mappings.iter().zip(shares).zip(&self.vitals)
+        for ((Binding { settings, handler }, share), health_state) in
+            mappings.iter().zip(shares).zip(&self.health_state)
         {
-            let journal = vitals.journal().clone();
-            let (source, terms) = match &settings.source {
+            let telemetry = health_state.telemetry().clone();
+            let (source, capabilities) = match &settings.source {
                 SourceSettings::Queue(queue) => {
-                    sqs::open(&mut clients, settings, queue, handler.kind(), poll_limit, share, &journal)
+                    sqs::open(&mut clients, settings, queue, handler.kind(), poll_limit, share, &telemetry)
                         .await?
                 }
                 #[cfg(feature = "kinesis")]
                 SourceSettings::Stream(stream) => {
-                    crate::kinesis::open(
+                    crate::sources::kinesis::open(
                         &mut clients,
                         settings,
                         stream,
                         handler.kind(),
                         share,
                         streams.clone(),
-                        &journal,
+                        &telemetry,
                     )
                     .await?
                 }
                 #[cfg(not(feature = "kinesis"))]
                 SourceSettings::Stream(_) => {
-                    return Err(settings
-                        .mistake("stream", "this worker was built without pollwright's `kinesis` feature"));
+                    return Err(settings.config_error(
+                        "stream",
+                        "this worker was built without pollwright's `kinesis` feature",
+                    ));
                 }
             };
             let payloads = Payloads::new(settings, handler.wants_raw_bodies(), &mut clients, &fetch_memory)?;
-            let policy = Policy::new(settings, &**handler, terms);
+            let policy = Policy::new(settings, &**handler, capabilities);
             let (runtime, runtime_gone) = (self.callers_runtime.clone(), self.runtime_gone.clone());
             let (command_sender, commands) = mpsc::unbounded_channel();
             let mapping = MappingLoop {
                 source,
-                dispatcher: Dispatcher::new(policy, journal.clone(), rng.fork()),
+                dispatcher: Dispatcher::new(policy, telemetry.clone(), rng.fork()),
                 calls: Calls::new(
                     Scope::new(settings.clone()),
                     handler.clone(),
@@ -140,8 +143,8 @@ impl Engine {
                 payloads,
                 commands,
                 errors: errors.clone(),
-                vitals: vitals.clone(),
-                journal,
+                health_state: health_state.clone(),
+                telemetry,
             };
             loops.push((command_sender, mapping));
         }

@@ -15,12 +15,12 @@ use super::handle::Request;
 use super::mapping::Command;
 use super::os_signals::{OsSignals, Stop};
 use super::plan::Plan;
-use crate::Error;
-use crate::observe::{NonBlockingLogs, Vitals, flush_limit};
+use crate::record::Error;
+use crate::telemetry::{HealthState, NonBlockingLogs, flush_limit};
 
 /// Where the engine runs, and what it talks to.
 #[derive(Clone)]
-pub(crate) enum Home {
+pub(crate) enum EngineRuntime {
     /// A thread of its own, so that a handler that blocks cannot stop the extensions.
     OwnThread(Option<SdkConfig>),
     /// The caller's runtime, whose clock may be paused.
@@ -33,7 +33,7 @@ pub(crate) enum Home {
 pub(crate) type Schedule = Arc<dyn Fn(Task) -> Task + Send + Sync>;
 type Task = BoxFuture<'static, ()>;
 
-impl Home {
+impl EngineRuntime {
     fn schedule(&self, task: Task) -> Task {
         match self {
             Self::OwnThread(_) => task,
@@ -43,7 +43,7 @@ impl Home {
     }
 }
 
-impl Default for Home {
+impl Default for EngineRuntime {
     fn default() -> Self {
         Self::OwnThread(None)
     }
@@ -51,14 +51,15 @@ impl Default for Home {
 
 /// Returns once every source is open.
 pub(super) async fn launch(plan: Plan, hears_signals: bool) -> Result<Handle, Error> {
-    let vitals: Vec<_> = plan.mappings.iter().map(|mapping| Vitals::new(mapping.settings.name())).collect();
+    let health_state: Vec<_> =
+        plan.mappings.iter().map(|mapping| HealthState::new(mapping.settings.name())).collect();
     let (request_sender, requests) = mpsc::unbounded_channel();
     let (ending_sender, ending) = watch::channel(None);
     let (opened_sender, opened) = oneshot::channel();
-    let home = plan.home.clone();
+    let engine_runtime = plan.engine_runtime.clone();
     let engine = Engine {
         plan,
-        vitals: vitals.clone(),
+        health_state: health_state.clone(),
         requests,
         own_requests: request_sender.downgrade(),
         callers_runtime: runtime::Handle::current(),
@@ -66,8 +67,8 @@ pub(super) async fn launch(plan: Plan, hears_signals: bool) -> Result<Handle, Er
     };
     let life = engine.run(hears_signals, opened_sender);
     let end = move |result| drop(ending_sender.send(Some(result)));
-    match home {
-        Home::OwnThread(_) => {
+    match engine_runtime {
+        EngineRuntime::OwnThread(_) => {
             let failed = |error| Error::Engine(format!("cannot start its thread: {error}"));
             let runtime = runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
             let thread = std::thread::Builder::new().name("pollwright".into());
@@ -82,10 +83,10 @@ pub(super) async fn launch(plan: Plan, hears_signals: bool) -> Result<Handle, Er
             thread.spawn(work).map_err(failed)?;
         }
         #[cfg(feature = "sim")]
-        Home::Simulator { .. } => drop(tokio::spawn(life.map(end))),
+        EngineRuntime::Simulator { .. } => drop(tokio::spawn(life.map(end))),
     }
 
-    let handle = Handle { requests: request_sender, ending, vitals };
+    let handle = Handle { requests: request_sender, ending, health_state };
     if opened.await.is_err() {
         handle.wait().await?;
     }
@@ -94,7 +95,7 @@ pub(super) async fn launch(plan: Plan, hears_signals: bool) -> Result<Handle, Er
 
 pub(super) struct Engine {
     pub plan: Plan,
-    pub vitals: Vec<Vitals>,
+    pub health_state: Vec<HealthState>,
     requests: mpsc::UnboundedReceiver<Request>,
     pub own_requests: mpsc::WeakUnboundedSender<Request>,
     pub callers_runtime: runtime::Handle,
@@ -115,8 +116,10 @@ impl Engine {
             () = opened.closed() => return Ok(()),
             loops = self.open(&error_sender) => loops?.into_iter().unzip(),
         };
-        let mut loops: JoinSet<()> =
-            loops.into_iter().map(|mapping| self.plan.home.schedule(mapping.run().boxed())).collect();
+        let mut loops: JoinSet<()> = loops
+            .into_iter()
+            .map(|mapping| self.plan.engine_runtime.schedule(mapping.run().boxed()))
+            .collect();
         let _ = opened.send(());
 
         let command_all = |command| {

@@ -7,9 +7,9 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use super::{Worker, probe};
-use crate::error::AnyError;
-use crate::observe::install_logs;
-use crate::settings::WorkerSettings;
+use crate::config::WorkerSettings;
+use crate::record::AnyError;
+use crate::telemetry::install_logs;
 
 /// Consumes queues and streams until SIGTERM, SIGHUP or Ctrl-C. RUST_LOG sets the log level.
 #[derive(Parser)]

@@ -2,8 +2,8 @@
 
 use tokio::sync::{mpsc, watch};
 
-use crate::observe::Vitals;
-use crate::{Error, Health};
+use crate::record::Error;
+use crate::telemetry::{Health, HealthState};
 
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Request {
@@ -21,13 +21,13 @@ pub(super) enum Request {
 pub struct Handle {
     pub(super) requests: mpsc::UnboundedSender<Request>,
     pub(super) ending: watch::Receiver<Option<Result<(), Error>>>,
-    pub(super) vitals: Vec<Vitals>,
+    pub(super) health_state: Vec<HealthState>,
 }
 
 impl Handle {
     /// How each mapping is doing.
     pub fn health(&self) -> Health {
-        Health { mappings: self.vitals.iter().map(Vitals::read).collect() }
+        Health { mappings: self.health_state.iter().map(HealthState::read).collect() }
     }
 
     /// Starts no more polls or calls until [`resume`](Self::resume). Running calls finish. The few

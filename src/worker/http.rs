@@ -6,7 +6,7 @@ use http_body_util::{BodyExt, Limited};
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 
-use crate::error::with_causes;
+use crate::record::with_causes;
 
 const DEADLINE: Duration = Duration::from_secs(4);
 
@@ -21,7 +21,7 @@ pub(super) async fn request(method: &str, url: &str, body: String) -> Result<(bo
         let (head, body) =
             Client::builder(TokioExecutor::new()).build_http().request(request).await?.into_parts();
         let body = Limited::new(body, 1 << 20).collect().await?.to_bytes();
-        Ok::<_, crate::error::AnyError>((head.status.is_success(), String::from_utf8_lossy(&body).into()))
+        Ok::<_, crate::record::AnyError>((head.status.is_success(), String::from_utf8_lossy(&body).into()))
     };
     let result = tokio::time::timeout(DEADLINE, exchange)
         .await

@@ -11,10 +11,10 @@ use tracing::warn;
 
 use super::shutdown::{Stage, Timetable};
 use crate::dispatch::{Action, Calls, Dispatcher};
-use crate::observe::{Journal, Vitals};
 use crate::payload::Payloads;
-use crate::source::{Event, Settlement, Source, earliest};
-use crate::{Error, MappingState};
+use crate::record::Error;
+use crate::source::{Settlement, Source, SourceEvent, earliest};
+use crate::telemetry::{HealthState, MappingState, Telemetry};
 
 /// The loop turns at least this often, to show that it is live and to look for stuck calls.
 const PULSE: Duration = Duration::from_secs(10);
@@ -33,8 +33,8 @@ pub(super) struct MappingLoop {
     pub commands: mpsc::UnboundedReceiver<Command>,
     /// Where to report an error that should stop the whole worker.
     pub errors: mpsc::UnboundedSender<Error>,
-    pub vitals: Vitals,
-    pub journal: Journal,
+    pub health_state: HealthState,
+    pub telemetry: Telemetry,
 }
 
 impl MappingLoop {
@@ -58,7 +58,7 @@ impl MappingLoop {
                 next_pulse = now + PULSE;
                 self.payloads.warn_of_unmatched_filters();
                 if self.calls.any_stuck(now) {
-                    let _ = self.errors.send(Error::Stuck { mapping: self.journal.mapping().into() });
+                    let _ = self.errors.send(Error::Stuck { mapping: self.telemetry.mapping().into() });
                 }
             }
             let is_out_of_time = self.follow(&mut timetable, now);
@@ -80,7 +80,7 @@ impl MappingLoop {
                 () if status.failing => MappingState::SourceFailing,
                 () => MappingState::Running,
             };
-            self.vitals.record(now, state, self.dispatcher.running(), status);
+            self.health_state.record(now, state, self.dispatcher.running(), status);
 
             let wake_at =
                 earliest([self.source.wake_at(), self.dispatcher.wake_at(now), timetable.wake_at()]);
@@ -123,16 +123,16 @@ impl MappingLoop {
                     let calls = self.dispatcher.running();
                     if calls > 0 {
                         warn!(
-                            mapping = self.journal.mapping(),
+                            mapping = self.telemetry.mapping(),
                             calls,
                             "stopping calls that outlast the shutdown grace; their records will run again"
                         );
                     }
                     self.dispatcher.halt();
                 }
-                Stage::WindUp => {
-                    self.source.wind_up(now);
-                    self.dispatcher.wind_up();
+                Stage::Flush => {
+                    self.source.flush(now);
+                    self.dispatcher.flush();
                     self.calls.abandon(now);
                 }
                 Stage::End => return true,
@@ -145,25 +145,25 @@ impl MappingLoop {
     fn turn(&mut self, now: Instant) {
         while let Some(event) = self.source.next_event(now) {
             match event {
-                Event::Offer(mut deliveries) => {
+                SourceEvent::Records(mut deliveries) => {
                     let unwanted = self.payloads.sift(&mut deliveries);
                     self.dispatcher.filtered(now, unwanted.len());
-                    unwanted.into_iter().for_each(|token| self.source.settle(now, token, Settlement::Done));
+                    unwanted.into_iter().for_each(|token| self.source.settle(now, token, Settlement::Ack));
                     self.dispatcher.offered(now, deliveries);
                 }
-                Event::Deleted(token) => self.payloads.message_deleted(token),
-                Event::Revoke(tokens) => {
+                SourceEvent::Deleted(token) => self.payloads.message_deleted(token),
+                SourceEvent::Lost(tokens) => {
                     tokens.iter().for_each(|&token| self.payloads.keep(token));
                     self.dispatcher.revoked(&tokens);
                 }
-                Event::Renewed(token) => self.dispatcher.renewed(token),
-                Event::Gone(token) => self.dispatcher.gone(token),
-                Event::Recall(tokens) => self.dispatcher.recalled(&tokens),
-                Event::Suspend(partition) => self.dispatcher.set_suspended(partition, true),
-                Event::Resume(partition) => self.dispatcher.set_suspended(partition, false),
-                Event::HeldElsewhere(records) => self.dispatcher.held_elsewhere(now, records),
-                Event::DeadLettered(token) => self.dispatcher.dead_lettered(token),
-                Event::Fatal(error) => {
+                SourceEvent::Renewed(token) => self.dispatcher.renewed(token),
+                SourceEvent::Gone(token) => self.dispatcher.gone(token),
+                SourceEvent::Revoked(tokens) => self.dispatcher.recalled(&tokens),
+                SourceEvent::Suspend(partition) => self.dispatcher.set_suspended(partition, true),
+                SourceEvent::Resume(partition) => self.dispatcher.set_suspended(partition, false),
+                SourceEvent::HeldElsewhere(records) => self.dispatcher.held_elsewhere(now, records),
+                SourceEvent::DeadLettered(token) => self.dispatcher.dead_lettered(token),
+                SourceEvent::Fatal(error) => {
                     self.dispatcher.drain(now);
                     let _ = self.errors.send(error);
                 }
@@ -204,10 +204,10 @@ impl MappingLoop {
         self.payloads.warn_of_unmatched_filters();
         if held > 0 {
             warn!(
-                mapping = self.journal.mapping(),
+                mapping = self.telemetry.mapping(),
                 held, "stopped with records unsettled; they will be delivered again"
             );
         }
-        self.vitals.record(now, MappingState::Stopped, 0, status);
+        self.health_state.record(now, MappingState::Stopped, 0, status);
     }
 }

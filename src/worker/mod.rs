@@ -20,16 +20,18 @@ use std::time::Duration;
 
 use aws_config::SdkConfig;
 
-pub(crate) use engine::Home;
+pub(crate) use engine::EngineRuntime;
 #[cfg(feature = "sim")]
 pub(crate) use engine::Schedule;
 pub use entry::main;
 pub use handle::Handle;
 pub(crate) use probe::probe;
 
+use crate::config::{Mapping, WorkerSettings};
 use crate::dispatch::{AnyHandler, any_batch_handler, any_handler};
-use crate::settings::WorkerSettings;
-use crate::{BatchHandler, Body, Error, Handler, Mapping};
+use crate::handler::{BatchHandler, Handler};
+use crate::payload::Body;
+use crate::record::Error;
 use plan::Binding;
 
 /// A set of mappings, each from a queue or a stream to a handler.
@@ -43,7 +45,7 @@ pub struct Worker {
     registered: BTreeMap<String, Arc<dyn AnyHandler>>,
     registered_twice: Option<String>,
     settings_file: Option<PathBuf>,
-    home: Home,
+    engine_runtime: EngineRuntime,
 }
 
 impl Worker {
@@ -121,7 +123,7 @@ impl Worker {
     ///
     /// Its HTTP client, credential cache, retries and timeouts are not used: the engine has its own.
     pub fn sdk_config(self, config: &SdkConfig) -> Self {
-        self.at_home(Home::OwnThread(Some(config.clone())))
+        self.on_runtime(EngineRuntime::OwnThread(Some(config.clone())))
     }
 
     #[cfg(all(feature = "cli", unix))]
@@ -129,8 +131,8 @@ impl Worker {
         Self { settings, ..Self::default() }
     }
 
-    pub(crate) fn at_home(self, home: Home) -> Self {
-        Self { home, ..self }
+    pub(crate) fn on_runtime(self, engine_runtime: EngineRuntime) -> Self {
+        Self { engine_runtime, ..self }
     }
 
     /// Works until SIGTERM, SIGHUP or Ctrl-C, then shuts down within the grace. A second SIGTERM or

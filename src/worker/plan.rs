@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Home, Worker};
-use crate::Error;
+use super::{EngineRuntime, Worker};
 use crate::aws::Clients;
+use crate::config::{self, MappingSettings, SourceSettings, WorkerSettings, nearest};
 use crate::dispatch::AnyHandler;
 use crate::payload::refuse_shared_queues;
-use crate::settings::{self, MappingSettings, SourceSettings, WorkerSettings, nearest};
+use crate::record::Error;
 
 /// A mapping, with its handler.
 pub(super) struct Binding {
@@ -20,27 +20,28 @@ pub(super) struct Plan {
     pub settings: WorkerSettings,
     /// Only those that are enabled.
     pub mappings: Vec<Binding>,
-    pub home: Home,
+    pub engine_runtime: EngineRuntime,
 }
 
 impl Worker {
     pub(super) fn into_plan(self) -> Result<Plan, Error> {
-        let Self { mut settings, mut mappings, registered, registered_twice, settings_file, home } = self;
+        let Self { mut settings, mut mappings, registered, registered_twice, settings_file, engine_runtime } =
+            self;
         if let Some(name) = registered_twice {
             return Err(Error::Settings(format!("two handlers are registered as {name:?}; rename one")));
         }
         let from_file =
-            settings_file.as_ref().map(|path| settings::read_file(path, &mut settings)).transpose()?;
+            settings_file.as_ref().map(|path| config::read_file(path, &mut settings)).transpose()?;
         for written in from_file.into_iter().flatten() {
             if written.settings.has_command() {
-                return Err(written.settings.mistake(
+                return Err(written.settings.config_error(
                     "command",
                     "a `command` is started by `pollwright run --config FILE`, and not by this worker",
                 ));
             }
             let handler = registered.get(&written.handler).ok_or_else(|| {
                 let advice = nearest(&written.handler, registered.keys().map(String::as_str));
-                written.settings.mistake(
+                written.settings.config_error(
                     "handler",
                     format!("no handler is registered as {:?}; {advice}", written.handler),
                 )
@@ -58,11 +59,11 @@ impl Worker {
                 }
             }));
         }
-        settings::check(&settings, mappings.iter().map(|mapping| &mapping.settings))?;
+        config::check(&settings, mappings.iter().map(|mapping| &mapping.settings))?;
         mappings.retain(|mapping| mapping.settings.enabled);
         mappings.iter().try_for_each(Binding::check_windows)?;
         mappings.iter().for_each(Binding::warn_of_idle_keys);
-        Ok(Plan { settings, mappings, home })
+        Ok(Plan { settings, mappings, engine_runtime })
     }
 }
 
@@ -83,7 +84,7 @@ impl Binding {
         let has_windows = matches!(&self.settings.source, SourceSettings::Stream(stream) if stream.tumbling_window.is_some());
         self.handler
             .check_windows(has_windows)
-            .map_err(|advice| self.settings.mistake("tumbling_window", advice))
+            .map_err(|advice| self.settings.config_error("tumbling_window", advice))
     }
 
     fn warn_of_idle_keys(&self) {

@@ -3,8 +3,8 @@
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
 
-use crate::error::AnyError;
-use crate::settings::{WorkerSettings, read_file};
+use crate::config::{WorkerSettings, read_file};
+use crate::record::AnyError;
 
 /// Asks at `address`, or else at the `listen` that `settings` have once the file is applied to them.
 pub(crate) async fn probe(

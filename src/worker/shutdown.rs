@@ -12,7 +12,7 @@ pub(super) enum Stage {
     /// The remaining calls are stopped, and their records released as they return.
     Halt,
     /// Calls that would not stop are left behind, and their records released too.
-    WindUp,
+    Flush,
     /// Whatever is still unsettled comes back after its visibility timeout.
     End,
 }
@@ -37,7 +37,7 @@ impl Timetable {
         self.stages = vec![
             // Just short of the grace, so that the process has gone by then.
             (halt_at + reserve * 19 / 20, Stage::End),
-            (halt_at + reserve * 2 / 3, Stage::WindUp),
+            (halt_at + reserve * 2 / 3, Stage::Flush),
             (halt_at, Stage::Halt),
             (now, Stage::Drain),
         ];

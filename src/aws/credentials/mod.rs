@@ -24,9 +24,9 @@ use tokio::sync::SetOnce;
 use tokio::time::Instant;
 use tracing::warn;
 
-use super::Class;
+use super::ErrorKind;
 use super::clock::Clock;
-use crate::error::with_causes;
+use crate::record::with_causes;
 use schedule::{Schedule, Wait};
 pub(super) use source::{DefaultChain, Runner};
 
@@ -61,7 +61,7 @@ impl CredentialCache {
     }
 
     /// AWS has refused a call for its credentials, or denied it.
-    pub fn refused(&self, class: Class) {
+    pub fn refused(&self, class: ErrorKind) {
         self.0.state.lock().schedule.refused(class);
     }
 

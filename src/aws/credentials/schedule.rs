@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::aws::Class;
+use crate::aws::ErrorKind;
 
 /// How long before they expire credentials are refreshed, if they live long enough.
 const REFRESH_AHEAD: Duration = Duration::from_secs(15 * 60);
@@ -99,11 +99,11 @@ impl Schedule {
         self.refresh_at = Some(expiry.map_or(retry_at, |time| time.min(retry_at)));
     }
 
-    pub fn refused(&mut self, class: Class) {
+    pub fn refused(&mut self, class: ErrorKind) {
         let Some(loaded_at) = self.loaded_at.filter(|_| self.failures == 0) else { return };
-        let gap = if class == Class::Denied { GAP_AFTER_DENIAL } else { MIN_GAP };
+        let gap = if class == ErrorKind::Denied { GAP_AFTER_DENIAL } else { MIN_GAP };
         self.refresh_at = self.refresh_at.min(Some(loaded_at + gap));
-        self.is_refused |= class != Class::Denied;
+        self.is_refused |= class != ErrorKind::Denied;
     }
 }
 
@@ -147,12 +147,12 @@ mod tests {
     fn a_refusal_brings_the_refresh_forward_but_does_not_cut_a_backoff_short() {
         let (mut schedule, now) = (Schedule::default(), Instant::now());
         schedule.loaded(now, None);
-        schedule.refused(Class::Denied);
+        schedule.refused(ErrorKind::Denied);
         assert_eq!((due_after(&schedule, now), schedule.wait(now)), (20, Wait::No));
-        schedule.refused(Class::Credentials);
+        schedule.refused(ErrorKind::Credentials);
         assert_eq!((due_after(&schedule, now), schedule.wait(now)), (1, Wait::AtMost(BRIEF_WAIT)));
         (0..9).for_each(|_| schedule.failed(now));
-        schedule.refused(Class::Credentials);
+        schedule.refused(ErrorKind::Credentials);
         assert_eq!(due_after(&schedule, now), 10);
     }
 }

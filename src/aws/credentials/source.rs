@@ -12,9 +12,9 @@ use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
-use crate::Error;
 use crate::aws::tls::Trust;
-use crate::observe::NonBlockingLogs;
+use crate::record::Error;
+use crate::telemetry::NonBlockingLogs;
 
 /// A thread that a provider blocks cannot be ended, so only this many are given to it.
 const MAX_PROVIDER_THREADS: usize = 4;

@@ -7,11 +7,11 @@ use futures_util::future::join_all;
 
 use super::output::inert;
 use super::resources::{self, Config};
-use super::{Outcome, Output, mistake};
-use crate::Error;
+use super::{Outcome, Output, config_error};
 use crate::aws::Clients;
-use crate::kinesis::Consumer;
-use crate::settings::{MappingSettings, SourceSettings, StreamSettings};
+use crate::config::{MappingSettings, SourceSettings, StreamSettings};
+use crate::record::Error;
+use crate::sources::kinesis::Consumer;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -37,8 +37,10 @@ impl Selection {
         mappings.retain(|mapping| matches!(mapping.source, SourceSettings::Stream(_)));
         match (&self.mapping, mappings.is_empty()) {
             (_, false) => Ok(mappings),
-            (Some(name), true) => Err(mistake(format!("{name:?} reads a queue, which has no checkpoints"))),
-            (None, true) => Err(mistake("the file has no stream mapping")),
+            (Some(name), true) => {
+                Err(config_error(format!("{name:?} reads a queue, which has no checkpoints")))
+            }
+            (None, true) => Err(config_error("the file has no stream mapping")),
         }
     }
 }

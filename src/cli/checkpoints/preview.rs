@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use serde_json::{Value, json};
 
 use crate::cli::output::shell_word;
-use crate::kinesis::{Plan, Span, Step};
+use crate::sources::kinesis::{Plan, Span, Step};
 
 pub(super) struct Preview<'a> {
     pub plan: &'a Plan,

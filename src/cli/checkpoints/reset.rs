@@ -2,10 +2,10 @@
 
 use super::preview::Preview;
 use super::{Selection, find, stream_of};
-use crate::Error;
 use crate::cli::output::{self, inert};
-use crate::cli::{Outcome, Output, mistake, resources};
-use crate::kinesis::{Request, Target};
+use crate::cli::{Outcome, Output, config_error, resources};
+use crate::record::Error;
+use crate::sources::kinesis::{Request, Target};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Arguments {
@@ -37,17 +37,19 @@ impl Arguments {
         let followers = self.shard.iter().filter(|(_, own)| own.is_none()).count();
         match &self.to {
             Some(Target::Exact(place)) if followers != 1 => {
-                return Err(mistake(format!("{place} is a position in one shard; name it with --shard")));
+                return Err(config_error(format!(
+                    "{place} is a position in one shard; name it with --shard"
+                )));
             }
             Some(target) if self.shard.is_empty() => return Ok(Request::Everything(target.clone())),
             Some(_) if followers == 0 => {
-                return Err(mistake("every --shard has its own position, so --to would move none"));
+                return Err(config_error("every --shard has its own position, so --to would move none"));
             }
             _ => {}
         }
         let with_target = |(shard, own): &(String, Option<Target>)| match own.as_ref().or(self.to.as_ref()) {
             Some(target) => Ok((shard.clone(), target.clone())),
-            None => Err(mistake(format!("{shard} has no position; add --to"))),
+            None => Err(config_error(format!("{shard} has no position; add --to"))),
         };
         self.shard.iter().map(with_target).collect::<Result<_, _>>().map(Request::Shards)
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Letter;
-use crate::aws::{self, Fault, retry_briefly};
+use crate::aws::{self, AwsError, retry_briefly};
 use crate::cli::Fallible;
 
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -44,7 +44,7 @@ impl Bucket {
             let reply =
                 aws::call(DEADLINE, self.client.get_object().bucket(&self.name).key(key).send()).await?;
             let body = tokio::time::timeout(DEADLINE, reply.body.collect()).await.ok().and_then(Result::ok);
-            body.map(|body| body.to_vec()).ok_or_else(|| Fault::transient("the download broke off"))
+            body.map(|body| body.to_vec()).ok_or_else(|| AwsError::transient("the download broke off"))
         };
         retry_briefly(&mut fastrand::Rng::new(), get)
             .await
@@ -62,7 +62,7 @@ impl Bucket {
         Ok(())
     }
 
-    fn explain(&self, fault: &Fault, permission: &str) -> String {
+    fn explain(&self, fault: &AwsError, permission: &str) -> String {
         fault.explain(permission, &format!("the bucket {}", self.name))
     }
 }

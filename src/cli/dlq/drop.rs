@@ -10,8 +10,8 @@ use super::pass::{Plan, pass};
 use super::queue::SET_ASIDE;
 use super::{Letter, Selection, Shelf};
 use crate::cli::output::{confirm, inert, warn};
-use crate::cli::{Fallible, Outcome, Output, interrupt, mistake};
-use crate::sqs::MAX_ENTRIES;
+use crate::cli::{Fallible, Outcome, Output, config_error, interrupt};
+use crate::sources::sqs::MAX_ENTRIES;
 
 /// Counted letters must still be hidden when they are deleted.
 const TIME_TO_ANSWER: Duration = SET_ASIDE.saturating_sub(Duration::from_secs(5 * 60));
@@ -66,7 +66,7 @@ pub(super) async fn run(selection: &Selection, shelf: &mut Shelf, is_agreed: boo
 async fn ask(what: String, deadline: Instant) -> Fallible<()> {
     if !std::io::stdin().is_terminal() {
         let advice = "nothing was changed, as there is no terminal to ask on; pass --yes to go on";
-        return Err(mistake(format!("this would delete {what}; {advice}")).into());
+        return Err(config_error(format!("this would delete {what}; {advice}")).into());
     }
     // On a thread of its own, so that Ctrl-C still shows the hidden letters again.
     let (answer, answered) = tokio::sync::oneshot::channel();

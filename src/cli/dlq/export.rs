@@ -9,7 +9,7 @@ use serde_json::json;
 use super::pass::{Plan, pass};
 use super::{Letter, Selection, Shelf, exported};
 use crate::cli::output::inert_json;
-use crate::cli::{Outcome, Output, mistake};
+use crate::cli::{Outcome, Output, config_error};
 
 pub(super) async fn run(
     selection: &Selection,
@@ -20,11 +20,11 @@ pub(super) async fn run(
 ) -> Outcome {
     let create = |path: &Path| {
         ExportFile::create(path, delete).map_err(|error| match error.kind() {
-            io::ErrorKind::AlreadyExists => mistake(format!(
+            io::ErrorKind::AlreadyExists => config_error(format!(
                 "{} exists, and may hold the only copy of some letters, so nothing was read; name a new file",
                 path.display()
             )),
-            _ => mistake(format!("cannot create {}: {error}", path.display())),
+            _ => config_error(format!("cannot create {}: {error}", path.display())),
         })
     };
     let (mut file, mut unreadable) = (path.map(create).transpose()?, 0);

@@ -8,7 +8,8 @@ use serde_json::{Map, Value, json};
 
 use super::Letter;
 use crate::cli::input::without_position;
-use crate::{Attribute, AttributeValue, Outgoing};
+use crate::record::{Attribute, AttributeValue};
+use crate::sender::Outgoing;
 
 pub(super) const KEYS: [&str; 11] = [
     "id",

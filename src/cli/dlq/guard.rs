@@ -3,13 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use super::Selection;
-use crate::Error;
 use crate::aws::{self, Clients, START_DEADLINE, retry_briefly};
-use crate::cli::mistake;
+use crate::cli::config_error;
 use crate::cli::output::warn;
 use crate::cli::resources::{self, LiveQueue};
-use crate::settings::address::QueueAddress;
-use crate::settings::{self, MappingSettings, SourceSettings, WorkerSettings};
+use crate::config::address::QueueAddress;
+use crate::config::{self, MappingSettings, SourceSettings, WorkerSettings};
+use crate::record::Error;
 
 /// How far a queue is taken to hold dead letters.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -101,7 +101,9 @@ pub(super) async fn admit(
             let onward = queue.about.redrive.as_ref().and_then(|redrive| redrive.target.rsplit(':').next());
             let hint = onward.map(|name| format!("; its own dead letters go to {name}")).unwrap_or_default();
             return Err(if evidence.is_source_in_settings {
-                mistake(format!("{label} is live work: {reason}{hint}. To go on anyway, pass --assume-dlq"))
+                config_error(format!(
+                    "{label} is live work: {reason}{hint}. To go on anyway, pass --assume-dlq"
+                ))
             } else {
                 refusal(label, &format!("{reason}{hint}"))
             });
@@ -121,7 +123,7 @@ pub(super) async fn admit(
 }
 
 pub(super) fn refusal(label: &str, reason: &str) -> Error {
-    mistake(format!(
+    config_error(format!(
         "{label} does not look like a dead-letter queue: {reason}. If it is one, pass --config with a settings \
          file that names it in `dead_letter`, or --assume-dlq"
     ))
@@ -144,7 +146,7 @@ async fn sources(queue: &LiveQueue) -> Option<Vec<String>> {
 /// A file that only the environment names is a help, and is not required.
 fn mappings(chosen: Option<&Path>) -> Result<Vec<MappingSettings>, Error> {
     let read = |path: &Path| {
-        let mappings = settings::read_file(path, &mut WorkerSettings::default())?;
+        let mappings = config::read_file(path, &mut WorkerSettings::default())?;
         Ok(mappings.into_iter().map(|mapping| mapping.settings).collect())
     };
     if let Some(path) = chosen {

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
 use super::{exported, restore};
-use crate::Outgoing;
 use crate::cli::delivery::{Delivery, sender};
 use crate::cli::input::{self, Item, Place, Problem};
 use crate::cli::output::warn;
-use crate::cli::{Outcome, Output, mistake, not_blank};
+use crate::cli::{Outcome, Output, config_error, not_blank};
 use crate::dead_letter::hash;
+use crate::sender::Outgoing;
 
 const NO_BODY: &str = "it has no body, as when `export` cannot read a letter and leaves it where it is";
 
@@ -37,16 +37,16 @@ pub(super) async fn run(arguments: &Arguments, out: Output) -> Outcome {
     let (by_target, bodiless) = read(&input::read(&arguments.file)?, arguments.to.as_deref())?;
     if by_target.is_empty() && bodiless.is_empty() {
         // An edit that failed leaves such a file, and success would invite deleting the export.
-        return Err(mistake(format!("{} holds no letters", arguments.file.display())).into());
+        return Err(config_error(format!("{} holds no letters", arguments.file.display())).into());
     }
     let (mut batches, mut problems) = (Vec::new(), Vec::new());
     for (target, mut letters) in by_target {
         let sender = sender(&target, false).await.map_err(|error| {
             let message = format!("nothing was sent, because of the target of {}: {error}", letters[0].place);
-            if matches!(error, crate::Error::Settings(_)) {
-                mistake(message)
+            if matches!(error, crate::record::Error::Settings(_)) {
+                config_error(message)
             } else {
-                crate::Error::Aws(message)
+                crate::record::Error::Aws(message)
             }
         })?;
         restore_stream_order(&mut letters);
@@ -81,7 +81,7 @@ pub(super) async fn run(arguments: &Arguments, out: Output) -> Outcome {
 type ByTarget = BTreeMap<String, Vec<Returning>>;
 
 /// Also returns the places of letters that were exported without a body.
-fn read(text: &str, to: Option<&str>) -> Result<(ByTarget, Vec<Place>), crate::Error> {
+fn read(text: &str, to: Option<&str>) -> Result<(ByTarget, Vec<Place>), crate::record::Error> {
     let (mut by_target, mut bodiless) = (ByTarget::new(), Vec::new());
     let mut add = |Item { place, text }: Item| -> Result<(), Problem> {
         let mut letter = exported::read(text).map_err(|problem| (place, problem))?;

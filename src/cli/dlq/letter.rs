@@ -6,10 +6,11 @@ use std::time::SystemTime;
 
 use serde_json::{Value, json};
 
-use crate::handler::Message;
+use crate::dead_letter::{FailureNote, StreamLetter};
 use crate::payload::open;
-use crate::sqs::MAX_MESSAGE_SIZE;
-use crate::{Attribute, FailureNote, Outgoing, QueueDetails, SourceDetails, StreamLetter};
+use crate::record::{Attribute, Message, QueueDetails, SourceDetails};
+use crate::sender::Outgoing;
+use crate::sources::sqs::MAX_MESSAGE_SIZE;
 
 pub(super) const NO_REASON: &str = "(none given: SQS moved it, or the note did not fit)";
 /// About what a note with a long reason takes.
@@ -43,7 +44,7 @@ pub(super) struct Letter {
 impl Letter {
     pub fn from_queue(message: Message) -> Self {
         let SourceDetails::Queue(details) = message.source else { unreachable!("a queue delivered it") };
-        let size = crate::handler::message_size(&message.body, &message.attributes);
+        let size = crate::record::message_size(&message.body, &message.attributes);
         let has_room = message.attributes.len() < 10 && size + NOTE_SIZE <= MAX_MESSAGE_SIZE;
         let mut attributes = message.attributes;
         let note: Option<FailureNote> = attributes

@@ -19,7 +19,7 @@ mod shelf;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use super::{Outcome, Output, mistake, not_blank};
+use super::{Outcome, Output, config_error, not_blank};
 pub(super) use exported::is_exported_letter;
 use letter::Letter;
 use pattern::Pattern;
@@ -124,7 +124,7 @@ pub(super) async fn run(command: Command, out: Output) -> Outcome {
         Read::Redrive { selection, .. } | Read::Drop { selection, .. } => (selection, true),
     };
     if deletes && selection.has_blank_part() {
-        return Err(mistake(format!(
+        return Err(config_error(format!(
             "{} has a blank part; is a shell variable unset? To take every letter under a prefix or in a bucket, \
              write it with no slash at the end",
             selection.queue

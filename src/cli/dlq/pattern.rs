@@ -5,9 +5,8 @@
 use serde_json::Value;
 
 use super::{Letter, exported};
-use crate::Filter;
-use crate::payload::Pointer;
-use crate::settings::nearest;
+use crate::config::nearest;
+use crate::payload::{Filter, Pointer};
 
 const FAILURE_KEYS: [&str; 5] = ["version", "reason", "attempts", "origin", "message_id"];
 const POSITION_KEYS: [&str; 3] = ["consumer", "record", "arrived_at"];

@@ -8,7 +8,7 @@ use super::pass::{Plan, pass};
 use super::{Letter, Selection, Shelf};
 use crate::cli::output::warn;
 use crate::cli::{Outcome, Output};
-use crate::error::without_middle;
+use crate::record::without_middle;
 
 const EXAMPLE_LENGTH: usize = 80;
 /// A longer line of a reason is shown by its two ends.

@@ -12,10 +12,10 @@ use super::guard::{self, Standing, Trust};
 use super::letter::Sign;
 use super::renewal::Renewal;
 use super::{Letter, Selection};
-use crate::aws::{Class, Clients, retry_briefly};
+use crate::aws::{Clients, ErrorKind, retry_briefly};
 use crate::cli::resources::{self, LiveQueue};
 use crate::cli::{Fallible, Outcome};
-use crate::sqs::{self, MAX_ENTRIES};
+use crate::sources::sqs::{self, MAX_ENTRIES};
 
 /// Long enough for a batch to be sent on, retries included.
 const IN_HAND: Duration = Duration::from_secs(45);
@@ -198,7 +198,7 @@ impl Queue {
             let change = || async {
                 let results = sqs::change_visibility(endpoint, &entries, DEADLINE).await?;
                 let mut faults = results.into_iter().filter_map(Result::err);
-                faults.find(|fault| fault.class != Class::Lost).map_or(Ok(()), Err)
+                faults.find(|fault| fault.class != ErrorKind::Lost).map_or(Ok(()), Err)
             };
             retry_briefly(&mut fastrand::Rng::new(), change)
                 .await

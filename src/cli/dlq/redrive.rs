@@ -9,8 +9,8 @@ use tokio::time::{Instant, sleep_until};
 use super::pass::{Plan, pass};
 use super::{Letter, Selection, Shelf, guard};
 use crate::cli::output::warn;
-use crate::cli::{Outcome, Output, delivery, mistake};
-use crate::{Outgoing, Sender};
+use crate::cli::{Outcome, Output, config_error, delivery};
+use crate::sender::{Outgoing, Sender};
 
 /// When a whole queue fails alike, a line for each letter would bury the reason.
 const MOST_COMPLAINTS: usize = 20;
@@ -27,7 +27,7 @@ pub(super) async fn run(
     out: Output,
 ) -> Outcome {
     if to.as_ref().zip(shelf.queue()).is_some_and(|(to, queue)| guard::names(to, queue.arn())) {
-        return Err(mistake(
+        return Err(config_error(
             "--to names the dead-letter queue itself, which would only erase each letter's reason and origin",
         )
         .into());

@@ -8,11 +8,11 @@ use std::collections::HashMap;
 use super::letter::NO_REASON;
 use crate::cli::output::warn;
 use crate::cli::resources::{self, LiveQueue};
-use crate::cli::{delivery, mistake};
-use crate::dead_letter::hash;
-use crate::handler::{Message, message_size};
-use crate::sqs::MAX_ENTRIES;
-use crate::{Error, FailureNote, Outgoing, SourceDetails};
+use crate::cli::{config_error, delivery};
+use crate::dead_letter::{FailureNote, hash};
+use crate::record::{Error, Message, SourceDetails, message_size};
+use crate::sender::Outgoing;
+use crate::sources::sqs::MAX_ENTRIES;
 
 /// One receive for the next reader, and one in case that reader is killed.
 const SPARE_RECEIVES: u32 = 2;
@@ -63,7 +63,7 @@ impl Renewal {
         {
             return Ok(());
         }
-        Err(mistake(format!(
+        Err(config_error(format!(
             "{} moves a letter on to {} after {} receives, and has too many to put back in order, so none was read; \
              take them all with `export --delete` or `redrive`, or raise its maxReceiveCount to {AMPLE_RECEIVES}",
             self.label, self.next_queue, self.max_receive_count

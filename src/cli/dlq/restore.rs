@@ -5,7 +5,8 @@ use serde_json::json;
 use super::exported::{Exported, Position};
 use super::guard::{has_dlq_name, names};
 use super::letter::NO_REASON;
-use crate::{FailureNote, Outgoing, StreamLetter};
+use crate::dead_letter::{FailureNote, StreamLetter};
+use crate::sender::Outgoing;
 
 /// Whether the target keeps the letter, rather than runs it.
 pub(super) fn is_dead_letter_queue(target: &str, letter: &Exported) -> bool {

@@ -3,9 +3,9 @@
 use super::bucket::Bucket;
 use super::queue::Queue;
 use super::{Letter, Selection};
-use crate::Error;
 use crate::cli::{Fallible, Outcome, resources};
-use crate::settings::address::Destination;
+use crate::config::address::Destination;
+use crate::record::Error;
 
 pub(super) enum Shelf {
     Queue(Box<Queue>),

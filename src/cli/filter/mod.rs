@@ -15,10 +15,10 @@ use sample::Sample;
 use shapes::{Reading, Shape};
 
 use super::resources::{self, Config};
-use super::{Outcome, Output, mistake, read_text};
-use crate::Error;
+use super::{Outcome, Output, config_error, read_text};
+use crate::config::{MappingSettings, SourceSettings};
 use crate::payload::Filters;
-use crate::settings::{MappingSettings, SourceSettings};
+use crate::record::Error;
 
 /// A reply of Kinesis has at most 10 MiB of data, and Lambda's event 6 MiB.
 const MAX_FILE_SIZE: u64 = 64 << 20;
@@ -132,8 +132,8 @@ impl Arguments {
         let default = std::env::var_os("POLLWRIGHT_CONFIG").filter(|_| needs_config);
         let Some(config) = self.config.clone().or(default.map(PathBuf::from)) else {
             return match (&self.mapping, needs_config) {
-                (Some(_), _) => Err(mistake("--mapping needs --config")),
-                (None, true) => Err(mistake("give the filters with --config or --pattern")),
+                (Some(_), _) => Err(config_error("--mapping needs --config")),
+                (None, true) => Err(config_error("give the filters with --config or --pattern")),
                 (None, false) => Ok(None),
             };
         };
@@ -167,5 +167,5 @@ fn read(path: &Path) -> Result<String, Error> {
 }
 
 fn invalid(path: &Path, problem: impl fmt::Display) -> Error {
-    mistake(format!("{}: {problem}", path.display()))
+    config_error(format!("{}: {problem}", path.display()))
 }

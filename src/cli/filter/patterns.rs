@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::Filter;
+use crate::payload::Filter;
 
 /// The text of each pattern. No record has a field with a wrapper's name, so the forms cannot be confused.
 pub(super) fn read(text: &str) -> Result<Vec<String>, String> {

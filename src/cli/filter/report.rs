@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use super::judge::Fate;
 use super::sample::Sample;
-use crate::SourceDetails;
 use crate::cli::output::{self, inert};
 use crate::cli::{Outcome, Output};
+use crate::record::SourceDetails;
 
 pub(super) struct Line {
     /// The record's place in the file, from 1, and its place inside an aggregate, from 0.

@@ -10,10 +10,9 @@ use serde_json::Value;
 
 use super::Kind;
 use super::shapes::{Object, Shape};
-use crate::handler::Message;
-use crate::kinesis::user_records;
 use crate::lambda::event;
-use crate::{Attribute, AttributeValue, QueueDetails, SourceDetails, StreamDetails};
+use crate::record::{Attribute, AttributeValue, Message, QueueDetails, SourceDetails, StreamDetails};
+use crate::sources::kinesis::user_records;
 
 /// The fields that differ from one real record to the next, and so cannot be supplied for a sample.
 const QUEUE_FACTS: &[&str] = &["body", "messageId", "attributes", "eventSourceARN", "awsRegion"];

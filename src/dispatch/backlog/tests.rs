@@ -1,9 +1,8 @@
 use std::time::Duration;
 
 use super::*;
-use crate::handler::Message;
+use crate::record::{Message, QueueDetails, SourceDetails};
 use crate::source::{Delivery, Redelivery};
-use crate::{QueueDetails, SourceDetails};
 
 fn job(token: u64, key: Option<&str>, size: usize) -> Job {
     let source = SourceDetails::Queue(QueueDetails::default());

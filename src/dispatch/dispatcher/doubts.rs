@@ -8,9 +8,9 @@ use std::collections::HashSet;
 use tokio::time::Instant;
 
 use super::Dispatcher;
-use crate::Failure;
 use crate::dispatch::CallId;
 use crate::dispatch::job::Job;
+use crate::record::Failure;
 use crate::source::{Settlement, Token};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -87,6 +87,6 @@ impl Dispatcher {
     pub(super) fn recall_doubts(&mut self, recalled: &HashSet<Token>) {
         let leaving: Vec<_> =
             self.doubts.extract_if(.., |doubt| recalled.contains(&doubt.job.token)).collect();
-        leaving.iter().for_each(|doubt| self.settle_and_move_on(&doubt.job, Settlement::Unstarted));
+        leaving.iter().for_each(|doubt| self.settle_and_move_on(&doubt.job, Settlement::Release));
     }
 }

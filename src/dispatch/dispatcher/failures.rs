@@ -9,9 +9,9 @@ use super::{Action, Dispatcher};
 use crate::dispatch::CallId;
 use crate::dispatch::job::Job;
 use crate::dispatch::policy::{Circumstances, Verdict};
-use crate::observe::Next;
-use crate::source::{Exhaustion, Settlement};
-use crate::{Error, Failure, FailureKind};
+use crate::record::{Error, Failure, FailureKind};
+use crate::source::{RetryLimit, Settlement};
+use crate::telemetry::Next;
 
 /// Halving a larger batch would flood a dependency that has said that it is down.
 const SMALL_BATCH: usize = 10;
@@ -70,21 +70,21 @@ impl Dispatcher {
         if let Some(question) =
             (verdict == Verdict::DeadLetter).then(|| self.question(ending.now, job, evidence)).flatten()
         {
-            self.journal.failed(&job.message.id, job.attempt, &failure, Next::DeadLetterUnlessOutage);
+            self.telemetry.failed(&job.message.id, job.attempt, &failure, Next::DeadLetterUnlessOutage);
             return Route::Doubt(failure, question);
         }
-        self.journal.failed(&job.message.id, job.attempt, &failure, self.next_after(verdict));
+        self.telemetry.failed(&job.message.id, job.attempt, &failure, self.next_after(verdict));
         match verdict {
             Verdict::DeadLetter => Route::Settle(Settlement::Dead { failure, attempts: job.attempt }),
-            Verdict::GiveBack(delay) => Route::Settle(Settlement::Retry(delay)),
+            Verdict::Nack(delay) => Route::Settle(Settlement::Nack(delay)),
             Verdict::Leave => Route::Leave,
-            Verdict::Split(delay) => {
+            Verdict::Bisect(delay) => {
                 ending.was_split = true;
                 job.split_size = Some(ending.size.div_ceil(2));
                 job.not_before = (!delay.is_zero()).then(|| ending.now + delay);
                 Route::Stay
             }
-            Verdict::Rest { delay, spends_attempt } => {
+            Verdict::RetryInPlace { delay, spends_attempt } => {
                 job.attempt += u32::from(spends_attempt);
                 job.is_excused = (case.saves_receives || !spends_attempt) && !failure.is_postponement;
                 self.rest(ending.now, job, &failure, together, delay);
@@ -152,7 +152,7 @@ impl Dispatcher {
         if evidence == Evidence::New || job.has_unseen_attempts || self.breaker.stopped_traffic() > 0 {
             return Some(Question::NextRecords);
         }
-        let is_fifo = job.key().is_some() && !self.policy.terms.is_log;
+        let is_fifo = job.key().is_some() && !self.policy.capabilities.is_log;
         if is_fifo && self.partitions.startable() == 0 {
             return Some(Question::OtherWorkers);
         }
@@ -164,12 +164,14 @@ impl Dispatcher {
         match verdict {
             Verdict::DeadLetter => Next::DeadLetter,
             Verdict::Leave => Next::VisibilityTimeout,
-            Verdict::Split(_) => Next::Split,
-            Verdict::Rest { delay, spends_attempt: false } => Next::FreeRetry(delay),
-            Verdict::GiveBack(delay) | Verdict::Rest { delay, .. } => match self.policy.terms.exhaustion {
-                Exhaustion::Never => Next::EndlessRetry(delay),
-                _ => Next::Retry(delay),
-            },
+            Verdict::Bisect(_) => Next::Split,
+            Verdict::RetryInPlace { delay, spends_attempt: false } => Next::FreeRetry(delay),
+            Verdict::Nack(delay) | Verdict::RetryInPlace { delay, .. } => {
+                match self.policy.capabilities.retry_limit {
+                    RetryLimit::Never => Next::EndlessRetry(delay),
+                    _ => Next::Retry(delay),
+                }
+            }
         }
     }
 

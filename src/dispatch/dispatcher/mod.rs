@@ -1,6 +1,6 @@
 //! Decides which records start, and how each is settled. It takes the time and events, and returns actions.
 
-mod appetite;
+mod demand;
 mod doubts;
 mod failures;
 mod quarantine;
@@ -22,15 +22,15 @@ use self::quarantine::Quarantine;
 use self::renewals::Renewals;
 use self::retries::Retries;
 use super::breaker::Breaker;
-use super::demand::Demand;
 use super::job::Job;
 use super::partitions::Partitions;
 use super::rate_limit::RateLimit;
 use super::successes::Successes;
+use super::throughput::ThroughputEstimate;
 use super::{CallId, Item, PerRecord, Policy};
 use crate::lambda::event;
-use crate::observe::{Count, Journal, Timing};
 use crate::source::{Delivery, Partition, Settlement, Token};
+use crate::telemetry::{Count, Telemetry, Timing};
 
 pub(crate) enum Action {
     Start(CallId, PerRecord<Item>),
@@ -43,7 +43,7 @@ pub(crate) enum Action {
     PrepareCall(Token),
     CountHeldElsewhere,
     /// Stop the worker.
-    Fail(crate::Error),
+    Fail(crate::record::Error),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -87,14 +87,14 @@ pub(crate) struct Dispatcher {
     /// When a failed message was last left to its queue.
     last_left: Option<Instant>,
     rate_limit: RateLimit,
-    demand: Demand,
+    throughput: ThroughputEstimate,
     rng: fastrand::Rng,
-    journal: Journal,
+    telemetry: Telemetry,
     actions: Vec<Action>,
 }
 
 impl Dispatcher {
-    pub fn new(policy: Policy, journal: Journal, rng: fastrand::Rng) -> Self {
+    pub fn new(policy: Policy, telemetry: Telemetry, rng: fastrand::Rng) -> Self {
         Self {
             phase: Phase::Running,
             partitions: Partitions::default(),
@@ -111,28 +111,28 @@ impl Dispatcher {
             next_shed: None,
             last_left: None,
             rate_limit: RateLimit::new(policy.rate_limit),
-            demand: Demand::default(),
+            throughput: ThroughputEstimate::default(),
             actions: Vec::new(),
             policy,
             rng,
-            journal,
+            telemetry,
         }
     }
 
     pub fn offered(&mut self, now: Instant, deliveries: Vec<Delivery>) {
         let time = SystemTime::now();
         let records = || deliveries.iter().map(|it| &it.message).filter(|it| !it.is_window_end());
-        self.journal.count(Count::Polled, records().count());
+        self.telemetry.count(Count::Polled, records().count());
         let ages = records()
             .filter_map(|it| it.sent_at())
             .map(|sent_at| time.duration_since(sent_at).unwrap_or_default());
-        self.journal.meters().time(Timing::MessageAge, ages);
+        self.telemetry.metrics().time(Timing::MessageAge, ages);
         for delivery in deliveries {
             let mut job = Job::new(now, delivery);
             if self.policy.is_function {
                 job.size = job.size.max(event::size(&job.message));
             }
-            self.demand.offered(job.size);
+            self.throughput.offered(job.size);
             if job.attempt == 1 {
                 self.breaker.arrived(now);
             }
@@ -141,9 +141,9 @@ impl Dispatcher {
     }
 
     pub fn filtered(&mut self, now: Instant, records: usize) {
-        self.demand.count(now, 0, records);
-        self.journal.count(Count::Polled, records);
-        self.journal.count(Count::FilteredOut, records);
+        self.throughput.count(now, 0, records);
+        self.telemetry.count(Count::Polled, records);
+        self.telemetry.count(Count::FilteredOut, records);
     }
 
     /// A running call with a revoked record may finish, unless the record is ordered: then it could
@@ -163,7 +163,7 @@ impl Dispatcher {
         for backlog in self.partitions.iter_mut() {
             for token in backlog.remove(&recalled) {
                 self.quarantine.end_trial(None, token);
-                self.actions.push(Action::Settle(token, Settlement::Unstarted));
+                self.actions.push(Action::Settle(token, Settlement::Release));
             }
         }
         self.recall_doubts(&recalled);
@@ -222,7 +222,7 @@ impl Dispatcher {
     }
 
     /// Stops waiting for dead letters, so that the records behind them are given back too.
-    pub fn wind_up(&mut self) {
+    pub fn flush(&mut self) {
         for (partition, key) in std::mem::take(&mut self.dead_lettering).into_values() {
             self.partitions.of(partition).finish(&key);
         }

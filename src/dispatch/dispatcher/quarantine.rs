@@ -12,10 +12,10 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 use tokio::time::Instant;
 
 use super::{Action, Dispatcher, Phase};
-use crate::Failure;
 use crate::dispatch::job::Job;
-use crate::observe::Next;
+use crate::record::Failure;
 use crate::source::{Partition, Settlement, Suspicion, Token};
+use crate::telemetry::Next;
 
 /// How long a suspect waits for the others to arrive.
 const GATHERING: Duration = Duration::from_secs(1);
@@ -64,7 +64,7 @@ fn order(round: u32, one: &Job, other: &Job) -> Ordering {
 
 impl Dispatcher {
     pub(super) fn admit_suspects(&mut self, now: Instant) {
-        if self.policy.terms.is_log || self.partitions.suspects().next().is_none() {
+        if self.policy.capabilities.is_log || self.partitions.suspects().next().is_none() {
             return self.quarantine.parked.clear();
         }
         self.clear_crowd();
@@ -143,7 +143,7 @@ impl Dispatcher {
         let failure = Failure::reject(format!(
             "it was received {attempts} times and no call ended; it probably kills the worker's process"
         ));
-        self.journal.failed(&job.message.id, attempts, &failure, Next::DeadLetter);
+        self.telemetry.failed(&job.message.id, attempts, &failure, Next::DeadLetter);
         self.settle(&job, Settlement::Dead { failure, attempts });
     }
 }

@@ -30,7 +30,9 @@ impl Dispatcher {
     /// When failed records fill the worker, half of them wait in their queue instead. That costs each a receive.
     pub(super) fn shed(&mut self, now: Instant, starved: bool) {
         let is_full = self.partitions.held_back() >= MAX_HELD_BACK;
-        if !(is_full || starved) || self.policy.terms.is_log || self.next_shed.is_some_and(|time| now < time)
+        if !(is_full || starved)
+            || self.policy.capabilities.is_log
+            || self.next_shed.is_some_and(|time| now < time)
         {
             return;
         }
@@ -70,7 +72,7 @@ impl Dispatcher {
         let head = self.partitions.of(partition).take(token);
         let backoff = head.not_before.map_or(Duration::ZERO, |until| until.duration_since(now));
         let delay = backoff.max(self.policy.release_delay(&head, is_shed));
-        let settlement = if delay.is_zero() { Settlement::Unstarted } else { Settlement::Retry(delay) };
+        let settlement = if delay.is_zero() { Settlement::Release } else { Settlement::Nack(delay) };
         let mut next = Some(head);
         while let Some(job) = next {
             next = self.partitions.of(partition).take_behind(&job, |_| true);

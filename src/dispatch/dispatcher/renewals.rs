@@ -10,10 +10,10 @@ use smallvec::smallvec;
 use tokio::time::Instant;
 
 use super::{Action, Dispatcher, Phase};
-use crate::FailureKind;
 use crate::dispatch::job::Job;
 use crate::dispatch::{CallId, Outcome, PerRecord};
-use crate::source::{Appetite, Token};
+use crate::record::FailureKind;
+use crate::source::{Demand, Token};
 
 #[derive(Default)]
 pub(super) struct Renewals {

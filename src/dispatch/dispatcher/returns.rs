@@ -8,11 +8,11 @@ use tokio::time::Instant;
 use super::doubts::{Doubt, Question};
 use super::failures::{Ending, Route};
 use super::{Action, Call, Dispatcher, Phase};
-use crate::FailureKind;
 use crate::dispatch::job::Job;
 use crate::dispatch::{CallId, Outcome, PerRecord};
-use crate::observe::{Count, Timing};
+use crate::record::FailureKind;
 use crate::source::Settlement;
+use crate::telemetry::{Count, Timing};
 
 impl Dispatcher {
     pub fn returned(&mut self, now: Instant, id: CallId, outcomes: PerRecord<Outcome>) {
@@ -53,18 +53,18 @@ impl Dispatcher {
             job.split_size = may_be_cause.then_some(next_size);
             let route = match outcome {
                 Outcome::Skipped if !is_held_up => {
-                    self.journal.count(Count::FilteredOut, 1);
-                    self.settle(&job, Settlement::Done);
+                    self.telemetry.count(Count::FilteredOut, 1);
+                    self.settle(&job, Settlement::Ack);
                     continue;
                 }
                 // A success behind a record that will run again must run again too, to end up after it.
                 // But what a function does not list is deleted, as in Lambda.
                 Outcome::Done if !is_held_up || shares_receipts => {
                     if !job.is_window_end() {
-                        self.journal.handled(&job.message.id, job.attempt);
+                        self.telemetry.handled(&job.message.id, job.attempt);
                     }
                     // If SQS was misread and the message exists, deleting it would lose it.
-                    self.settle(&job, if job.is_gone { Settlement::Leave } else { Settlement::Done });
+                    self.settle(&job, if job.is_gone { Settlement::Leave } else { Settlement::Ack });
                     continue;
                 }
                 Outcome::Failed(failure) | Outcome::FailedTogether(failure)
@@ -106,7 +106,7 @@ impl Dispatcher {
                     left_keys.extend(job.key().cloned());
                     leaving.push_back(job);
                 }
-                _ if is_revoked => self.settle_and_move_on(&job, Settlement::Unstarted),
+                _ if is_revoked => self.settle_and_move_on(&job, Settlement::Release),
                 Route::Stay => {
                     held_keys.extend(job.key().cloned());
                     staying.push(job);
@@ -137,7 +137,7 @@ impl Dispatcher {
 
     pub(super) fn report_breaker(&mut self, was_open: bool) {
         if self.breaker.is_open() != was_open {
-            self.journal.breaker(!was_open);
+            self.telemetry.breaker(!was_open);
         }
         if self.breaker.is_open() && !was_open {
             self.successes.breaker_opened();
@@ -155,8 +155,8 @@ impl Dispatcher {
     ) -> Ending {
         let took = now - started_at;
         self.partitions.of(jobs[0].partition).calls -= 1;
-        self.demand.returned(now, jobs.len(), took);
-        self.journal.meters().time(Timing::HandlerTime, [took]);
+        self.throughput.returned(now, jobs.len(), took);
+        self.telemetry.metrics().time(Timing::HandlerTime, [took]);
         let results =
             || jobs.iter().zip(outcomes).map(|(job, outcome)| (job, matches!(outcome, Outcome::Done)));
         let mut any_done = false;
@@ -168,7 +168,7 @@ impl Dispatcher {
             self.breaker.succeeded(now, call);
         }
         if self.is_redelivered_group(jobs) {
-            self.demand.redelivered_returned(now, started_at);
+            self.throughput.redelivered_returned(now, started_at);
         }
         if jobs.iter().any(Job::is_retry) {
             self.retries.returned(now, took, results().any(|(job, is_done)| is_done && job.is_retry()));

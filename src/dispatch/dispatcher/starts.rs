@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::appetite::SOON;
+use super::demand::SOON;
 use super::{Action, Call, Dispatcher, Phase};
-use crate::Failure;
 use crate::dispatch::backlog::{Backlog, Load};
 use crate::dispatch::job::Job;
 use crate::dispatch::{CallId, PerRecord};
-use crate::observe::{Count, Next};
-use crate::source::{Exhaustion, Partition, Settlement, earliest};
+use crate::record::Failure;
+use crate::source::{Partition, RetryLimit, Settlement, earliest};
+use crate::telemetry::{Count, Next};
 
 /// Messages that were left to their queue, and stay away for this long, are taken to be gone.
 const LONGEST_ABSENCE: Duration = Duration::from_secs(15 * 60);
@@ -42,7 +42,7 @@ impl Dispatcher {
         // The records that failed are all gone, unless the source is only counting their attempts.
         if self.breaker.is_open()
             && self.is_empty()
-            && self.policy.terms.exhaustion != Exhaustion::LeftToSource
+            && self.policy.capabilities.retry_limit != RetryLimit::LeftToSource
             && self.last_left.is_none_or(|time| now - time >= LONGEST_ABSENCE)
         {
             self.breaker.close();
@@ -58,12 +58,12 @@ impl Dispatcher {
             self.breaker.started(now, jobs.iter().filter(|job| job.first_failed_call.is_none()).count());
         }
         if self.is_redelivered_group(&jobs) {
-            self.demand.redelivered_started(now);
+            self.throughput.redelivered_started(now);
         }
         if jobs.iter().any(Job::is_retry) {
             self.retries.started();
         }
-        self.journal.count(Count::Invoked, if jobs[0].is_window_end() { 0 } else { jobs.len() });
+        self.telemetry.count(Count::Invoked, if jobs[0].is_window_end() { 0 } else { jobs.len() });
         self.calls_started += 1;
         let id = CallId(self.calls_started);
         if self.policy.leaves_failures && self.policy.is_function {
@@ -104,7 +104,7 @@ impl Dispatcher {
 
     /// The backlogs that may have another call.
     fn free_backlogs(&self) -> impl Iterator<Item = &Backlog> {
-        let one_at_a_time = self.policy.terms.is_log && self.policy.takes_batches;
+        let one_at_a_time = self.policy.capabilities.is_log && self.policy.takes_batches;
         self.partitions
             .iter()
             .filter(move |backlog| !backlog.is_suspended && (!one_at_a_time || backlog.calls == 0))
@@ -140,7 +140,7 @@ impl Dispatcher {
         for job in jobs {
             if job.has_expired(now) {
                 let failure = Failure::reject("the record is older than max_record_age");
-                self.journal.failed(&job.message.id, job.attempt, &failure, Next::DeadLetter);
+                self.telemetry.failed(&job.message.id, job.attempt, &failure, Next::DeadLetter);
                 self.settle(&job, Settlement::Dead { failure, attempts: job.attempt - 1 });
                 held_keys.extend(job.key().cloned());
             } else if job.key().is_some_and(|key| held_keys.contains(key)) {

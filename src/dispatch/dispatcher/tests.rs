@@ -1,12 +1,11 @@
 use std::time::Duration;
 
 use super::*;
+use crate::config::Backoff;
 use crate::dispatch::Outcome;
 use crate::dispatch::backlog::Load;
-use crate::handler::Message;
-use crate::settings::Backoff;
-use crate::source::{Appetite, Exhaustion, Redelivery, Terms};
-use crate::{Failure, QueueDetails, SourceDetails};
+use crate::record::{Failure, Message, QueueDetails, SourceDetails};
+use crate::source::{Capabilities, Demand, Redelivery, RetryLimit};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -18,13 +17,13 @@ struct Desk {
 }
 
 impl Desk {
-    fn new(exhaustion: Exhaustion, tune: impl FnOnce(&mut Policy)) -> Self {
+    fn new(retry_limit: RetryLimit, tune: impl FnOnce(&mut Policy)) -> Self {
         let mut policy = Policy {
             concurrency: 2,
             batch: Load { records: 3, bytes: 1 << 20 },
             batching_window: Duration::ZERO,
             backoff: Backoff { initial: MINUTE, max: MINUTE },
-            terms: Terms { exhaustion, is_log: false },
+            capabilities: Capabilities { retry_limit, is_log: false },
             takes_batches: true,
             is_function: false,
             leaves_failures: false,
@@ -33,12 +32,12 @@ impl Desk {
             breaker: true,
         };
         tune(&mut policy);
-        let dispatcher = Dispatcher::new(policy, Journal::new("jobs"), fastrand::Rng::with_seed(1));
+        let dispatcher = Dispatcher::new(policy, Telemetry::new("jobs"), fastrand::Rng::with_seed(1));
         Self { dispatcher, now: Instant::now(), tokens: 0 }
     }
 
     fn plain() -> Self {
-        Self::new(Exhaustion::DeadLetterAfter(3), |_| {})
+        Self::new(RetryLimit::DeadLetterAfter(3), |_| {})
     }
 
     /// Each letter is a record with that key, and `-` one with none. Tokens count them from 1.
@@ -69,12 +68,12 @@ impl Desk {
             Action::Start(_, items) => {
                 format!("[{}]", items.iter().map(|it| &*it.message.id).collect::<Vec<_>>().join(" "))
             }
-            Action::Settle(Token(token), Settlement::Done) => format!("{token} done"),
-            Action::Settle(Token(token), Settlement::Unstarted) => format!("{token} back"),
-            Action::Settle(Token(token), Settlement::Retry(delay)) if delay > MINUTE / 2 => {
+            Action::Settle(Token(token), Settlement::Ack) => format!("{token} done"),
+            Action::Settle(Token(token), Settlement::Release) => format!("{token} back"),
+            Action::Settle(Token(token), Settlement::Nack(delay)) if delay > MINUTE / 2 => {
                 format!("{token} later")
             }
-            Action::Settle(Token(token), Settlement::Retry(_)) => format!("{token} soon"),
+            Action::Settle(Token(token), Settlement::Nack(_)) => format!("{token} soon"),
             Action::Settle(Token(token), Settlement::Dead { attempts, .. }) => {
                 format!("{token} dead after {attempts}")
             }
@@ -103,7 +102,7 @@ impl Desk {
 
     fn counted(&self) -> [u64; 3] {
         [Count::Polled, Count::Invoked, Count::Handled]
-            .map(|count| self.dispatcher.journal.meters().get(count))
+            .map(|count| self.dispatcher.telemetry.metrics().get(count))
     }
 }
 
@@ -132,7 +131,7 @@ fn the_end_of_a_window_counts_as_no_record() {
 
 #[test]
 fn a_failed_record_waits_out_its_backoff_but_not_a_window_and_then_runs_with_none_of_its_key() {
-    let mut desk = Desk::new(Exhaustion::Never, |policy| policy.batching_window = 15 * MINUTE);
+    let mut desk = Desk::new(RetryLimit::Never, |policy| policy.batching_window = 15 * MINUTE);
     desk.offer("aa", |_| {});
     assert_eq!(desk.after(15 * MINUTE), "[1 2]");
     assert_eq!(desk.end([failed(), Outcome::Skipped]), "");
@@ -141,7 +140,7 @@ fn a_failed_record_waits_out_its_backoff_but_not_a_window_and_then_runs_with_non
 
 #[test]
 fn a_batch_that_failed_whole_is_split_with_no_window_and_after_any_delay_that_it_named() {
-    let mut desk = Desk::new(Exhaustion::DeadLetterAfter(1), |policy| policy.batching_window = 15 * MINUTE);
+    let mut desk = Desk::new(RetryLimit::DeadLetterAfter(1), |policy| policy.batching_window = 15 * MINUTE);
     desk.offer("---", |_| {});
     let failure = Outcome::FailedTogether(Failure::retry_after(MINUTE, "not yet"));
     assert_eq!([desk.next(), desk.end([(); 3].map(|()| failure.clone()))], ["[1 2 3]", ""]);
@@ -150,7 +149,7 @@ fn a_batch_that_failed_whole_is_split_with_no_window_and_after_any_delay_that_it
 
 #[test]
 fn a_key_that_rested_with_its_whole_batch_runs_together_again() {
-    let mut desk = Desk::new(Exhaustion::Never, |policy| policy.breaker = false);
+    let mut desk = Desk::new(RetryLimit::Never, |policy| policy.breaker = false);
     desk.offer("aa", |_| {});
     desk.next();
     desk.end([(); 2].map(|()| Outcome::FailedTogether(Failure::unavailable("down"))));
@@ -163,7 +162,7 @@ fn native_redrive_hurries_only_a_reject_or_a_last_delivery() {
     for (outcome, is_last, settled) in
         [(failed(), false, "1 later"), (failed(), true, "1 soon"), (reject, false, "1 soon")]
     {
-        let mut desk = Desk::new(Exhaustion::LeftToSource, |_| {});
+        let mut desk = Desk::new(RetryLimit::LeftToSource, |_| {});
         desk.offer("-", |it| it.redelivery.left = is_last.then_some(0));
         desk.next();
         assert_eq!(desk.end([outcome]), settled);
@@ -190,7 +189,7 @@ fn an_expired_record_has_had_no_attempt() {
 
 #[test]
 fn a_shutdown_gives_a_resting_last_delivery_one_more_try() {
-    let mut desk = Desk::new(Exhaustion::Never, |_| {});
+    let mut desk = Desk::new(RetryLimit::Never, |_| {});
     desk.offer("a", |it| it.redelivery.left = Some(0));
     desk.next();
     desk.end([failed()]);
@@ -201,7 +200,7 @@ fn a_shutdown_gives_a_resting_last_delivery_one_more_try() {
 
 #[test]
 fn an_open_breaker_starts_new_records_at_once_and_retries_one_at_a_time() {
-    let mut desk = Desk::new(Exhaustion::Never, |policy| policy.backoff.initial = Duration::from_millis(1));
+    let mut desk = Desk::new(RetryLimit::Never, |policy| policy.backoff.initial = Duration::from_millis(1));
     let down = || Outcome::Failed(Failure::unavailable("down"));
     desk.offer("-", |_| {});
     desk.next();
@@ -242,25 +241,25 @@ fn a_last_failure_that_may_begin_an_outage_waits_for_others_to_show_which_it_was
 
 #[test]
 fn a_log_is_read_until_a_batch_can_start() {
-    let mut desk = Desk::new(Exhaustion::Never, |policy| policy.batching_window = MINUTE);
-    let appetite = |desk: &Desk| {
+    let mut desk = Desk::new(RetryLimit::Never, |policy| policy.batching_window = MINUTE);
+    let demand = |desk: &Desk| {
         [Dispatcher::wants, Dispatcher::is_filling].map(|ask| ask(&desk.dispatcher, Partition(0)))
     };
-    assert_eq!(appetite(&desk), [true, false]);
+    assert_eq!(demand(&desk), [true, false]);
     desk.offer("--", |_| {});
-    assert_eq!(appetite(&desk), [true, true]);
+    assert_eq!(demand(&desk), [true, true]);
     desk.offer("-", |_| {});
-    assert_eq!(appetite(&desk), [false, false]);
+    assert_eq!(demand(&desk), [false, false]);
     desk.next();
     desk.offer("-", |_| {});
-    assert_eq!(appetite(&desk), [true, false]);
+    assert_eq!(demand(&desk), [true, false]);
     desk.dispatcher.set_paused(true);
-    assert_eq!(appetite(&desk), [false, false]);
+    assert_eq!(demand(&desk), [false, false]);
 }
 
 #[test]
 fn a_queue_is_read_for_every_free_slot_until_too_many_are_held_back() {
-    let mut desk = Desk::new(Exhaustion::Never, |policy| policy.concurrency = 5);
+    let mut desk = Desk::new(RetryLimit::Never, |policy| policy.concurrency = 5);
     let room = |desk: &Desk| desk.dispatcher.room(desk.now, Duration::from_millis(20)).records;
     assert_eq!(room(&desk), 15);
     desk.offer(&"a".repeat(20_002), |_| {});

@@ -18,7 +18,7 @@ use super::watch::Watch;
 use super::{Host, Purpose};
 use crate::lambda::context::Context;
 use crate::lambda::function::Invoke;
-use crate::{Error, Failure, Signals};
+use crate::record::{Error, Failure, Signals};
 
 pub(super) struct Caller {
     host: Arc<Host>,

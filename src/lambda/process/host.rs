@@ -16,10 +16,10 @@ use super::helper;
 use super::launch::Launch;
 use super::program::Program;
 use super::tmp::{Needed, PrivateTmp, Scratch};
-use crate::Error;
 use crate::aws::Aws;
-use crate::settings::address::{QueueAddress, StreamAddress};
-use crate::settings::{DEFAULT_CONCURRENCY, MappingSettings};
+use crate::config::address::{QueueAddress, StreamAddress};
+use crate::config::{DEFAULT_CONCURRENCY, MappingSettings};
+use crate::record::Error;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {

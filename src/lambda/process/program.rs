@@ -10,9 +10,9 @@ use rustix::fs::{Access, access};
 use super::Purpose;
 use super::environment::{Environment, SEARCH_PATHS};
 use super::tmp::{MOVED_TMP, Needed, TMP};
-use crate::Error;
+use crate::config::{MappingSettings, Private};
 use crate::lambda::context::Identity;
-use crate::settings::{MappingSettings, Private};
+use crate::record::Error;
 
 /// The arguments, the folder and the variables may hold secrets, so no message shows them.
 pub(super) struct Program {
@@ -36,7 +36,7 @@ impl Program {
             value
                 .reveal()
                 .map(String::from)
-                .map_err(|problem| mapping.mistake(key, format!("`{key}` {problem}")))
+                .map_err(|problem| mapping.config_error(key, format!("`{key}` {problem}")))
         };
         let mut command: Vec<String> =
             settings.command.iter().map(|word| reveal("command", word)).collect::<Result<_, _>>()?;
@@ -51,13 +51,13 @@ impl Program {
             return Err(Error::Settings(unset.join(". ")));
         }
         let folder = match settings.cwd.as_ref().map(|cwd| reveal("cwd", cwd)).transpose()? {
-            Some(cwd) if cwd.trim().is_empty() => return Err(mapping.mistake("cwd", "`cwd` is empty")),
+            Some(cwd) if cwd.trim().is_empty() => return Err(mapping.config_error("cwd", "`cwd` is empty")),
             Some(cwd) => settings.base.join(cwd),
             None => ".".into(),
         };
         let folder = folder.join(".").canonicalize().and_then(|folder| folder.read_dir().map(|_| folder));
         let folder = folder.map_err(|error| {
-            mapping.mistake(
+            mapping.config_error(
                 "cwd",
                 format!("`cwd` is no folder: {error}; a relative path starts at the settings file"),
             )

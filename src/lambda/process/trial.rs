@@ -10,11 +10,12 @@ use serde_json::Value;
 
 use super::Host;
 use super::call::Caller;
+use crate::config::{MappingSettings, SourceSettings};
 use crate::dispatch::{Item, Outcome, any_batch_handler};
-use crate::handler::{Message, Receipt, Scope};
 use crate::lambda::function::{Function, Invoke};
-use crate::settings::{MappingSettings, SourceSettings};
-use crate::{Error, Failure, QueueDetails, Signals, SourceDetails, StreamDetails, Window};
+use crate::record::{
+    Error, Failure, Message, QueueDetails, Receipt, Scope, Signals, SourceDetails, StreamDetails, Window,
+};
 
 const SHARD: &str = "shardId-000000000000";
 /// Stands for an event that has no records.

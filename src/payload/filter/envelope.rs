@@ -8,7 +8,7 @@ use super::node::{Node, Reader};
 use super::paths::Paths;
 use super::pattern::{Clause, Pattern};
 use super::trial::{Trial, View};
-use crate::handler::Message;
+use crate::record::Message;
 
 const ENVELOPE_KEYS: [&str; 12] = [
     "Type",

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use serde_json::{Number, Value};
 
 use super::node::Node;
-use crate::settings::nearest;
+use crate::config::nearest;
 
 const OPERATORS: [&str; 8] =
     ["prefix", "suffix", "equals-ignore-case", "wildcard", "anything-but", "numeric", "cidr", "exists"];

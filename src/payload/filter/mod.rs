@@ -21,7 +21,7 @@ pub(crate) use set::{Filters, Verdict};
 use trial::Trial;
 
 use super::json;
-use crate::handler::Message;
+use crate::record::Message;
 
 const MAX_PATTERN_LENGTH: usize = 4096;
 

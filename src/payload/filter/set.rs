@@ -11,10 +11,10 @@ use super::paths::Paths;
 use super::pattern::{Leaf, Pattern};
 use super::trial::Trial;
 use super::{Effort, Filter};
-use crate::handler::Message;
+use crate::config::{MappingSettings, SourceSettings, nearest};
 use crate::lambda::event;
 use crate::payload::sns;
-use crate::settings::{MappingSettings, SourceSettings, nearest};
+use crate::record::Message;
 
 const MAX_FILTERS: usize = 20;
 /// What it costs to put an attribute in Lambda's shape. An SNS envelope can bring thousands.
@@ -221,7 +221,7 @@ fn misreads_attribute(leaf: &Leaf) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{QueueDetails, SourceDetails};
+    use crate::record::{QueueDetails, SourceDetails};
 
     fn judge_briefly(pattern: Value, body: String) -> Option<Verdict> {
         let filters = Filters::new(&[json!({ "body": pattern }).to_string()], false).unwrap();

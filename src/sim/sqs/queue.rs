@@ -338,5 +338,5 @@ impl Queue {
 }
 
 pub(super) fn size(content: &NewMessage) -> usize {
-    crate::handler::message_size(content.body.as_bytes(), &content.attributes)
+    crate::record::message_size(content.body.as_bytes(), &content.attributes)
 }

@@ -7,9 +7,9 @@ use base64_simd::STANDARD as BASE64;
 use serde::{Deserialize, Serialize};
 
 use super::queue::{Queue, Sent};
+use crate::record::{Attribute, AttributeValue};
 use crate::sim::reply::Refusal;
 use crate::sim::{Clock, NewMessage};
-use crate::{Attribute, AttributeValue};
 
 /// The fields of every request, and of every entry in a batch.
 #[derive(Deserialize, Default)]

@@ -10,8 +10,7 @@ use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::handle::Request;
-use crate::MappingState;
-use crate::observe::{Count, Vitals};
+use crate::telemetry::{Count, HealthState, MappingState};
 use policy::{Answer, Change, Protection, Work};
 
 const LOOK_EVERY: Duration = Duration::from_millis(200);
@@ -19,7 +18,7 @@ const COMPLAIN_EVERY: Duration = Duration::from_secs(60);
 
 /// Follows one mapping's calls.
 struct Watch {
-    vitals: Vitals,
+    health_state: HealthState,
     timeout: Duration,
     /// At the last look, the calls under way and the records invoked so far.
     seen: (usize, u64),
@@ -29,7 +28,8 @@ struct Watch {
 impl Watch {
     /// A time by which every running call will have timed out, if any runs.
     fn deadline(&mut self, now: Instant) -> Option<Instant> {
-        let (calls, invoked) = (self.vitals.read().calls, self.vitals.journal().meters().get(Count::Invoked));
+        let (calls, invoked) =
+            (self.health_state.read().calls, self.health_state.telemetry().metrics().get(Count::Invoked));
         if calls > self.seen.0 || invoked > self.seen.1 {
             self.deadline = now + self.timeout;
         }
@@ -42,24 +42,24 @@ impl Watch {
 /// the mappings have stopped.
 pub(super) async fn protect(
     agent: String,
-    mappings: Vec<(Vitals, Duration)>,
+    mappings: Vec<(HealthState, Duration)>,
     time_to_finish: Duration,
     requests: mpsc::WeakUnboundedSender<Request>,
 ) {
     let now = Instant::now();
     let mut watches: Vec<_> = mappings
         .into_iter()
-        .map(|(vitals, timeout)| Watch { vitals, timeout, seen: (0, 0), deadline: now })
+        .map(|(health_state, timeout)| Watch { health_state, timeout, seen: (0, 0), deadline: now })
         .collect();
     let mut protection = Protection::new(now, watches.iter().map(|it| it.timeout).max().unwrap_or_default());
     let (mut was_paused, mut complained_at) = (false, None::<Instant>);
-    while !watches.iter().all(|watch| watch.vitals.read().state == MappingState::Stopped) {
+    while !watches.iter().all(|watch| watch.health_state.read().state == MappingState::Stopped) {
         let now = Instant::now();
         let work = Work {
             deadline: watches.iter_mut().filter_map(|watch| watch.deadline(now)).max(),
             has_long_calls: watches
                 .iter()
-                .any(|it| it.vitals.journal().meters().longest_call() > time_to_finish),
+                .any(|it| it.health_state.telemetry().metrics().longest_call() > time_to_finish),
         };
         if let Some(change) = protection.step(now, work) {
             let result = ask(&agent, change).await;

@@ -22,14 +22,14 @@ pub(super) fn next_variable(text: &str) -> Option<(&str, &str, &str)> {
     Some((&text[..start], &inner[..end], &inner[end + 1..]))
 }
 
-pub(super) fn terms(mut variable: &str) -> Vec<Term<'_>> {
-    let mut terms = Vec::new();
+pub(super) fn capabilities(mut variable: &str) -> Vec<Term<'_>> {
+    let mut capabilities = Vec::new();
     while let Some(comma) = find_outside(variable, ',') {
-        terms.push(term(variable[..comma].trim()));
+        capabilities.push(term(variable[..comma].trim()));
         variable = &variable[comma + 1..];
     }
-    terms.push(term(variable.trim()));
-    terms
+    capabilities.push(term(variable.trim()));
+    capabilities
 }
 
 fn term(text: &str) -> Term<'_> {

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::draft::Draft;
+use crate::config::FunctionAddress;
 use crate::lambda::import::fields::{Fields, Maybe, scalar};
 use crate::lambda::import::join::Pair;
 use crate::lambda::import::runtime::Runtime;
 use crate::lambda::import::{Fallible, unknown};
-use crate::settings::FunctionAddress;
 
 /// What a function may depend on, and does not get here.
 const LEFT_BEHIND: [(&str, &str); 2] = [

@@ -5,12 +5,12 @@ use std::str::FromStr;
 use serde_json::Value;
 
 use super::draft::Draft;
+use crate::config::address::{Destination, QueueAddress, StreamAddress, is_plain_name};
+use crate::config::{MappingSettings, SourceSettings, StreamSettings};
 use crate::lambda::import::fields::{Fields, Maybe, is_blank};
 use crate::lambda::import::join::Pair;
 use crate::lambda::import::{Fallible, unknown};
 use crate::payload::Filters;
-use crate::settings::address::{Destination, QueueAddress, StreamAddress, is_plain_name};
-use crate::settings::{MappingSettings, SourceSettings, StreamSettings};
 
 /// These are carried over, describe the mapping's state, or ask for what always holds here.
 const HANDLED: &str = "BatchSize BisectBatchOnFunctionError DestinationConfig Enabled EventSourceArn \

@@ -1,0 +1,51 @@
+//! Saying where a mistake in the settings is, and what was probably meant.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use crate::record::Error;
+
+/// Where a group of settings was written, so that a later check can point at the line.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Location {
+    /// `None` for settings made in code.
+    pub file: Option<String>,
+    /// The line of the table's header, for mistakes that belong to no one key.
+    pub line: usize,
+    pub key_lines: BTreeMap<String, usize>,
+}
+
+impl Location {
+    pub fn config_error(&self, key: &str, message: impl Display) -> Error {
+        self.config_error_at(self.key_lines.get(key).copied().unwrap_or(self.line), message)
+    }
+
+    pub fn config_error_at(&self, line: usize, message: impl Display) -> Error {
+        Error::Settings(match &self.file {
+            Some(file) => format!("{file}:{line}: {message}"),
+            None => message.to_string(),
+        })
+    }
+}
+
+impl super::MappingSettings {
+    /// A mistake in one of this mapping's keys.
+    pub fn config_error(&self, key: &str, message: impl Display) -> Error {
+        self.origin.config_error(key, format!("mapping {:?}: {message}", self.name()))
+    }
+}
+
+/// The end of a message about an unknown word: the nearest known one if any is close, or else all.
+pub(crate) fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let plain = |text: &str| text.to_lowercase().replace(['_', '-', ' '], "");
+    let known: Vec<&str> = known.into_iter().collect();
+    let likeness = |candidate: &str| {
+        let (word, candidate) = (plain(word), plain(candidate));
+        strsim::jaro_winkler(&word, &candidate).max(strsim::normalized_damerau_levenshtein(&word, &candidate))
+    };
+    match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        Some(best) if likeness(best) >= 0.75 => format!("did you mean `{best}`?"),
+        Some(_) => format!("expected one of `{}`", known.join("`, `")),
+        None => "there are none to choose from".into(),
+    }
+}

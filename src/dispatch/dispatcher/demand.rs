@@ -1,0 +1,76 @@
+//! How much more the handlers can take.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::releases::MAX_HELD_BACK;
+use super::{Dispatcher, Phase};
+use crate::source::{Capacity, Demand, Partition, Token};
+
+/// A record that will start within this time is worth fetching now.
+pub(super) const SOON: Duration = Duration::from_secs(1);
+/// The same, for a record that has to wait behind others of its key.
+const SOON_IN_LINE: Duration = Duration::from_secs(2);
+
+impl Demand for Dispatcher {
+    fn room(&self, now: Instant, round_trip: Duration) -> Capacity {
+        let startable = self.partitions.startable();
+        let (held_back, some_wait) = (self.partitions.len() - startable, self.partitions.len() > 0);
+        if self.phase != Phase::Running || held_back >= MAX_HELD_BACK {
+            return Capacity::default();
+        }
+        let batch = self.policy.batch.records.min(self.throughput.records_in(self.policy.batch.bytes));
+        let capacity = self.policy.concurrency * batch;
+        if self.next_slow_start().is_some() {
+            return Capacity { records: usize::from(startable == 0), spare: 0, per_key: 1, some_wait };
+        }
+
+        let rate = self.throughput.rate(now, capacity);
+        // The cap is for when fast records give way to slow ones, and the estimate is suddenly wrong.
+        let prefetch = ((2.0 * rate * round_trip.as_secs_f64()).round() as usize).min((2 * capacity).max(20));
+        let free = (self.policy.concurrency - self.calls.len()) * batch;
+        let allowed = |period| match self.rate_limit.allowance(now, period) {
+            0 => 0,
+            allowance => allowance.max(batch),
+        };
+        let wanted = (free + prefetch).min(allowed(SOON / 2 + 2 * round_trip));
+        let at_most = (wanted + (rate * SOON.as_secs_f64()) as usize).min(allowed(SOON + 2 * round_trip));
+        // In an outage, whatever is behind a failure will not start soon.
+        let calls_in_line =
+            if self.breaker.is_open() { 1 } else { self.throughput.calls_within(now, SOON_IN_LINE) };
+        Capacity {
+            records: wanted.saturating_sub(startable),
+            spare: at_most.saturating_sub(wanted),
+            per_key: calls_in_line.saturating_mul(self.policy.batch.records),
+            some_wait,
+        }
+    }
+
+    fn wants(&self, partition: Partition) -> bool {
+        let enough =
+            if self.policy.takes_batches { self.policy.batch.records } else { 2 * self.policy.concurrency };
+        self.phase == Phase::Running
+            && self.partitions.get(partition).is_none_or(|backlog| backlog.startable().records < enough)
+    }
+
+    fn is_filling(&self, partition: Partition) -> bool {
+        let has_batch = self
+            .partitions
+            .get(partition)
+            .is_some_and(|backlog| backlog.calls == 0 && backlog.startable().records > 0);
+        has_batch && self.wants(partition)
+    }
+
+    fn running_calls(&self) -> Vec<(Partition, Instant)> {
+        self.calls.values().map(|call| (call.jobs[0].partition, call.started_at)).collect()
+    }
+
+    fn is_running(&self, token: Token) -> bool {
+        self.calls.values().flat_map(|call| &call.jobs).any(|job| job.token == token)
+    }
+
+    fn concurrency(&self) -> usize {
+        self.policy.concurrency
+    }
+}

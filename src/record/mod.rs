@@ -1,0 +1,21 @@
+//! The values that every layer shares: a message, the record that a handler sees, and what can go wrong.
+
+mod delivered;
+mod error;
+mod failure;
+mod message;
+mod scope;
+mod signals;
+mod window;
+
+pub use delivered::Record;
+pub use error::Error;
+#[cfg(feature = "cli")]
+pub(crate) use error::without_middle;
+pub(crate) use error::{AnyError, exit_code, with_causes};
+pub use failure::{Failure, FailureKind, ResultExt};
+pub use message::{Attribute, AttributeValue, QueueDetails, SourceDetails, StreamDetails};
+pub(crate) use message::{Message, Receipt, message_size};
+pub(crate) use scope::Scope;
+pub use signals::Signals;
+pub use window::Window;

@@ -1,0 +1,140 @@
+//! How the engine tells a running call to wind down.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::SetOnce;
+use tokio::time::Instant;
+
+use super::{Failure, Scope};
+use crate::config::MappingSettings;
+
+/// A call's deadline and its two signals, for synchronous and async code alike. Cheap to clone.
+#[derive(Debug, Clone)]
+pub struct Signals(Arc<Call>);
+
+#[derive(Debug)]
+struct Call {
+    scope: Arc<Scope>,
+    /// Set when the call really begins, which on a busy runtime is later than when it was handed over.
+    deadline: Mutex<Option<Instant>>,
+    stop: SetOnce<()>,
+    threads: AtomicUsize,
+    /// Why the handler can never work, if this call has shown that.
+    misuse: OnceLock<&'static str>,
+}
+
+impl Signals {
+    /// When the call times out.
+    pub fn deadline(&self) -> Instant {
+        *self.0.deadline.lock().get_or_insert_with(|| Instant::now() + self.timeout())
+    }
+
+    /// Whether the worker is shutting down.
+    pub fn is_draining(&self) -> bool {
+        self.0.scope.draining.initialized()
+    }
+
+    /// Whether the call must stop now: it timed out, the shutdown grace is ending, or the worker lost
+    /// its hold on a FIFO group or a shard.
+    ///
+    /// An async handler is dropped at that moment. This is for threads and tasks that it has started.
+    pub fn must_stop(&self) -> bool {
+        self.was_stopped() || Instant::now() >= self.deadline()
+    }
+
+    /// Waits until [`is_draining`](Self::is_draining).
+    pub async fn draining(&self) {
+        self.0.scope.draining.wait().await;
+    }
+
+    /// Waits until [`must_stop`](Self::must_stop).
+    pub async fn stopping(&self) {
+        while !self.must_stop() {
+            let _ = tokio::time::timeout_at(self.deadline(), self.0.stop.wait()).await;
+        }
+    }
+
+    pub(crate) fn new(scope: Arc<Scope>) -> Self {
+        let (deadline, stop, threads, misuse) = Default::default();
+        Self(Arc::new(Call { scope, deadline, stop, threads, misuse }))
+    }
+
+    pub(crate) fn detached() -> Self {
+        Self::new(Arc::new(Scope::detached()))
+    }
+
+    /// The settings of the mapping that made this call.
+    pub(crate) fn mapping(&self) -> &MappingSettings {
+        &self.0.scope.settings
+    }
+
+    pub(crate) fn raised(is_draining: bool, must_stop: bool) -> Self {
+        let signals = Self::detached();
+        if is_draining {
+            let _ = signals.0.scope.draining.set(());
+        }
+        if must_stop {
+            signals.stop();
+        }
+        signals
+    }
+
+    pub(crate) fn stop(&self) {
+        let _ = self.0.stop.set(());
+    }
+
+    /// Stops the worker, whatever a wrapper makes of the failure that this returns.
+    pub(crate) fn report_misuse(&self, reason: &'static str) -> Failure {
+        Failure::fatal(*self.0.misuse.get_or_init(|| reason))
+    }
+
+    pub(crate) fn misuse(&self) -> Option<Failure> {
+        self.0.misuse.get().map(|&reason| Failure::fatal(reason))
+    }
+
+    /// Whether the engine stopped the call, as opposed to its time running out.
+    pub(crate) fn was_stopped(&self) -> bool {
+        self.0.stop.initialized()
+    }
+
+    /// Waits for that, without starting the call's clock.
+    pub(crate) async fn stopped(&self) {
+        self.0.stop.wait().await;
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn restart_clock(&self) {
+        *self.0.deadline.lock() = Some(Instant::now() + self.timeout());
+    }
+
+    pub(crate) fn timeout(&self) -> Duration {
+        self.mapping().handler_timeout
+    }
+
+    /// How long ago the deadline passed, if the call has begun and it has.
+    pub(crate) fn overdue(&self, now: Instant) -> Option<Duration> {
+        now.checked_duration_since((*self.0.deadline.lock())?)
+    }
+
+    /// Notes that a thread works for this call, until the guard drops. Dropping the call's future
+    /// would not stop that thread, so the engine awaits it instead.
+    pub(crate) fn enter_thread(&self) -> ThreadGuard<'_> {
+        self.0.threads.fetch_add(1, Ordering::SeqCst);
+        ThreadGuard(self)
+    }
+
+    pub(crate) fn has_thread(&self) -> bool {
+        self.0.threads.load(Ordering::SeqCst) > 0
+    }
+}
+
+pub(crate) struct ThreadGuard<'a>(&'a Signals);
+
+impl Drop for ThreadGuard<'_> {
+    fn drop(&mut self) {
+        self.0.0.threads.fetch_sub(1, Ordering::SeqCst);
+    }
+}

@@ -1,0 +1,190 @@
+//! Counts the records that a reset would skip or replay, by reading them.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use tokio::time::{Instant, sleep};
+
+use super::place::start_of;
+use super::{Consumer, PAGE_GAP};
+use crate::aws::{AwsError, retry_briefly};
+use crate::source::Token;
+use crate::sources::kinesis::api::Start;
+use crate::sources::kinesis::buffer::{Buffer, Unpacked};
+use crate::sources::kinesis::checkpoint::{Position, time_of};
+use crate::sources::kinesis::feed::{Feed, is_unknown_position};
+use crate::sources::kinesis::leases::Lease;
+use crate::sources::kinesis::progress::Progress;
+use crate::sources::kinesis::retention::Retention;
+
+/// Counting takes from the shard's read limits, which other consumers share. So it stops at either of these.
+const MOST_RECORDS: usize = 10_000;
+const MOST_TIME: Duration = Duration::from_secs(10);
+/// A count often ends at its first record.
+const FIRST_PAGE: usize = 100;
+const LATER_PAGES: usize = 5_000;
+
+/// Some of a shard's records.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Span {
+    pub records: usize,
+    /// Counting stopped at its bound, so there may be more.
+    pub is_cut_short: bool,
+    /// When the first arrived.
+    pub first: Option<SystemTime>,
+    /// When the last arrived. If counting stopped, it is when the records end at the latest, if that is known.
+    pub last: Option<SystemTime>,
+}
+
+impl Span {
+    pub fn is_nothing(&self) -> bool {
+        self.records == 0 && !self.is_cut_short
+    }
+}
+
+/// Tells which of a shard's records, taken in order, a worker with a certain lease would handle.
+struct Reader {
+    /// `None` if the shard is finished.
+    start: Option<Start>,
+    progress: Progress,
+    has_started: bool,
+    /// No record after this one is finished.
+    highest: Option<Position>,
+    /// About when its first record arrived.
+    time: Option<SystemTime>,
+    records_seen: u64,
+}
+
+impl Reader {
+    fn new(lease: &Lease, origin: &Start) -> Self {
+        let (start, checkpoint) = (start_of(lease, origin), &lease.checkpoint);
+        let time = match start {
+            Some(Start::Time(time)) => Some(time),
+            Some(_) => checkpoint.as_of_ms.and_then(time_of),
+            None => None,
+        };
+        Self {
+            start,
+            progress: Progress::resume(checkpoint.clone(), false),
+            has_started: false,
+            highest: checkpoint.through.clone().max(checkpoint.runs.as_ref().map(|runs| runs.last.clone())),
+            time,
+            records_seen: 0,
+        }
+    }
+
+    fn handles(&mut self, next: &Unpacked) -> bool {
+        self.has_started |= match self.start {
+            Some(Start::Time(time)) => next.record.arrived_at >= time,
+            Some(_) => true,
+            None => false,
+        };
+        // A KCL checkpoint names a record's last part by its number, and a plain record as part 0.
+        let by_number = Position { part: Some(next.part.unwrap_or(0)), ..position_of(next) };
+        if !self.has_started || self.progress.last_read() == Some(&by_number) {
+            return false;
+        }
+        self.records_seen += 1;
+        let (token, key) = (Token(self.records_seen), next.record.key.as_ref());
+        self.progress.read(token, key, position_of(next), next.record.arrived_at)
+    }
+
+    fn handles_all_since(&self, time: SystemTime) -> bool {
+        let has_started = match self.start {
+            Some(Start::Time(start)) => start <= time,
+            Some(Start::Oldest) => true,
+            _ => false,
+        };
+        has_started && self.highest.is_none()
+    }
+
+    fn handles_all_after(&self, next: &Unpacked) -> bool {
+        self.has_started && Some(position_of(next)) >= self.highest
+    }
+}
+
+fn position_of(next: &Unpacked) -> Position {
+    Position { sequence: Arc::clone(&next.record.sequence), part: next.part.filter(|_| !next.is_last_part) }
+}
+
+/// A lease, and the stored start that goes with it.
+pub(super) type State<'a> = (&'a Lease, &'a Start);
+
+impl Consumer {
+    /// The records that a worker would handle in the old state, and not in the new.
+    pub(super) async fn skipped(
+        &self,
+        shard: &str,
+        old: State<'_>,
+        new: State<'_>,
+    ) -> Result<Span, AwsError> {
+        let from = start_of(old.0, old.1);
+        match self.count(shard, from, old, new).await {
+            // The checkpoint has expired, so a worker would go on from the oldest record.
+            Err(fault) if is_unknown_position(&fault) => {
+                self.count(shard, Some(Start::Oldest), old, new).await
+            }
+            counted => counted,
+        }
+    }
+
+    /// The records that a worker would handle in the new state, and not in the old.
+    pub(super) async fn replayed(
+        &self,
+        shard: &str,
+        old: State<'_>,
+        new: State<'_>,
+    ) -> Result<Span, AwsError> {
+        self.count(shard, start_of(new.0, new.1), new, old).await
+    }
+
+    async fn count(
+        &self,
+        shard: &str,
+        from: Option<Start>,
+        wanted: State<'_>,
+        except: State<'_>,
+    ) -> Result<Span, AwsError> {
+        let (mut span, stop_at) = (Span::default(), Instant::now() + MOST_TIME);
+        let Some(mut from) = from else { return Ok(span) };
+        let (mut wanted, mut except) = (Reader::new(wanted.0, wanted.1), Reader::new(except.0, except.1));
+        let (feed, mut limit) = (tokio::sync::Mutex::new(Feed::default()), FIRST_PAGE);
+        'pages: while Instant::now() < stop_at {
+            let read = || async { feed.lock().await.read(&self.api, shard, from.clone(), limit, None).await };
+            let page = retry_briefly(&mut fastrand::Rng::new(), read).await?;
+            // A quiet shard takes many empty pages to cross, and what follows them may not matter.
+            let read_up_to = self.clock.at(page.asked_at).checked_sub(page.behind).unwrap_or(UNIX_EPOCH);
+            let has_no_more = page.behind.is_zero() || except.handles_all_since(read_up_to);
+            let is_at_end = page.is_last || (page.records.is_empty() && has_no_more);
+            if let Some(last) = page.records.last() {
+                from = Start::After(Arc::clone(&last.sequence));
+            } else if from != Start::Oldest && Retention(self.api.retention).may_have_expired(page.behind) {
+                // An expired sequence number gives no error, only pages like this one.
+                (from, *feed.lock().await) = (Start::Oldest, Feed::default());
+            }
+            let mut buffer = Buffer::default();
+            buffer.fill(page.records, None, usize::MAX);
+            while let Some(next) = buffer.take(true) {
+                let (is_wanted, is_excepted) = (wanted.handles(&next), except.handles(&next));
+                if is_wanted && !is_excepted {
+                    if span.records == MOST_RECORDS {
+                        break 'pages;
+                    }
+                    span.records += 1;
+                    span.first.get_or_insert(next.record.arrived_at);
+                    span.last = Some(next.record.arrived_at);
+                }
+                if except.handles_all_after(&next) {
+                    return Ok(span);
+                }
+            }
+            if is_at_end {
+                return Ok(span);
+            }
+            limit = LATER_PAGES;
+            sleep(PAGE_GAP).await;
+        }
+        let last = except.time.map(|time| span.last.map_or(time, |last| last.max(time)));
+        Ok(Span { is_cut_short: true, first: span.first.or(wanted.time), last, ..span })
+    }
+}

@@ -1,0 +1,193 @@
+//! A stream's consumer as an operator sees it, from outside the fleet.
+
+mod count;
+mod place;
+mod plan;
+mod reset;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+pub(crate) use count::Span;
+pub(crate) use place::Target;
+pub(crate) use plan::{Plan, Request, Step};
+
+use super::api::{Api, Start};
+use super::checkpoint::Position;
+use super::describe::describe;
+use super::feed::{Feed, Page};
+use super::leases::{Heartbeat, LEASE_PERIOD, Lease, Row, Table};
+use super::{AwsClock, aggregate};
+use crate::aws::{AwsError, Clients, ErrorKind, retry_briefly};
+use crate::config::{MappingSettings, StreamSettings};
+use crate::record::Error;
+use crate::telemetry::Telemetry;
+
+const MOST_EMPTY_PAGES: usize = 20;
+/// This leaves the workers half of a shard's five calls a second.
+const PAGE_GAP: Duration = Duration::from_millis(400);
+const SHARDS_AT_ONCE: usize = 16;
+const HEARTBEAT_POLL: Duration = Duration::from_millis(500);
+
+type Leases = BTreeMap<Arc<str>, Lease>;
+
+/// A row for each shard, and what could not be found out.
+#[derive(Default)]
+pub(crate) struct Report {
+    pub shards: Vec<Value>,
+    pub problems: Vec<String>,
+    /// No worker has run this consumer yet.
+    pub is_unstarted: bool,
+}
+
+pub(crate) struct Consumer {
+    pub api: Api,
+    table: Table,
+    clock: AwsClock,
+}
+
+impl Consumer {
+    pub async fn find(
+        clients: &mut Clients,
+        settings: &MappingSettings,
+        own: &StreamSettings,
+    ) -> Result<Self, Error> {
+        let (api, clock, region) =
+            describe(clients, &settings.address.parse().map_err(Error::Settings)?).await?;
+        Ok(Self {
+            table: Table::new(clients.dynamodb(&region)?, own, &api, Telemetry::new(settings.name())),
+            api,
+            clock,
+        })
+    }
+
+    fn failed(&self, fault: &AwsError) -> Error {
+        Error::Aws(fault.explain("dynamodb:Query", &self.table.label()))
+    }
+
+    /// There are none until the first worker has made the table.
+    async fn rows<R: Row>(&self) -> Result<Vec<R>, Error> {
+        match retry_briefly(&mut fastrand::Rng::new(), || self.table.read()).await {
+            Err(fault) if fault.class == ErrorKind::Missing => Ok(Vec::new()),
+            read => read.map_err(|fault| self.failed(&fault)),
+        }
+    }
+
+    async fn leases_by_shard(&self) -> Result<Leases, Error> {
+        Ok(self.rows::<Lease>().await?.into_iter().map(|lease| (Arc::clone(&lease.shard), lease)).collect())
+    }
+
+    pub async fn leases(&self) -> Result<usize, Error> {
+        Ok(self.rows::<Lease>().await?.len())
+    }
+
+    /// A shard's lag costs a read of the shard.
+    pub async fn report(&self, mapping: &str) -> Report {
+        let report = self.try_report(mapping).await;
+        report.unwrap_or_else(|error| Report { problems: vec![error.to_string()], ..Report::default() })
+    }
+
+    async fn try_report(&self, mapping: &str) -> Result<Report, Error> {
+        let (listing, mut report) =
+            (self.api.find_shards(&mut fastrand::Rng::new()).await?, Report::default());
+        let origin = self.rows::<Start>().await?.pop();
+        let dead = self.dead_owners().await?;
+        let (leases, unread) = (self.leases_by_shard().await?, Lease::default());
+        report.is_unstarted = origin.is_none() && leases.is_empty();
+        let (origin, is_unstarted) = (origin.unwrap_or(Start::Oldest), report.is_unstarted);
+        let row = async |(shard, parents): (&Arc<str>, &Vec<Arc<str>>)| {
+            let lease = leases.get(shard).unwrap_or(&unread);
+            let is_open = |parent: &Arc<str>| {
+                listing.contains_key(parent) && leases.get(parent).is_none_or(|lease| !lease.finished)
+            };
+            let state = match &lease.owner {
+                _ if is_unstarted => "not started",
+                _ if lease.finished => "finished",
+                Some(owner) if dead.contains(owner) => "abandoned",
+                Some(_) => "leased",
+                None if parents.iter().any(is_open) => "waits for a parent",
+                None => "free",
+            };
+            let lag = match place::start_of(lease, &origin) {
+                // The first worker decides where reading starts.
+                _ if is_unstarted => Ok(None),
+                Some(from) => self.lag(shard, from, lease.checkpoint.resume_after()).await.map(Some),
+                None => Ok(Some(Duration::ZERO)),
+            };
+            let row = json!({
+                "mapping": mapping, "shard": **shard, "state": state, "owner": lease.owner.as_deref(),
+                "checkpoint": lease.checkpoint.resume_after(), "keys_behind": lease.checkpoint.behind.len(),
+                "lag_s": lag.as_ref().ok().and_then(|lag| lag.map(|lag| lag.as_secs())),
+                "records_behind": lease.checkpoint.runs.as_ref().map(|runs| runs.lengths.unfinished()),
+            });
+            (row, lag.err())
+        };
+        let rows: Vec<_> = stream::iter(&listing).map(row).buffered(SHARDS_AT_ONCE).collect().await;
+        // The shards of a stream nearly always fail alike.
+        report.problems.extend(rows.iter().find_map(|(_, error)| error.as_ref()).map(Error::to_string));
+        report.shards = rows.into_iter().map(|(row, _)| row).collect();
+        Ok(report)
+    }
+
+    /// A heartbeat holds no time, so only watching it for a whole lease period shows that it has stopped.
+    async fn dead_owners(&self) -> Result<BTreeSet<Arc<str>>, Error> {
+        let mut silent: BTreeSet<_> =
+            self.rows::<Lease>().await?.into_iter().filter_map(|lease| lease.owner).collect();
+        let (before, give_up_at) = (self.rows::<Heartbeat>().await?, Instant::now() + LEASE_PERIOD);
+        while !silent.is_empty() && Instant::now() < give_up_at {
+            tokio::time::sleep(HEARTBEAT_POLL).await;
+            for heartbeat in self.rows::<Heartbeat>().await? {
+                if !before.contains(&heartbeat) {
+                    silent.remove(&heartbeat.worker);
+                }
+            }
+        }
+        Ok(silent)
+    }
+
+    /// The age of the first record that the checkpoint has not passed.
+    async fn lag(&self, shard: &str, from: Start, passed: Option<&Position>) -> Result<Duration, Error> {
+        let mut page = self.first_page(shard, from).await?;
+        // A silence is a time, and may be earlier than records that are finished.
+        if let Some(record) = page.records.first()
+            && Some(&Position { sequence: Arc::clone(&record.sequence), part: None }) <= passed
+        {
+            page = self.first_page(shard, Start::resuming(passed, None, &Start::Oldest)).await?;
+        }
+        let now = self.clock.at(Instant::now());
+        Ok(page
+            .records
+            .first()
+            .map_or(page.behind, |record| now.duration_since(record.arrived_at).unwrap_or_default()))
+    }
+
+    async fn first_page(&self, shard: &str, from: Start) -> Result<Page, Error> {
+        let page = retry_briefly(&mut fastrand::Rng::new(), || async {
+            let mut feed = Feed::default();
+            let mut page = feed.read(&self.api, shard, from.clone(), 1, None).await?;
+            // From an old position in a quiet shard, Kinesis sends empty pages that seem far behind.
+            for _ in 0..MOST_EMPTY_PAGES {
+                if !page.records.is_empty() || page.behind.is_zero() || page.is_last {
+                    break;
+                }
+                tokio::time::sleep(PAGE_GAP).await;
+                page = feed.read(&self.api, shard, from.clone(), 1, None).await?;
+            }
+            Ok(page)
+        })
+        .await;
+        page.map_err(|fault| Error::Aws(fault.explain("kinesis:GetRecords", &self.api.label)))
+    }
+}
+
+/// The keys and data of the records inside a KPL aggregate. `None` for any other data.
+pub(crate) fn user_records(data: &[u8]) -> Option<Vec<(Arc<str>, Bytes)>> {
+    let mut parts = aggregate::open(data)?;
+    Some(std::iter::from_fn(|| parts.take()).map(|part| (part.key, part.data)).collect())
+}

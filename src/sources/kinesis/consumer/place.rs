@@ -1,0 +1,103 @@
+//! A position in a shard, as an operator reads and writes it.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::SystemTime;
+
+use crate::config::StartingPosition;
+use crate::sources::kinesis::AwsClock;
+use crate::sources::kinesis::api::Start;
+use crate::sources::kinesis::checkpoint::{Checkpoint, Position, ms_of, time_of};
+use crate::sources::kinesis::leases::Lease;
+use crate::sources::kinesis::origin::first_start;
+
+/// Where reading goes on. Its text parses as a [`Target`], so that a reset can be undone.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Place(pub(super) Mark);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Mark {
+    /// From the records that arrived at this time, or with `None` from the oldest.
+    Since(Option<SystemTime>),
+    After(Position),
+    Finished,
+}
+
+/// Where a worker would read this lease's shard from. `None` if it is finished.
+pub(super) fn start_of(lease: &Lease, origin: &Start) -> Option<Start> {
+    let quiet_until = lease.checkpoint.quiet_until_ms.and_then(time_of);
+    (!lease.finished).then(|| Start::resuming(lease.checkpoint.resume_after(), quiet_until, origin))
+}
+
+impl Place {
+    /// Where keys lag, this is before the one that lags most.
+    pub(super) fn of(lease: &Lease, origin: &Start) -> Self {
+        Self(match (start_of(lease, origin), lease.checkpoint.resume_after()) {
+            (None, _) => Mark::Finished,
+            (_, Some(position)) => Mark::After(position.clone()),
+            (Some(Start::Time(time)), None) => Mark::Since(Some(time)),
+            (Some(_), None) => Mark::Since(None),
+        })
+    }
+
+    /// The lease of a shard that is here, given a start that is no later.
+    pub(super) fn lease(&self, origin: &Start) -> Lease {
+        let mut checkpoint = Checkpoint::default();
+        match &self.0 {
+            Mark::After(position) => checkpoint.through = Some(position.clone()),
+            Mark::Since(Some(time)) if *origin != Start::Time(*time) => {
+                checkpoint.quiet_until_ms = Some(ms_of(*time));
+            }
+            Mark::Since(_) | Mark::Finished => {}
+        }
+        Lease { checkpoint, finished: self.0 == Mark::Finished, ..Lease::default() }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Mark::Since(None) => f.write_str("trim_horizon"),
+            Mark::Since(Some(time)) => jiff::Timestamp::try_from(*time).unwrap_or_default().fmt(f),
+            Mark::After(position) => write!(f, "after:{}", String::from(position.clone())),
+            Mark::Finished => f.write_str("finished"),
+        }
+    }
+}
+
+/// A position that was asked for. `latest` becomes a time once AWS's clock is known.
+#[derive(Debug, Clone)]
+pub(crate) enum Target {
+    Start(StartingPosition),
+    /// It makes sense in one shard only.
+    Exact(Place),
+}
+
+impl FromStr for Target {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if let Some(position) = text.strip_prefix("after:") {
+            return Ok(Self::Exact(Place(Mark::After(position.to_owned().try_into()?))));
+        }
+        if text == "finished" {
+            return Ok(Self::Exact(Place(Mark::Finished)));
+        }
+        let position = crate::config::parse_position(text);
+        position.map(Self::Start).map_err(|advice| format!("{advice}; for one shard, also after:SEQUENCE"))
+    }
+}
+
+impl Target {
+    /// Times are stored in whole milliseconds, so they are also shown and counted that way.
+    pub(super) fn place(&self, clock: AwsClock) -> Result<Place, &'static str> {
+        match self {
+            Self::Exact(place) => Ok(place.clone()),
+            Self::Start(position) => match first_start(position, clock) {
+                None => Err("that time is in the future"),
+                Some(Start::Time(time)) => Ok(Place(Mark::Since(time_of(ms_of(time))))),
+                Some(_) => Ok(Place(Mark::Since(None))),
+            },
+        }
+    }
+}

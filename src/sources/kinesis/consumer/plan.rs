@@ -1,0 +1,183 @@
+//! Decides what a reset writes, and refuses one that would put a key's records out of order.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::Leases;
+use super::count::Span;
+use super::place::{Mark, Place, Target};
+use crate::sources::kinesis::AwsClock;
+use crate::sources::kinesis::api::{Listing, Start};
+use crate::sources::kinesis::checkpoint::ms_of;
+use crate::sources::kinesis::leases::{Heartbeat, Lease};
+
+pub(crate) enum Request {
+    Everything(Target),
+    Shards(Vec<(String, Target)>),
+}
+
+/// What a reset does to one shard.
+pub(crate) struct Step {
+    pub shard: Arc<str>,
+    pub from: Place,
+    pub to: Place,
+    /// Records after `from` were finished too, so going back there repeats them.
+    pub had_lagging_keys: bool,
+    pub skipped: Span,
+    pub replayed: Span,
+}
+
+impl Step {
+    /// Whether it goes back to a time that the ancestor's replay reaches, and so to before its own first record.
+    fn starts_within(&self, ancestor: &Self) -> bool {
+        let Mark::Since(start) = self.to.0 else { return false };
+        let asked_for = if let Mark::Since(time) = ancestor.to.0 { time } else { None };
+        let Span { first, last, is_cut_short, .. } = ancestor.replayed;
+        start <= asked_for.max(if is_cut_short { first } else { last })
+    }
+}
+
+/// The lease table as it was read, and what is to become of it.
+pub(crate) struct Plan {
+    pub steps: Vec<Step>,
+    pub has_live_workers: bool,
+    pub(super) heartbeats: Vec<Heartbeat>,
+    pub(super) listing: Listing,
+    pub(super) leases: Leases,
+    pub(super) origin: Start,
+}
+
+impl Plan {
+    /// Adds a step for each shard that is asked for, parents first. Its records are not counted yet.
+    pub(super) fn add_steps(&mut self, request: &Request, clock: AwsClock) -> Result<(), String> {
+        let mut places = BTreeMap::new();
+        match request {
+            Request::Everything(target) => {
+                let place = target.place(clock)?;
+                places.extend(self.listing.keys().map(|shard| (Arc::clone(shard), place.clone())));
+            }
+            Request::Shards(targets) => {
+                for (shard, target) in targets {
+                    if places.insert(self.find(shard)?, target.place(clock)?).is_some() {
+                        return Err(format!("{shard} is named twice"));
+                    }
+                }
+            }
+        }
+        for (shard, to) in places {
+            if to.0 == Mark::Finished && self.descendants(&shard).is_empty() {
+                return Err(format!("{shard} is open, so it cannot be finished; use `latest`"));
+            }
+            let lease = self.old_lease(&shard);
+            self.steps.push(Step {
+                from: Place::of(&lease, &self.origin),
+                had_lagging_keys: !lease.checkpoint.behind.is_empty() || lease.checkpoint.runs.is_some(),
+                shard,
+                to,
+                skipped: Span::default(),
+                replayed: Span::default(),
+            });
+        }
+        Ok(())
+    }
+
+    fn find(&self, shard: &str) -> Result<Arc<str>, String> {
+        let found = self.listing.get_key_value(shard).map(|(id, _)| Arc::clone(id));
+        found.ok_or_else(|| {
+            let example = self.listing.keys().next_back().map_or("", |id| id);
+            format!("the stream has no shard {shard:?}; `checkpoints show` lists them, such as {example}")
+        })
+    }
+
+    /// Shard ids rise, so one pass meets every parent before its children.
+    fn descendants(&self, shard: &Arc<str>) -> BTreeSet<&Arc<str>> {
+        let mut found = BTreeSet::new();
+        for (child, parents) in &self.listing {
+            if parents.iter().any(|parent| parent == shard || found.contains(parent)) {
+                found.insert(child);
+            }
+        }
+        found
+    }
+
+    fn step(&self, shard: &Arc<str>) -> Option<&Step> {
+        self.steps.binary_search_by(|step| step.shard.cmp(shard)).ok().map(|index| &self.steps[index])
+    }
+
+    /// A parent's records are older than its children's, so those that ran must be replayed whole with it.
+    pub(super) fn check_order(&self) -> Result<(), String> {
+        for step in self.steps.iter().filter(|step| !step.replayed.is_nothing()) {
+            let is_left_ahead = |shard: &&Arc<str>| {
+                let lease = self.old_lease(shard);
+                let has_run =
+                    lease.finished || lease.checkpoint.through.is_some() || lease.checkpoint.runs.is_some();
+                has_run && !self.step(shard).is_some_and(|own| own.starts_within(step))
+            };
+            let ahead: Vec<_> = self.descendants(&step.shard).into_iter().filter(is_left_ahead).collect();
+            if !ahead.is_empty() {
+                let flags: Vec<_> =
+                    ahead.iter().map(|shard| format!("--shard {shard}=trim_horizon")).collect();
+                let is_named = ahead.iter().any(|shard| self.step(shard).is_some());
+                return Err(format!(
+                    "replaying {} would run old records after newer ones of the same keys, which its \
+                     descendants have handled; add {}{}",
+                    step.shard,
+                    flags.join(" "),
+                    if is_named { ", in place of any later position" } else { "" }
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// The unfinished ancestors that a step's shard waits for, and that the reset leaves where they are.
+    pub fn waits_for(&self, step: &Step) -> Vec<&str> {
+        let (mut family, mut waited_for) = (BTreeSet::from([&step.shard]), Vec::new());
+        for (shard, parents) in self.listing.iter().rev() {
+            if family.contains(shard) {
+                family.extend(parents);
+                if self.step(shard).is_none() && !self.old_lease(shard).finished {
+                    waited_for.push(&**shard);
+                }
+            }
+        }
+        waited_for
+    }
+
+    /// A shard that has no row is at revision 0.
+    pub(super) fn old_lease(&self, shard: &Arc<str>) -> Lease {
+        let unread = || Lease { shard: Arc::clone(shard), ..Lease::default() };
+        self.leases.get(shard).cloned().unwrap_or_else(unread)
+    }
+
+    /// No shard starts before the stored start, so that becomes the earliest time that a shard is at.
+    pub(super) fn new_origin(&self) -> Start {
+        let times = self.listing.keys().filter_map(|shard| {
+            let stays = || Place::of(&self.old_lease(shard), &self.origin);
+            match self.step(shard).map_or_else(stays, |step| step.to.clone()).0 {
+                Mark::Since(time) => Some(time),
+                Mark::After(_) | Mark::Finished => None,
+            }
+        });
+        times.min().map_or(self.origin.clone(), |time| time.map_or(Start::Oldest, Start::Time))
+    }
+
+    /// The old lease, written so that the shard does not follow the start when that moves.
+    pub(super) fn pinned_lease(&self, shard: &Arc<str>, new_origin: &Start) -> Lease {
+        let mut lease = self.old_lease(shard);
+        if *new_origin != self.origin
+            && let Mark::Since(Some(time)) = Place::of(&lease, &self.origin).0
+        {
+            lease.checkpoint.quiet_until_ms = Some(ms_of(time));
+        }
+        lease
+    }
+
+    /// What the shard's lease holds afterwards, apart from its revision.
+    pub(super) fn new_lease(&self, shard: &Arc<str>, new_origin: &Start) -> Lease {
+        match self.step(shard) {
+            Some(step) => Lease { shard: Arc::clone(shard), ..step.to.lease(new_origin) },
+            None => self.pinned_lease(shard, new_origin),
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! Plans a reset, and writes exactly that plan.
+//!
+//! The reset first takes every lease, as a worker would, on condition that it is as the plan saw it. So a
+//! worker that has got there first stops the reset before a position has moved, and a later one waits.
+
+use std::sync::Arc;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::time::{Instant, sleep};
+
+use super::place::Mark;
+use super::{Consumer, HEARTBEAT_POLL, Plan, Request, SHARDS_AT_ONCE, Span, Step};
+use crate::aws::{AwsError, retry_briefly};
+use crate::record::Error;
+use crate::sources::kinesis::api::Start;
+use crate::sources::kinesis::feed::is_unknown_position;
+use crate::sources::kinesis::leases::{Condition, Heartbeat, LEASE_PERIOD, Lease, Row, TICK};
+
+impl Consumer {
+    /// Changes nothing.
+    pub async fn plan(&self, request: &Request) -> Result<Plan, Error> {
+        let listing = self.api.find_shards(&mut fastrand::Rng::new()).await?;
+        // Rows of workers that crashed stay behind, so only a heartbeat that moves shows a live one.
+        let (heartbeats, give_up_at) = (self.rows::<Heartbeat>().await?, Instant::now() + LEASE_PERIOD);
+        let mut has_live_workers = false;
+        while !heartbeats.is_empty() && !has_live_workers && Instant::now() < give_up_at {
+            sleep(HEARTBEAT_POLL).await;
+            has_live_workers = self.has_beaten_since(&heartbeats).await?;
+        }
+        let leases = self.leases_by_shard().await?;
+        let Some(origin) = self.rows::<Start>().await?.pop() else {
+            return Err(Error::Aws(format!(
+                "{} shows that this consumer has never read {}, so it has nothing to reset; \
+                 `starting_position` says where it will start",
+                self.table.label(),
+                self.api.label
+            )));
+        };
+        let mut plan = Plan { steps: Vec::new(), has_live_workers, heartbeats, listing, leases, origin };
+        plan.add_steps(request, self.clock).map_err(Error::Settings)?;
+        let counts = stream::iter(&plan.steps).map(|step| self.count_step(&plan, step));
+        let counts: Vec<_> = counts.buffered(SHARDS_AT_ONCE).try_collect().await?;
+        for (step, count) in plan.steps.iter_mut().zip(counts) {
+            (step.skipped, step.replayed) = count;
+        }
+        plan.check_order().map_err(Error::Settings)?;
+        for step in &mut plan.steps {
+            // To open it again would only make its children wait.
+            if step.from.0 == Mark::Finished && step.replayed.is_nothing() {
+                step.to = step.from.clone();
+            }
+        }
+        Ok(plan)
+    }
+
+    async fn has_beaten_since(&self, before: &[Heartbeat]) -> Result<bool, Error> {
+        Ok(self.rows::<Heartbeat>().await?.iter().any(|heartbeat| !before.contains(heartbeat)))
+    }
+
+    async fn count_step(&self, plan: &Plan, step: &Step) -> Result<(Span, Span), Error> {
+        let (old, new) = (plan.old_lease(&step.shard), step.to.lease(&Start::Oldest));
+        let (old, new) = ((&old, &plan.origin), (&new, &Start::Oldest));
+        let failed = |fault: AwsError| match step.to.0 {
+            Mark::After(_) if is_unknown_position(&fault) => {
+                Error::Settings(format!("{} is no position in {}: {fault}", step.to, step.shard))
+            }
+            _ => Error::Aws(fault.explain("kinesis:GetRecords", &self.api.label)),
+        };
+        let replayed = self.replayed(&step.shard, old, new).await.map_err(failed)?;
+        Ok((self.skipped(&step.shard, old, new).await.map_err(failed)?, replayed))
+    }
+
+    pub fn workers_in_the_way(&self) -> Error {
+        let stream = &self.api.label;
+        Error::Aws(format!("workers hold the leases of {stream}, so nothing was changed; stop them first"))
+    }
+
+    pub async fn reset(&self, plan: &Plan) -> Result<(), Error> {
+        if self.has_beaten_since(&plan.heartbeats).await? {
+            return Err(self.workers_in_the_way());
+        }
+        let me: Arc<str> = format!("reset{:08x}", fastrand::u32(..)).into();
+        let beating = async {
+            for beat in 1.. {
+                let heartbeat = Heartbeat { worker: Arc::clone(&me), beat, changes: 0, accepting: false };
+                // If these fail for long, a worker may take a lease, and the write to that lease says so.
+                let _ = self.table.write(&heartbeat, Condition::Always).await;
+                sleep(TICK).await;
+            }
+        };
+        let result = tokio::select! {
+            biased;
+            () = beating => unreachable!("it beats until it is dropped"),
+            result = self.write_plan(plan, &me) => result,
+        };
+        // If this fails, the row expires, and a worker deletes it.
+        let _ = self.table.delete::<Heartbeat>(&me).await;
+        result
+    }
+
+    async fn write_plan(&self, plan: &Plan, me: &Arc<str>) -> Result<(), Error> {
+        let origin = plan.new_origin();
+        self.take_leases(plan, &origin, me).await?;
+        let cut_short = |problem: String| {
+            Error::Aws(format!("the reset stopped part of the way, so run it again: {problem}"))
+        };
+        self.write(&origin, Condition::Always).await.map_err(|error| cut_short(error.to_string()))?;
+        // Parents come first, so that no worker finds a child free while its parent still seems finished.
+        for shard in plan.listing.keys() {
+            let lease = plan.new_lease(shard, &origin);
+            match self.release(plan, lease).await {
+                Ok(true) => {}
+                Ok(false) => return Err(cut_short(format!("a worker has taken {shard}"))),
+                Err(error) => return Err(cut_short(error.to_string())),
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes every lease, or else gives back those that it took.
+    ///
+    /// Each is pinned as it is taken, so a reset that is killed once the start has moved drags no shard along.
+    async fn take_leases(&self, plan: &Plan, origin: &Start, me: &Arc<str>) -> Result<(), Error> {
+        for (taken, shard) in plan.listing.keys().enumerate() {
+            let old = plan.pinned_lease(shard, origin);
+            let has_row = plan.leases.contains_key(shard);
+            let condition = if has_row { Condition::Revision(old.revision) } else { Condition::Absent };
+            let lease = Lease { owner: Some(Arc::clone(me)), revision: old.revision + 1, ..old };
+            let error = match self.write_lease(&lease, condition).await {
+                Ok(true) => continue,
+                Ok(false) => Error::Aws(format!(
+                    "the lease of {shard} has changed since it was shown, so nothing was reset; \
+                     stop the workers, and run this again"
+                )),
+                Err(error) => Error::Aws(format!("nothing was reset: {error}")),
+            };
+            for shard in plan.listing.keys().take(taken) {
+                // A lease that is not given back expires, with its checkpoint as it was.
+                if self.release(plan, plan.old_lease(shard)).await.is_err() {
+                    break;
+                }
+            }
+            return Err(error);
+        }
+        Ok(())
+    }
+
+    async fn release(&self, plan: &Plan, lease: Lease) -> Result<bool, Error> {
+        let taken_at = plan.old_lease(&lease.shard).revision + 1;
+        let lease = Lease { owner: None, revision: taken_at + 1, ..lease };
+        self.write_lease(&lease, Condition::Revision(taken_at)).await
+    }
+
+    /// A write whose reply was lost fails its own condition when it is retried, so the row is asked too.
+    async fn write_lease(&self, lease: &Lease, condition: Condition<'_>) -> Result<bool, Error> {
+        self.table.pace(lease).await;
+        Ok(self.write(lease, condition).await? || self.rows::<Lease>().await?.contains(lease))
+    }
+
+    async fn write(&self, row: &impl Row, condition: Condition<'_>) -> Result<bool, Error> {
+        let written = retry_briefly(&mut fastrand::Rng::new(), || self.table.write(row, condition)).await;
+        written.map_err(|fault| self.failed(&fault))
+    }
+}

@@ -1,0 +1,95 @@
+//! Puts a mapping's stream source together.
+
+use std::sync::Arc;
+
+use tracing::{info, warn};
+
+use super::Shared;
+use super::describe::describe;
+use super::isolation::deaths_to_reject;
+use super::leases::Table;
+use super::letters::Letters;
+use super::origin::origin;
+use super::reading::Intake;
+use super::registration::register;
+use super::source::{Parts, StreamSource};
+use crate::aws::{self, Clients};
+use crate::config::{DEFAULT_MAX_ATTEMPTS, MappingSettings, OnExhausted, StreamSettings};
+use crate::dead_letter::DeadLetters;
+use crate::record::Error;
+use crate::source::{Capabilities, HandlerKind, RetryLimit, Share, Source};
+use crate::telemetry::Telemetry;
+
+pub(crate) async fn open(
+    clients: &mut Clients,
+    settings: &MappingSettings,
+    own: &StreamSettings,
+    handler: HandlerKind,
+    budget: Share,
+    shared: Shared,
+    telemetry: &Telemetry,
+) -> Result<(Box<dyn Source>, Capabilities), Error> {
+    let (takes_batches, is_function) = (handler != HandlerKind::Single, handler == HandlerKind::Function);
+    if own.tumbling_window.is_some() && !takes_batches {
+        return Err(settings.config_error(
+            "tumbling_window",
+            "`tumbling_window` needs a batch handler, such as `windowed` makes",
+        ));
+    }
+    let (consumer, mapping) = (own.consumer.clone().unwrap_or_default(), telemetry.mapping());
+    let (mut api, clock, region) =
+        describe(clients, &settings.address.parse().map_err(Error::Settings)?).await?;
+    let listing = api.find_shards(&mut clients.rng).await?;
+    let destination = match settings.on_exhausted {
+        OnExhausted::DeadLetter => DeadLetters::open(clients, settings, &region).await?,
+        OnExhausted::Hold => None,
+    };
+
+    let table = Table::new(clients.dynamodb(&region)?, own, &api, telemetry.clone());
+    aws::prepare_table(&table.client, &table.name, &table.label(), &mut clients.rng).await?;
+    let origin = origin(settings, own, clock, &api, &listing, &table, &mut clients.rng).await?;
+    if own.fan_out {
+        api.consumer_arn = Some(register(&api, &consumer, &mut clients.rng).await?);
+    }
+
+    let max_attempts = destination.as_ref().map(|_| settings.max_attempts.unwrap_or(DEFAULT_MAX_ATTEMPTS));
+    let retry_limit = max_attempts.map_or(RetryLimit::Never, RetryLimit::DeadLetterAfter);
+    if destination.is_none() && settings.on_exhausted == OnExhausted::DeadLetter {
+        warn!(
+            mapping,
+            "no `dead_letter`: a record that keeps failing is retried for ever, and its key waits"
+        );
+    }
+    info!(
+        mapping,
+        stream = &*api.arn,
+        consumer,
+        dead_letter = settings.dead_letter,
+        shards = listing.len(),
+        "consuming"
+    );
+    let intake = Intake {
+        stream_arn: Arc::clone(&api.arn),
+        parallelism: if takes_batches { own.parallelism } else { 1 },
+        // Lambda hands an aggregate over whole. But no filter could then match what is inside.
+        opens_aggregates: !is_function || !settings.filters.is_empty(),
+        // A window's state goes from call to call, and Lambda keeps a whole shard in order.
+        is_one_key: own.tumbling_window.is_some() || (is_function && own.parallelism == 1),
+        consumer_arn: api.consumer_arn.as_deref().filter(|_| is_function).map(Arc::from),
+        tumbling_window: own.tumbling_window,
+        max_record_age: own.max_record_age,
+        clock,
+        tokens_issued: 0,
+    };
+    let letters = destination
+        .map(|destination| Letters::new(destination, consumer, telemetry.clone(), clients.rng.fork()));
+    let calls_per_shard = if takes_batches { own.parallelism as usize } else { usize::MAX };
+    let deaths_to_reject = max_attempts.map(deaths_to_reject);
+    let source = StreamSource::new(
+        Parts { api, table, listing, origin, intake, letters, deaths_to_reject, calls_per_shard, shared },
+        budget,
+        telemetry.clone(),
+        clients.rng.fork(),
+    );
+    Ok((Box::new(source), Capabilities { retry_limit, is_log: true }))
+}

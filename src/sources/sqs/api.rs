@@ -1,0 +1,151 @@
+//! The SQS calls that a running source makes, each a single attempt with a deadline.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use aws_sdk_sqs::operation::delete_message_batch::DeleteMessageBatchOutput;
+use aws_sdk_sqs::operation::receive_message::ReceiveMessageOutput;
+use aws_sdk_sqs::types::{
+    ChangeMessageVisibilityBatchRequestEntry, MessageSystemAttributeName as System, QueueAttributeName,
+};
+
+use super::batch::{self, BatchResult, ENTRY_IDS, Failed, by_entry};
+use super::large_reply;
+use super::ledger::{Entry, Operation};
+use super::polls::Ask;
+use super::received::{self, Received};
+use super::send::send_batch;
+use crate::aws::{self, AwsError, QueueEndpoint};
+use crate::source::Transit;
+
+/// How long past its wait a poll may take before its connection is taken for dead.
+const POLL_SLACK: Duration = Duration::from_secs(5);
+const CALL_DEADLINE: Duration = Duration::from_secs(5);
+/// A dead letter may be a megabyte, and giving up on a slow send risks a second copy.
+const SEND_DEADLINE: Duration = Duration::from_secs(15);
+/// A longer reply waits its turn to be read.
+const SMALL_REPLY: u64 = 128 << 10;
+
+pub(super) struct Api {
+    pub queue: QueueEndpoint,
+    pub arn: Arc<str>,
+    pub visibility: Duration,
+    /// How long before a message would reappear its extension starts, at the latest.
+    pub time_to_extend: Duration,
+    pub dead_letter: Option<QueueEndpoint>,
+    pub transit: Transit,
+}
+
+impl Api {
+    /// The time of day, as the client signs with it.
+    pub fn time(&self) -> SystemTime {
+        self.queue.client.config().time_source().unwrap_or_default().now()
+    }
+
+    pub async fn receive(&self, ask: Ask) -> Result<Vec<Received>, AwsError> {
+        // The timeout is always named, so that a change to the queue's own cannot put the extensions out of step.
+        receive(&self.queue, &self.arn, ask.count, ask.wait, self.visibility, Some(&self.transit)).await
+    }
+
+    /// About how many messages all workers hold.
+    pub async fn in_flight(&self) -> Result<usize, AwsError> {
+        const NAME: QueueAttributeName = QueueAttributeName::ApproximateNumberOfMessagesNotVisible;
+        let request =
+            self.queue.client.get_queue_attributes().queue_url(&self.queue.url).attribute_names(NAME);
+        let attributes = aws::call(CALL_DEADLINE, request.send()).await?.attributes.unwrap_or_default();
+        Ok(attributes.get(&NAME).and_then(|count| count.parse().ok()).unwrap_or(0))
+    }
+
+    pub async fn delete(&self, entries: &[Entry]) -> BatchResult {
+        delete(&self.queue, &entries.iter().map(|entry| &*entry.receipt).collect::<Vec<_>>()).await
+    }
+
+    pub async fn change_visibility(&self, entries: &[Entry]) -> BatchResult {
+        let changes = entries.iter().filter_map(|entry| match entry.operation {
+            Operation::Extend(timeout) | Operation::Show(timeout) => Some((&*entry.receipt, timeout)),
+            _ => None,
+        });
+        // A call that hangs must leave time for another before the messages reappear.
+        let deadline = (self.time_to_extend / 3).clamp(Duration::from_secs(1), CALL_DEADLINE);
+        change_visibility(&self.queue, &changes.collect::<Vec<_>>(), deadline).await
+    }
+
+    pub async fn dead_letter(&self, entries: &[Entry]) -> BatchResult {
+        let target =
+            self.dead_letter.as_ref().expect("dispatch dead-letters only when there is a destination");
+        let letters = entries.iter().filter_map(|entry| match &entry.operation {
+            Operation::DeadLetter(letter) => Some(&letter.content),
+            _ => None,
+        });
+        send_batch(target, &letters.collect::<Vec<_>>(), SEND_DEADLINE).await
+    }
+}
+
+pub(crate) async fn receive(
+    queue: &QueueEndpoint,
+    arn: &Arc<str>,
+    count: usize,
+    wait: Duration,
+    visibility: Duration,
+    transit: Option<&Transit>,
+) -> Result<Vec<Received>, AwsError> {
+    let request = (queue.client.receive_message().queue_url(&queue.url))
+        .max_number_of_messages(count as i32)
+        .wait_time_seconds(wait.as_secs() as i32)
+        .visibility_timeout(visibility.as_secs() as i32)
+        .message_system_attribute_names(System::All)
+        .message_attribute_names("All");
+    let (longest_read, empty) = (transit.map(|_| SMALL_REPLY), ReceiveMessageOutput::builder().build());
+    let reply = aws::call_raw_up_to(longest_read, wait + POLL_SLACK, None, empty, request.send()).await?;
+    match transit.filter(|_| reply.bytes().is_none()) {
+        Some(transit) => received::parse(&large_reply::read(reply, transit).await?, arn, queue.is_fifo),
+        None => received::parse(reply.bytes().unwrap_or_default(), arn, queue.is_fifo),
+    }
+}
+
+pub(crate) async fn delete(queue: &QueueEndpoint, receipts: &[&str]) -> BatchResult {
+    let empty =
+        DeleteMessageBatchOutput::builder().set_successful(Some(Vec::new())).set_failed(Some(Vec::new()));
+    let (json, empty) =
+        (batch::delete_request(&queue.url, receipts), empty.build().expect("the lists are set"));
+    let reply =
+        aws::call_raw(CALL_DEADLINE, Some(json), empty, queue.client.delete_message_batch().send()).await;
+    discreetly(
+        receipts,
+        reply.and_then(|reply| batch::parse(receipts.len(), reply.bytes().unwrap_or_default())),
+    )
+}
+
+pub(crate) async fn change_visibility(
+    queue: &QueueEndpoint,
+    changes: &[(&str, Duration)],
+    deadline: Duration,
+) -> BatchResult {
+    let entries = changes.iter().zip(ENTRY_IDS).map(|(&(receipt, timeout), id)| {
+        let entry = ChangeMessageVisibilityBatchRequestEntry::builder().id(id).receipt_handle(receipt);
+        entry.visibility_timeout(timeout.as_secs() as i32).build().expect("all fields are set")
+    });
+    let request = queue
+        .client
+        .change_message_visibility_batch()
+        .queue_url(&queue.url)
+        .set_entries(Some(entries.collect()));
+    let (reply, receipts): (_, Vec<&str>) =
+        (aws::call(deadline, request.send()).await, changes.iter().map(|change| change.0).collect());
+    discreetly(
+        &receipts,
+        reply.map(|reply| {
+            by_entry(
+                receipts.len(),
+                reply.successful.iter().map(|entry| entry.id()),
+                reply.failed.iter().map(Failed::from),
+            )
+        }),
+    )
+}
+
+/// The results of a call with receipts in it, which a fault may not repeat.
+fn discreetly(receipts: &[&str], results: BatchResult) -> BatchResult {
+    let discreet = |fault: AwsError| receipts.iter().fold(fault, |fault, receipt| fault.without(receipt));
+    Ok(results.map_err(discreet)?.into_iter().map(|result| result.map_err(discreet)).collect())
+}

@@ -1,0 +1,183 @@
+//! Finds a mapping's queues, and settles what the settings left to them.
+
+use std::time::Duration;
+
+use tracing::{info, warn};
+
+use super::MAX_ENTRIES;
+use super::api::Api;
+use super::describe::{Description, Redrive, describe};
+use super::ledger::{HandsOff, Ledger, Rules};
+use super::polls::{PollLimits, Polls};
+use super::receive_count::ReceiveLimits;
+use super::source::QueueSource;
+use crate::aws::{Clients, QueueEndpoint};
+use crate::config::{DEFAULT_MAX_ATTEMPTS, MappingSettings, OnExhausted, QueueSettings};
+use crate::record::Error;
+use crate::source::{Capabilities, HandlerKind, RetryLimit, Share, Source};
+use crate::telemetry::Telemetry;
+
+const DEFAULT_VISIBILITY: Duration = Duration::from_secs(30);
+/// It has to outlast the shortest poll, and leave time for an extension.
+const SHORTEST_FIFO_VISIBILITY: Duration = Duration::from_secs(3);
+const LONGEST_WAIT: Duration = Duration::from_secs(20);
+/// A `maxReceiveCount` this high is only a backstop, and says nothing of how many attempts are wanted.
+pub(crate) const BACKSTOP: u32 = 100;
+
+/// Opens the mapping's queue. Its polls will end within `poll_limit`.
+pub(crate) async fn open(
+    clients: &mut Clients,
+    settings: &MappingSettings,
+    own: &QueueSettings,
+    handler: HandlerKind,
+    poll_limit: Duration,
+    budget: Share,
+    telemetry: &Telemetry,
+) -> Result<(Box<dyn Source>, Capabilities), Error> {
+    let queue = clients.queue(&settings.address.parse().map_err(Error::Settings)?).await?;
+    let Description { arn, visibility, delay, redrive, retention, .. } = describe(clients, &queue).await?;
+    telemetry.metrics().set_retention(retention);
+    let retry_limit = retry_limit(settings, own, &queue, redrive.as_ref())?;
+
+    let target = settings.dead_letter.as_ref().or(redrive.as_ref().map(|redrive| &redrive.target));
+    let mut dead_letter = None;
+    if let (Some(target), RetryLimit::DeadLetterAfter(_)) = (target, retry_limit) {
+        let target =
+            clients.dead_letter_queue(&target.parse().map_err(Error::Settings)?, &queue.region).await?;
+        if target.is_same_as(&queue) {
+            return Err(
+                settings.config_error("dead_letter", "`dead_letter` is the queue itself; name another queue")
+            );
+        }
+        dead_letter = Some(target);
+    }
+
+    let mapping = telemetry.mapping();
+    let mut visibility = own.visibility_timeout.unwrap_or(visibility);
+    if visibility.is_zero() {
+        warn!(mapping, "the queue's visibility timeout of 0 would hide nothing, so this worker uses 30 s");
+        visibility = DEFAULT_VISIBILITY;
+    }
+    let mut longest_wait = poll_limit.min(LONGEST_WAIT);
+    if queue.is_fifo {
+        // A group's visibility is counted from when its poll was sent.
+        visibility = visibility.max(SHORTEST_FIFO_VISIBILITY);
+        longest_wait = longest_wait.min(visibility * 2 / 3);
+    }
+    let (is_function, leaves_failures) =
+        (handler == HandlerKind::Function, own.retry_after_visibility_timeout);
+    let hands_off =
+        (is_function && leaves_failures).then(|| HandsOff::new(visibility, settings.handler_timeout));
+    visibility = hands_off.map_or(visibility, |hands_off| hands_off.visibility(visibility));
+    let max_receive_count = redrive.map(|redrive| redrive.max_receive_count);
+    let max_attempts = match retry_limit {
+        RetryLimit::DeadLetterAfter(most) => Some(most),
+        _ => None,
+    };
+    warn_of_risks(mapping, settings, max_receive_count);
+    let dead_letter_label = dead_letter.as_ref().map(|target| target.url.clone());
+    info!(
+        mapping,
+        queue = arn,
+        max_attempts,
+        dead_letter = dead_letter_label,
+        visibility_s = visibility.as_secs(),
+        "consuming"
+    );
+
+    // Where a failure gives its whole group back, that must not spend the receives of messages outside its call.
+    let most_per_poll = match handler {
+        _ if !queue.is_fifo => MAX_ENTRIES,
+        HandlerKind::Batch | HandlerKind::Function if leaves_failures => {
+            settings.batch_size().min(MAX_ENTRIES)
+        }
+        _ if leaves_failures || own.native_redrive => 1,
+        _ => MAX_ENTRIES,
+    };
+    let long_wait = Duration::from_secs(longest_wait.as_secs().max(1));
+    let polls = Polls::new(PollLimits { most_per_poll, long_wait, is_fifo: queue.is_fifo, delay });
+    let rules = Rules {
+        visibility,
+        is_fifo: queue.is_fifo,
+        // Messages that are left alone run up their counts in any outage, so a count is no sign of a crash.
+        receives: ReceiveLimits {
+            max_receive_count,
+            max_attempts: max_attempts.filter(|_| !leaves_failures),
+        },
+        dead_letter: dead_letter.clone(),
+        reports_deletes: own.delete_payloads,
+        batch_group_deletes: own.batch_group_deletes,
+        shares_receipts: is_function,
+        hands_off,
+    };
+    let ledger = Ledger::new(rules, telemetry.clone());
+    let time_to_extend = hands_off.map_or(visibility / 2, |hands_off| hands_off.lead);
+    let api = Api {
+        queue,
+        arn: arn.into(),
+        visibility,
+        time_to_extend,
+        dead_letter,
+        transit: budget.transit.clone(),
+    };
+    let source = QueueSource::new(api, polls, ledger, budget, telemetry, &mut clients.rng);
+    Ok((Box::new(source), Capabilities { retry_limit, is_log: false }))
+}
+
+pub(crate) fn retry_limit(
+    settings: &MappingSettings,
+    own: &QueueSettings,
+    queue: &QueueEndpoint,
+    redrive: Option<&Redrive>,
+) -> Result<RetryLimit, Error> {
+    let holds = settings.on_exhausted == OnExhausted::Hold;
+    let has_destination = settings.dead_letter.is_some() || redrive.is_some();
+    if holds && !queue.is_fifo {
+        let message = "`on_exhausted = \"hold\"` keeps order, which only a FIFO queue has; remove it";
+        return Err(settings.config_error("on_exhausted", message));
+    }
+    if own.native_redrive && redrive.is_none() {
+        let message =
+            "`native_redrive` needs a redrive policy on the queue; add one, or set `dead_letter` instead";
+        return Err(settings.config_error("native_redrive", message));
+    }
+    if settings.max_attempts.is_some() && !has_destination {
+        let message = "`max_attempts` needs somewhere to dead-letter; set `dead_letter`, or give the queue a redrive policy";
+        return Err(settings.config_error("max_attempts", message));
+    }
+    let max_receive_count = redrive.map(|redrive| redrive.max_receive_count);
+    // Where failures are left to the queue, so is their number, as in Lambda.
+    let is_limit = |&count: &u32| count < BACKSTOP || own.retry_after_visibility_timeout;
+    let max_attempts = settings.max_attempts.or(max_receive_count.filter(is_limit));
+    Ok(match (own.native_redrive, holds || !has_destination) {
+        (true, _) => RetryLimit::LeftToSource,
+        (_, true) => RetryLimit::Never,
+        _ => RetryLimit::DeadLetterAfter(max_attempts.unwrap_or(DEFAULT_MAX_ATTEMPTS)),
+    })
+}
+
+fn warn_of_risks(mapping: &str, settings: &MappingSettings, max_receive_count: Option<u32>) {
+    match (max_receive_count, settings.on_exhausted) {
+        (None, OnExhausted::DeadLetter) if settings.dead_letter.is_none() => {
+            warn!(
+                mapping,
+                "no dead-letter queue: a message that keeps failing is retried for ever, until it expires"
+            );
+        }
+        (Some(max_receive_count), OnExhausted::Hold) => {
+            warn!(
+                mapping,
+                max_receive_count,
+                "the queue's redrive policy can still move a held message: each restart counts as a receive"
+            );
+        }
+        (Some(max_receive_count @ ..5), _) => {
+            warn!(
+                mapping,
+                max_receive_count,
+                "maxReceiveCount is under 5: SQS counts every receive, so a few deploys can dead-letter a good message"
+            );
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,250 @@
+//! Decides how many polls are open, and what each asks for.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::MAX_MESSAGE_SIZE;
+use crate::source::Capacity;
+
+const MAX_OPEN: usize = 100;
+/// Polls beyond the first are for a backlog. A short wait ends them soon after it does.
+const EXTRA_POLL_WAIT: Duration = Duration::from_secs(1);
+/// A shutdown releases nothing until its polls end, so they wait less while there is something to release.
+const WAIT_WHILE_HOLDING: Duration = Duration::from_secs(3);
+/// An endpoint that ignores the wait is asked no more often than this.
+const EMPTY_POLL_GAP: Duration = Duration::from_millis(200);
+/// A message that lay in the queue for this long, and for several round trips, was part of a backlog.
+const LONG_IN_QUEUE: Duration = Duration::from_millis(100);
+/// After a reply that did not fit, messages are expected to be as large for this long.
+const WARINESS: Duration = Duration::from_secs(10);
+/// After it was throttled, a FIFO queue is asked for full replies for this long.
+const THRIFT: Duration = Duration::from_secs(60);
+
+/// What the queue and the mapping have fixed.
+pub(super) struct PollLimits {
+    pub most_per_poll: usize,
+    pub long_wait: Duration,
+    pub is_fifo: bool,
+    /// How long the queue hides each new message.
+    pub delay: Duration,
+}
+
+/// What a poll brought.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Haul {
+    pub count: usize,
+    pub largest: usize,
+    pub time_in_queue: Option<Duration>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Ask {
+    pub count: usize,
+    pub wait: Duration,
+    pub sent_at: Instant,
+    pub reserved: usize,
+    is_long: bool,
+}
+
+pub(super) struct Polls {
+    limits: PollLimits,
+    target: usize,
+    /// The last reply left more in the queue, as far as can be told.
+    has_backlog: bool,
+    throttled_at: Option<Instant>,
+    open: usize,
+    long_is_open: bool,
+    /// Messages that the open polls may bring, and the bytes set aside for them.
+    asked: usize,
+    reserved: usize,
+    message_size: usize,
+    wary_until: Option<Instant>,
+    round_trip: Duration,
+    quickest: Duration,
+    resting_until: Option<Instant>,
+}
+
+impl Polls {
+    pub fn new(limits: PollLimits) -> Self {
+        Self {
+            limits,
+            target: 1,
+            has_backlog: false,
+            throttled_at: None,
+            open: 0,
+            long_is_open: false,
+            asked: 0,
+            reserved: 0,
+            message_size: MAX_MESSAGE_SIZE,
+            wary_until: None,
+            round_trip: Duration::from_millis(20),
+            quickest: Duration::MAX,
+            resting_until: None,
+        }
+    }
+
+    /// How many messages a further poll should ask for, if there should be one.
+    pub fn wanted(&self, now: Instant, room: Capacity) -> Option<usize> {
+        let missing =
+            room.records.checked_sub(self.asked).filter(|&missing| missing > 0 && self.open < self.target)?;
+        let count = (missing + room.spare).min(self.limits.most_per_poll);
+        // A FIFO reply may be all of one group, and each deploy spends a receive of those that have not
+        // started. But small replies take more calls, and the queue has a quota of those.
+        let has_calls_to_spare = self.throttled_at.is_none_or(|time| now - time >= THRIFT);
+        Some(if self.limits.is_fifo && has_calls_to_spare { count.min(room.per_key) } else { count })
+    }
+
+    /// `own_bytes` is what the mapping can reserve without borrowing. A poll that may have to wait borrows
+    /// nothing, or idle queues would hold the memory that busy ones need.
+    pub fn open(&mut self, now: Instant, mut count: usize, room: Capacity, own_bytes: usize) -> Ask {
+        let mut reserved = count * self.message_size;
+        if !self.has_backlog && reserved > own_bytes {
+            count = (own_bytes / self.message_size).max(1);
+            reserved = own_bytes.min(count * self.message_size);
+        }
+        let is_long = reserved <= own_bytes && !std::mem::replace(&mut self.long_is_open, true);
+        let wait = match (is_long, room.some_wait) {
+            (true, false) => self.limits.long_wait,
+            (true, true) => self.limits.long_wait.min(WAIT_WHILE_HOLDING),
+            (false, _) => EXTRA_POLL_WAIT,
+        };
+        self.open += 1;
+        self.asked += count;
+        self.reserved += reserved;
+        Ask { count, wait, sent_at: now, reserved, is_long }
+    }
+
+    /// A reply from a backlog makes way for two polls, so their number doubles each round trip.
+    /// Any other reply takes one away.
+    pub fn answered(&mut self, now: Instant, ask: Ask, haul: Haul) {
+        let was_open = self.open;
+        self.close(ask);
+        let took = now - ask.sent_at;
+        // SQS cuts replies short at any depth, so their size alone does not show a backlog.
+        let (is_full, is_old) = (haul.count >= ask.count, self.has_waited(haul));
+        self.has_backlog = is_full || (is_old && took <= 2 * self.round_trip());
+        if self.has_backlog {
+            self.target = (self.target + 1).min(MAX_OPEN);
+        } else {
+            self.target = (self.target.min(was_open) - 1).max(1);
+        }
+        if is_full || is_old {
+            // A poll may have waited before it filled, so one sample counts for little.
+            let sample = took.min(2 * self.round_trip + Duration::from_millis(5));
+            self.round_trip = (3 * self.round_trip + sample) / 4;
+            self.quickest = self.quickest.min(took);
+        }
+        if haul.count > 0 {
+            let is_wary = self.wary_until.is_some_and(|until| now < until);
+            self.message_size = haul.largest.max(self.message_size / if is_wary { 1 } else { 4 });
+        } else if took < EMPTY_POLL_GAP {
+            self.resting_until = Some(ask.sent_at + EMPTY_POLL_GAP);
+        }
+    }
+
+    /// Whether the messages may have waited for a poll, rather than the poll for them.
+    fn has_waited(&self, haul: Haul) -> bool {
+        let long = self.limits.delay + LONG_IN_QUEUE.max(4 * self.round_trip());
+        haul.count > 0 && haul.time_in_queue.is_none_or(|time| time >= long)
+    }
+
+    /// Part of a reply had to go back, which cost those messages a receive.
+    pub fn overflowed(&mut self, now: Instant) {
+        self.wary_until = Some(now + WARINESS);
+    }
+
+    pub fn failed(&mut self, now: Instant, ask: Ask, is_throttled: bool) {
+        self.close(ask);
+        self.target = 1;
+        self.throttled_at = is_throttled.then_some(now).or(self.throttled_at);
+    }
+
+    fn close(&mut self, ask: Ask) {
+        self.open -= 1;
+        self.asked -= ask.count;
+        self.reserved -= ask.reserved;
+        self.long_is_open &= !ask.is_long;
+    }
+
+    pub fn any_open(&self) -> bool {
+        self.open > 0
+    }
+
+    pub fn reserved(&self) -> usize {
+        self.reserved
+    }
+
+    /// The size to expect: that of the largest recent message.
+    pub fn message_size(&self) -> usize {
+        self.message_size
+    }
+
+    /// When this worker's CPU is the limit, replies queue up and seem slow. Fetching further ahead
+    /// would only lengthen that queue, so the estimate stays near the quickest reply seen.
+    pub fn round_trip(&self) -> Duration {
+        self.round_trip.min(self.quickest.saturating_mul(4))
+    }
+
+    pub fn resting_until(&self) -> Option<Instant> {
+        self.resting_until
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Opens a poll for ten, which brings `count` messages of this size after so many milliseconds.
+    fn poll(polls: &mut Polls, ms: u64, count: usize, size: usize) -> Instant {
+        let ask = polls.open(Instant::now(), 10, Capacity::default(), usize::MAX);
+        let haul = Haul { count, largest: size, time_in_queue: Some(Duration::ZERO) };
+        polls.answered(ask.sent_at + Duration::from_millis(ms), ask, haul);
+        ask.sent_at
+    }
+
+    fn polls() -> Polls {
+        let (long_wait, delay) = (Duration::from_secs(20), Duration::from_secs(5));
+        Polls::new(PollLimits { most_per_poll: 10, long_wait, is_fifo: false, delay })
+    }
+
+    #[test]
+    fn only_an_empty_reply_that_ignored_the_wait_earns_a_rest() {
+        for (ms, count, rests) in [(1, 0, true), (200, 0, false), (20_000, 0, false), (1, 1, false)] {
+            let mut polls = polls();
+            let sent_at = poll(&mut polls, ms, count, 100);
+            assert_eq!(polls.resting_until(), rests.then(|| sent_at + EMPTY_POLL_GAP));
+        }
+    }
+
+    #[test]
+    fn a_short_reply_shows_a_backlog_if_it_came_at_once_with_messages_that_had_waited() {
+        for (took_ms, in_queue_ms, grows) in [(20, 5200, true), (20, 5020, false), (900, 5200, false)] {
+            let mut polls = polls();
+            let ask = polls.open(Instant::now(), 10, Capacity::default(), usize::MAX);
+            let haul =
+                Haul { count: 3, largest: 100, time_in_queue: Some(Duration::from_millis(in_queue_ms)) };
+            polls.answered(ask.sent_at + Duration::from_millis(took_ms), ask, haul);
+            assert_eq!(polls.target > 1, grows, "{took_ms} {in_queue_ms}");
+        }
+    }
+
+    #[test]
+    fn the_size_to_expect_rises_at_once_and_falls_by_steps() {
+        let mut polls = polls();
+        let sizes = [(1, 100), (0, 0), (1, 100), (1, 900_000)].map(|(count, size)| {
+            poll(&mut polls, 1000, count, size);
+            polls.message_size()
+        });
+        assert_eq!(sizes, [256 << 10, 256 << 10, 64 << 10, 900_000]);
+    }
+
+    #[test]
+    fn the_round_trip_follows_full_replies_but_stays_near_the_quickest() {
+        let mut polls = polls();
+        (0..40).for_each(|_| _ = poll(&mut polls, 100, 10, 100));
+        assert_eq!(polls.round_trip().as_millis(), 99);
+        poll(&mut polls, 5, 10, 100);
+        assert_eq!(polls.round_trip(), Duration::from_millis(20));
+    }
+}

@@ -1,0 +1,314 @@
+//! Carries out what [`Polls`] and [`Ledger`] decide.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::Instant;
+
+use super::api::Api;
+use super::batch::BatchResult;
+use super::holds::cost;
+use super::ledger::{Entry, Kind, Ledger};
+use super::polls::{Ask, Haul, Polls};
+use super::received::Received;
+use crate::aws::{AwsError, ErrorKind, SharedBackoff};
+use crate::record::Error;
+use crate::source::{Capacity, Demand, Settlement, Share, Source, SourceEvent, Status, Token, earliest};
+use crate::telemetry::{Count, Telemetry};
+
+const KINDS: [Kind; 3] = [Kind::Visibility, Kind::Delete, Kind::DeadLetter];
+/// Batch calls of one kind that may be under way at once.
+const MAX_CALLS: usize = 64;
+/// Receiving stops while this many settlements wait to be carried out.
+const MAX_DECIDED: usize = 2_000;
+
+enum Reply {
+    Poll(Ask, Result<Vec<Received>, AwsError>),
+    Batch(Kind, Vec<Entry>, BatchResult),
+    InFlight(Result<usize, AwsError>),
+}
+
+/// The batch calls of one kind.
+struct Channel {
+    pacer: SharedBackoff,
+    under_way: usize,
+}
+
+pub(crate) struct QueueSource {
+    api: Arc<Api>,
+    polls: Polls,
+    poll_pacer: SharedBackoff,
+    ledger: Ledger,
+    channels: [Channel; 3],
+    calls: FuturesUnordered<BoxFuture<'static, Reply>>,
+    budget: Share,
+    /// During a shutdown, the messages to release once no poll is open. A poll of this worker's own
+    /// would take them straight back, and each time round spends one of their receives.
+    to_release: Option<Vec<Token>>,
+    starved: bool,
+    fatal: Option<Error>,
+    held_elsewhere: Option<usize>,
+    wake_at: Option<Instant>,
+    telemetry: Telemetry,
+}
+
+impl QueueSource {
+    pub(super) fn new(
+        api: Api,
+        polls: Polls,
+        ledger: Ledger,
+        budget: Share,
+        telemetry: &Telemetry,
+        rng: &mut fastrand::Rng,
+    ) -> Self {
+        let queue = &api.queue.label;
+        let dead_letter = api.dead_letter.as_ref().map_or(queue, |target| &target.label);
+        let mut pacer = |permission, label: &String, cap| {
+            SharedBackoff::new(telemetry.clone(), permission, label.clone(), cap, rng.fork())
+        };
+        // Retries of these two must come round several times before a message reappears.
+        let brisk = (api.time_to_extend / 4).min(Duration::from_secs(5));
+        let channels = [
+            pacer("sqs:ChangeMessageVisibility", queue, brisk),
+            pacer("sqs:DeleteMessage", queue, brisk.max(Duration::from_secs(1))),
+            pacer("sqs:SendMessage", dead_letter, Duration::from_secs(20)),
+        ];
+        Self {
+            poll_pacer: pacer("sqs:ReceiveMessage", queue, Duration::from_secs(20)),
+            channels: channels.map(|pacer| Channel { pacer, under_way: 0 }),
+            api: Arc::new(api),
+            polls,
+            ledger,
+            calls: FuturesUnordered::new(),
+            budget,
+            to_release: None,
+            starved: false,
+            fatal: None,
+            held_elsewhere: None,
+            wake_at: None,
+            telemetry: telemetry.clone(),
+        }
+    }
+
+    /// Sends the batches that are due, and returns when the next will be.
+    fn send_batches(&mut self, now: Instant, kind: Kind) -> Option<Instant> {
+        let channel = &mut self.channels[kind as usize];
+        while channel.under_way < MAX_CALLS && !channel.pacer.is_probing() {
+            let due_at = Some(self.ledger.due_at(now, kind)?).max(channel.pacer.paused_until());
+            if due_at > Some(now) {
+                return due_at;
+            }
+            let entries = self.ledger.take_batch(now, kind);
+            if entries.is_empty() {
+                continue;
+            }
+            channel.under_way += 1;
+            channel.pacer.sent();
+            self.telemetry.count(Count::BilledCalls, 1);
+            let api = Arc::clone(&self.api);
+            self.calls.push(Box::pin(async move {
+                let result = match kind {
+                    Kind::Visibility => api.change_visibility(&entries).await,
+                    Kind::Delete => api.delete(&entries).await,
+                    Kind::DeadLetter => api.dead_letter(&entries).await,
+                };
+                Reply::Batch(kind, entries, result)
+            }));
+        }
+        None
+    }
+
+    /// Opens the polls that there is room for, and returns the end of any pause that is in the way.
+    fn open_polls(&mut self, now: Instant, room: Capacity) -> Option<Instant> {
+        let pause =
+            self.poll_pacer.paused_until().max(self.polls.resting_until()).filter(|&until| now < until);
+        let may_poll = pause.is_none() && self.ledger.holds().decided() < MAX_DECIDED;
+        self.starved = false;
+        loop {
+            self.budget.set_used(self.ledger.holds().bytes() + self.polls.reserved());
+            let Some(wanted) = self.polls.wanted(now, room).filter(|_| may_poll) else {
+                self.budget.stop_waiting();
+                return pause;
+            };
+            let least = usize::from(!self.polls.any_open() && self.ledger.holds().is_light());
+            let count = self.budget.afford(wanted, self.polls.message_size()).max(least);
+            if count == 0 {
+                self.starved = !self.polls.any_open();
+                return None;
+            }
+            let ask = self.polls.open(now, count, room, self.budget.unused_floor());
+            let api = Arc::clone(&self.api);
+            self.calls.push(Box::pin(async move { Reply::Poll(ask, api.receive(ask).await) }));
+        }
+    }
+
+    fn release(&mut self, now: Instant) {
+        for token in self.to_release.as_mut().map(std::mem::take).unwrap_or_default() {
+            self.ledger.settle(now, token, Settlement::Release);
+        }
+    }
+
+    fn poll_answered(&mut self, now: Instant, ask: Ask, result: Result<Vec<Received>, AwsError>) {
+        match result {
+            Ok(messages) => {
+                self.poll_pacer.succeeded();
+                // SQS bills a call for each 64 KiB.
+                let bytes: usize = messages.iter().map(|received| received.message.size()).sum();
+                self.telemetry.count(Count::BilledCalls, bytes.div_ceil(64 << 10).max(1));
+                let largest = messages.iter().map(|received| cost(&received.message)).max().unwrap_or(0);
+                let time_in_queue = messages.first().and_then(Received::time_in_queue);
+                self.polls.answered(now, ask, Haul { count: messages.len(), largest, time_in_queue });
+                let total_cost = messages.iter().map(|received| cost(&received.message)).sum();
+                let room = self.room_for(ask, total_cost);
+                if total_cost > room {
+                    self.polls.overflowed(now);
+                }
+                self.ledger.received(now, self.api.time(), ask, messages, room);
+            }
+            Err(fault) => {
+                self.polls.failed(now, ask, fault.class == ErrorKind::Throttled);
+                if fault.class == ErrorKind::Transient {
+                    self.ledger.reply_lost(now);
+                }
+                if self.poll_pacer.is_fatal(now, &fault) {
+                    self.fatal = Some(Error::Aws(self.poll_pacer.explain(&fault)));
+                } else {
+                    self.poll_pacer.failed(now, &fault);
+                }
+            }
+        }
+    }
+
+    /// How many bytes of a reply may stay.
+    fn room_for(&self, ask: Ask, bytes: usize) -> usize {
+        if bytes <= ask.reserved {
+            return ask.reserved;
+        }
+        self.budget.set_used(self.ledger.holds().bytes() + self.polls.reserved());
+        self.budget.headroom().max(ask.reserved)
+    }
+
+    fn batch_answered(&mut self, now: Instant, kind: Kind, entries: Vec<Entry>, result: BatchResult) {
+        let Channel { pacer, under_way } = &mut self.channels[kind as usize];
+        *under_way -= 1;
+        let mut results = result.unwrap_or_else(|fault| vec![Err(fault); entries.len()]);
+        // A fault is the call's own when every entry has it, and it says nothing about any one message.
+        let about_the_call = |result: &Result<(), AwsError>| {
+            result
+                .as_ref()
+                .is_err_and(|fault| !matches!(fault.class, ErrorKind::Lost | ErrorKind::BadRequest))
+        };
+        let call_fault = results.iter().all(about_the_call).then(|| results[0].clone().err()).flatten();
+        match &call_fault {
+            None => pacer.succeeded(),
+            // A broken dead-letter queue loses nothing and repeats nothing, so the other messages go on.
+            Some(fault) if kind != Kind::DeadLetter && pacer.is_fatal(now, fault) => {
+                self.fatal = Some(Error::Aws(pacer.explain(fault)));
+                results.fill(Err(AwsError::new(ErrorKind::BadRequest, fault.to_string())));
+            }
+            Some(fault) => pacer.failed(now, fault),
+        }
+        for (entry, result) in entries.into_iter().zip(results) {
+            // After a failed call the pacer's pause is the delay, and the entries go again together.
+            let retry_delay =
+                |failures| if call_fault.is_some() { Duration::ZERO } else { pacer.entry_delay(failures) };
+            self.ledger.answered(now, kind, entry, result, retry_delay);
+        }
+    }
+}
+
+impl Source for QueueSource {
+    fn next_event(&mut self, now: Instant) -> Option<SourceEvent> {
+        self.ledger.sweep(now);
+        let own = self.fatal.take().map(SourceEvent::Fatal);
+        own.or_else(|| self.held_elsewhere.take().map(SourceEvent::HeldElsewhere))
+            .or_else(|| self.ledger.next_event())
+    }
+
+    fn settle(&mut self, now: Instant, token: Token, settlement: Settlement) {
+        match (&mut self.to_release, settlement) {
+            (Some(tokens), Settlement::Release) => tokens.push(token),
+            (_, settlement) => self.ledger.settle(now, token, settlement),
+        }
+    }
+
+    fn park(&mut self, now: Instant, token: Token) {
+        self.ledger.park(now, token);
+    }
+
+    fn unpark(&mut self, now: Instant, token: Token) {
+        self.ledger.unpark(now, token);
+    }
+
+    fn renew(&mut self, now: Instant, token: Token) {
+        self.ledger.renew(now, token);
+    }
+
+    fn prepare_call(&mut self, now: Instant, token: Token) {
+        self.ledger.prepare_call(now, token);
+    }
+
+    fn count_held_elsewhere(&mut self) {
+        self.telemetry.count(Count::BilledCalls, 1);
+        let api = Arc::clone(&self.api);
+        self.calls.push(Box::pin(async move { Reply::InFlight(api.in_flight().await) }));
+    }
+
+    fn work(&mut self, now: Instant, demand: &dyn Demand) {
+        let room = demand.room(now, self.polls.round_trip());
+        if !self.polls.any_open() {
+            self.release(now);
+        }
+        let batches = earliest(KINDS.map(|kind| self.send_batches(now, kind)));
+        self.wake_at = earliest([batches, self.open_polls(now, room), self.ledger.next_sweep()]);
+    }
+
+    fn drain(&mut self) {
+        self.to_release = Some(Vec::new());
+    }
+
+    fn flush(&mut self, now: Instant) {
+        self.release(now);
+        self.to_release = None;
+        self.ledger.flush(now);
+    }
+
+    fn poll_progress(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut progress =
+            if self.ledger.has_events() { Poll::Ready(()) } else { self.budget.poll_freed(cx) };
+        while let Poll::Ready(Some(reply)) = self.calls.poll_next_unpin(cx) {
+            match reply {
+                // With no answer, the dead letter goes when its wait is over.
+                Reply::InFlight(count) => {
+                    self.held_elsewhere =
+                        count.ok().map(|count| count.saturating_sub(self.ledger.holds().len()))
+                }
+                Reply::Poll(ask, result) => self.poll_answered(Instant::now(), ask, result),
+                Reply::Batch(kind, entries, result) => {
+                    self.batch_answered(Instant::now(), kind, entries, result)
+                }
+            }
+            progress = Poll::Ready(());
+        }
+        progress
+    }
+
+    fn wake_at(&self) -> Option<Instant> {
+        self.wake_at
+    }
+
+    fn status(&self) -> Status {
+        Status {
+            starved: self.starved,
+            failing: self.poll_pacer.is_failing()
+                || self.channels.iter().any(|channel| channel.pacer.is_failing()),
+            held: self.ledger.holds().len(),
+            busy: self.polls.any_open(),
+            lag: None,
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! A worker's health, which follows the progress of its loops.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::{Count, Telemetry};
+use crate::source::Status;
+
+/// A mapping's loop turns every few seconds, even when idle. This much silence means that it is wedged.
+const SILENCE_LIMIT: Duration = Duration::from_secs(60);
+
+/// A snapshot of a worker, from [`Handle::health`](crate::Handle::health).
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Health {
+    /// One for each enabled mapping, in the order that they were added.
+    pub mappings: Vec<MappingHealth>,
+}
+
+impl Health {
+    /// Whether every mapping's loop is turning. An idle queue, a long job, an open breaker and an AWS
+    /// outage all leave a worker live, since a restart would mend none of them.
+    pub fn is_live(&self) -> bool {
+        self.mappings.iter().all(|mapping| mapping.is_live)
+    }
+
+    /// Whether every mapping is live and [`Running`](MappingState::Running).
+    pub fn is_ready(&self) -> bool {
+        self.is_live() && self.mappings.iter().all(|mapping| mapping.state == MappingState::Running)
+    }
+}
+
+/// A snapshot of one mapping.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct MappingHealth {
+    /// The mapping's name.
+    pub name: String,
+    /// What it is doing.
+    pub state: MappingState,
+    /// Whether its loop has turned in the last minute, and has not stopped.
+    pub is_live: bool,
+    /// Handler calls under way.
+    pub calls: usize,
+    /// Records received and not yet settled with their source.
+    pub held: usize,
+    /// On a stream, the age of the oldest unfinished record in this worker's shards.
+    pub lag: Option<Duration>,
+    /// Records settled without the handler: those that matched no filter, and senders' probes.
+    pub filtered: u64,
+    /// How often a stream's records were found to have expired before they were read.
+    pub data_losses: u64,
+}
+
+impl MappingHealth {
+    /// Each with its name for Prometheus, and its name and unit for CloudWatch.
+    pub(super) fn gauges(
+        &self,
+    ) -> impl Iterator<Item = (&'static str, &'static str, &'static str, f64)> + use<> {
+        let always = [
+            ("pollwright_calls_in_flight", "CallsInFlight", "Count", self.calls as f64),
+            ("pollwright_records_held", "RecordsHeld", "Count", self.held as f64),
+            (
+                "pollwright_breaker_open",
+                "BreakerOpen",
+                "Count",
+                f64::from(self.state == MappingState::BreakerOpen),
+            ),
+        ];
+        always.into_iter().chain(
+            self.lag.map(|lag| ("pollwright_stream_lag_seconds", "StreamLag", "Seconds", lag.as_secs_f64())),
+        )
+    }
+}
+
+/// What a mapping is doing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MappingState {
+    /// Finding its source.
+    Starting,
+    /// Taking work, or waiting for some.
+    Running,
+    /// Paused through the [`Handle`](crate::Handle).
+    Paused,
+    /// Everything fails, so retries wait and attempts are not counted.
+    BreakerOpen,
+    /// Calls to AWS fail, and are being retried.
+    SourceFailing,
+    /// Shutting down.
+    Draining,
+    /// Shut down.
+    Stopped,
+}
+
+/// Where a mapping's loop leaves word of itself.
+#[derive(Debug, Clone)]
+pub(crate) struct HealthState(Arc<Mutex<(MappingHealth, Instant)>>, Telemetry);
+
+impl HealthState {
+    pub fn new(name: &str) -> Self {
+        let health = MappingHealth {
+            name: name.into(),
+            state: MappingState::Starting,
+            is_live: true,
+            calls: 0,
+            held: 0,
+            lag: None,
+            data_losses: 0,
+            filtered: 0,
+        };
+        Self(Arc::new(Mutex::new((health, Instant::now()))), Telemetry::new(name))
+    }
+
+    pub fn telemetry(&self) -> &Telemetry {
+        &self.1
+    }
+
+    pub fn record(&self, now: Instant, state: MappingState, calls: usize, source: Status) {
+        let (health, turned_at) = &mut *self.0.lock();
+        (health.state, health.calls, health.held, *turned_at) = (state, calls, source.held, now);
+        health.lag = source.lag;
+    }
+
+    pub fn read(&self) -> MappingHealth {
+        let (health, turned_at) = &*self.0.lock();
+        let is_live = health.state != MappingState::Stopped
+            && (health.state == MappingState::Starting || turned_at.elapsed() < SILENCE_LIMIT);
+        MappingHealth {
+            is_live,
+            filtered: self.1.metrics().get(Count::FilteredOut),
+            data_losses: self.1.metrics().get(Count::DataLosses),
+            ..health.clone()
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! A mapping's numbers. They are plain atomics, so counting is nearly free, and nothing is global.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+/// Declares an enum of figures, each with its name for Prometheus and for CloudWatch.
+macro_rules! figures {
+    ($kind:ident { $($variant:ident: $prometheus:literal),* $(,)? }) => {
+        #[derive(Debug, Clone, Copy)]
+        pub(crate) enum $kind { $($variant),* }
+
+        impl $kind {
+            pub const ALL: &[(Self, &str, &str)] = &[$((Self::$variant, $prometheus, stringify!($variant))),*];
+        }
+    };
+}
+
+figures!(Count {
+    Polled: "pollwright_polled_total",
+    FilteredOut: "pollwright_filtered_out_total",
+    Invoked: "pollwright_invoked_total",
+    FailedInvoke: "pollwright_failed_invoke_total",
+    Handled: "pollwright_handled_total",
+    Deleted: "pollwright_deleted_total",
+    DeadLettered: "pollwright_dead_lettered_total",
+    DataLosses: "pollwright_data_losses_total",
+    Extensions: "pollwright_extensions_total",
+    Throttles: "pollwright_throttles_total",
+    BilledCalls: "pollwright_billed_calls_total",
+});
+
+figures!(Timing { HandlerTime: "pollwright_handler_seconds", MessageAge: "pollwright_message_age_seconds" });
+
+#[derive(Debug, Default)]
+pub(crate) struct Metrics {
+    counts: [AtomicU64; Count::ALL.len()],
+    timings: [Timer; Timing::ALL.len()],
+    /// How long the source keeps a record, in seconds, or 0 if that is not known.
+    retention: AtomicU64,
+}
+
+#[derive(Debug, Default)]
+struct Timer {
+    /// Since they were last taken, in microseconds.
+    count: AtomicU64,
+    sum: AtomicU64,
+    max: AtomicU64,
+    /// The same maximum, never reset.
+    longest: AtomicU64,
+    histogram: OnceLock<metrics::Histogram>,
+}
+
+impl Metrics {
+    pub fn add(&self, count: Count, amount: usize) {
+        self.counts[count as usize].fetch_add(amount as u64, Relaxed);
+    }
+
+    pub fn get(&self, count: Count) -> u64 {
+        self.counts[count as usize].load(Relaxed)
+    }
+
+    pub fn time(&self, timing: Timing, times: impl IntoIterator<Item = Duration>) {
+        let (timer, mut count, mut sum, mut max) = (&self.timings[timing as usize], 0, 0_u64, 0);
+        for time in times {
+            let micros = time.as_micros() as u64;
+            (count, sum, max) = (count + 1, sum.wrapping_add(micros), micros.max(max));
+            timer.histogram.get().inspect(|histogram| histogram.record(time));
+        }
+        timer.count.fetch_add(count, Relaxed);
+        timer.sum.fetch_add(sum, Relaxed);
+        if timer.max.fetch_max(max, Relaxed) < max {
+            timer.longest.fetch_max(max, Relaxed);
+        }
+    }
+
+    /// The longest that any handler call has taken.
+    pub fn longest_call(&self) -> Duration {
+        Duration::from_micros(self.timings[Timing::HandlerTime as usize].longest.load(Relaxed))
+    }
+
+    pub fn set_retention(&self, retention: Duration) {
+        self.retention.store(retention.as_secs(), Relaxed);
+    }
+
+    /// An age in seconds, as a percentage of the source's retention.
+    pub(super) fn retention_used(&self, age: f64) -> Option<f64> {
+        let retention = self.retention.load(Relaxed);
+        (retention > 0).then(|| 100.0 * age / retention as f64)
+    }
+
+    pub(super) fn feed(&self, timing: Timing, histogram: metrics::Histogram) {
+        let _ = self.timings[timing as usize].histogram.set(histogram);
+    }
+
+    /// The mean and the maximum in seconds since the last take, if anything was timed.
+    pub(super) fn take(&self, timing: Timing) -> Option<(f64, f64)> {
+        let timer = &self.timings[timing as usize];
+        let [count, sum, max] =
+            [&timer.count, &timer.sum, &timer.max].map(|figure| figure.swap(0, Relaxed) as f64);
+        (count > 0.0).then(|| (sum / count / 1e6, max / 1e6))
+    }
+}

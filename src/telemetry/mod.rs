@@ -1,0 +1,26 @@
+//! What a worker tells its operator: logs, health, metrics and traces.
+
+mod emf;
+mod health;
+mod logs;
+mod metrics;
+#[cfg(feature = "otel")]
+mod otel;
+mod recorder;
+mod relay;
+mod server;
+mod span_fields;
+mod spool;
+mod stdio;
+
+pub(crate) use self::metrics::{Count, Metrics, Timing};
+pub(crate) use emf::Emf;
+pub(crate) use health::HealthState;
+pub use health::{Health, MappingHealth, MappingState};
+pub(crate) use logs::install_logs;
+#[cfg(feature = "otel")]
+pub(crate) use otel::continue_traces;
+pub(crate) use recorder::{Next, Telemetry};
+pub(crate) use relay::NonBlockingLogs;
+pub(crate) use server::serve;
+pub(crate) use stdio::flush_limit;

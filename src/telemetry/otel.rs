@@ -1,0 +1,97 @@
+//! Exports spans over OTLP, and joins each call's span to its producer's trace.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use opentelemetry::Context;
+use opentelemetry::propagation::TextMapPropagator;
+use opentelemetry::trace::TraceContextExt;
+use opentelemetry_otlp::WithHttpConfig;
+use opentelemetry_sdk::propagation::TraceContextPropagator;
+use opentelemetry_sdk::trace::SdkTracerProvider;
+use tracing_opentelemetry::OpenTelemetrySpanExt;
+
+use crate::aws::add_certificates;
+use crate::dispatch::Item;
+use crate::record::{AnyError, Message, SourceDetails};
+
+/// OpenTelemetry keeps this many links of a span.
+const MAX_LINKS: usize = 128;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// One of the exporter's standard variables. That for traces wins over the general one.
+fn setting(name: &str) -> Option<String> {
+    let read = |prefix| std::env::var(format!("OTEL_EXPORTER_OTLP_{prefix}{name}")).ok();
+    ["TRACES_", ""].into_iter().filter_map(read).find(|value| !value.is_empty())
+}
+
+/// `None` unless the standard variables name a collector.
+pub(super) fn provider() -> Result<Option<SdkTracerProvider>, AnyError> {
+    if setting("ENDPOINT").is_none() {
+        return Ok(None);
+    }
+    let exporter =
+        opentelemetry_otlp::SpanExporter::builder().with_http().with_http_client(client()?).build()?;
+    Ok(Some(SdkTracerProvider::builder().with_batch_exporter(exporter).build()))
+}
+
+/// Trusts the collector's own certificate authority if one is named, or else the system's.
+fn client() -> Result<reqwest::blocking::Client, AnyError> {
+    let mut roots = rustls::RootCertStore::empty();
+    if let Some(path) = setting("CERTIFICATE") {
+        let added =
+            std::fs::read(&path).map_err(AnyError::from).and_then(|pem| add_certificates(&mut roots, &pem));
+        added.map_err(|error| format!("cannot use {path}, from OTEL_EXPORTER_OTLP_CERTIFICATE: {error}"))?;
+    } else {
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    }
+    let crypto = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let tls = rustls::ClientConfig::builder_with_provider(crypto)
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    let timeout = setting("TIMEOUT").and_then(|millis| millis.parse().ok()).map(Duration::from_millis);
+    let client = reqwest::blocking::Client::builder().tls_backend_preconfigured(tls);
+    Ok(client.timeout(timeout.unwrap_or(DEFAULT_TIMEOUT)).build()?)
+}
+
+/// A record's span is a child of its producer's. A batch has many producers, so it links to them.
+pub(crate) fn continue_traces(span: &tracing::Span, items: &[Item]) {
+    for producer in items.iter().filter_map(|item| producer(&item.message)).take(MAX_LINKS) {
+        if items.len() == 1 && producer.may_be_parent {
+            let _ = span.set_parent(producer.context);
+        } else {
+            span.add_link(producer.context.span().span_context().clone());
+        }
+    }
+}
+
+struct Producer {
+    context: Context,
+    may_be_parent: bool,
+}
+
+fn producer(message: &Message) -> Option<Producer> {
+    let attribute = |name: &str| message.attributes.get(name)?.as_str().map(str::to_owned);
+    let from_xray = || match &message.source {
+        SourceDetails::Queue(queue) => traceparent_of(queue.trace_header.as_deref()?),
+        SourceDetails::Stream(_) => None,
+    };
+    let traceparent = attribute("traceparent");
+    let is_xray = traceparent.is_none();
+    let mut headers = HashMap::from([("traceparent".to_owned(), traceparent.or_else(from_xray)?)]);
+    headers.extend(attribute("tracestate").map(|state| ("tracestate".to_owned(), state)));
+    let context = TraceContextPropagator::new().extract_with_context(&Context::new(), &headers);
+    let parent = context.span().span_context().clone();
+    // AWS's services write `Sampled=0` wherever X-Ray is off. As a parent, that would suppress our span.
+    parent.is_valid().then_some(Producer { context, may_be_parent: !is_xray || parent.is_sampled() })
+}
+
+/// `Root=1-TIME-RANDOM;Parent=SPAN;Sampled=1`, in the W3C's form.
+fn traceparent_of(xray: &str) -> Option<String> {
+    let field = |name| xray.split(';').find_map(|field| field.trim().strip_prefix(name));
+    let (trace, flags) =
+        (field("Root=1-")?.replace('-', ""), if field("Sampled=") == Some("0") { "00" } else { "01" });
+    Some(format!("00-{trace}-{}-{flags}", field("Parent=")?))
+}

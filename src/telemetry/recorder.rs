@@ -1,0 +1,97 @@
+//! What happens to a mapping's records, counted, and worded for the log. Bodies and receipts never come here.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tracing::{debug, error, info, warn};
+
+use super::{Count, Metrics};
+use crate::record::Failure;
+
+/// What follows a failure.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Next {
+    Retry(Duration),
+    FreeRetry(Duration),
+    EndlessRetry(Duration),
+    VisibilityTimeout,
+    Split,
+    DeadLetter,
+    DeadLetterUnlessOutage,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Telemetry {
+    mapping: Arc<str>,
+    metrics: Arc<Metrics>,
+}
+
+impl Telemetry {
+    pub fn new(mapping: &str) -> Self {
+        Self { mapping: mapping.into(), metrics: Arc::default() }
+    }
+
+    pub fn mapping(&self) -> &str {
+        &self.mapping
+    }
+
+    pub fn metrics(&self) -> &Metrics {
+        &self.metrics
+    }
+
+    pub fn count(&self, count: Count, amount: usize) {
+        self.metrics.add(count, amount);
+    }
+
+    pub fn handled(&self, message_id: &str, attempt: u32) {
+        self.count(Count::Handled, 1);
+        debug!(mapping = self.mapping(), message_id, attempt, "handled");
+    }
+
+    pub fn failed(&self, message_id: &str, attempt: u32, failure: &Failure, next: Next) {
+        if failure.is_postponement {
+            return debug!(mapping = self.mapping(), message_id, reason = failure.reason(), "postponed");
+        }
+        self.count(Count::FailedInvoke, 1);
+        let (delay, what) = match next {
+            Next::Retry(delay) => (Some(delay), "will retry"),
+            Next::FreeRetry(delay) => (Some(delay), "will retry, with no attempt spent"),
+            Next::EndlessRetry(delay) => {
+                (Some(delay), "will retry for ever, as this mapping dead-letters nothing")
+            }
+            Next::VisibilityTimeout => (None, "will retry when its visibility timeout ends"),
+            Next::Split => (None, "will split its batch to find the record at fault"),
+            Next::DeadLetter => (None, "will dead-letter"),
+            Next::DeadLetterUnlessOutage => (None, "will dead-letter, unless others fail too"),
+        };
+        let retry_in_ms = delay.map(|delay| delay.as_millis() as u64);
+        let reason = failure.reason_for_logs();
+        warn!(mapping = self.mapping(), message_id, attempt, retry_in_ms, reason, "failed; {what}");
+    }
+
+    pub fn dead_lettered(&self, message_id: &str, attempt: u32, destination: &str) {
+        self.count(Count::DeadLettered, 1);
+        warn!(mapping = self.mapping(), message_id, attempt, destination, "dead-lettered");
+    }
+
+    #[cfg(feature = "kinesis")]
+    pub fn data_lost(&self, shard: &str) {
+        self.count(Count::DataLosses, 1);
+        error!(
+            mapping = self.mapping(),
+            shard,
+            "data loss: records passed the stream's retention unread; going on from the oldest that is left"
+        );
+    }
+
+    pub fn breaker(&self, is_open: bool) {
+        if is_open {
+            error!(
+                mapping = self.mapping(),
+                "breaker open: every record fails, so retries wait and attempts are not counted"
+            );
+        } else {
+            info!(mapping = self.mapping(), "breaker closed");
+        }
+    }
+}
