@@ -105,7 +105,7 @@ FAULTS = [
     Fault(
         "calls to AWS have no deadline",
         4,
-        "aws/fault.rs",
+        "aws/error.rs",
         "tokio::time::timeout(deadline, request)",
         "tokio::time::timeout(deadline * 100, request)",
     ),
