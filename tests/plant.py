@@ -35,7 +35,7 @@ FAULTS = [
     Fault(
         "a checkpoint passes a failure",
         1,
-        "sources/kinesis/progress.rs",
+        "sources/sharded/tracker.rs",
         "Checkpoint { through, behind, as_of_ms,",
         "Checkpoint { through, behind: BTreeMap::new(), as_of_ms,",
     ),
@@ -56,14 +56,14 @@ FAULTS = [
     Fault(
         "a checkpoint passes an open window",
         1,
-        "sources/kinesis/progress.rs",
+        "sources/sharded/tracker.rs",
         "pub fn fold(&mut self, token: Token) {",
         "pub fn fold(&mut self, token: Token) { self.pass(token);",
     ),
     Fault(
         "a child shard starts early",
         2,
-        "sources/kinesis/leases/lineage.rs",
+        "sources/sharded/leases/lineage.rs",
         "parents.iter().all(|parent| self.is_over(parent))",
         "true",
     ),
@@ -77,7 +77,7 @@ FAULTS = [
     Fault(
         "a worker runs on after its lease",
         2,
-        "sources/kinesis/source/mod.rs",
+        "sources/sharded/source/mod.rs",
         "self.revoke_lapsed(now);",
         "",
     ),
@@ -98,9 +98,9 @@ FAULTS = [
     Fault(
         "a rebalance stops running calls",
         3,
-        "sources/kinesis/source/tenures.rs",
-        "SourceEvent::Revoked(self.tokens_of(slot))",
-        "SourceEvent::Lost(self.tokens_of(slot))",
+        "sources/sharded/source/leases.rs",
+        "SourceEvent::Revoked(self.tokens_of(epoch))",
+        "SourceEvent::Lost(self.tokens_of(epoch))",
     ),
     Fault(
         "calls to AWS have no deadline",
@@ -112,7 +112,7 @@ FAULTS = [
     Fault(
         "a dead worker's shards are never taken",
         4,
-        "sources/kinesis/leases/lineage.rs",
+        "sources/sharded/leases/lineage.rs",
         ".filter(|owner| !self.fleet.is_expired(owner))",
         "",
     ),

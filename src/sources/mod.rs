@@ -2,4 +2,6 @@
 
 #[cfg(feature = "kinesis")]
 pub(crate) mod kinesis;
+#[cfg(feature = "kinesis")]
+pub(crate) mod sharded;
 pub(crate) mod sqs;

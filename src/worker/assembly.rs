@@ -94,7 +94,7 @@ impl Engine {
             FetchMemory::split(worker.max_buffer, mappings.iter().map(|mapping| &mapping.settings));
         let shares = Budget::split(buffer, mappings.len());
         #[cfg(feature = "kinesis")]
-        let streams = crate::sources::kinesis::Shared::default();
+        let streams = crate::sources::sharded::SharedPermits::default();
         let mut loops = Vec::new();
         for ((Binding { settings, handler }, share), health_state) in
             mappings.iter().zip(shares).zip(&self.health_state)

@@ -10,15 +10,15 @@ const MAGIC: [u8; 4] = [0xF3, 0x89, 0x9A, 0xC2];
 const DIGEST_SIZE: usize = 16;
 
 #[derive(Message)]
-struct Aggregate {
+struct AggregateMessage {
     #[prost(string, repeated, tag = "1")]
     partition_keys: Vec<String>,
     #[prost(message, repeated, tag = "3")]
-    records: Vec<Inner>,
+    records: Vec<AggregateEntry>,
 }
 
 #[derive(Message)]
-struct Inner {
+struct AggregateEntry {
     #[prost(uint64, optional, tag = "1")]
     partition_key_index: Option<u64>,
     #[prost(bytes = "vec", optional, tag = "3")]
@@ -26,7 +26,7 @@ struct Inner {
 }
 
 /// The records inside an aggregate that are not taken yet. They take about the room that it did.
-pub(super) struct Parts {
+pub(crate) struct KplAggregate {
     keys: Vec<Arc<str>>,
     data: Vec<u8>,
     /// For each record, the index of its key and the end of its data.
@@ -34,26 +34,27 @@ pub(super) struct Parts {
     taken: usize,
 }
 
-pub(super) struct Part {
+pub(crate) struct SubRecord {
     pub number: u32,
     pub key: Arc<str>,
     pub data: Bytes,
 }
 
 /// A record that does not start as an aggregate does is surely none.
-pub(super) fn has_magic(data: &[u8]) -> bool {
+pub(crate) fn has_magic(data: &[u8]) -> bool {
     data.starts_with(&MAGIC)
 }
 
 /// `None` unless this is a sound aggregate.
 ///
 /// The KCL drops an aggregate if a key in it belongs to another shard. Here nothing is ever dropped.
-pub(super) fn open(data: &[u8]) -> Option<Parts> {
+pub(crate) fn open(data: &[u8]) -> Option<KplAggregate> {
     let (message, digest) = data.strip_prefix(&MAGIC)?.split_last_chunk::<DIGEST_SIZE>()?;
     if Md5::digest(message)[..] != digest[..] {
         return None;
     }
-    let aggregate = Aggregate::decode(message).ok().filter(|aggregate| !aggregate.records.is_empty())?;
+    let aggregate =
+        AggregateMessage::decode(message).ok().filter(|aggregate| !aggregate.records.is_empty())?;
     let keys: Vec<Arc<str>> = aggregate.partition_keys.into_iter().map(Arc::from).collect();
     let (mut data, mut records) =
         (Vec::with_capacity(message.len()), Vec::with_capacity(aggregate.records.len()));
@@ -63,10 +64,10 @@ pub(super) fn open(data: &[u8]) -> Option<Parts> {
         records.push((key as u32, data.len() as u32));
     }
     data.shrink_to_fit();
-    Some(Parts { keys, data, records, taken: 0 })
+    Some(KplAggregate { keys, data, records, taken: 0 })
 }
 
-impl Parts {
+impl KplAggregate {
     pub fn is_empty(&self) -> bool {
         self.taken == self.records.len()
     }
@@ -78,11 +79,11 @@ impl Parts {
     }
 
     /// The data is copied, so that a record that stays for long does not keep all the others'.
-    pub fn take(&mut self) -> Option<Part> {
+    pub fn take(&mut self) -> Option<SubRecord> {
         let &(key, end) = self.records.get(self.taken)?;
         let start = self.taken.checked_sub(1).map_or(0, |previous| self.records[previous].1);
         self.taken += 1;
-        Some(Part {
+        Some(SubRecord {
             number: self.taken as u32 - 1,
             key: Arc::clone(&self.keys[key as usize]),
             data: Bytes::copy_from_slice(&self.data[start as usize..end as usize]),

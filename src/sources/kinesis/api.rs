@@ -1,22 +1,18 @@
 //! The Kinesis calls about a stream as a whole.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use aws_sdk_kinesis::Client;
 use aws_sdk_kinesis::types::StreamDescriptionSummary;
 
-use super::checkpoint::Position;
 use crate::aws::{self, AwsError, ErrorKind};
 use crate::record::Error;
+use crate::sources::sharded::stream::ShardListing;
 
-pub(super) const DEADLINE: Duration = Duration::from_secs(5);
+pub(crate) const DEADLINE: Duration = Duration::from_secs(5);
 
-/// Each shard that still has records or can take them, and its parents.
-pub(crate) type Listing = BTreeMap<Arc<str>, Vec<Arc<str>>>;
-
-pub(crate) struct Api {
+pub(crate) struct KinesisApi {
     pub client: Client,
     pub arn: Arc<str>,
     /// Tells this stream from an earlier or later one of the same name.
@@ -30,7 +26,7 @@ pub(crate) struct Api {
     pub label: String,
 }
 
-impl Api {
+impl KinesisApi {
     pub fn new(client: Client, summary: &StreamDescriptionSummary, label: String) -> Self {
         let (arn, created_at) =
             (summary.stream_arn.as_str().into(), summary.stream_creation_timestamp.secs());
@@ -51,7 +47,7 @@ impl Api {
         let reply =
             aws::call(DEADLINE, self.client.describe_stream_summary().stream_arn(&*self.arn).send()).await;
         match reply
-            .map_err(|fault| fault.needing("kinesis:DescribeStreamSummary"))?
+            .map_err(|error| error.needing("kinesis:DescribeStreamSummary"))?
             .stream_description_summary
         {
             Some(summary) if summary.stream_creation_timestamp.secs() == self.created_at => {
@@ -65,14 +61,14 @@ impl Api {
     }
 
     /// For a start or a command, which waits for the answer.
-    pub async fn find_shards(&self, rng: &mut fastrand::Rng) -> Result<Listing, Error> {
+    pub async fn find_shards(&self, rng: &mut fastrand::Rng) -> Result<ShardListing, Error> {
         let listing = aws::retry_briefly(rng, || self.list_shards()).await;
-        listing.map_err(|fault| Error::Aws(fault.explain("kinesis:ListShards", &self.label)))
+        listing.map_err(|error| Error::Aws(error.explain("kinesis:ListShards", &self.label)))
     }
 
     /// Pages by shard id, since a page token may not go with the ARN that another account's stream needs.
-    pub async fn list_shards(&self) -> Result<Listing, AwsError> {
-        let mut listing = Listing::new();
+    pub async fn list_shards(&self) -> Result<ShardListing, AwsError> {
+        let mut listing = ShardListing::new();
         loop {
             let (after, known) = (listing.keys().next_back().map(ToString::to_string), listing.len());
             let request =
@@ -95,27 +91,4 @@ impl Api {
 
 fn retention(summary: &StreamDescriptionSummary) -> Duration {
     Duration::from_secs(u64::from(summary.retention_period_hours.unsigned_abs()) * 60 * 60)
-}
-
-/// Where in a shard to read from.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Start {
-    Oldest,
-    Time(SystemTime),
-    At(Arc<str>),
-    After(Arc<str>),
-}
-
-impl Start {
-    /// Where to find what follows a position. With no position, the shard is read from `origin`.
-    pub fn resuming(after: Option<&Position>, quiet_until: Option<SystemTime>, origin: &Self) -> Self {
-        match (after, quiet_until, origin) {
-            (None, Some(time), Self::Time(first)) => Self::Time(time.max(*first)),
-            (_, Some(time), _) => Self::Time(time),
-            (None, None, _) => origin.clone(),
-            // Inside an aggregate, the whole record is read again.
-            (Some(Position { sequence, part: Some(_) }), ..) => Self::At(Arc::clone(sequence)),
-            (Some(Position { sequence, part: None }), ..) => Self::After(Arc::clone(sequence)),
-        }
-    }
 }

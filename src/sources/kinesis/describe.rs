@@ -9,20 +9,20 @@ use aws_sdk_kinesis::error::BoxError;
 use aws_sdk_kinesis::primitives::{DateTime, DateTimeFormat};
 use tokio::time::Instant;
 
-use super::AwsClock;
-use super::api::Api;
+use super::api::KinesisApi;
 use crate::aws::{self, AwsError, Clients, START_DEADLINE, retry_briefly};
 use crate::config::address::StreamAddress;
 use crate::record::Error;
+use crate::sources::sharded::clock::AwsClock;
 
-pub(crate) async fn find(clients: &mut Clients, stream: &str) -> Result<Api, Error> {
+pub(crate) async fn find(clients: &mut Clients, stream: &str) -> Result<KinesisApi, Error> {
     Ok(describe(clients, &stream.parse().map_err(Error::Settings)?).await?.0)
 }
 
-pub(super) async fn describe(
+pub(crate) async fn describe(
     clients: &mut Clients,
     address: &StreamAddress,
-) -> Result<(Api, AwsClock, String), Error> {
+) -> Result<(KinesisApi, AwsClock, String), Error> {
     let (arn, region) = address.arn.clone().unzip();
     let (client, region) = clients.kinesis(region.as_deref(), &format!("the stream {}", address.name))?;
     let label = format!("the stream {} in {region}", address.name);
@@ -41,8 +41,8 @@ pub(super) async fn describe(
     };
     let found = retry_briefly(&mut clients.rng, attempt).await;
     let (summary, clock) =
-        found.map_err(|fault| Error::Aws(fault.explain("kinesis:DescribeStreamSummary", &label)))?;
-    Ok((Api::new(client, &summary, label), clock, region))
+        found.map_err(|error| Error::Aws(error.explain("kinesis:DescribeStreamSummary", &label)))?;
+    Ok((KinesisApi::new(client, &summary, label), clock, region))
 }
 
 /// Reads AWS's clock from a reply's `Date`. That gives the second, and the local clock the rest.

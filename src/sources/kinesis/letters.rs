@@ -28,7 +28,7 @@ struct Letter {
     failures: u32,
 }
 
-pub(super) struct Letters {
+pub(crate) struct Letters {
     destination: Arc<DeadLetters>,
     consumer: String,
     waiting: BTreeMap<(Instant, Token), Letter>,

@@ -4,20 +4,20 @@ use std::sync::Arc;
 
 use tracing::{info, warn};
 
-use super::Shared;
 use super::describe::describe;
-use super::isolation::deaths_to_reject;
-use super::leases::Table;
 use super::letters::Letters;
-use super::origin::origin;
-use super::reading::Intake;
 use super::registration::register;
-use super::source::{Parts, StreamSource};
 use crate::aws::{self, Clients};
 use crate::config::{DEFAULT_MAX_ATTEMPTS, MappingSettings, OnExhausted, StreamSettings};
 use crate::dead_letter::DeadLetters;
 use crate::record::Error;
 use crate::source::{Capabilities, HandlerKind, RetryLimit, Share, Source};
+use crate::sources::sharded::SharedPermits;
+use crate::sources::sharded::decoder::RecordDecoder;
+use crate::sources::sharded::initial_position::initial_position;
+use crate::sources::sharded::isolation::deaths_to_reject;
+use crate::sources::sharded::leases::LeaseTable;
+use crate::sources::sharded::source::{ShardedSource, SourceParts};
 use crate::telemetry::Telemetry;
 
 pub(crate) async fn open(
@@ -26,7 +26,7 @@ pub(crate) async fn open(
     own: &StreamSettings,
     handler: HandlerKind,
     budget: Share,
-    shared: Shared,
+    shared: SharedPermits,
     telemetry: &Telemetry,
 ) -> Result<(Box<dyn Source>, Capabilities), Error> {
     let (takes_batches, is_function) = (handler != HandlerKind::Single, handler == HandlerKind::Function);
@@ -45,9 +45,10 @@ pub(crate) async fn open(
         OnExhausted::Hold => None,
     };
 
-    let table = Table::new(clients.dynamodb(&region)?, own, &api, telemetry.clone());
+    let table = LeaseTable::new(clients.dynamodb(&region)?, own, &api, telemetry.clone());
     aws::prepare_table(&table.client, &table.name, &table.label(), &mut clients.rng).await?;
-    let origin = origin(settings, own, clock, &api, &listing, &table, &mut clients.rng).await?;
+    let initial_position =
+        initial_position(settings, own, clock, &api, &listing, &table, &mut clients.rng).await?;
     if own.fan_out {
         api.consumer_arn = Some(register(&api, &consumer, &mut clients.rng).await?);
     }
@@ -68,7 +69,7 @@ pub(crate) async fn open(
         shards = listing.len(),
         "consuming"
     );
-    let intake = Intake {
+    let decoder = RecordDecoder {
         stream_arn: Arc::clone(&api.arn),
         parallelism: if takes_batches { own.parallelism } else { 1 },
         // Lambda hands an aggregate over whole. But no filter could then match what is inside.
@@ -85,8 +86,18 @@ pub(crate) async fn open(
         .map(|destination| Letters::new(destination, consumer, telemetry.clone(), clients.rng.fork()));
     let calls_per_shard = if takes_batches { own.parallelism as usize } else { usize::MAX };
     let deaths_to_reject = max_attempts.map(deaths_to_reject);
-    let source = StreamSource::new(
-        Parts { api, table, listing, origin, intake, letters, deaths_to_reject, calls_per_shard, shared },
+    let source = ShardedSource::new(
+        SourceParts {
+            api,
+            table,
+            listing,
+            initial_position,
+            decoder,
+            letters,
+            deaths_to_reject,
+            calls_per_shard,
+            shared,
+        },
         budget,
         telemetry.clone(),
         clients.rng.fork(),

@@ -5,15 +5,15 @@ use std::time::Duration;
 use aws_sdk_kinesis::types::ConsumerStatus;
 use tokio::time::{Instant, sleep};
 
-use super::api::Api;
+use super::api::KinesisApi;
 use crate::aws::{self, AwsError, ErrorKind, START_DEADLINE, retry_briefly};
 use crate::record::Error;
 
 const REGISTRATION_PATIENCE: Duration = Duration::from_secs(120);
 
 /// Registers the fan-out consumer if need be, and returns its ARN once it is active.
-pub(super) async fn register(api: &Api, name: &str, rng: &mut fastrand::Rng) -> Result<String, Error> {
-    let failed = |permission, fault: AwsError| Error::Aws(fault.explain(permission, &api.label));
+pub(crate) async fn register(api: &KinesisApi, name: &str, rng: &mut fastrand::Rng) -> Result<String, Error> {
+    let failed = |permission, error: AwsError| Error::Aws(error.explain(permission, &api.label));
     let (give_up_at, mut last_refusal) = (Instant::now() + REGISTRATION_PATIENCE, None);
     while Instant::now() < give_up_at {
         let describe = api.client.describe_stream_consumer().stream_arn(&*api.arn).consumer_name(name);
@@ -25,20 +25,20 @@ pub(super) async fn register(api: &Api, name: &str, rng: &mut fastrand::Rng) -> 
                 return Ok(consumer.consumer_arn);
             }
             Ok(_) => {}
-            Err(fault) if fault.class == ErrorKind::Missing => {
+            Err(error) if error.class == ErrorKind::Missing => {
                 let register =
                     api.client.register_stream_consumer().stream_arn(&*api.arn).consumer_name(name);
                 last_refusal = aws::call(START_DEADLINE, register.send()).await.err();
-                if last_refusal.as_ref().is_some_and(|fault| !fault.class.is_retryable()) {
+                if last_refusal.as_ref().is_some_and(|error| !error.class.is_retryable()) {
                     break;
                 }
             }
-            Err(fault) => return Err(failed("kinesis:DescribeStreamConsumer", fault)),
+            Err(error) => return Err(failed("kinesis:DescribeStreamConsumer", error)),
         }
         sleep(Duration::from_secs(1)).await;
     }
-    let fault = last_refusal.unwrap_or_else(|| {
+    let error = last_refusal.unwrap_or_else(|| {
         AwsError::transient(format!("the consumer {name} is not active after two minutes"))
     });
-    Err(failed("kinesis:RegisterStreamConsumer", fault))
+    Err(failed("kinesis:RegisterStreamConsumer", error))
 }

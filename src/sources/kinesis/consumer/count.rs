@@ -9,13 +9,13 @@ use super::place::start_of;
 use super::{Consumer, PAGE_GAP};
 use crate::aws::{AwsError, retry_briefly};
 use crate::source::Token;
-use crate::sources::kinesis::api::Start;
-use crate::sources::kinesis::buffer::{Buffer, Unpacked};
-use crate::sources::kinesis::checkpoint::{Position, time_of};
-use crate::sources::kinesis::feed::{Feed, is_unknown_position};
-use crate::sources::kinesis::leases::Lease;
-use crate::sources::kinesis::progress::Progress;
-use crate::sources::kinesis::retention::Retention;
+use crate::sources::kinesis::reader::{ShardReader, is_unknown_position};
+use crate::sources::sharded::buffer::{RecordBuffer, UserRecord};
+use crate::sources::sharded::checkpoint::{ShardPosition, time_of};
+use crate::sources::sharded::leases::Lease;
+use crate::sources::sharded::retention::Retention;
+use crate::sources::sharded::stream::Start;
+use crate::sources::sharded::tracker::CheckpointTracker;
 
 /// Counting takes from the shard's read limits, which other consumers share. So it stops at either of these.
 const MOST_RECORDS: usize = 10_000;
@@ -46,10 +46,10 @@ impl Span {
 struct Reader {
     /// `None` if the shard is finished.
     start: Option<Start>,
-    progress: Progress,
+    progress: CheckpointTracker,
     has_started: bool,
     /// No record after this one is finished.
-    highest: Option<Position>,
+    highest: Option<ShardPosition>,
     /// About when its first record arrived.
     time: Option<SystemTime>,
     records_seen: u64,
@@ -65,7 +65,7 @@ impl Reader {
         };
         Self {
             start,
-            progress: Progress::resume(checkpoint.clone(), false),
+            progress: CheckpointTracker::resume(checkpoint.clone(), false),
             has_started: false,
             highest: checkpoint.through.clone().max(checkpoint.runs.as_ref().map(|runs| runs.last.clone())),
             time,
@@ -73,14 +73,15 @@ impl Reader {
         }
     }
 
-    fn handles(&mut self, next: &Unpacked) -> bool {
+    fn handles(&mut self, next: &UserRecord) -> bool {
         self.has_started |= match self.start {
             Some(Start::Time(time)) => next.record.arrived_at >= time,
             Some(_) => true,
             None => false,
         };
         // A KCL checkpoint names a record's last part by its number, and a plain record as part 0.
-        let by_number = Position { part: Some(next.part.unwrap_or(0)), ..position_of(next) };
+        let by_number =
+            ShardPosition { sub_sequence: Some(next.sub_sequence.unwrap_or(0)), ..position_of(next) };
         if !self.has_started || self.progress.last_read() == Some(&by_number) {
             return false;
         }
@@ -98,13 +99,16 @@ impl Reader {
         has_started && self.highest.is_none()
     }
 
-    fn handles_all_after(&self, next: &Unpacked) -> bool {
+    fn handles_all_after(&self, next: &UserRecord) -> bool {
         self.has_started && Some(position_of(next)) >= self.highest
     }
 }
 
-fn position_of(next: &Unpacked) -> Position {
-    Position { sequence: Arc::clone(&next.record.sequence), part: next.part.filter(|_| !next.is_last_part) }
+fn position_of(next: &UserRecord) -> ShardPosition {
+    ShardPosition {
+        sequence: Arc::clone(&next.record.sequence),
+        sub_sequence: next.sub_sequence.filter(|_| !next.is_last_sub_record),
+    }
 }
 
 /// A lease, and the stored start that goes with it.
@@ -148,7 +152,7 @@ impl Consumer {
         let (mut span, stop_at) = (Span::default(), Instant::now() + MOST_TIME);
         let Some(mut from) = from else { return Ok(span) };
         let (mut wanted, mut except) = (Reader::new(wanted.0, wanted.1), Reader::new(except.0, except.1));
-        let (feed, mut limit) = (tokio::sync::Mutex::new(Feed::default()), FIRST_PAGE);
+        let (feed, mut limit) = (tokio::sync::Mutex::new(ShardReader::default()), FIRST_PAGE);
         'pages: while Instant::now() < stop_at {
             let read = || async { feed.lock().await.read(&self.api, shard, from.clone(), limit, None).await };
             let page = retry_briefly(&mut fastrand::Rng::new(), read).await?;
@@ -160,9 +164,9 @@ impl Consumer {
                 from = Start::After(Arc::clone(&last.sequence));
             } else if from != Start::Oldest && Retention(self.api.retention).may_have_expired(page.behind) {
                 // An expired sequence number gives no error, only pages like this one.
-                (from, *feed.lock().await) = (Start::Oldest, Feed::default());
+                (from, *feed.lock().await) = (Start::Oldest, ShardReader::default());
             }
-            let mut buffer = Buffer::default();
+            let mut buffer = RecordBuffer::default();
             buffer.fill(page.records, None, usize::MAX);
             while let Some(next) = buffer.take(true) {
                 let (is_wanted, is_excepted) = (wanted.handles(&next), except.handles(&next));

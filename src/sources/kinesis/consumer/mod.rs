@@ -18,15 +18,17 @@ pub(crate) use count::Span;
 pub(crate) use place::Target;
 pub(crate) use plan::{Plan, Request, Step};
 
-use super::api::{Api, Start};
-use super::checkpoint::Position;
+use super::aggregate;
+use super::api::KinesisApi;
 use super::describe::describe;
-use super::feed::{Feed, Page};
-use super::leases::{Heartbeat, LEASE_PERIOD, Lease, Row, Table};
-use super::{AwsClock, aggregate};
+use super::reader::ShardReader;
 use crate::aws::{AwsError, Clients, ErrorKind, retry_briefly};
 use crate::config::{MappingSettings, StreamSettings};
 use crate::record::Error;
+use crate::sources::sharded::checkpoint::ShardPosition;
+use crate::sources::sharded::clock::AwsClock;
+use crate::sources::sharded::leases::{Heartbeat, LEASE_PERIOD, Lease, LeaseTable, Row};
+use crate::sources::sharded::stream::{RecordPage, Start};
 use crate::telemetry::Telemetry;
 
 const MOST_EMPTY_PAGES: usize = 20;
@@ -47,8 +49,8 @@ pub(crate) struct Report {
 }
 
 pub(crate) struct Consumer {
-    pub api: Api,
-    table: Table,
+    pub api: KinesisApi,
+    table: LeaseTable,
     clock: AwsClock,
 }
 
@@ -61,7 +63,7 @@ impl Consumer {
         let (api, clock, region) =
             describe(clients, &settings.address.parse().map_err(Error::Settings)?).await?;
         Ok(Self {
-            table: Table::new(clients.dynamodb(&region)?, own, &api, Telemetry::new(settings.name())),
+            table: LeaseTable::new(clients.dynamodb(&region)?, own, &api, Telemetry::new(settings.name())),
             api,
             clock,
         })
@@ -152,11 +154,11 @@ impl Consumer {
     }
 
     /// The age of the first record that the checkpoint has not passed.
-    async fn lag(&self, shard: &str, from: Start, passed: Option<&Position>) -> Result<Duration, Error> {
+    async fn lag(&self, shard: &str, from: Start, passed: Option<&ShardPosition>) -> Result<Duration, Error> {
         let mut page = self.first_page(shard, from).await?;
         // A silence is a time, and may be earlier than records that are finished.
         if let Some(record) = page.records.first()
-            && Some(&Position { sequence: Arc::clone(&record.sequence), part: None }) <= passed
+            && Some(&ShardPosition { sequence: Arc::clone(&record.sequence), sub_sequence: None }) <= passed
         {
             page = self.first_page(shard, Start::resuming(passed, None, &Start::Oldest)).await?;
         }
@@ -167,9 +169,9 @@ impl Consumer {
             .map_or(page.behind, |record| now.duration_since(record.arrived_at).unwrap_or_default()))
     }
 
-    async fn first_page(&self, shard: &str, from: Start) -> Result<Page, Error> {
+    async fn first_page(&self, shard: &str, from: Start) -> Result<RecordPage, Error> {
         let page = retry_briefly(&mut fastrand::Rng::new(), || async {
-            let mut feed = Feed::default();
+            let mut feed = ShardReader::default();
             let mut page = feed.read(&self.api, shard, from.clone(), 1, None).await?;
             // From an old position in a quiet shard, Kinesis sends empty pages that seem far behind.
             for _ in 0..MOST_EMPTY_PAGES {

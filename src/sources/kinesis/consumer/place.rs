@@ -5,11 +5,11 @@ use std::str::FromStr;
 use std::time::SystemTime;
 
 use crate::config::StartingPosition;
-use crate::sources::kinesis::AwsClock;
-use crate::sources::kinesis::api::Start;
-use crate::sources::kinesis::checkpoint::{Checkpoint, Position, ms_of, time_of};
-use crate::sources::kinesis::leases::Lease;
-use crate::sources::kinesis::origin::first_start;
+use crate::sources::sharded::checkpoint::{Checkpoint, ShardPosition, ms_of, time_of};
+use crate::sources::sharded::clock::AwsClock;
+use crate::sources::sharded::initial_position::first_start;
+use crate::sources::sharded::leases::Lease;
+use crate::sources::sharded::stream::Start;
 
 /// Where reading goes on. Its text parses as a [`Target`], so that a reset can be undone.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -19,7 +19,7 @@ pub(crate) struct Place(pub(super) Mark);
 pub(super) enum Mark {
     /// From the records that arrived at this time, or with `None` from the oldest.
     Since(Option<SystemTime>),
-    After(Position),
+    After(ShardPosition),
     Finished,
 }
 

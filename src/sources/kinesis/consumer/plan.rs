@@ -6,10 +6,10 @@ use std::sync::Arc;
 use super::Leases;
 use super::count::Span;
 use super::place::{Mark, Place, Target};
-use crate::sources::kinesis::AwsClock;
-use crate::sources::kinesis::api::{Listing, Start};
-use crate::sources::kinesis::checkpoint::ms_of;
-use crate::sources::kinesis::leases::{Heartbeat, Lease};
+use crate::sources::sharded::checkpoint::ms_of;
+use crate::sources::sharded::clock::AwsClock;
+use crate::sources::sharded::leases::{Heartbeat, Lease};
+use crate::sources::sharded::stream::{ShardListing, Start};
 
 pub(crate) enum Request {
     Everything(Target),
@@ -42,7 +42,7 @@ pub(crate) struct Plan {
     pub steps: Vec<Step>,
     pub has_live_workers: bool,
     pub(super) heartbeats: Vec<Heartbeat>,
-    pub(super) listing: Listing,
+    pub(super) listing: ShardListing,
     pub(super) leases: Leases,
     pub(super) origin: Start,
 }

@@ -12,9 +12,9 @@ use super::place::Mark;
 use super::{Consumer, HEARTBEAT_POLL, Plan, Request, SHARDS_AT_ONCE, Span, Step};
 use crate::aws::{AwsError, retry_briefly};
 use crate::record::Error;
-use crate::sources::kinesis::api::Start;
-use crate::sources::kinesis::feed::is_unknown_position;
-use crate::sources::kinesis::leases::{Condition, Heartbeat, LEASE_PERIOD, Lease, Row, TICK};
+use crate::sources::kinesis::reader::is_unknown_position;
+use crate::sources::sharded::leases::{Heartbeat, LEASE_PERIOD, Lease, Row, TICK, WriteCondition};
+use crate::sources::sharded::stream::Start;
 
 impl Consumer {
     /// Changes nothing.
@@ -84,7 +84,7 @@ impl Consumer {
             for beat in 1.. {
                 let heartbeat = Heartbeat { worker: Arc::clone(&me), beat, changes: 0, accepting: false };
                 // If these fail for long, a worker may take a lease, and the write to that lease says so.
-                let _ = self.table.write(&heartbeat, Condition::Always).await;
+                let _ = self.table.write(&heartbeat, WriteCondition::Always).await;
                 sleep(TICK).await;
             }
         };
@@ -104,7 +104,7 @@ impl Consumer {
         let cut_short = |problem: String| {
             Error::Aws(format!("the reset stopped part of the way, so run it again: {problem}"))
         };
-        self.write(&origin, Condition::Always).await.map_err(|error| cut_short(error.to_string()))?;
+        self.write(&origin, WriteCondition::Always).await.map_err(|error| cut_short(error.to_string()))?;
         // Parents come first, so that no worker finds a child free while its parent still seems finished.
         for shard in plan.listing.keys() {
             let lease = plan.new_lease(shard, &origin);
@@ -124,7 +124,8 @@ impl Consumer {
         for (taken, shard) in plan.listing.keys().enumerate() {
             let old = plan.pinned_lease(shard, origin);
             let has_row = plan.leases.contains_key(shard);
-            let condition = if has_row { Condition::Revision(old.revision) } else { Condition::Absent };
+            let condition =
+                if has_row { WriteCondition::Revision(old.revision) } else { WriteCondition::Absent };
             let lease = Lease { owner: Some(Arc::clone(me)), revision: old.revision + 1, ..old };
             let error = match self.write_lease(&lease, condition).await {
                 Ok(true) => continue,
@@ -148,16 +149,16 @@ impl Consumer {
     async fn release(&self, plan: &Plan, lease: Lease) -> Result<bool, Error> {
         let taken_at = plan.old_lease(&lease.shard).revision + 1;
         let lease = Lease { owner: None, revision: taken_at + 1, ..lease };
-        self.write_lease(&lease, Condition::Revision(taken_at)).await
+        self.write_lease(&lease, WriteCondition::Revision(taken_at)).await
     }
 
     /// A write whose reply was lost fails its own condition when it is retried, so the row is asked too.
-    async fn write_lease(&self, lease: &Lease, condition: Condition<'_>) -> Result<bool, Error> {
-        self.table.pace(lease).await;
+    async fn write_lease(&self, lease: &Lease, condition: WriteCondition<'_>) -> Result<bool, Error> {
+        self.table.wait_for_capacity(lease).await;
         Ok(self.write(lease, condition).await? || self.rows::<Lease>().await?.contains(lease))
     }
 
-    async fn write(&self, row: &impl Row, condition: Condition<'_>) -> Result<bool, Error> {
+    async fn write(&self, row: &impl Row, condition: WriteCondition<'_>) -> Result<bool, Error> {
         let written = retry_briefly(&mut fastrand::Rng::new(), || self.table.write(row, condition)).await;
         written.map_err(|fault| self.failed(&fault))
     }

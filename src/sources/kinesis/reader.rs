@@ -1,0 +1,266 @@
+//! Pages of one shard's records, by polling or by enhanced fan-out.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use aws_sdk_kinesis::operation::get_records::GetRecordsOutput;
+use aws_sdk_kinesis::primitives::DateTime;
+use aws_sdk_kinesis::primitives::event_stream::EventReceiver;
+use aws_sdk_kinesis::types::error::SubscribeToShardEventStreamError;
+use aws_sdk_kinesis::types::{
+    ShardIteratorType, StartingPosition, SubscribeToShardEvent, SubscribeToShardEventStream,
+};
+use serde::Deserialize;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::api::{DEADLINE, KinesisApi};
+use super::reply_limit::ReplyLimit;
+use crate::aws::{self, AwsError, ErrorKind};
+use crate::record::with_causes;
+use crate::sources::sharded::stream::{RawRecord, RecordPage, Start};
+
+/// A page may be 10 MiB.
+const READ_DEADLINE: Duration = Duration::from_secs(15);
+/// A subscription sends an event every five seconds, even with no records.
+const IDLE_LIMIT: Duration = Duration::from_secs(20);
+/// Kinesis refuses a new subscription this soon after the last.
+const RESUBSCRIBE_GAP: Duration = Duration::from_millis(5100);
+const KMS: &str = "KMS";
+
+/// The place in a shard that Kinesis keeps for a reader. A new one has none, and starts where it is told.
+#[derive(Default)]
+pub(crate) struct ShardReader {
+    iterator: Option<String>,
+    events: Option<Box<EventReceiver<SubscribeToShardEventStream, SubscribeToShardEventStreamError>>>,
+    continuation: Option<Arc<str>>,
+    subscribed_at: Option<Instant>,
+    asked_at: Option<Instant>,
+}
+
+impl ShardReader {
+    /// Gives up its place, so that records can be read again.
+    pub fn rewound(self) -> Self {
+        Self { subscribed_at: self.subscribed_at, ..Self::default() }
+    }
+
+    /// `from` is used whenever the place has to be found again, as when an iterator expires.
+    pub async fn read(
+        &mut self,
+        api: &KinesisApi,
+        shard: &str,
+        from: Start,
+        limit: usize,
+        memory: Option<&ReplyLimit>,
+    ) -> Result<RecordPage, AwsError> {
+        match &api.consumer_arn {
+            None => self.poll(api, shard, from, limit, memory).await,
+            Some(consumer) => self
+                .listen(api, consumer, shard, from, memory)
+                .await
+                .map_err(|error| error.needing("kinesis:SubscribeToShard")),
+        }
+    }
+
+    async fn poll(
+        &mut self,
+        api: &KinesisApi,
+        shard: &str,
+        from: Start,
+        limit: usize,
+        memory: Option<&ReplyLimit>,
+    ) -> Result<RecordPage, AwsError> {
+        let asked_at = Instant::now();
+        if self.iterator.is_none() {
+            let (kind, sequence, time) = from.into_fields();
+            let request = api
+                .client
+                .get_shard_iterator()
+                .stream_arn(&*api.arn)
+                .shard_id(shard)
+                .shard_iterator_type(kind);
+            let reply = aws::call(
+                DEADLINE,
+                request.set_starting_sequence_number(sequence).set_timestamp(time).send(),
+            )
+            .await;
+            self.iterator = reply.map_err(|error| error.needing("kinesis:GetShardIterator"))?.shard_iterator;
+        }
+        let request =
+            api.client.get_records().stream_arn(&*api.arn).set_shard_iterator(self.iterator.clone());
+        let empty =
+            GetRecordsOutput::builder().set_records(Some(Vec::new())).build().expect("the records are set");
+        let mut request = request.limit(limit as i32).customize();
+        if let Some(memory) = memory {
+            request = request.interceptor(memory.clone());
+        }
+        let reply = aws::call_raw(READ_DEADLINE, None, empty, request.send()).await;
+        let reply =
+            reply.inspect_err(|error| drop(self.iterator.take_if(|_| !error.class.is_retryable())))?;
+        let wire: GetRecordsJson<'_> =
+            serde_json::from_slice(reply.bytes().unwrap_or_default()).map_err(AwsError::unreadable)?;
+        let records = wire.records.into_iter().map(KinesisRecordJson::read).collect::<Result<_, _>>()?;
+        self.iterator = wire.next_shard_iterator;
+        Ok(RecordPage {
+            records,
+            behind: Duration::from_millis(wire.millis_behind_latest.unwrap_or(0)),
+            is_last: self.iterator.is_none(),
+            asked_at,
+        })
+    }
+
+    async fn listen(
+        &mut self,
+        api: &KinesisApi,
+        consumer: &str,
+        shard: &str,
+        from: Start,
+        memory: Option<&ReplyLimit>,
+    ) -> Result<RecordPage, AwsError> {
+        loop {
+            let mut events = match self.events.take() {
+                Some(events) => events,
+                None => {
+                    if let Some(last) = self.subscribed_at {
+                        sleep_until(last + RESUBSCRIBE_GAP).await;
+                    }
+                    // At, and not after: if it names a record that was read, that one is dropped later.
+                    let (kind, sequence, time) =
+                        self.continuation.clone().map_or(from.clone(), Start::At).into_fields();
+                    let position = StartingPosition::builder()
+                        .r#type(kind)
+                        .set_sequence_number(sequence)
+                        .set_timestamp(time);
+                    let request = api.client.subscribe_to_shard().consumer_arn(consumer).shard_id(shard);
+                    let mut request =
+                        request.starting_position(position.build().expect("the type is set")).customize();
+                    if let Some(memory) = memory {
+                        request = request.interceptor(memory.for_events());
+                    }
+                    self.asked_at = Some(Instant::now());
+                    let reply = aws::call(IDLE_LIMIT, request.send()).await;
+                    self.continuation
+                        .take_if(|_| reply.as_ref().is_err_and(|error| error.class == ErrorKind::BadRequest));
+                    let events = Box::new(reply?.event_stream);
+                    self.subscribed_at = Some(Instant::now());
+                    events
+                }
+            };
+            let event = timeout(IDLE_LIMIT, events.recv())
+                .await
+                .map_err(|_| AwsError::transient("the subscription fell silent"))?;
+            let event = event.map_err(|error| {
+                let class = error.as_service_error().map_or(ErrorKind::Transient, class_in_subscription);
+                AwsError::new(class, with_causes(&error))
+            })?;
+            // No event means that the subscription's five minutes are over.
+            self.events = event.is_some().then_some(events);
+            if let Some(SubscribeToShardEventStream::SubscribeToShardEvent(event)) = event {
+                return Ok(self.page_of(event));
+            }
+        }
+    }
+
+    fn page_of(&mut self, event: SubscribeToShardEvent) -> RecordPage {
+        let is_last = event.continuation_sequence_number.is_empty() || !event.child_shards().is_empty();
+        // LocalStack says 0 until it has sent a record.
+        self.continuation =
+            Some(event.continuation_sequence_number.into()).filter(|number: &Arc<str>| &**number != "0");
+        let records = event.records.into_iter().map(|record| RawRecord {
+            sequence: record.sequence_number.into(),
+            key: record.partition_key.filter(|key| !key.is_empty()).map(Arc::from),
+            data: record.data.into_inner().into(),
+            arrived_at: arrival(record.approximate_arrival_timestamp.map(|time| time.as_secs_f64())),
+            is_encrypted: record.encryption_type.is_some_and(|kind| kind.as_str() == KMS),
+        });
+        RecordPage {
+            records: records.collect(),
+            behind: Duration::from_millis(event.millis_behind_latest.unsigned_abs()),
+            is_last,
+            asked_at: self.asked_at.expect("an event comes from a subscription"),
+        }
+    }
+}
+
+/// Whether Kinesis refused the sequence number that it was asked to start at.
+pub(crate) fn is_unknown_position(error: &AwsError) -> bool {
+    let text = error.to_string();
+    text.starts_with("InvalidArgument") && text.to_lowercase().replace(' ', "").contains("sequencenumber")
+}
+
+/// Such an error is named in a header of its frame, and so may have no code.
+fn class_in_subscription(error: &SubscribeToShardEventStreamError) -> ErrorKind {
+    use SubscribeToShardEventStreamError as Error;
+    match error {
+        Error::KmsThrottlingException(_) => ErrorKind::Throttled,
+        Error::ResourceInUseException(_) => ErrorKind::Busy,
+        Error::ResourceNotFoundException(_) => ErrorKind::Missing,
+        Error::KmsAccessDeniedException(_)
+        | Error::KmsDisabledException(_)
+        | Error::KmsInvalidStateException(_)
+        | Error::KmsNotFoundException(_)
+        | Error::KmsOptInRequired(_) => ErrorKind::Misconfigured,
+        _ => ErrorKind::Transient,
+    }
+}
+
+impl Start {
+    fn into_fields(self) -> (ShardIteratorType, Option<String>, Option<DateTime>) {
+        match self {
+            Self::Oldest => (ShardIteratorType::TrimHorizon, None, None),
+            Self::Time(time) => (ShardIteratorType::AtTimestamp, None, Some(time.into())),
+            Self::At(sequence) => (ShardIteratorType::AtSequenceNumber, Some(sequence.to_string()), None),
+            Self::After(sequence) => {
+                (ShardIteratorType::AfterSequenceNumber, Some(sequence.to_string()), None)
+            }
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct GetRecordsJson<'a> {
+    #[serde(borrow)]
+    records: Vec<KinesisRecordJson<'a>>,
+    next_shard_iterator: Option<String>,
+    millis_behind_latest: Option<u64>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct KinesisRecordJson<'a> {
+    sequence_number: &'a str,
+    /// As bytes, which serde finds the end of much faster.
+    #[serde(borrow)]
+    data: Cow<'a, [u8]>,
+    #[serde(borrow)]
+    partition_key: Option<PartitionKeyJson<'a>>,
+    approximate_arrival_timestamp: Option<f64>,
+    encryption_type: Option<&'a str>,
+}
+
+/// serde does not borrow a `Cow` that is inside an `Option`.
+#[derive(Deserialize)]
+struct PartitionKeyJson<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl KinesisRecordJson<'_> {
+    fn read(self) -> Result<RawRecord, AwsError> {
+        let data = base64_simd::STANDARD
+            .decode_to_vec(&*self.data)
+            .map_err(|_| AwsError::transient("a record is not base64"))?;
+        Ok(RawRecord {
+            sequence: self.sequence_number.into(),
+            key: self.partition_key.filter(|key| !key.0.is_empty()).map(|key| Arc::from(&*key.0)),
+            data: data.into(),
+            arrived_at: arrival(self.approximate_arrival_timestamp),
+            is_encrypted: self.encryption_type == Some(KMS),
+        })
+    }
+}
+
+/// A record with no time counts as new, so that it is never taken for too old.
+fn arrival(seconds: Option<f64>) -> SystemTime {
+    let time = seconds
+        .and_then(|seconds| UNIX_EPOCH.checked_add(Duration::from_millis((seconds * 1000.0).round() as u64)));
+    time.unwrap_or_else(SystemTime::now)
+}

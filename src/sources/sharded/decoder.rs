@@ -1,0 +1,202 @@
+//! Turns a shard's records into deliveries.
+
+use std::collections::BTreeMap;
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use bytes::Bytes;
+use rustc_hash::FxBuildHasher;
+use tokio::time::Instant;
+
+use super::buffer::{UserRecord, cost};
+use super::checkpoint::ShardPosition;
+use super::clock::AwsClock;
+use super::shard::LeasedShard;
+use super::stream::RawRecord;
+use crate::payload::Payload;
+use crate::record::{Message, SourceDetails, StreamDetails, Window};
+use crate::source::{Delivery, Demand, Partition, Token};
+use crate::sources::kinesis::aggregate;
+
+/// Names one tenure of a shard, so that nothing left over from an earlier one is mistaken for it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct LeaseEpoch(pub u64);
+
+pub(crate) type CallAges = BTreeMap<LeaseEpoch, Vec<Duration>>;
+
+pub(crate) struct RecordDecoder {
+    pub stream_arn: Arc<str>,
+    /// A shard is cut into this many partitions, by key.
+    pub parallelism: u32,
+    pub opens_aggregates: bool,
+    /// The whole shard is handled in order, and not only each of its keys.
+    pub is_one_key: bool,
+    /// Only for a Lambda function.
+    pub consumer_arn: Option<Arc<str>>,
+    pub max_record_age: Option<Duration>,
+    pub tumbling_window: Option<Duration>,
+    pub clock: AwsClock,
+    pub tokens_issued: u64,
+}
+
+impl RecordDecoder {
+    pub fn partitions(&self, epoch: LeaseEpoch) -> impl Iterator<Item = Partition> + use<> {
+        let count = u64::from(self.parallelism);
+        (epoch.0 * count..(epoch.0 + 1) * count).map(Partition)
+    }
+
+    fn epoch_of(&self, partition: Partition) -> LeaseEpoch {
+        LeaseEpoch(partition.0 / u64::from(self.parallelism))
+    }
+
+    /// How long each running call has run, by shard.
+    pub fn call_ages(&self, now: Instant, demand: &dyn Demand) -> CallAges {
+        let mut ages = CallAges::new();
+        for (partition, started_at) in demand.running_calls() {
+            ages.entry(self.epoch_of(partition)).or_default().push(now - started_at);
+        }
+        ages
+    }
+
+    /// Takes records out of the shard's buffer, while the shard holds less than `limit` bytes. The buffer
+    /// alone may pass that, so deliveries may always take `least` bytes, or else batches would be of one.
+    pub fn admit(
+        &mut self,
+        now: Instant,
+        epoch: LeaseEpoch,
+        shard: &mut LeasedShard,
+        least: usize,
+        limit: usize,
+    ) -> Vec<Delivery> {
+        let mut deliveries = Vec::new();
+        while shard.bytes <= least || shard.memory() < limit || !shard.buffer.next_needs_room() {
+            let Some(next) = shard.buffer.take(self.opens_aggregates) else { break };
+            deliveries.extend(self.close_window(epoch, shard, Some(next.record.arrived_at)));
+            deliveries.extend(self.deliver(now, epoch, shard, next));
+        }
+        deliveries
+    }
+
+    fn window_for(&self, shard: &mut LeasedShard, arrived_at: SystemTime) -> Option<Window> {
+        let length = self.tumbling_window?;
+        shard.latest = shard.latest.max(arrived_at);
+        let since_epoch = shard.latest.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        let start = UNIX_EPOCH + Duration::from_secs(since_epoch - since_epoch % length.as_secs());
+        let open = || {
+            Window::new(
+                Arc::clone(&self.stream_arn),
+                self.consumer_arn.clone(),
+                Arc::clone(&shard.id),
+                start,
+                start + length,
+            )
+        };
+        Some(shard.window.get_or_insert_with(open).clone())
+    }
+
+    /// The marker that closes the open window, if reading has passed its end. `None` is the shard's end.
+    pub fn close_window(
+        &mut self,
+        epoch: LeaseEpoch,
+        shard: &mut LeasedShard,
+        read_up_to: Option<SystemTime>,
+    ) -> Option<Delivery> {
+        let window = shard.window.take_if(|window| read_up_to.is_none_or(|time| time >= window.end()))?;
+        shard.latest = shard.latest.max(window.end());
+        self.tokens_issued += 1;
+        let (token, sequence_number) =
+            (Token(self.tokens_issued), Arc::clone(&shard.tracker.last_read()?.sequence));
+        shard.tracker.mark(token, window.end());
+        shard.in_flight += 1;
+        shard.bytes += cost(&[]);
+        let (stream_arn, shard_id, id) =
+            (Arc::clone(&self.stream_arn), Arc::clone(&shard.id), format!("{}:window-end", shard.id));
+        let details = StreamDetails {
+            stream_arn,
+            shard_id,
+            sequence_number,
+            sub_sequence: None,
+            partition_key: None,
+            arrived_at: window.end(),
+            is_encrypted: false,
+            consumer_arn: None,
+        };
+        let marker = Message::new(
+            id.into(),
+            Bytes::new(),
+            Some(Arc::clone(&shard.id)),
+            SourceDetails::Stream(details),
+        );
+        let message = Arc::new(Message { payload: Payload::WindowEnd, window: Some(window), ..marker });
+        Some(Delivery {
+            token,
+            message,
+            attempt: 1,
+            redelivery: Default::default(),
+            partition: Partition(epoch.0),
+            expires_at: None,
+        })
+    }
+
+    fn deliver(
+        &mut self,
+        now: Instant,
+        epoch: LeaseEpoch,
+        shard: &mut LeasedShard,
+        next: UserRecord,
+    ) -> Option<Delivery> {
+        let UserRecord {
+            record: RawRecord { sequence, key, data: body, arrived_at, is_encrypted },
+            sub_sequence,
+            is_last_sub_record,
+        } = next;
+        // A KCL checkpoint names a record's last part by its number, and a plain record as part 0.
+        let by_number =
+            ShardPosition { sequence: Arc::clone(&sequence), sub_sequence: Some(sub_sequence.unwrap_or(0)) };
+        if !self.opens_aggregates && aggregate::has_magic(&body) {
+            shard.tracker.keep_to_low_water_mark();
+        } else if shard.tracker.last_read() == Some(&by_number) {
+            return None;
+        }
+        let position =
+            ShardPosition { sub_sequence: sub_sequence.filter(|_| !is_last_sub_record), ..by_number };
+        self.tokens_issued += 1;
+        let token = Token(self.tokens_issued);
+        if !shard.tracker.read(token, key.as_ref(), position, arrived_at) {
+            return None;
+        }
+        shard.in_flight += 1;
+        shard.bytes += cost(&body);
+
+        let count = u64::from(self.parallelism);
+        let lane = key.as_ref().map_or(token.0, |key| FxBuildHasher.hash_one(key)) % count;
+        let age = || self.clock.at(now).duration_since(arrived_at).unwrap_or_default();
+        let expires_at = self.max_record_age.map(|most| now + most.saturating_sub(age()));
+        let id = match sub_sequence {
+            Some(sub_sequence) => format!("{}:{sequence}:{sub_sequence}", shard.id),
+            None => [&*shard.id, &*sequence].join(":"),
+        };
+        let source = SourceDetails::Stream(StreamDetails {
+            stream_arn: Arc::clone(&self.stream_arn),
+            shard_id: Arc::clone(&shard.id),
+            sequence_number: sequence,
+            sub_sequence,
+            partition_key: key.clone(),
+            arrived_at,
+            is_encrypted,
+            consumer_arn: self.consumer_arn.clone(),
+        });
+        let window = self.window_for(shard, arrived_at);
+        let key = if self.is_one_key { Some(Arc::clone(&shard.id)) } else { key };
+        let message = Arc::new(Message { window, ..Message::new(id.into(), body, key, source) });
+        Some(Delivery {
+            token,
+            message,
+            attempt: 1,
+            redelivery: Default::default(),
+            partition: Partition(epoch.0 * count + lane),
+            expires_at,
+        })
+    }
+}

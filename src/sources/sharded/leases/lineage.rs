@@ -1,0 +1,93 @@
+//! Decides which shards may be read: a child waits for every parent, whichever worker has it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::fleet::Fleet;
+use super::rows::Lease;
+use crate::sources::sharded::stream::ShardListing;
+
+pub(super) struct Lineage<'a> {
+    pub listing: &'a ShardListing,
+    pub leases: &'a BTreeMap<Arc<str>, Lease>,
+    pub fleet: &'a Fleet,
+}
+
+impl<'a> Lineage<'a> {
+    pub fn live_owner(&self, shard: &str) -> Option<&'a str> {
+        self.leases.get(shard)?.owner.as_deref().filter(|owner| !self.fleet.is_expired(owner))
+    }
+
+    fn is_finished(&self, shard: &str) -> bool {
+        self.leases.get(shard).is_some_and(|lease| lease.finished)
+    }
+
+    /// Shard ids rise, so a listing that has a later one is not merely too old to have this one.
+    pub fn has_expired(&self, shard: &str) -> bool {
+        !self.listing.contains_key(shard)
+            && self.listing.keys().next_back().is_some_and(|last| **last > *shard)
+    }
+
+    /// Whether no worker will handle another record of this shard.
+    pub fn is_over(&self, shard: &str) -> bool {
+        self.is_finished(shard) || (self.has_expired(shard) && self.live_owner(shard).is_none())
+    }
+
+    /// The shards that should be being read, each with its live owner.
+    pub fn readable(&self) -> Vec<(&'a str, Option<&'a str>)> {
+        let is_due = |shard, parents: &[Arc<str>]| {
+            !self.is_finished(shard) && parents.iter().all(|parent| self.is_over(parent))
+        };
+        let due = self.listing.iter().filter(|(shard, parents)| is_due(shard, parents));
+        let expired_but_held =
+            self.leases.keys().filter(|shard| self.has_expired(shard) && !self.is_over(shard));
+        due.map(|(shard, _)| shard)
+            .chain(expired_but_held)
+            .map(|shard| (&**shard, self.live_owner(shard)))
+            .collect()
+    }
+
+    /// Whether the leases tell of shards that the listing lacks.
+    pub fn listing_is_stale(&self) -> bool {
+        let parents: BTreeSet<&Arc<str>> = self.listing.values().flatten().collect();
+        self.leases.values().any(|lease| match self.listing.contains_key(&lease.shard) {
+            true => lease.finished && !parents.contains(&lease.shard),
+            false => !self.has_expired(&lease.shard),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Shards with their parents, and leases with whether they are finished. The others have an owner.
+    fn with<T>(shards: &[(&str, &[&str])], leases: &[(&str, bool)], ask: impl Fn(Lineage<'_>) -> T) -> T {
+        let listed = |&(shard, parents): &(&str, &[&str])| {
+            (shard.into(), parents.iter().map(|&it| it.into()).collect())
+        };
+        let lease = |&(shard, finished): &(&str, bool)| {
+            let owner = (!finished).then(|| "live".into());
+            (shard.into(), Lease { shard: shard.into(), owner, finished, ..Lease::default() })
+        };
+        let (listing, leases) = (shards.iter().map(listed).collect(), leases.iter().map(lease).collect());
+        ask(Lineage { listing: &listing, leases: &leases, fleet: &Fleet::default() })
+    }
+
+    #[test]
+    fn a_listing_is_stale_if_it_lacks_a_finished_shards_children_or_a_newer_shard() {
+        let is_stale = |shards, leases| with(shards, leases, |lineage| lineage.listing_is_stale());
+        assert!(is_stale(&[("1", &[])], &[("1", true)]));
+        assert!(is_stale(&[("1", &[])], &[("2", false)]));
+        assert!(!is_stale(&[("1", &[])], &[("1", false)]));
+        assert!(!is_stale(&[("1", &[]), ("2", &["1"])], &[("0", true), ("1", true)]));
+    }
+
+    #[test]
+    fn a_child_waits_for_an_expired_parent_that_a_worker_still_has() {
+        let readable = |is_finished| {
+            with(&[("2", &["1"])], &[("1", is_finished)], |lineage| format!("{:?}", lineage.readable()))
+        };
+        assert_eq!([readable(false), readable(true)], [r#"[("1", Some("live"))]"#, r#"[("2", None)]"#]);
+    }
+}

@@ -1,0 +1,191 @@
+//! A shard's life in this worker: taken, checkpointed, and then finished, handed on or lost.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+use tracing::{info, warn};
+
+use super::{ShardReply, ShardedSource};
+use crate::aws::AwsError;
+use crate::record::Error;
+use crate::source::{SourceEvent, Token, earliest};
+use crate::sources::sharded::decoder::LeaseEpoch;
+use crate::sources::sharded::isolation::Isolation;
+use crate::sources::sharded::leases::{Lease, LeaseEvent, WriteCondition};
+use crate::sources::sharded::retention::Retention;
+use crate::sources::sharded::shard::{CHECKPOINT_GAP, LeasedShard, ShardPhase};
+
+/// The most write units of a routine checkpoint.
+const ROUTINE_UNITS: usize = 16;
+/// What a lease takes beside its lagging keys and its runs.
+const ROW_BYTES: usize = 600;
+
+impl ShardedSource {
+    pub(super) fn on_lease_event(&mut self, now: Instant, event: LeaseEvent) {
+        match event {
+            LeaseEvent::Acquired(lease) => self.open(now, *lease),
+            LeaseEvent::InitialPosition(initial_position) => self.initial_position = initial_position,
+            LeaseEvent::Quota(quota) => self.quota = Some(quota),
+            LeaseEvent::ShardExpired(id) => match self.shards.values_mut().find(|shard| shard.id == id) {
+                Some(shard) if shard.phase != ShardPhase::Reading || shard.is_at_end => {}
+                Some(shard) => {
+                    self.telemetry.data_lost(&id);
+                    shard.reach_end();
+                }
+                None => self.telemetry.data_lost(&id),
+            },
+            LeaseEvent::Retention(retention) => {
+                self.retention = Retention(retention);
+                self.telemetry.metrics().set_retention(retention);
+            }
+            LeaseEvent::HeartbeatFailing(fail) => self.is_heartbeat_failing = fail,
+            LeaseEvent::ScanFailing(fail) => self.is_scan_failing = fail,
+            LeaseEvent::Fatal(error) => self.events.push_back(SourceEvent::Fatal(error)),
+        }
+    }
+
+    fn open(&mut self, now: Instant, mut lease: Lease) {
+        let (mapping, shard) = (self.telemetry.mapping(), &*lease.shard);
+        info!(mapping, shard, "took a shard");
+        let (units, has_windows) = (self.table.units(&lease), self.decoder.tumbling_window.is_some());
+        let crashes = std::mem::take(&mut lease.crashes);
+        let isolation =
+            Isolation::new(crashes, self.deaths_to_reject, self.decoder.clock.at(now), has_windows);
+        if isolation.is_searching() {
+            warn!(
+                mapping,
+                shard,
+                "this shard's last owners died; running a few records at a time, in case one kills the process"
+            );
+        }
+        self.epochs_issued += 1;
+        let epoch = LeaseEpoch(self.epochs_issued);
+        self.shards.insert(epoch, LeasedShard::new(now, lease, units, isolation, has_windows));
+        if self.is_draining || self.is_paused {
+            self.release_lease(epoch);
+        }
+    }
+
+    pub(super) fn release_all_leases(&mut self) {
+        self.shards
+            .keys()
+            .copied()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|epoch| self.release_lease(epoch));
+    }
+
+    fn tokens_of(&self, epoch: LeaseEpoch) -> Vec<Token> {
+        self.shards[&epoch].tracker.unfinished().collect()
+    }
+
+    /// Stops reading, and gives the lease up once the running calls have returned.
+    pub(super) fn release_lease(&mut self, epoch: LeaseEpoch) {
+        let Some(shard) = self.shards.get_mut(&epoch).filter(|shard| shard.phase != ShardPhase::Releasing)
+        else {
+            return;
+        };
+        // One that has ended and is all handled only needs marking as finished.
+        if shard.phase == ShardPhase::Reading || !shard.tracker.all_finished() {
+            self.begin_release(epoch, SourceEvent::Revoked(self.tokens_of(epoch)));
+        } else {
+            self.resume(epoch);
+        }
+    }
+
+    /// `news` takes the shard's records out of dispatch.
+    fn begin_release(&mut self, epoch: LeaseEpoch, news: SourceEvent) {
+        let Some(shard) = self.shards.get_mut(&epoch) else { return };
+        shard.begin_release();
+        let never_offered = shard.isolation.withdraw();
+        self.events.push_back(news);
+        self.resume(epoch);
+        never_offered.into_iter().for_each(|token| self.settle_record(token, false));
+    }
+
+    /// Another worker may have the shard. Its last checkpoint is still written, in case none has.
+    fn revoke(&mut self, epoch: LeaseEpoch, reason: &str) {
+        let Some(shard) = self.shards.get_mut(&epoch).filter(|shard| !shard.is_revoked) else { return };
+        warn!(mapping = self.telemetry.mapping(), shard = &*shard.id, reason, "lost a shard");
+        shard.is_revoked = true;
+        self.begin_release(epoch, SourceEvent::Lost(self.tokens_of(epoch)));
+    }
+
+    pub(super) fn revoke_lapsed(&mut self, now: Instant) {
+        let me = self.membership.lease_validity(now).map(|(me, _)| me);
+        let lapsed =
+            self.shards.iter().filter(|(_, shard)| !shard.is_revoked && me.as_ref() != Some(&shard.owner));
+        for epoch in lapsed.map(|(&epoch, _)| epoch).collect::<Vec<_>>() {
+            self.revoke(epoch, "its lease could not be renewed");
+        }
+    }
+
+    /// Writes the checkpoints that are due, as fast as the table's rate allows, and returns when the next will be.
+    pub(super) fn write_leases(&mut self, now: Instant) -> Option<Instant> {
+        let allowed_at =
+            Some(self.table.rate.lock().next_write(now)).max(self.write_backoff.paused_until())?;
+        let (mut due, mut next) = (Vec::new(), None);
+        for (&epoch, shard) in &self.shards {
+            match shard.write_due_at() {
+                Some(due_at) if due_at.max(allowed_at) <= now => {
+                    due.push((!shard.write_is_urgent(), due_at, epoch))
+                }
+                due_at => next = earliest([next, due_at.map(|due_at| due_at.max(allowed_at))]),
+            }
+        }
+        due.sort_unstable();
+        for (_, _, epoch) in due {
+            let allowed_at = self.table.rate.lock().next_write(now);
+            if allowed_at > now {
+                return earliest([next, Some(allowed_at)]);
+            }
+            self.write_lease(now, epoch);
+        }
+        next
+    }
+
+    fn write_lease(&mut self, now: Instant, epoch: LeaseEpoch) {
+        // With many shards, checkpoints get smaller before they get rarer.
+        let units_a_round = self.table.rate.lock().units_a_second() * CHECKPOINT_GAP.as_secs_f64();
+        let routine_units = (units_a_round as usize / self.shards.len()).clamp(1, ROUTINE_UNITS);
+        let shard = self.shards.get_mut(&epoch).expect("the shard was just found due");
+        let lease = shard.begin_write(now, routine_units * 1024 - ROW_BYTES);
+        let units = self.table.units(&lease);
+        self.table.rate.lock().spend(now, units.max(std::mem::replace(&mut shard.stored_units, units)));
+
+        let (owner, table) = (Arc::clone(&shard.owner), Arc::clone(&self.table));
+        self.calls.push(Box::pin(async move {
+            let condition = WriteCondition::Owned { by: &owner, below_revision: lease.revision };
+            ShardReply::Write(epoch, lease.owner.is_none(), table.write(&lease, condition).await)
+        }));
+    }
+
+    pub(super) fn write_answered(
+        &mut self,
+        now: Instant,
+        epoch: LeaseEpoch,
+        is_release: bool,
+        result: Result<bool, AwsError>,
+    ) {
+        let Some(shard) = self.shards.get_mut(&epoch) else { return };
+        shard.end_write(result.as_ref().ok().copied());
+        let was_owner = match result {
+            Ok(was_owner) => was_owner,
+            Err(error) => {
+                if self.write_backoff.is_fatal(now, &error) {
+                    self.events.push_back(SourceEvent::Fatal(Error::Aws(self.write_backoff.explain(&error))));
+                }
+                return self.write_backoff.failed(now, &error);
+            }
+        };
+        self.write_backoff.succeeded();
+        if is_release {
+            let what = if shard.phase == ShardPhase::Ended { "finished a shard" } else { "gave up a shard" };
+            info!(mapping = self.telemetry.mapping(), shard = &*shard.id, "{what}");
+            self.membership.lease_released(&shard.id);
+            self.shards.remove(&epoch);
+        } else if !was_owner {
+            self.revoke(epoch, "another worker has its lease");
+        }
+    }
+}

@@ -1,0 +1,339 @@
+//! Reads the shards that this worker has the leases of, and settles their records.
+
+mod leases;
+mod pages;
+mod reads;
+mod rebalance;
+mod turns;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use rustc_hash::FxHashMap;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tokio::time::Instant;
+
+use self::turns::IsolationTurn;
+use super::SharedPermits;
+use super::buffer::cost;
+use super::decoder::{LeaseEpoch, RecordDecoder};
+use super::leases::{Coordinator, LeaseEvent, LeaseTable, Membership};
+use super::retention::Retention;
+use super::shard::{LAG_LIMIT, LeasedShard, ShardPhase};
+use super::stream::{RecordPage, ShardListing, Start};
+use crate::aws::{AwsError, SharedBackoff};
+use crate::record::Message;
+use crate::source::{Demand, Settlement, Share, Source, SourceEvent, Status, Token, earliest};
+use crate::sources::kinesis::api::KinesisApi;
+use crate::sources::kinesis::letters::Letters;
+use crate::sources::kinesis::reader::ShardReader;
+use crate::telemetry::Telemetry;
+
+/// The size to expect of a record, until one has been seen.
+const FIRST_GUESS: usize = 8 << 10;
+/// At a shutdown, the last checkpoints are written within about this time, however many there are.
+const SHUTDOWN_WRITE_TIME: Duration = Duration::from_secs(10);
+
+enum ShardReply {
+    Read(LeaseEpoch, ShardReader, Result<RecordPage, AwsError>),
+    /// A poll for `limit` records, whose reply was dropped unread.
+    TooLarge {
+        epoch: LeaseEpoch,
+        reader: ShardReader,
+        bytes: usize,
+        limit: usize,
+    },
+    IsolationTurn(OwnedSemaphorePermit),
+    /// A write of a lease, and whether it gave the lease up.
+    Write(LeaseEpoch, bool, Result<bool, AwsError>),
+    Aborted,
+    /// The coordinator has left the fleet.
+    Left,
+}
+
+/// What `open` found out, and made.
+pub(crate) struct SourceParts {
+    pub api: KinesisApi,
+    pub table: LeaseTable,
+    pub listing: ShardListing,
+    /// Where a shard with no checkpoint starts.
+    pub initial_position: Start,
+    pub decoder: RecordDecoder,
+    pub letters: Option<Letters>,
+    /// How many deaths under a record reject it. `None` if there is no destination for it.
+    pub deaths_to_reject: Option<usize>,
+    /// The most calls that one shard can have at once.
+    pub calls_per_shard: usize,
+    pub shared: SharedPermits,
+}
+
+pub(crate) struct ShardedSource {
+    api: Arc<KinesisApi>,
+    table: Arc<LeaseTable>,
+    membership: Arc<Membership>,
+    lease_events: mpsc::UnboundedReceiver<LeaseEvent>,
+    initial_position: Start,
+    retention: Retention,
+    decoder: RecordDecoder,
+    letters: Option<Letters>,
+    deaths_to_reject: Option<usize>,
+    calls_per_shard: usize,
+    shared: SharedPermits,
+    turn: IsolationTurn,
+    /// The most shards to keep, if that is news, and since when there have been more.
+    quota: Option<usize>,
+    rebalance_due_since: Option<Instant>,
+    shards: BTreeMap<LeaseEpoch, LeasedShard>,
+    epochs_issued: u64,
+    in_flight: FxHashMap<Token, (LeaseEpoch, Arc<Message>)>,
+    calls: FuturesUnordered<BoxFuture<'static, ShardReply>>,
+    events: VecDeque<SourceEvent>,
+    budget: Share,
+    record_size: usize,
+    read_backoff: SharedBackoff,
+    write_backoff: SharedBackoff,
+    is_paused: bool,
+    is_draining: bool,
+    has_left: bool,
+    is_heartbeat_failing: bool,
+    is_scan_failing: bool,
+    starved: bool,
+    lag: Duration,
+    next_report: Instant,
+    wake_at: Option<Instant>,
+    telemetry: Telemetry,
+    rng: fastrand::Rng,
+}
+
+impl ShardedSource {
+    pub fn new(parts: SourceParts, budget: Share, telemetry: Telemetry, mut rng: fastrand::Rng) -> Self {
+        let SourceParts {
+            api,
+            table,
+            listing,
+            initial_position,
+            decoder,
+            letters,
+            deaths_to_reject,
+            calls_per_shard,
+            shared,
+        } = parts;
+        telemetry.metrics().set_retention(api.retention);
+        let (api, table, membership) =
+            (Arc::new(api), Arc::new(table), Arc::new(Membership::new(rng.fork())));
+        let (coordinator, lease_events) = Coordinator::new(
+            Arc::clone(&api),
+            Arc::clone(&table),
+            Arc::clone(&membership),
+            listing,
+            &telemetry,
+            &mut rng,
+        );
+        let mut backoff = |permission, label, cap| {
+            SharedBackoff::new(telemetry.clone(), permission, label, Duration::from_secs(cap), rng.fork())
+        };
+        Self {
+            read_backoff: backoff("kinesis:GetRecords", api.label.clone(), 20),
+            write_backoff: backoff("dynamodb:PutItem", table.label(), 2).proven(),
+            retention: Retention(api.retention),
+            api,
+            table,
+            membership,
+            lease_events,
+            initial_position,
+            decoder,
+            letters,
+            deaths_to_reject,
+            calls_per_shard,
+            shared,
+            turn: IsolationTurn::Elsewhere,
+            quota: None,
+            rebalance_due_since: None,
+            shards: BTreeMap::new(),
+            epochs_issued: 0,
+            in_flight: FxHashMap::default(),
+            calls: [coordinator.run().map(|()| ShardReply::Left).boxed()].into_iter().collect(),
+            events: VecDeque::new(),
+            budget,
+            record_size: FIRST_GUESS,
+            is_paused: false,
+            is_draining: false,
+            has_left: false,
+            is_heartbeat_failing: false,
+            is_scan_failing: false,
+            starved: false,
+            lag: Duration::ZERO,
+            next_report: Instant::now() + LAG_LIMIT,
+            wake_at: None,
+            telemetry,
+            rng,
+        }
+    }
+
+    /// Lets go of a record. One that is not finished stays in the checkpoint, for the next owner.
+    fn settle_record(&mut self, token: Token, is_finished: bool) {
+        let Some((epoch, message)) = self.in_flight.remove(&token) else { return };
+        let shard = self.shards.get_mut(&epoch).expect("a shard outlasts its records");
+        shard.in_flight -= 1;
+        shard.bytes -= cost(&message.body);
+        shard.isolation.settled(token, is_finished);
+        if is_finished && message.window.is_some() && !message.is_window_end() {
+            shard.tracker.fold(token);
+        } else if is_finished {
+            shard.tracker.finish(token);
+            shard.mark_dirty();
+        } else {
+            shard.tracker.leave_open(token);
+            // Nothing behind it may pass it, so its shard has to start again from the checkpoint.
+            self.release_lease(epoch);
+        }
+    }
+
+    fn send_letters(&mut self, now: Instant) -> Option<Instant> {
+        let letters = self.letters.as_mut()?;
+        let is_leaving = |token| {
+            self.in_flight
+                .get(&token)
+                .is_none_or(|(epoch, _)| self.shards[epoch].phase == ShardPhase::Releasing)
+        };
+        let any_leaving = self.shards.values().any(|shard| shard.phase == ShardPhase::Releasing);
+        let abandoned = if any_leaving { letters.abandon(is_leaving) } else { Vec::new() };
+        let due_at = letters.work(now);
+        for token in abandoned {
+            // A recall also frees the key, which would otherwise wait for this letter for ever.
+            self.events.push_back(SourceEvent::Revoked(vec![token]));
+            self.settle_record(token, false);
+        }
+        due_at
+    }
+}
+
+impl Source for ShardedSource {
+    fn next_event(&mut self, now: Instant) -> Option<SourceEvent> {
+        self.revoke_lapsed(now);
+        self.events.pop_front()
+    }
+
+    fn settle(&mut self, now: Instant, token: Token, settlement: Settlement) {
+        match (settlement, &mut self.letters, self.in_flight.get(&token)) {
+            (Settlement::Dead { failure, attempts }, Some(letters), Some((epoch, message))) => {
+                let shard = self.shards.get_mut(epoch).expect("a shard outlasts its records");
+                shard.tracker.leave_open(token);
+                shard.isolation.acquit(token);
+                letters.push(now, token, message, &failure, attempts)
+            }
+            (settlement, ..) => self.settle_record(token, matches!(settlement, Settlement::Ack)),
+        }
+    }
+
+    fn work(&mut self, now: Instant, demand: &dyn Demand) {
+        let time = self.decoder.clock.at(now);
+        self.lag = self.shards.values().map(|shard| shard.lag(time)).max().unwrap_or_default();
+        if now >= self.next_report {
+            self.next_report = now + LAG_LIMIT;
+            for shard in self.shards.values_mut() {
+                shard.report(self.telemetry.mapping(), time);
+                // A shard that is full reads no page, and the retention may have been raised by its next.
+                shard.drop_runs_near_expiry(self.retention, time);
+            }
+        }
+        let lapse = self.membership.lease_validity(now).map(|(_, until)| until);
+        let rebalance = self.rebalance(now, demand);
+        self.empty_buffers(now);
+        let (step, letter) = (self.isolate(now, demand), self.send_letters(now));
+        let (write, read) = (self.write_leases(now), self.start_reads(now, demand));
+        // The records of a step do not wait for their batch to fill.
+        self.starved |= matches!(self.turn, IsolationTurn::Taken(..));
+        self.wake_at = earliest([rebalance, step, letter, write, read, lapse]);
+    }
+
+    fn set_paused(&mut self, paused: bool) {
+        if std::mem::replace(&mut self.is_paused, paused) != paused {
+            self.membership.set_paused(paused);
+        }
+        if paused {
+            self.release_all_leases();
+        }
+    }
+
+    fn drain(&mut self) {
+        self.is_draining = true;
+        self.membership.leave();
+        let units: usize = self.shards.values().map(|shard| shard.stored_units).sum();
+        self.table.rate.lock().raise_for_shutdown(units as f64 / SHUTDOWN_WRITE_TIME.as_secs_f64());
+        self.release_all_leases();
+    }
+
+    fn flush(&mut self, _: Instant) {
+        // The last checkpoints cannot wait for the write rate, a call that is stuck, or a letter that hangs.
+        self.table.rate.lock().raise_for_shutdown(f64::INFINITY);
+        self.in_flight
+            .keys()
+            .copied()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|token| self.settle_record(token, false));
+    }
+
+    fn poll_progress(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut progressed = !self.events.is_empty() || self.budget.poll_freed(cx).is_ready();
+        while let Poll::Ready(Some(reply)) = self.calls.poll_next_unpin(cx) {
+            match reply {
+                ShardReply::Read(epoch, reader, result) => match (self.end_read(epoch, reader), result) {
+                    (Some(reserved), Ok(page)) => self.take_page(Instant::now(), epoch, page, reserved),
+                    (Some(_), Err(error)) => self.read_failed(Instant::now(), epoch, &error),
+                    (None, _) => {}
+                },
+                ShardReply::TooLarge { epoch, reader, bytes, limit } => {
+                    if self.end_read(epoch, reader).is_some() {
+                        self.reply_dropped(Instant::now(), epoch, bytes, limit);
+                    }
+                }
+                ShardReply::IsolationTurn(permit) => self.turn = IsolationTurn::Granted(permit),
+                ShardReply::Write(epoch, is_release, result) => {
+                    self.write_answered(Instant::now(), epoch, is_release, result)
+                }
+                ShardReply::Aborted => {}
+                ShardReply::Left => self.has_left = true,
+            }
+            progressed = true;
+        }
+        while let Poll::Ready(Some(event)) = self.lease_events.poll_recv(cx) {
+            self.on_lease_event(Instant::now(), event);
+            progressed = true;
+        }
+        while let Some(Poll::Ready(accepted)) = self.letters.as_mut().map(|letters| letters.poll_sent(cx)) {
+            if let Some(token) = accepted {
+                self.settle_record(token, true);
+                self.events.push_back(SourceEvent::DeadLettered(token));
+            }
+            progressed = true;
+        }
+        if progressed { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    fn wake_at(&self) -> Option<Instant> {
+        self.wake_at
+    }
+
+    fn status(&self) -> Status {
+        let letters_fail = self.letters.as_ref().is_some_and(Letters::is_failing);
+        Status {
+            starved: self.starved,
+            failing: self.is_heartbeat_failing
+                || self.is_scan_failing
+                || self.read_backoff.is_failing()
+                || self.write_backoff.is_failing()
+                || letters_fail,
+            held: self.in_flight.len(),
+            busy: !self.has_left,
+            // A paused worker has no shard to measure.
+            lag: (!self.is_paused).then_some(self.lag),
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! What becomes of a page: its records go into the shard's buffer, and from there to dispatch.
+
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use tokio::time::Instant;
+
+use super::ShardedSource;
+use crate::source::{Delivery, SourceEvent};
+use crate::sources::kinesis::aggregate;
+use crate::sources::kinesis::reader::ShardReader;
+use crate::sources::sharded::buffer::cost;
+use crate::sources::sharded::decoder::LeaseEpoch;
+use crate::sources::sharded::shard::{LeasedShard, ShardPhase};
+use crate::sources::sharded::stream::RecordPage;
+
+/// An idle window stays open this much longer, for records that are stamped but not yet readable.
+const LATE_RECORDS: Duration = Duration::from_secs(2);
+
+impl ShardedSource {
+    fn memory(&self) -> usize {
+        self.shards.values().map(LeasedShard::memory).sum()
+    }
+
+    pub(super) fn take_page(&mut self, now: Instant, epoch: LeaseEpoch, page: RecordPage, reserved: usize) {
+        let (allowance, is_polling) = (self.shard_allowance(), self.api.consumer_arn.is_none());
+        let unused = self.budget.ceiling().saturating_sub(self.memory());
+        let shard = self.shards.get_mut(&epoch).expect("the shard was just read");
+        self.read_backoff.succeeded();
+        shard.failed_reads = 0;
+        shard.drop_runs_near_expiry(self.retention, self.decoder.clock.at(now));
+
+        let RecordPage { records, behind, is_last, asked_at } = page;
+        let (count, bytes) = (records.len(), records.iter().map(|raw| raw.data.len()).sum());
+        let page_cost: usize = records.iter().map(|raw| cost(&raw.data)).sum();
+        if let Some(size) = page_cost.checked_div(count) {
+            (shard.record_size, self.record_size) = (Some(size), size);
+            shard.has_aggregates = records.iter().any(|raw| aggregate::has_magic(&raw.data));
+        }
+        // Records far larger than the last ones are not all kept. The rest are read again later.
+        let own_room = allowance.saturating_sub(shard.bytes);
+        let room = if is_polling {
+            (2 * reserved).min(own_room).max(reserved + reserved / 8)
+        } else {
+            own_room.min(unused)
+        };
+        let is_whole = shard.buffer.fill(records, shard.tracker.last_read(), room);
+        shard.is_caught_up = is_whole && behind.is_zero();
+        shard.restarts_at_oldest &= shard.buffer.is_empty() && !shard.is_caught_up;
+        if is_polling {
+            shard.throttle.read(now, bytes, shard.is_caught_up && page_cost < reserved);
+        }
+        if !is_whole {
+            shard.reader = shard.reader.take().map(ShardReader::rewound);
+        } else if is_last {
+            shard.reach_end();
+        } else if count == 0 {
+            self.take_empty_page(now, epoch, behind, asked_at);
+        }
+    }
+
+    fn take_empty_page(&mut self, now: Instant, epoch: LeaseEpoch, behind: Duration, asked_at: Instant) {
+        let (clock, is_polling) = (self.decoder.clock, self.api.consumer_arn.is_none());
+        let shard = self.shards.get_mut(&epoch).expect("the shard was just read");
+        if behind.is_zero() {
+            shard.tracker.caught_up(clock.at_least(asked_at));
+            if shard.tracker.all_finished() && shard.window.is_none() && shard.isolation.note_progress() {
+                shard.mark_dirty();
+            }
+        } else if self.retention.may_have_expired(behind) {
+            // An expired sequence number gives no error, only pages like this one.
+            shard.restart_at_oldest();
+        }
+        let time =
+            clock.at(if is_polling { asked_at } else { now }).checked_sub(behind).unwrap_or(UNIX_EPOCH);
+        shard.tracker.read_up_to(time);
+        let closing =
+            self.decoder.close_window(epoch, shard, Some(time.checked_sub(LATE_RECORDS).unwrap_or(time)));
+        self.offer(epoch, closing.into_iter().collect());
+    }
+
+    /// Makes deliveries of the buffered records that there is room for, and ends the shards that have no more.
+    pub(super) fn empty_buffers(&mut self, now: Instant) {
+        let has_work = |shard: &LeasedShard| {
+            let has_more = shard.is_at_end || !shard.buffer.is_empty();
+            has_more && shard.phase == ShardPhase::Reading && shard.suspended_until.is_none()
+        };
+        let epochs: Vec<LeaseEpoch> =
+            self.shards.iter().filter(|(_, shard)| has_work(shard)).map(|(&epoch, _)| epoch).collect();
+        if epochs.is_empty() {
+            return;
+        }
+        let (allowance, mut used) = (self.shard_allowance(), self.memory());
+        for epoch in epochs {
+            let shard = self.shards.get_mut(&epoch).expect("the shard was just found");
+            let before = shard.memory();
+            let wanted = if shard.has_aggregates { allowance.saturating_sub(before) } else { 0 };
+            self.budget.set_used(used);
+            let room = if wanted > 0 { self.budget.afford(wanted, 1) } else { 0 };
+            let mut deliveries = self.decoder.admit(now, epoch, shard, allowance / 4, before + room);
+            if shard.is_at_end && shard.buffer.is_empty() {
+                deliveries.extend(self.decoder.close_window(epoch, shard, None));
+                shard.phase = ShardPhase::Ended;
+            }
+            used = used + shard.memory() - before;
+            self.offer(epoch, deliveries);
+        }
+    }
+
+    fn offer(&mut self, epoch: LeaseEpoch, deliveries: Vec<Delivery>) {
+        let shard = self.shards.get_mut(&epoch).expect("a shard outlasts its records");
+        self.in_flight.extend(
+            deliveries.iter().map(|delivery| (delivery.token, (epoch, Arc::clone(&delivery.message)))),
+        );
+        if shard.isolation.is_engaged() {
+            for delivery in deliveries {
+                let position = shard.tracker.position_of(delivery.token).expect("a delivery is unfinished");
+                shard.isolation.push(position.clone(), delivery);
+            }
+        } else if !deliveries.is_empty() {
+            self.events.push_back(SourceEvent::Records(deliveries));
+        }
+    }
+}
