@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::Sim;
-use super::reply::{self, Refusal, Response};
+use super::reply::{self, Refusal, SimResponse};
 
 /// Far below DynamoDB's megabyte, so that tests meet paging.
 const ITEMS_PER_PAGE: usize = 1000;
@@ -18,13 +18,13 @@ const MAX_ITEM_SIZE: usize = 400 << 10;
 /// What one partition key takes in a second. A unit writes 1 KB.
 const WRITE_UNITS_A_SECOND: usize = 1000;
 
-pub(super) type Item = BTreeMap<String, Value>;
-pub(super) type Tables = BTreeMap<String, Table>;
+pub(super) type TableItem = BTreeMap<String, Value>;
+pub(super) type Tables = BTreeMap<String, TableStore>;
 
-pub(super) struct Table {
+pub(super) struct TableStore {
     description: Value,
     key_names: Vec<String>,
-    pub items: BTreeMap<Vec<String>, Item>,
+    pub items: BTreeMap<Vec<String>, TableItem>,
     writes: Writes,
 }
 
@@ -74,28 +74,28 @@ impl Sim {
     }
 }
 
-fn write_units(item: &Item) -> usize {
+fn write_units(item: &TableItem) -> usize {
     let size = |value: &Value| value["S"].as_str().or(value["N"].as_str()).map_or(1, str::len);
     item.iter().map(|(name, value)| name.len() + size(value)).sum::<usize>().div_ceil(1024)
 }
 
 #[derive(Deserialize, Default)]
 #[serde(rename_all = "PascalCase", default)]
-struct Request {
+struct DynamoDbRequest {
     table_name: String,
     key_schema: Vec<Value>,
     attribute_definitions: Value,
     #[serde(alias = "Key")]
-    item: Item,
-    exclusive_start_key: Option<Item>,
+    item: TableItem,
+    exclusive_start_key: Option<TableItem>,
     #[serde(alias = "KeyConditionExpression")]
     condition_expression: Option<String>,
     expression_attribute_names: BTreeMap<String, String>,
-    expression_attribute_values: Item,
+    expression_attribute_values: TableItem,
 }
 
-pub(super) fn answer(tables: &mut Tables, action: &str, body: &[u8]) -> Result<Response, Refusal> {
-    let request: Request = reply::parse(body)?;
+pub(super) fn answer(tables: &mut Tables, action: &str, body: &[u8]) -> Result<SimResponse, Refusal> {
+    let request: DynamoDbRequest = reply::parse(body)?;
     if action == "CreateTable" {
         return create(tables, request);
     }
@@ -109,7 +109,7 @@ pub(super) fn answer(tables: &mut Tables, action: &str, body: &[u8]) -> Result<R
             let key = table.key_of(&request.item)?;
             let units = write_units(&request.item).max(table.items.get(&key).map_or(0, write_units));
             table.writes.charge(&key[0], units)?;
-            if !request.holds_for(table.items.get(&key).unwrap_or(&Item::new()))? {
+            if !request.holds_for(table.items.get(&key).unwrap_or(&TableItem::new()))? {
                 return Err(Refusal::new(
                     400,
                     "ConditionalCheckFailedException",
@@ -131,7 +131,7 @@ pub(super) fn answer(tables: &mut Tables, action: &str, body: &[u8]) -> Result<R
             {
                 page.extend(request.holds_for(item)?.then_some(item));
                 if page.len() == ITEMS_PER_PAGE {
-                    let last: Item =
+                    let last: TableItem =
                         table.key_names.iter().map(|name| (name.clone(), item[name].clone())).collect();
                     return reply::json(&json!({ "Items": page, "LastEvaluatedKey": last }));
                 }
@@ -142,7 +142,7 @@ pub(super) fn answer(tables: &mut Tables, action: &str, body: &[u8]) -> Result<R
     }
 }
 
-fn create(tables: &mut Tables, request: Request) -> Result<Response, Refusal> {
+fn create(tables: &mut Tables, request: DynamoDbRequest) -> Result<SimResponse, Refusal> {
     if tables.contains_key(&request.table_name) {
         return Err(Refusal::new(400, "ResourceInUseException", "The table exists."));
     }
@@ -154,7 +154,7 @@ fn create(tables: &mut Tables, request: Request) -> Result<Response, Refusal> {
     let description = json!({ "TableStatus": "ACTIVE", "KeySchema": request.key_schema, "AttributeDefinitions": request.attribute_definitions });
     tables.insert(
         request.table_name,
-        Table { description, key_names, items: BTreeMap::new(), writes: Writes::default() },
+        TableStore { description, key_names, items: BTreeMap::new(), writes: Writes::default() },
     );
     reply::json(&json!({}))
 }
@@ -163,16 +163,16 @@ fn invalid(message: &str) -> Refusal {
     Refusal::new(400, "ValidationException", message)
 }
 
-impl Table {
-    fn key_of(&self, item: &Item) -> Result<Vec<String>, Refusal> {
+impl TableStore {
+    fn key_of(&self, item: &TableItem) -> Result<Vec<String>, Refusal> {
         let parts = self.key_names.iter().map(|name| item.get(name)?["S"].as_str().map(str::to_owned));
         parts.collect::<Option<_>>().ok_or_else(|| invalid("The key does not fit the table."))
     }
 }
 
-impl Request {
+impl DynamoDbRequest {
     /// Understands tests joined by `AND` and `OR`, with no brackets around them.
-    fn holds_for(&self, item: &Item) -> Result<bool, Refusal> {
+    fn holds_for(&self, item: &TableItem) -> Result<bool, Refusal> {
         let Some(expression) = &self.condition_expression else { return Ok(true) };
         let all_hold =
             |tests: &str| tests.split(" AND ").try_fold(true, |all, test| Some(all & self.test(test, item)?));
@@ -180,7 +180,7 @@ impl Request {
         any_holds.ok_or_else(|| invalid("The simulator cannot read this expression."))
     }
 
-    fn test(&self, test: &str, item: &Item) -> Option<bool> {
+    fn test(&self, test: &str, item: &TableItem) -> Option<bool> {
         let field =
             |name: &str| item.get(self.expression_attribute_names.get(name).map_or(name, String::as_str));
         let value = |name: &str| self.expression_attribute_values.get(name);

@@ -75,9 +75,9 @@ pub struct Sim {
 }
 
 struct World {
-    clock: Clock,
+    clock: SimClock,
     queues: sqs::Queues,
-    streams: BTreeMap<String, kinesis::Stream>,
+    streams: BTreeMap<String, kinesis::StreamStore>,
     tables: dynamodb::Tables,
     buckets: s3::Buckets,
     faults: faults::Faults,
@@ -88,9 +88,9 @@ struct World {
 
 /// The time of day, moving with tokio's clock.
 #[derive(Debug, Clone, Copy)]
-struct Clock(SystemTime, Instant);
+struct SimClock(SystemTime, Instant);
 
-impl Clock {
+impl SimClock {
     fn start() -> Self {
         // Whole milliseconds, so that times on the wire round the same way in each replay of a seed.
         let since_epoch = UNIX_EPOCH.elapsed().unwrap_or_default();
@@ -110,7 +110,8 @@ impl Sim {
 
     /// The same, with another seed for the jitter of the workers that it starts.
     pub fn with_seed(seed: u64) -> Self {
-        let (clock, rng) = (Clock::start(), fastrand::Rng::with_seed(seed));
+        let clock = SimClock::start();
+        let rng = fastrand::Rng::with_seed(seed);
         let (streams, tables, buckets, faults, actions, latency) = Default::default();
         let world = World {
             clock,
@@ -178,7 +179,7 @@ impl Sim {
         world
             .streams
             .entry(name.into())
-            .or_insert_with(|| kinesis::Stream::new(shards, world.clock.time_at(Instant::now())));
+            .or_insert_with(|| kinesis::StreamStore::new(shards, world.clock.time_at(Instant::now())));
         SimStream { sim: self.clone(), name: name.into() }
     }
 

@@ -91,7 +91,7 @@ impl SimQueue {
         Self { sim, name: name.into() }
     }
 
-    fn with<T>(&self, action: impl FnOnce(&mut sqs::Queue) -> T) -> T {
+    fn with<T>(&self, action: impl FnOnce(&mut sqs::QueueStore) -> T) -> T {
         let mut world = self.sim.world.lock();
         action(
             world
@@ -135,7 +135,7 @@ impl SimQueue {
     pub fn with_redrive(self, max_receive_count: u32) -> Self {
         let stem = self.name.trim_end_matches(".fifo");
         let target = self.sim.queue(&format!("{stem}-dlq{}", &self.name[stem.len()..])).name;
-        self.with(|queue| queue.settings.redrive = Some(sqs::Redrive { target, max_receive_count }));
+        self.with(|queue| queue.settings.redrive = Some(sqs::SimRedrivePolicy { target, max_receive_count }));
         self
     }
 
@@ -200,7 +200,7 @@ impl SimQueue {
 
     /// Makes every hidden message visible behind its worker's back, as if SQS had a second copy of it.
     pub fn reveal(&self) {
-        self.with(sqs::Queue::reveal);
+        self.with(sqs::QueueStore::reveal);
     }
 
     /// Deletes the queue.

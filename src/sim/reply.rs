@@ -3,9 +3,9 @@
 use bytes::Bytes;
 use tokio::sync::mpsc;
 
-pub(super) type Response = http::Response<Body>;
+pub(super) type SimResponse = http::Response<ReplyBody>;
 
-pub(super) enum Body {
+pub(super) enum ReplyBody {
     Whole(Bytes),
     /// An event stream, which ends when its sender drops.
     Events(mpsc::Receiver<Bytes>),
@@ -61,7 +61,7 @@ impl Refusal {
         self.status < 500
     }
 
-    pub fn into_json(self) -> Response {
+    pub fn into_json(self) -> SimResponse {
         let body = serde_json::json!({ "__type": self.name, "message": self.message });
         let side = if self.is_senders_fault() { "Sender" } else { "Receiver" };
         let head = http::Response::builder()
@@ -70,17 +70,17 @@ impl Refusal {
         respond(head, body.to_string())
     }
 
-    pub fn into_xml(self) -> Response {
+    pub fn into_xml(self) -> SimResponse {
         let body = format!("<Error><Code>{}</Code><Message>{}</Message></Error>", self.name, self.message);
         respond(http::Response::builder().status(self.status), body)
     }
 }
 
-pub(super) fn respond(head: http::response::Builder, body: impl Into<Bytes>) -> Response {
-    head.body(Body::Whole(body.into())).expect("the headers are valid")
+pub(super) fn respond(head: http::response::Builder, body: impl Into<Bytes>) -> SimResponse {
+    head.body(ReplyBody::Whole(body.into())).expect("the headers are valid")
 }
 
-pub(super) fn json(reply: &impl serde::Serialize) -> Result<Response, Refusal> {
+pub(super) fn json(reply: &impl serde::Serialize) -> Result<SimResponse, Refusal> {
     let head = http::Response::builder().header("content-type", "application/x-amz-json-1.0");
     Ok(respond(head, serde_json::to_vec(reply).map_err(|_| Refusal::internal())?))
 }

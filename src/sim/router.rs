@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::reply::{Refusal, Response};
+use super::reply::{Refusal, SimResponse};
 use super::{Fault, Operation, Sim, dynamodb, kinesis, s3, sqs};
 
-pub(super) struct Call<'a> {
+pub(super) struct IncomingCall<'a> {
     pub method: &'a str,
     pub path: &'a str,
     /// `SERVICE.ACTION`, for every service but S3.
@@ -16,7 +16,7 @@ pub(super) struct Call<'a> {
     pub body: &'a [u8],
 }
 
-pub(super) async fn answer(sim: &Sim, call: Call<'_>) -> Response {
+pub(super) async fn answer(sim: &Sim, call: IncomingCall<'_>) -> SimResponse {
     let (service, action) =
         call.target.and_then(|target| target.split_once('.')).unwrap_or(("S3", call.method));
     let (fault, one_way) = {

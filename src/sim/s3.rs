@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 
 use super::Sim;
-use super::reply::{Refusal, Response, respond};
+use super::reply::{Refusal, SimResponse, respond};
 
-pub(super) type Buckets = BTreeMap<String, Bucket>;
+pub(super) type Buckets = BTreeMap<String, BucketStore>;
 
 #[derive(Debug, Default)]
-pub(super) struct Bucket {
+pub(super) struct BucketStore {
     objects: BTreeMap<String, Bytes>,
     kms_key: Option<String>,
 }
@@ -20,13 +20,13 @@ pub(super) fn answer(
     method: &str,
     path: &str,
     body: Bytes,
-) -> Result<Response, Refusal> {
+) -> Result<SimResponse, Refusal> {
     let path = percent_encoding::percent_decode_str(path.trim_start_matches('/')).decode_utf8_lossy();
     let (bucket, key) = path.split_once('/').unwrap_or((&path, ""));
     if (method, key) == ("PUT", "") {
         buckets.entry(bucket.into()).or_default();
     }
-    let Bucket { objects, kms_key } = buckets
+    let BucketStore { objects, kms_key } = buckets
         .get_mut(bucket)
         .ok_or_else(|| Refusal::new(404, "NoSuchBucket", "There is no such bucket."))?;
     let content = match (method, key) {

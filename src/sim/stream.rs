@@ -7,8 +7,8 @@ use bytes::Bytes;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::dynamodb::Item;
-use super::kinesis::{Stream, arn, sequence_number, shard_id};
+use super::dynamodb::TableItem;
+use super::kinesis::{StreamStore, arn, sequence_number, shard_id};
 use super::{DRAIN_LIMIT, Sim};
 
 /// A simulated stream, from [`Sim::stream`]. Its methods act at once, and count as no call.
@@ -22,7 +22,7 @@ pub struct SimStream {
 }
 
 impl SimStream {
-    fn with<T>(&self, action: impl FnOnce(&mut Stream) -> T) -> T {
+    fn with<T>(&self, action: impl FnOnce(&mut StreamStore) -> T) -> T {
         action(
             self.sim
                 .world
@@ -108,8 +108,9 @@ impl SimStream {
     }
 
     /// This consumer's lease rows, by shard id.
-    fn leases(&self, consumer: &str) -> BTreeMap<String, Item> {
-        let (scope, world) = (format!("{consumer} {} ", self.arn()), self.sim.world.lock());
+    fn leases(&self, consumer: &str) -> BTreeMap<String, TableItem> {
+        let scope = format!("{consumer} {} ", self.arn());
+        let world = self.sim.world.lock();
         let rows = world
             .tables
             .values()

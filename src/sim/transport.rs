@@ -28,9 +28,9 @@ use tokio::net::TcpListener;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::Instant;
 
-use super::reply::Body;
-use super::router::{Call, answer};
-use super::{Clock, REGION, Sim, sqs};
+use super::reply::ReplyBody;
+use super::router::{IncomingCall, answer};
+use super::{REGION, Sim, SimClock, sqs};
 
 const TARGET_HEADER: &str = "x-amz-target";
 const MAX_REQUEST_SIZE: usize = 256 << 20;
@@ -53,7 +53,8 @@ fn config(endpoint: &str) -> SdkConfig {
 
 pub(super) fn in_process(sim: &Sim) -> SdkConfig {
     let builder = config(sqs::ENDPOINT).into_builder().time_source(sim.world.lock().clock);
-    let (sim, pools) = (sim.clone(), Mutex::new(BTreeMap::new()));
+    let sim = sim.clone();
+    let pools = Mutex::new(BTreeMap::new());
     let client = http_client_fn(move |settings, _| {
         let key = (settings.connect_timeout(), settings.read_timeout());
         pools.lock().entry(key).or_insert_with(|| SharedHttpConnector::new(sim.open())).clone()
@@ -61,7 +62,7 @@ pub(super) fn in_process(sim: &Sim) -> SdkConfig {
     builder.http_client(client).build()
 }
 
-impl TimeSource for Clock {
+impl TimeSource for SimClock {
     fn now(&self) -> SystemTime {
         self.time_at(Instant::now())
     }
@@ -72,12 +73,10 @@ impl HttpConnector for Sim {
         let sim = self.clone();
         HttpConnectorFuture::new(async move {
             let body = request.body().bytes().unwrap_or_default();
-            let (uri, target) = (
-                request.uri().parse::<http::Uri>().unwrap_or_default(),
-                request.headers().get(TARGET_HEADER),
-            );
+            let uri = request.uri().parse::<http::Uri>().unwrap_or_default();
+            let target = request.headers().get(TARGET_HEADER);
             let response =
-                answer(&sim, Call { method: request.method(), path: uri.path(), target, body }).await;
+                answer(&sim, IncomingCall { method: request.method(), path: uri.path(), target, body }).await;
             HttpResponse::try_from(response.map(|body| SdkBody::from_body_1_x(body.into_http(&sim))))
                 .map_err(|error| ConnectorError::other(error.into(), None))
         })
@@ -137,12 +136,15 @@ async fn serve(
     let body =
         Limited::new(body, MAX_REQUEST_SIZE).collect().await.map(|body| body.to_bytes()).unwrap_or_default();
     let target = head.headers.get(TARGET_HEADER).and_then(|target| target.to_str().ok());
-    Ok(answer(&sim, Call { method: head.method.as_str(), path: head.uri.path(), target, body: &body })
-        .await
-        .map(|body| body.into_http(&sim)))
+    Ok(answer(
+        &sim,
+        IncomingCall { method: head.method.as_str(), path: head.uri.path(), target, body: &body },
+    )
+    .await
+    .map(|body| body.into_http(&sim)))
 }
 
-impl Body {
+impl ReplyBody {
     fn into_http(self, sim: &Sim) -> BoxBody<Bytes, Infallible> {
         match self {
             Self::Whole(bytes) => Full::new(bytes).boxed(),

@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::quirks::Cursor;
-use super::store::{Page, Shard, Stream, arn, sequence_number, shard_id};
+use super::store::{ShardStore, StoredPage, StreamStore, arn, sequence_number, shard_id};
 use super::subscription::subscribe;
-use crate::sim::reply::{self, Refusal, Response};
-use crate::sim::{Clock, Fault, Sim};
+use crate::sim::reply::{self, Refusal, SimResponse};
+use crate::sim::{Fault, Sim, SimClock};
 
 const ITERATOR_LIFE: Duration = Duration::from_secs(5 * 60);
 /// A tenth of what Kinesis allows, so that tests meet paging.
@@ -20,7 +20,7 @@ const SHARDS_PER_PAGE: usize = 100;
 /// The fields of every request.
 #[derive(Deserialize, Default)]
 #[serde(rename_all = "PascalCase", default)]
-struct Request {
+struct KinesisRequest {
     #[serde(alias = "StreamARN")]
     stream_name: String,
     #[serde(rename = "ConsumerARN")]
@@ -36,11 +36,11 @@ struct Request {
     #[serde(alias = "StartingSequenceNumber")]
     sequence_number: String,
     timestamp: f64,
-    starting_position: Option<Box<Request>>,
+    starting_position: Option<Box<KinesisRequest>>,
     shard_iterator: String,
     #[serde(alias = "MaxResults")]
     limit: Option<usize>,
-    records: Vec<Request>,
+    records: Vec<KinesisRequest>,
     partition_key: Option<String>,
     data: String,
 }
@@ -50,9 +50,10 @@ pub(in crate::sim) fn answer(
     action: &str,
     body: &[u8],
     fault: Option<Fault>,
-) -> Result<Response, Refusal> {
-    let request: Request = reply::parse(body)?;
-    let (world, now) = (&mut *sim.world.lock(), Instant::now());
+) -> Result<SimResponse, Refusal> {
+    let request: KinesisRequest = reply::parse(body)?;
+    let world = &mut *sim.world.lock();
+    let now = Instant::now();
     let clock = world.clock;
     // An ARN, a consumer's ARN and an iterator all have the stream's name after their first slash.
     let address = [&request.shard_iterator, &request.consumer_arn, &request.stream_name]
@@ -63,7 +64,7 @@ pub(in crate::sim) fn answer(
         world
             .streams
             .entry(name.into())
-            .or_insert_with(|| Stream::new(request.shard_count.unwrap_or(1).max(1), clock.time_at(now)));
+            .or_insert_with(|| StreamStore::new(request.shard_count.unwrap_or(1).max(1), clock.time_at(now)));
     }
     let stream = world.streams.get_mut(name).ok_or_else(|| Refusal::not_found("such stream"))?;
     let shard = || index(&request.shard_id);
@@ -120,7 +121,7 @@ fn seconds(time: SystemTime) -> f64 {
     time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as f64 / 1000.0
 }
 
-fn describe(index: usize, shard: &Shard) -> Value {
+fn describe(index: usize, shard: &ShardStore) -> Value {
     let parents: Vec<String> = shard.parents.iter().copied().map(shard_id).collect();
     json!({
         "ShardId": shard_id(index), "ParentShardId": parents.first(), "AdjacentParentShardId": parents.get(1), "ParentShards": parents,
@@ -128,7 +129,7 @@ fn describe(index: usize, shard: &Shard) -> Value {
     })
 }
 
-fn list(stream: &Stream, now: Instant, after: Option<usize>, limit: usize) -> Value {
+fn list(stream: &StreamStore, now: Instant, after: Option<usize>, limit: usize) -> Value {
     let mut shards = stream
         .listed(now)
         .filter(|&(index, _)| Some(index) > after)
@@ -137,7 +138,7 @@ fn list(stream: &Stream, now: Instant, after: Option<usize>, limit: usize) -> Va
     json!({ "Shards": page, "NextToken": shards.next().map(|_| "more") })
 }
 
-fn put(stream: &mut Stream, now: Instant, record: &Request) -> Result<Value, Refusal> {
+fn put(stream: &mut StreamStore, now: Instant, record: &KinesisRequest) -> Result<Value, Refusal> {
     let data = BASE64.decode_to_vec(&record.data).ok().filter(|data| data.len() <= 1 << 20);
     let (shard, number) = stream.put(
         now,
@@ -148,9 +149,9 @@ fn put(stream: &mut Stream, now: Instant, record: &Request) -> Result<Value, Ref
 }
 
 fn put_all(
-    stream: &mut Stream,
+    stream: &mut StreamStore,
     now: Instant,
-    records: &[Request],
+    records: &[KinesisRequest],
     fault: Option<Fault>,
 ) -> Result<Value, Refusal> {
     if !(1..=500).contains(&records.len())
@@ -167,8 +168,14 @@ fn put_all(
 }
 
 /// Where a new iterator or subscription starts.
-fn locate(stream: &mut Stream, shard: usize, request: &Request, clock: Clock) -> Result<Cursor, Refusal> {
-    let (next_number, now) = (stream.next_number, Instant::now());
+fn locate(
+    stream: &mut StreamStore,
+    shard: usize,
+    request: &KinesisRequest,
+    clock: SimClock,
+) -> Result<Cursor, Refusal> {
+    let next_number = stream.next_number;
+    let now = Instant::now();
     let shard = &*stream.shard(now, shard)?;
     let arrival = |from| shard.first_from(from).map_or(now, |record| record.arrived_at);
     match &*request.shard_iterator_type {
@@ -198,18 +205,18 @@ fn locate(stream: &mut Stream, shard: usize, request: &Request, clock: Clock) ->
     }
 }
 
-fn iterator(name: &str, shard: usize, cursor: Cursor, clock: Clock) -> String {
+fn iterator(name: &str, shard: usize, cursor: Cursor, clock: SimClock) -> String {
     let reached_ms = cursor.reached.map_or(u64::MAX, |time| (time - clock.1).as_millis() as u64);
     format!("iterator/{name}/{shard}/{}/{reached_ms}/{}", cursor.from, clock.1.elapsed().as_millis())
 }
 
 fn get_records(
-    stream: &mut Stream,
+    stream: &mut StreamStore,
     name: &str,
-    request: &Request,
-    clock: Clock,
+    request: &KinesisRequest,
+    clock: SimClock,
     fault: Option<Fault>,
-) -> Result<Response, Refusal> {
+) -> Result<SimResponse, Refusal> {
     if let Some(left) = stream.quirks.reads_to_refuse.checked_sub(1) {
         stream.quirks.reads_to_refuse = left;
         return Err(Refusal::new(400, "UnheardOfException", "A simulated fault."));
@@ -218,7 +225,8 @@ fn get_records(
         request.shard_iterator.split('/').skip(2).filter_map(|field| field.parse().ok()).collect();
     let [index, from, reached_ms, issued_ms] =
         fields.try_into().map_err(|_| invalid("That is no iterator."))?;
-    let (now, instant) = (Instant::now(), |ms| clock.1 + Duration::from_millis(ms));
+    let now = Instant::now();
+    let instant = |ms| clock.1 + Duration::from_millis(ms);
     if fault == Some(Fault::ExpireIterator) || now >= instant(issued_ms) + ITERATOR_LIFE {
         return Err(Refusal::new(400, "ExpiredIteratorException", "The iterator has expired."));
     }
@@ -236,7 +244,8 @@ fn get_records(
     let (page, reached) = stream.quirks.page(&stream.shards[index], now, stream.retention, cursor, limit);
     let bytes = page.records.iter().map(|record| record.data.len()).sum();
     let next_shard_iterator = page.next.map(|from| iterator(name, index, Cursor { from, reached }, clock));
-    let reply = reply::json(&WirePage { next_shard_iterator, ..WirePage::new(stream, index, &page, clock) });
+    let reply =
+        reply::json(&RecordsReply { next_shard_iterator, ..RecordsReply::new(stream, index, &page, clock) });
     stream.shards[index].charge_read(now, bytes);
     reply
 }
@@ -244,8 +253,8 @@ fn get_records(
 /// The reply to `GetRecords`, or an event of a subscription.
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-pub(super) struct WirePage<'a> {
-    records: Vec<WireRecord<'a>>,
+pub(super) struct RecordsReply<'a> {
+    records: Vec<RecordJson<'a>>,
     millis_behind_latest: u128,
     child_shards: Option<Vec<Value>>,
     next_shard_iterator: Option<String>,
@@ -254,16 +263,16 @@ pub(super) struct WirePage<'a> {
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-struct WireRecord<'a> {
+struct RecordJson<'a> {
     sequence_number: String,
     approximate_arrival_timestamp: f64,
     data: String,
     partition_key: Option<&'a str>,
 }
 
-impl<'a> WirePage<'a> {
-    pub fn new(stream: &Stream, shard: usize, page: &Page<'a>, clock: Clock) -> Self {
-        let records = page.records.iter().map(|record| WireRecord {
+impl<'a> RecordsReply<'a> {
+    pub fn new(stream: &StreamStore, shard: usize, page: &StoredPage<'a>, clock: SimClock) -> Self {
+        let records = page.records.iter().map(|record| RecordJson {
             sequence_number: sequence_number(record.number),
             approximate_arrival_timestamp: seconds(clock.time_at(record.arrived_at)),
             data: BASE64.encode_to_string(&record.data),

@@ -6,4 +6,4 @@ mod store;
 mod subscription;
 
 pub(super) use actions::answer;
-pub(super) use store::{Stream, arn, sequence_number, shard_id};
+pub(super) use store::{StreamStore, arn, sequence_number, shard_id};

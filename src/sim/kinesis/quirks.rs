@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::store::{Page, Shard, Stored};
+use super::store::{ShardStore, Stored, StoredPage};
 
 /// Where an iterator stands.
 #[derive(Debug, Clone, Copy)]
@@ -29,13 +29,13 @@ impl Quirks {
     /// The page at a cursor, and how far in time it takes the next one.
     pub(super) fn page<'a>(
         &mut self,
-        shard: &'a Shard,
+        shard: &'a ShardStore,
         now: Instant,
         retention: Duration,
         cursor: Cursor,
         limit: usize,
-    ) -> (Page<'a>, Option<Instant>) {
-        let empty = |behind| Page { records: Vec::new(), next: Some(cursor.from), behind };
+    ) -> (StoredPage<'a>, Option<Instant>) {
+        let empty = |behind| StoredPage { records: Vec::new(), next: Some(cursor.from), behind };
         if cursor.reached.is_none() && self.expired_positions_stall {
             self.empty_pages += 1;
             return (empty(retention), None);

@@ -37,7 +37,7 @@ pub(in crate::sim) struct Stored {
     pub arrived_at: Instant,
 }
 
-pub(in crate::sim) struct Shard {
+pub(in crate::sim) struct ShardStore {
     pub parents: Vec<usize>,
     pub hashes: RangeInclusive<u128>,
     pub closed_at: Option<Instant>,
@@ -49,8 +49,8 @@ pub(in crate::sim) struct Shard {
     paid_at: Option<Instant>,
 }
 
-pub(in crate::sim) struct Stream {
-    pub shards: Vec<Shard>,
+pub(in crate::sim) struct StreamStore {
+    pub shards: Vec<ShardStore>,
     pub created_at: SystemTime,
     pub retention: Duration,
     pub throttled_reads: usize,
@@ -61,14 +61,14 @@ pub(in crate::sim) struct Stream {
     pub next_number: u64,
 }
 
-pub(super) struct Page<'a> {
+pub(super) struct StoredPage<'a> {
     pub records: Vec<&'a Stored>,
     /// Where to read on from, unless the shard has ended.
     pub next: Option<u64>,
     pub behind: Duration,
 }
 
-impl Shard {
+impl ShardStore {
     fn new(parents: Vec<usize>, hashes: RangeInclusive<u128>) -> Self {
         Self {
             parents,
@@ -86,8 +86,9 @@ impl Shard {
     }
 
     /// Up to `limit` records, from the number `from` on.
-    pub(super) fn page(&self, now: Instant, from: u64, limit: usize) -> Page<'_> {
-        let (first, mut bytes) = (self.records.partition_point(|record| record.number < from), 0);
+    pub(super) fn page(&self, now: Instant, from: u64, limit: usize) -> StoredPage<'_> {
+        let first = self.records.partition_point(|record| record.number < from);
+        let mut bytes = 0;
         let fits = |record: &&Stored| {
             bytes += record.data.len();
             bytes <= MAX_PAGE_BYTES
@@ -96,7 +97,7 @@ impl Shard {
         let unread = self.records.get(first + records.len());
         let next = (unread.is_some() || self.closed_at.is_none())
             .then(|| records.last().map_or(from, |last| last.number + 1));
-        Page {
+        StoredPage {
             records,
             next,
             behind: unread
@@ -118,7 +119,7 @@ impl Shard {
     }
 }
 
-impl Stream {
+impl StreamStore {
     pub fn new(shards: usize, created_at: SystemTime) -> Self {
         let width = u128::MAX / shards as u128;
         let hashes = |index: usize| {
@@ -129,7 +130,7 @@ impl Stream {
             }
         };
         Self {
-            shards: (0..shards).map(|index| Shard::new(Vec::new(), hashes(index))).collect(),
+            shards: (0..shards).map(|index| ShardStore::new(Vec::new(), hashes(index))).collect(),
             created_at,
             retention: 24 * 60 * 60 * SECOND,
             throttled_reads: 0,
@@ -141,7 +142,7 @@ impl Stream {
     }
 
     /// The shards that have not expired, by index.
-    pub fn listed(&self, now: Instant) -> impl Iterator<Item = (usize, &Shard)> {
+    pub fn listed(&self, now: Instant) -> impl Iterator<Item = (usize, &ShardStore)> {
         self.shards
             .iter()
             .enumerate()
@@ -149,7 +150,7 @@ impl Stream {
     }
 
     /// A shard as it is at `now`, without its expired records.
-    pub fn shard(&mut self, now: Instant, index: usize) -> Result<&mut Shard, Refusal> {
+    pub fn shard(&mut self, now: Instant, index: usize) -> Result<&mut ShardStore, Refusal> {
         let is_kept = |time: Instant| now - time < self.retention;
         let shard = self.shards.get_mut(index).filter(|shard| shard.closed_at.is_none_or(is_kept));
         let shard = shard.ok_or_else(|| Refusal::not_found("such shard"))?;
@@ -159,7 +160,7 @@ impl Stream {
         Ok(shard)
     }
 
-    pub(super) fn children(&self, parent: usize) -> impl Iterator<Item = (usize, &Shard)> {
+    pub(super) fn children(&self, parent: usize) -> impl Iterator<Item = (usize, &ShardStore)> {
         self.shards.iter().enumerate().filter(move |(_, shard)| shard.parents.contains(&parent))
     }
 
@@ -189,7 +190,8 @@ impl Stream {
     }
 
     pub fn merge(&mut self, now: Instant, first: usize, second: usize) -> Result<(), Refusal> {
-        let (a, b) = (self.open_range(first)?, self.open_range(second)?);
+        let a = self.open_range(first)?;
+        let b = self.open_range(second)?;
         let (low, high) = (a.min(b), a.max(b));
         if low.1.checked_add(1) != Some(high.0) {
             return Err(cannot_reshard());
@@ -206,7 +208,7 @@ impl Stream {
 
     fn replace(&mut self, now: Instant, parents: &[usize], children: Vec<RangeInclusive<u128>>) {
         parents.iter().for_each(|&parent| self.shards[parent].closed_at = Some(now));
-        self.shards.extend(children.into_iter().map(|hashes| Shard::new(parents.to_vec(), hashes)));
+        self.shards.extend(children.into_iter().map(|hashes| ShardStore::new(parents.to_vec(), hashes)));
         self.changed.notify_waiters();
     }
 }

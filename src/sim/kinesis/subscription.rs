@@ -10,9 +10,9 @@ use bytes::Bytes;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
 
-use super::actions::WirePage;
-use super::store::Stream;
-use crate::sim::reply::{Body, Refusal, Response};
+use super::actions::RecordsReply;
+use super::store::StreamStore;
+use crate::sim::reply::{Refusal, ReplyBody, SimResponse};
 use crate::sim::{Fault, Sim};
 
 const LIFE: Duration = Duration::from_secs(5 * 60);
@@ -22,25 +22,26 @@ const RECORDS_PER_EVENT: usize = 1000;
 
 pub(super) fn subscribe(
     sim: &Sim,
-    stream: &mut Stream,
+    stream: &mut StreamStore,
     name: &str,
     consumer: &str,
     shard: usize,
     mut from: u64,
     fault: Option<Fault>,
-) -> Result<Response, Refusal> {
-    let (began, subscriptions) = (
-        Instant::now(),
-        stream.consumers.get_mut(consumer).ok_or_else(|| Refusal::not_found("such consumer"))?,
-    );
+) -> Result<SimResponse, Refusal> {
+    let began = Instant::now();
+    let subscriptions =
+        stream.consumers.get_mut(consumer).ok_or_else(|| Refusal::not_found("such consumer"))?;
     if subscriptions.get(&shard).is_some_and(|&last| began - last < PULSE) {
         return Err(Refusal::new(400, "ResourceInUseException", "Another subscription has just begun."));
     }
     subscriptions.insert(shard, began);
 
     let (sender, receiver) = mpsc::channel(1);
-    let (sim, name, consumer, changed) =
-        (sim.clone(), name.to_owned(), consumer.to_owned(), Arc::clone(&stream.changed));
+    let sim = sim.clone();
+    let name = name.to_owned();
+    let consumer = consumer.to_owned();
+    let changed = Arc::clone(&stream.changed);
     tokio::spawn(async move {
         sender.send(event("initial-response", b"{}".into())).await.ok()?;
         while began.elapsed() < LIFE {
@@ -49,7 +50,8 @@ pub(super) fn subscribe(
             }
             let notified = changed.notified();
             let (payload, next, is_behind) = {
-                let (world, now) = (&mut *sim.world.lock(), Instant::now());
+                let world = &mut *sim.world.lock();
+                let now = Instant::now();
                 // A later subscription takes this one over.
                 let stream = world.streams.get_mut(&name).filter(|stream| {
                     stream.consumers.get(&consumer).and_then(|all| all.get(&shard)) == Some(&began)
@@ -57,7 +59,7 @@ pub(super) fn subscribe(
                 stream.shard(now, shard).ok()?;
                 let page = stream.shards[shard].page(now, from, RECORDS_PER_EVENT);
                 (
-                    serde_json::to_vec(&WirePage::new(stream, shard, &page, world.clock)).ok()?,
+                    serde_json::to_vec(&RecordsReply::new(stream, shard, &page, world.clock)).ok()?,
                     page.next,
                     !page.behind.is_zero(),
                 )
@@ -71,7 +73,7 @@ pub(super) fn subscribe(
         Some(())
     });
     let head = http::Response::builder().header("content-type", "application/vnd.amazon.eventstream");
-    Ok(head.body(Body::Events(receiver)).expect("the headers are valid"))
+    Ok(head.body(ReplyBody::Events(receiver)).expect("the headers are valid"))
 }
 
 fn event(kind: &'static str, payload: Vec<u8>) -> Bytes {

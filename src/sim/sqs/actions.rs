@@ -6,13 +6,13 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
-use super::queue::{LONGEST_HIDDEN, Queue, Redrive, size};
-use super::wire::{BatchReply, ReceiveReply, Request, Success, WireMessage};
+use super::queue::{LONGEST_HIDDEN, QueueStore, SimRedrivePolicy, size};
+use super::wire::{BatchReply, ReceiveReply, ReceivedJson, SqsRequest, Success};
 use super::{Queues, arn, url};
-use crate::sim::reply::{self, Refusal, Response};
+use crate::sim::reply::{self, Refusal, SimResponse};
 use crate::sim::{Fault, Operation, Sim};
 
-type Reply = Result<Response, Refusal>;
+type ActionResult = Result<SimResponse, Refusal>;
 
 pub(in crate::sim) async fn answer(
     sim: &Sim,
@@ -20,8 +20,9 @@ pub(in crate::sim) async fn answer(
     operation: Operation,
     body: &[u8],
     fault: Option<Fault>,
-) -> Reply {
-    let (request, now): (Request, _) = (reply::parse(body)?, Instant::now());
+) -> ActionResult {
+    let request: SqsRequest = reply::parse(body)?;
+    let now = Instant::now();
     if operation == Operation::Receive {
         return receive(sim, &request).await;
     }
@@ -50,9 +51,9 @@ pub(in crate::sim) async fn answer(
 }
 
 fn perform_entry<'a>(
-    queue: &mut Queue,
+    queue: &mut QueueStore,
     operation: Operation,
-    entry: &Request,
+    entry: &SqsRequest,
 ) -> Result<Success<'a>, Refusal> {
     let now = Instant::now();
     match operation {
@@ -67,7 +68,7 @@ fn perform_entry<'a>(
     Ok(Success::default())
 }
 
-fn check_batch(entries: &[Request]) -> Result<(), Refusal> {
+fn check_batch(entries: &[SqsRequest]) -> Result<(), Refusal> {
     let ids: BTreeSet<&str> = entries.iter().map(|entry| &*entry.id).collect();
     let code = match entries.len() {
         0 => "AWS.SimpleQueueService.EmptyBatchRequest",
@@ -85,7 +86,7 @@ fn check_batch(entries: &[Request]) -> Result<(), Refusal> {
     ))
 }
 
-async fn receive(sim: &Sim, request: &Request) -> Reply {
+async fn receive(sim: &Sim, request: &SqsRequest) -> ActionResult {
     let count = request.max_number_of_messages.unwrap_or(1);
     let visibility = request.visibility_timeout.map(seconds);
     if !(1..=10).contains(&count) || request.wait_time_seconds > 20 || visibility > Some(LONGEST_HIDDEN) {
@@ -101,11 +102,12 @@ async fn receive(sim: &Sim, request: &Request) -> Reply {
     loop {
         let notified = changed.notified();
         let next_lapse = {
-            let (queues, now) = (&mut sim.world.lock().queues, Instant::now());
+            let queues = &mut sim.world.lock().queues;
+            let now = Instant::now();
             let queue = queues.get(request.queue(), now)?;
             let (received, redriven) =
                 queue.receive(now, count, visibility.unwrap_or(queue.settings.visibility));
-            if let Some(Redrive { target, .. }) =
+            if let Some(SimRedrivePolicy { target, .. }) =
                 queue.settings.redrive.clone().filter(|_| !redriven.is_empty())
             {
                 redriven.into_iter().for_each(|message| queues.create(&target).insert(message));
@@ -114,7 +116,7 @@ async fn receive(sim: &Sim, request: &Request) -> Reply {
             if !received.is_empty() || now >= give_up_at {
                 let messages = received
                     .into_iter()
-                    .map(|sequence| WireMessage::new(queue, sequence, request, queues.clock));
+                    .map(|sequence| ReceivedJson::new(queue, sequence, request, queues.clock));
                 return reply::json(&ReceiveReply { messages: messages.collect() });
             }
             queue.next_lapse()
@@ -123,7 +125,7 @@ async fn receive(sim: &Sim, request: &Request) -> Reply {
     }
 }
 
-fn manage(queues: &mut Queues, action: &str, request: &Request) -> Reply {
+fn manage(queues: &mut Queues, action: &str, request: &SqsRequest) -> ActionResult {
     let name = request.queue();
     if action == "CreateQueue" {
         queues.create(name);
@@ -136,7 +138,7 @@ fn manage(queues: &mut Queues, action: &str, request: &Request) -> Reply {
         "GetQueueUrl" => {}
         "ListDeadLetterSourceQueues" => {
             let redrives_here =
-                |queue: &Queue| queue.settings.redrive.as_ref().is_some_and(|it| it.target == name);
+                |queue: &QueueStore| queue.settings.redrive.as_ref().is_some_and(|it| it.target == name);
             let sources = queues.by_name.iter().filter(|(_, queue)| redrives_here(queue));
             return reply::json(
                 &json!({ "queueUrls": sources.map(|(name, _)| url(name)).collect::<Vec<_>>() }),
@@ -147,7 +149,7 @@ fn manage(queues: &mut Queues, action: &str, request: &Request) -> Reply {
     reply::json(&json!({ "QueueUrl": url(name) }))
 }
 
-fn set_attributes(queue: &mut Queue, attributes: &BTreeMap<String, String>) -> Result<(), Refusal> {
+fn set_attributes(queue: &mut QueueStore, attributes: &BTreeMap<String, String>) -> Result<(), Refusal> {
     for (name, value) in attributes {
         let invalid = || Refusal::new(400, "InvalidAttributeValue", format!("{name} cannot be {value:?}."));
         let settings = &mut queue.settings;
@@ -160,7 +162,7 @@ fn set_attributes(queue: &mut Queue, attributes: &BTreeMap<String, String>) -> R
                 let target = policy["deadLetterTargetArn"].as_str().and_then(|arn| arn.rsplit(':').next());
                 let count = policy["maxReceiveCount"].to_string().trim_matches('"').parse().ok();
                 let (target, max_receive_count) = target.zip(count).ok_or_else(invalid)?;
-                settings.redrive = Some(Redrive { target: target.into(), max_receive_count });
+                settings.redrive = Some(SimRedrivePolicy { target: target.into(), max_receive_count });
             }
             _ => {}
         }
@@ -168,7 +170,7 @@ fn set_attributes(queue: &mut Queue, attributes: &BTreeMap<String, String>) -> R
     Ok(())
 }
 
-fn attributes(queue: &Queue, name: &str) -> BTreeMap<&'static str, String> {
+fn attributes(queue: &QueueStore, name: &str) -> BTreeMap<&'static str, String> {
     let settings = &queue.settings;
     let mut attributes = BTreeMap::from([
         ("QueueArn", arn(name)),
@@ -178,7 +180,7 @@ fn attributes(queue: &Queue, name: &str) -> BTreeMap<&'static str, String> {
         ("ApproximateNumberOfMessagesNotVisible", (queue.len() - queue.visible()).to_string()),
     ]);
     attributes.extend(queue.is_fifo().then(|| ("FifoQueue", "true".into())));
-    if let Some(Redrive { target, max_receive_count }) = &settings.redrive {
+    if let Some(SimRedrivePolicy { target, max_receive_count }) = &settings.redrive {
         let policy = json!({ "deadLetterTargetArn": arn(target), "maxReceiveCount": max_receive_count });
         attributes.insert("RedrivePolicy", policy.to_string());
     }

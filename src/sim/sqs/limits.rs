@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::Refusal;
 use crate::sim::Operation;
 
-pub(in crate::sim) struct Limits {
+pub(in crate::sim) struct QueueQuotas {
     /// The most messages in a reply is drawn from this range.
     pub reply_sizes: RangeInclusive<usize>,
     /// Calls a second, for each action.
@@ -19,7 +19,7 @@ pub(in crate::sim) struct Limits {
     rng: fastrand::Rng,
 }
 
-impl Limits {
+impl QueueQuotas {
     pub fn new(seed: u64) -> Self {
         let rng = fastrand::Rng::with_seed(seed);
         Self { reply_sizes: 10..=10, call_quota: None, recent_calls: Vec::new(), rng }

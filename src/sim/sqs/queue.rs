@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::Refusal;
-use super::limits::Limits;
+use super::limits::QueueQuotas;
 use crate::sim::{NewMessage, StoredMessage};
 
 const DEDUPLICATION_WINDOW: Duration = Duration::from_secs(5 * 60);
@@ -17,20 +17,20 @@ pub(super) const LONGEST_HIDDEN: Duration = Duration::from_secs(12 * 60 * 60);
 /// Real receipt handles run to a few hundred characters, which a benchmark should have to pay for.
 const RECEIPT_LENGTH: usize = 400;
 
-pub(in crate::sim) struct Settings {
+pub(in crate::sim) struct QueueAttributes {
     pub visibility: Duration,
     pub max_message_size: usize,
     pub content_deduplication: bool,
-    pub redrive: Option<Redrive>,
+    pub redrive: Option<SimRedrivePolicy>,
 }
 
 #[derive(Clone)]
-pub(in crate::sim) struct Redrive {
+pub(in crate::sim) struct SimRedrivePolicy {
     pub target: String,
     pub max_receive_count: u32,
 }
 
-pub(super) struct Message {
+pub(super) struct QueuedMessage {
     pub id: String,
     pub content: NewMessage,
     pub md5: u128,
@@ -41,18 +41,18 @@ pub(super) struct Message {
     hidden_until: Option<Instant>,
 }
 
-pub(in crate::sim) struct Sent {
+pub(in crate::sim) struct SendReceipt {
     pub id: String,
     pub md5: u128,
 }
 
-pub(in crate::sim) struct Queue {
-    pub settings: Settings,
-    pub limits: Limits,
+pub(in crate::sim) struct QueueStore {
+    pub settings: QueueAttributes,
+    pub limits: QueueQuotas,
     name: String,
     number: u32,
     /// By sequence number.
-    messages: BTreeMap<u64, Message>,
+    messages: BTreeMap<u64, QueuedMessage>,
     sequence: u64,
     visible: BTreeSet<u64>,
     hidden: BTreeSet<(Instant, u64)>,
@@ -63,15 +63,19 @@ pub(in crate::sim) struct Queue {
     emptied: Arc<Notify>,
 }
 
-impl Queue {
+impl QueueStore {
     pub(super) fn new(name: &str, number: u32) -> Self {
         let visibility = Duration::from_secs(30);
-        let settings =
-            Settings { visibility, max_message_size: 1 << 20, content_deduplication: false, redrive: None };
+        let settings = QueueAttributes {
+            visibility,
+            max_message_size: 1 << 20,
+            content_deduplication: false,
+            redrive: None,
+        };
         let (messages, visible, hidden, locks, recently_sent, changed, emptied) = Default::default();
         Self {
             settings,
-            limits: Limits::new(number.into()),
+            limits: QueueQuotas::new(number.into()),
             name: name.into(),
             number,
             messages,
@@ -131,9 +135,10 @@ impl Queue {
         format!("{:08x}-0000-4000-8000-{:012x}", self.number, self.sequence + 1)
     }
 
-    pub fn send(&mut self, now: Instant, mut content: NewMessage) -> Result<Sent, Refusal> {
+    pub fn send(&mut self, now: Instant, mut content: NewMessage) -> Result<SendReceipt, Refusal> {
         self.check(&content)?;
-        let sent = Sent { id: self.next_id(), md5: u128::from_be_bytes(Md5::digest(&content.body).into()) };
+        let sent =
+            SendReceipt { id: self.next_id(), md5: u128::from_be_bytes(Md5::digest(&content.body).into()) };
         if self.is_fifo() {
             let by_content = self.settings.content_deduplication.then(|| format!("{:032x}", sent.md5));
             let key = content.deduplication_id.take().or(by_content);
@@ -142,14 +147,15 @@ impl Queue {
             if let Some((_, id)) =
                 self.recently_sent.get(&key).filter(|(then, _)| now - *then < DEDUPLICATION_WINDOW)
             {
-                return Ok(Sent { id: id.clone(), ..sent });
+                return Ok(SendReceipt { id: id.clone(), ..sent });
             }
             self.recently_sent.insert(key.clone(), (now, sent.id.clone()));
             content.deduplication_id = Some(key);
         }
         let delayed_until = (!content.delay.is_zero()).then(|| now + content.delay);
-        let (id, md5) = (sent.id.clone(), sent.md5);
-        self.insert(Message {
+        let id = sent.id.clone();
+        let md5 = sent.md5;
+        self.insert(QueuedMessage {
             id,
             content,
             md5,
@@ -190,7 +196,7 @@ impl Queue {
         Err(Refusal::invalid(problem))
     }
 
-    pub(super) fn insert(&mut self, message: Message) {
+    pub(super) fn insert(&mut self, message: QueuedMessage) {
         self.sequence += 1;
         self.messages.insert(self.sequence, message);
         self.visible.insert(self.sequence);
@@ -203,8 +209,9 @@ impl Queue {
         now: Instant,
         count: usize,
         visibility: Duration,
-    ) -> (Vec<u64>, Vec<Message>) {
-        let (mut received, mut redriven) = (Vec::new(), Vec::new());
+    ) -> (Vec<u64>, Vec<QueuedMessage>) {
+        let mut received = Vec::new();
+        let mut redriven = Vec::new();
         let count = self.limits.reply_size(count);
         let most_receives =
             self.settings.redrive.as_ref().map_or(u32::MAX, |redrive| redrive.max_receive_count);
@@ -235,7 +242,7 @@ impl Queue {
         same_group.or_else(|| visible.find(|next| !self.locks.contains_key(group(next)))).copied()
     }
 
-    pub(super) fn message(&self, sequence: u64) -> &Message {
+    pub(super) fn message(&self, sequence: u64) -> &QueuedMessage {
         &self.messages[&sequence]
     }
 
@@ -291,7 +298,7 @@ impl Queue {
         Ok(())
     }
 
-    fn remove(&mut self, sequence: u64) -> Option<Message> {
+    fn remove(&mut self, sequence: u64) -> Option<QueuedMessage> {
         self.hide(sequence, None);
         self.visible.remove(&sequence);
         let message = self.messages.remove(&sequence);

@@ -6,19 +6,19 @@ use std::time::{Duration, UNIX_EPOCH};
 use base64_simd::STANDARD as BASE64;
 use serde::{Deserialize, Serialize};
 
-use super::queue::{Queue, Sent};
+use super::queue::{QueueStore, SendReceipt};
 use crate::record::{Attribute, AttributeValue};
 use crate::sim::reply::Refusal;
-use crate::sim::{Clock, NewMessage};
+use crate::sim::{NewMessage, SimClock};
 
 /// The fields of every request, and of every entry in a batch.
 #[derive(Deserialize, Default)]
 #[serde(rename_all = "PascalCase", default)]
-pub(super) struct Request {
+pub(super) struct SqsRequest {
     pub queue_name: String,
     pub queue_url: String,
     pub attributes: BTreeMap<String, String>,
-    pub entries: Vec<Request>,
+    pub entries: Vec<SqsRequest>,
     pub id: String,
     pub receipt_handle: String,
     pub visibility_timeout: Option<u32>,
@@ -28,14 +28,14 @@ pub(super) struct Request {
     message_system_attribute_names: Vec<String>,
     message_attribute_names: Vec<String>,
     message_body: String,
-    message_attributes: BTreeMap<String, WireAttribute>,
-    message_system_attributes: BTreeMap<String, WireAttribute>,
+    message_attributes: BTreeMap<String, SimAttribute>,
+    message_system_attributes: BTreeMap<String, SimAttribute>,
     message_group_id: Option<String>,
     message_deduplication_id: Option<String>,
     delay_seconds: u32,
 }
 
-impl Request {
+impl SqsRequest {
     pub fn queue(&self) -> &str {
         self.queue_url.rsplit('/').next().filter(|name| !name.is_empty()).unwrap_or(&self.queue_name)
     }
@@ -61,7 +61,7 @@ impl Request {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct WireAttribute {
+struct SimAttribute {
     data_type: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     string_value: Option<String>,
@@ -69,8 +69,8 @@ struct WireAttribute {
     binary_value: Option<String>,
 }
 
-impl From<&WireAttribute> for Attribute {
-    fn from(wire: &WireAttribute) -> Self {
+impl From<&SimAttribute> for Attribute {
+    fn from(wire: &SimAttribute) -> Self {
         let value = match &wire.binary_value {
             Some(encoded) => AttributeValue::Binary(BASE64.decode_to_vec(encoded).unwrap_or_default()),
             None => AttributeValue::Text(wire.string_value.clone().unwrap_or_default()),
@@ -79,7 +79,7 @@ impl From<&WireAttribute> for Attribute {
     }
 }
 
-impl From<&Attribute> for WireAttribute {
+impl From<&Attribute> for SimAttribute {
     fn from(attribute: &Attribute) -> Self {
         let string_value = attribute.as_str().map(str::to_owned);
         let binary_value = string_value.is_none().then(|| BASE64.encode_to_string(attribute.as_bytes()));
@@ -91,12 +91,12 @@ impl From<&Attribute> for WireAttribute {
 #[serde(rename_all = "PascalCase")]
 pub(super) struct ReceiveReply<'a> {
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub messages: Vec<WireMessage<'a>>,
+    pub messages: Vec<ReceivedJson<'a>>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-pub(super) struct WireMessage<'a> {
+pub(super) struct ReceivedJson<'a> {
     message_id: &'a str,
     receipt_handle: String,
     #[serde(rename = "MD5OfBody")]
@@ -105,12 +105,12 @@ pub(super) struct WireMessage<'a> {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     attributes: BTreeMap<&'static str, String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    message_attributes: BTreeMap<&'a str, WireAttribute>,
+    message_attributes: BTreeMap<&'a str, SimAttribute>,
 }
 
-impl<'a> WireMessage<'a> {
+impl<'a> ReceivedJson<'a> {
     /// A received message, with the attributes that the request asked for.
-    pub fn new(queue: &'a Queue, sequence: u64, request: &Request, clock: Clock) -> Self {
+    pub fn new(queue: &'a QueueStore, sequence: u64, request: &SqsRequest, clock: SimClock) -> Self {
         let message = queue.message(sequence);
         let content = &message.content;
         let timestamp = |instant| {
@@ -159,8 +159,8 @@ pub(super) struct Success<'a> {
     md5: String,
 }
 
-impl From<Sent> for Success<'_> {
-    fn from(sent: Sent) -> Self {
+impl From<SendReceipt> for Success<'_> {
+    fn from(sent: SendReceipt) -> Self {
         Self { id: "", message_id: sent.id, md5: format!("{:032x}", sent.md5) }
     }
 }
