@@ -70,10 +70,10 @@ pub use idempotency::{Idempotency, Idempotent};
 pub use lambda::{lambda_function, lambda_service};
 pub use payload::{Binary, Body, EventBridge, Filter, FilterError, LogEvents, S3Notification, Text};
 pub use record::{
-    Attribute, AttributeValue, Error, Failure, FailureKind, QueueDetails, Record, ResultExt, Signals,
-    SourceDetails, StreamDetails, Window,
+    Attribute, AttributeValue, Error, Failure, FailureKind, Outgoing, QueueDetails, Record, ResultExt,
+    Signals, SourceDetails, StreamDetails, Window,
 };
-pub use sender::{Outgoing, SendError, Sender};
+pub use sender::{SendError, Sender};
 pub use telemetry::{Health, MappingHealth, MappingState};
 pub use worker::{Handle, Worker, main};
 

@@ -42,7 +42,7 @@ FAULTS = [
     Fault(
         "a failed entry counts as sent",
         1,
-        "sources/sqs/batch.rs",
+        "aws/sqs/batch.rs",
         "*place = Some(result);",
         "*place = Some(result.or(Ok(())));",
     ),

@@ -9,6 +9,7 @@ mod pool;
 mod raw_json;
 mod retry;
 mod signing;
+pub(crate) mod sqs;
 #[cfg(feature = "dynamodb")]
 mod table;
 mod tls;

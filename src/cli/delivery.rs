@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use super::input::Place;
 use super::output::{progress, warn};
 use super::{interrupt, resources};
-use crate::record::Error;
-use crate::sender::{INTERRUPTED, Outgoing, Sender};
+use crate::record::{Error, Outgoing};
+use crate::sender::{INTERRUPTED, Sender};
 
 /// Messages are sent this many, or this many bytes, at a time.
 const CHUNK: (usize, usize) = (1000, 8 << 20);

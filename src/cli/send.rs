@@ -11,8 +11,7 @@ use super::dlq::is_exported_letter;
 use super::input::{self, Item, Place, Problem};
 use super::output::{shell_word, warn};
 use super::{Outcome, Output, config_error, not_blank};
-use crate::record::Error;
-use crate::sender::Outgoing;
+use crate::record::{Error, Outgoing};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {

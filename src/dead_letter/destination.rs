@@ -5,12 +5,11 @@ use std::time::Duration;
 use md5::{Digest, Md5};
 
 use super::StreamLetter;
+use crate::aws::sqs::{MAX_MESSAGE_SIZE, send_batch};
 use crate::aws::{AwsError, Clients, ErrorKind, QueueEndpoint};
 use crate::config::MappingSettings;
 use crate::config::address::Destination;
-use crate::record::Error;
-use crate::sender::Outgoing;
-use crate::sources::sqs::{MAX_MESSAGE_SIZE, send_batch};
+use crate::record::{Error, Outgoing};
 
 /// A letter may run to megabytes.
 const DEADLINE: Duration = Duration::from_secs(20);

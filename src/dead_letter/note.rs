@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::sender::Outgoing;
-use crate::sources::sqs::MAX_MESSAGE_SIZE;
+use crate::aws::sqs::MAX_MESSAGE_SIZE;
+use crate::record::Outgoing;
 
 const MAX_ATTRIBUTES: usize = 10;
 

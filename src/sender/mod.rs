@@ -1,6 +1,7 @@
 //! Sending to queues and streams.
 
-mod outgoing;
+#[cfg(feature = "s3")]
+mod offload;
 mod rounds;
 #[cfg(feature = "cli")]
 mod rules;
@@ -11,12 +12,11 @@ use std::sync::Arc;
 use aws_config::SdkConfig;
 use serde::Serialize;
 
-pub use outgoing::Outgoing;
 #[cfg(feature = "cli")]
 pub(crate) use rounds::INTERRUPTED;
 
 use crate::aws::{Aws, Clients};
-use crate::record::Error;
+use crate::record::{Error, Outgoing};
 use target::Target;
 
 /// Sends to one queue or stream, in batches, with retries. Cheap to clone.

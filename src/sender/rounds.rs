@@ -7,9 +7,9 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use tokio::time::{Instant, sleep};
 
-use super::Outgoing;
 use super::target::Target;
 use crate::aws::{AwsError, ErrorKind, PATIENCE, retry_delay};
+use crate::record::Outgoing;
 
 const CALLS_AT_ONCE: usize = 16;
 pub(crate) const INTERRUPTED: &str = "the command was interrupted";

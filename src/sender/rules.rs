@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use aws_sdk_sqs::types::QueueAttributeName::MaximumMessageSize;
 
-use super::outgoing::OFFLOAD_THRESHOLD;
+use super::Sender;
+use super::offload::OFFLOAD_THRESHOLD;
 use super::target::Target;
-use super::{Outgoing, Sender};
 use crate::aws;
-use crate::record::{Attribute, AttributeValue};
-use crate::sources::sqs::MAX_MESSAGE_SIZE;
+use crate::aws::sqs::MAX_MESSAGE_SIZE;
+use crate::record::{Attribute, AttributeValue, Outgoing};
 
 const DEADLINE: Duration = Duration::from_secs(5);
 const MAX_RECORD_SIZE: usize = 10 << 20;

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::Outgoing;
+use crate::aws::sqs::{self, MAX_ENTRIES, MAX_MESSAGE_SIZE};
 use crate::aws::{AwsError, QueueEndpoint};
-use crate::sources::sqs::{self, MAX_ENTRIES, MAX_MESSAGE_SIZE};
+use crate::record::Outgoing;
 
 const DEADLINE: Duration = Duration::from_secs(15);
 

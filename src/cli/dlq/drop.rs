@@ -9,9 +9,9 @@ use tokio::time::{Instant, sleep_until};
 use super::pass::{Plan, pass};
 use super::queue::SET_ASIDE;
 use super::{Letter, Selection, Shelf};
+use crate::aws::sqs::MAX_ENTRIES;
 use crate::cli::output::{confirm, inert, warn};
 use crate::cli::{Fallible, Outcome, Output, config_error, interrupt};
-use crate::sources::sqs::MAX_ENTRIES;
 
 /// Counted letters must still be hidden when they are deleted.
 const TIME_TO_ANSWER: Duration = SET_ASIDE.saturating_sub(Duration::from_secs(5 * 60));

@@ -8,8 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::Letter;
 use crate::cli::input::without_position;
-use crate::record::{Attribute, AttributeValue};
-use crate::sender::Outgoing;
+use crate::record::{Attribute, AttributeValue, Outgoing};
 
 pub(super) const KEYS: [&str; 11] = [
     "id",

@@ -9,7 +9,7 @@ use crate::cli::input::{self, Item, Place, Problem};
 use crate::cli::output::warn;
 use crate::cli::{Outcome, Output, config_error, not_blank};
 use crate::dead_letter::hash;
-use crate::sender::Outgoing;
+use crate::record::Outgoing;
 
 const NO_BODY: &str = "it has no body, as when `export` cannot read a letter and leaves it where it is";
 

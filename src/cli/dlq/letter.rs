@@ -6,11 +6,10 @@ use std::time::SystemTime;
 
 use serde_json::{Value, json};
 
+use crate::aws::sqs::MAX_MESSAGE_SIZE;
 use crate::dead_letter::{FailureNote, StreamLetter};
 use crate::payload::open;
-use crate::record::{Attribute, Message, QueueDetails, SourceDetails};
-use crate::sender::Outgoing;
-use crate::sources::sqs::MAX_MESSAGE_SIZE;
+use crate::record::{Attribute, Message, Outgoing, QueueDetails, SourceDetails};
 
 pub(super) const NO_REASON: &str = "(none given: SQS moved it, or the note did not fit)";
 /// About what a note with a long reason takes.

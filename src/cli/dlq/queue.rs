@@ -12,10 +12,11 @@ use super::guard::{self, Standing, Trust};
 use super::letter::Sign;
 use super::renewal::Renewal;
 use super::{Letter, Selection};
+use crate::aws::sqs::MAX_ENTRIES;
 use crate::aws::{Clients, ErrorKind, retry_briefly};
 use crate::cli::resources::{self, LiveQueue};
 use crate::cli::{Fallible, Outcome};
-use crate::sources::sqs::{self, MAX_ENTRIES};
+use crate::sources::sqs;
 
 /// Long enough for a batch to be sent on, retries included.
 const IN_HAND: Duration = Duration::from_secs(45);

@@ -10,7 +10,8 @@ use super::pass::{Plan, pass};
 use super::{Letter, Selection, Shelf, guard};
 use crate::cli::output::warn;
 use crate::cli::{Outcome, Output, config_error, delivery};
-use crate::sender::{Outgoing, Sender};
+use crate::record::Outgoing;
+use crate::sender::Sender;
 
 /// When a whole queue fails alike, a line for each letter would bury the reason.
 const MOST_COMPLAINTS: usize = 20;

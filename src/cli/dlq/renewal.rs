@@ -6,13 +6,12 @@
 use std::collections::HashMap;
 
 use super::letter::NO_REASON;
+use crate::aws::sqs::MAX_ENTRIES;
 use crate::cli::output::warn;
 use crate::cli::resources::{self, LiveQueue};
 use crate::cli::{config_error, delivery};
 use crate::dead_letter::{FailureNote, hash};
-use crate::record::{Error, Message, SourceDetails, message_size};
-use crate::sender::Outgoing;
-use crate::sources::sqs::MAX_ENTRIES;
+use crate::record::{Error, Message, Outgoing, SourceDetails, message_size};
 
 /// One receive for the next reader, and one in case that reader is killed.
 const SPARE_RECEIVES: u32 = 2;

@@ -6,7 +6,7 @@ use super::exported::{Exported, Position};
 use super::guard::{has_dlq_name, names};
 use super::letter::NO_REASON;
 use crate::dead_letter::{FailureNote, StreamLetter};
-use crate::sender::Outgoing;
+use crate::record::Outgoing;
 
 /// Whether the target keeps the letter, rather than runs it.
 pub(super) fn is_dead_letter_queue(target: &str, letter: &Exported) -> bool {

@@ -9,12 +9,12 @@ use aws_sdk_sqs::types::{
     ChangeMessageVisibilityBatchRequestEntry, MessageSystemAttributeName as System, QueueAttributeName,
 };
 
-use super::batch::{self, BatchResult, ENTRY_IDS, Failed, by_entry};
 use super::large_reply;
 use super::ledger::{Entry, Operation};
 use super::polls::Ask;
 use super::received::{self, Received};
-use super::send::send_batch;
+use crate::aws::sqs::batch::{self, BatchResult, ENTRY_IDS, Failed, by_entry};
+use crate::aws::sqs::send_batch;
 use crate::aws::{self, AwsError, QueueEndpoint};
 use crate::source::Transit;
 

@@ -15,7 +15,7 @@ use crate::source::Transit;
 /// For the wait and the read together. The messages of a reply that is given up come back by themselves.
 const DEADLINE: Duration = Duration::from_secs(15);
 /// What to expect of a reply that does not give its length.
-const LARGEST: usize = super::MAX_ENTRIES * super::MAX_MESSAGE_SIZE;
+const LARGEST: usize = crate::aws::sqs::MAX_ENTRIES * crate::aws::sqs::MAX_MESSAGE_SIZE;
 
 pub(super) async fn read(body: SdkBody, transit: &Transit) -> Result<Vec<u8>, AwsError> {
     let length = body.content_length().map(|length| (length as usize).min(LARGEST));

@@ -18,13 +18,13 @@ use tokio::time::Instant;
 use tracing::{error, warn};
 
 pub(super) use self::functions::HandsOff;
-use super::MAX_ENTRIES;
 use super::holds::{Fate, Hold, Holds, Renewal, Use, cost};
 use super::letter::Letter;
 use super::outbox::Outbox;
 use super::polls::Ask;
 use super::receive_count::ReceiveLimits;
 use super::received::Received;
+use crate::aws::sqs::MAX_ENTRIES;
 use crate::aws::{AwsError, ErrorKind, QueueEndpoint};
 use crate::source::{Delivery, Partition, Settlement, SourceEvent, Token, earliest};
 use crate::telemetry::{Count, Telemetry};

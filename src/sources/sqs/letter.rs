@@ -1,8 +1,7 @@
 //! A message as it goes to the dead-letter queue: unchanged, with a note if one fits.
 
 use crate::dead_letter::FailureNote;
-use crate::record::{Message, SourceDetails};
-use crate::sender::Outgoing;
+use crate::record::{Message, Outgoing, SourceDetails};
 
 #[derive(Clone)]
 pub(super) struct Letter {

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use tracing::{info, warn};
 
-use super::MAX_ENTRIES;
 use super::api::Api;
 use super::describe::{Description, Redrive, describe};
 use super::ledger::{HandsOff, Ledger, Rules};
 use super::polls::{PollLimits, Polls};
 use super::receive_count::ReceiveLimits;
 use super::source::QueueSource;
+use crate::aws::sqs::MAX_ENTRIES;
 use crate::aws::{Clients, QueueEndpoint};
 use crate::config::{DEFAULT_MAX_ATTEMPTS, MappingSettings, OnExhausted, QueueSettings};
 use crate::record::Error;

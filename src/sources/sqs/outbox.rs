@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use tokio::time::Instant;
 
-use super::MAX_ENTRIES;
+use crate::aws::sqs::MAX_ENTRIES;
 use crate::source::{Token, earliest};
 
 #[derive(Default)]

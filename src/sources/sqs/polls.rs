@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::MAX_MESSAGE_SIZE;
+use crate::aws::sqs::MAX_MESSAGE_SIZE;
 use crate::source::Capacity;
 
 const MAX_OPEN: usize = 100;

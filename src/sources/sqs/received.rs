@@ -82,7 +82,7 @@ pub(super) fn parse(json: &[u8], queue_arn: &Arc<str>, is_fifo: bool) -> Result<
         return Ok(Vec::new());
     }
     let reply: Reply<'_> = serde_json::from_slice(json).map_err(AwsError::unreadable)?;
-    let mut received = Vec::with_capacity(super::MAX_ENTRIES);
+    let mut received = Vec::with_capacity(crate::aws::sqs::MAX_ENTRIES);
     for wire in reply.messages.unwrap_or_default() {
         received.push(wire.read(queue_arn, is_fifo)?);
     }

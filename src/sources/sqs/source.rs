@@ -10,11 +10,11 @@ use futures_util::stream::FuturesUnordered;
 use tokio::time::Instant;
 
 use super::api::Api;
-use super::batch::BatchResult;
 use super::holds::cost;
 use super::ledger::{Entry, Kind, Ledger};
 use super::polls::{Ask, Haul, Polls};
 use super::received::Received;
+use crate::aws::sqs::batch::BatchResult;
 use crate::aws::{AwsError, ErrorKind, SharedBackoff};
 use crate::record::Error;
 use crate::source::{Capacity, Demand, Settlement, Share, Source, SourceEvent, Status, Token, earliest};

@@ -5,10 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::record::Attribute;
-
-#[cfg(feature = "s3")]
-pub(super) const OFFLOAD_THRESHOLD: usize = 256 << 10;
+use super::{Attribute, message_size};
 
 /// A message for a [`Sender`](crate::Sender).
 #[derive(Debug, Clone, Default)]
@@ -61,39 +58,6 @@ impl Outgoing {
     }
 
     pub(crate) fn size(&self) -> usize {
-        crate::record::message_size(&self.body, &self.attributes)
-    }
-
-    #[cfg(feature = "s3")]
-    pub(super) async fn offloaded(self, client: &aws_sdk_s3::Client, bucket: &str) -> Result<Self, String> {
-        use crate::aws;
-        if self.size() <= OFFLOAD_THRESHOLD {
-            return Ok(self);
-        }
-        let pointer = crate::payload::Pointer {
-            measured: std::sync::OnceLock::new(),
-            bucket: bucket.into(),
-            key: format!("{:032x}", fastrand::u128(..)),
-            size: self.body.len(),
-        };
-        // Ten seconds, and one more for each megabyte.
-        let deadline = Duration::from_secs(10 + (pointer.size >> 20) as u64);
-        let put = || {
-            aws::call(
-                deadline,
-                client.put_object().bucket(bucket).key(&pointer.key).body(self.body.clone().into()).send(),
-            )
-        };
-        let stored = aws::retry_briefly(&mut fastrand::Rng::new(), put).await;
-        stored.map_err(|fault| fault.explain("s3:PutObject", &format!("the bucket {bucket}")))?;
-        Ok(self.pointing_to(&pointer))
-    }
-
-    #[cfg(feature = "s3")]
-    pub(super) fn pointing_to(mut self, pointer: &crate::payload::Pointer) -> Self {
-        let (body, marker) = pointer.write();
-        self.body = body.into();
-        self.attributes.extend([marker]);
-        self
+        message_size(&self.body, &self.attributes)
     }
 }

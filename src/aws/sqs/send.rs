@@ -9,8 +9,7 @@ use aws_sdk_sqs::types::{
 
 use super::batch::{BatchResult, ENTRY_IDS, Failed, by_entry};
 use crate::aws::{self, QueueEndpoint};
-use crate::record::AttributeValue;
-use crate::sender::Outgoing;
+use crate::record::{AttributeValue, Outgoing};
 
 pub(crate) async fn send_batch(
     queue: &QueueEndpoint,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::aws::AwsError;
 
-pub(super) const ENTRY_IDS: [&str; super::MAX_ENTRIES] = ["0", "1", "2", "3", "4", "5", "6", "7", "8", "9"];
+pub(crate) const ENTRY_IDS: [&str; super::MAX_ENTRIES] = ["0", "1", "2", "3", "4", "5", "6", "7", "8", "9"];
 
 /// A result for each entry, in the order sent, or one fault for the whole call.
 pub(crate) type BatchResult = Result<Vec<Result<(), AwsError>>, AwsError>;
@@ -42,7 +42,7 @@ struct Succeeded<'a> {
 
 #[derive(Deserialize, Default)]
 #[serde(rename_all = "PascalCase", default)]
-pub(super) struct Failed<'a> {
+pub(crate) struct Failed<'a> {
     id: Cow<'a, str>,
     code: Cow<'a, str>,
     message: Option<Cow<'a, str>>,
@@ -56,7 +56,7 @@ impl<'a> From<&'a BatchResultErrorEntry> for Failed<'a> {
     }
 }
 
-pub(super) fn delete_request(queue_url: &str, receipts: &[&str]) -> Vec<u8> {
+pub(crate) fn delete_request(queue_url: &str, receipts: &[&str]) -> Vec<u8> {
     let entries =
         receipts.iter().zip(ENTRY_IDS).map(|(&receipt_handle, id)| DeleteEntry { id, receipt_handle });
     let mut json = Vec::with_capacity(receipts.iter().map(|receipt| receipt.len() + 32).sum::<usize>() + 256);
@@ -65,14 +65,14 @@ pub(super) fn delete_request(queue_url: &str, receipts: &[&str]) -> Vec<u8> {
     json
 }
 
-pub(super) fn parse(count: usize, json: &[u8]) -> BatchResult {
+pub(crate) fn parse(count: usize, json: &[u8]) -> BatchResult {
     let reply: Reply<'_> = serde_json::from_slice(json).map_err(AwsError::unreadable)?;
     let succeeded = reply.successful.iter().flatten().map(|entry| entry.id);
     Ok(by_entry(count, succeeded, reply.failed.into_iter().flatten()))
 }
 
 /// An entry has succeeded only if the reply says so.
-pub(super) fn by_entry<'a>(
+pub(crate) fn by_entry<'a>(
     count: usize,
     succeeded: impl Iterator<Item = &'a str>,
     failed: impl Iterator<Item = Failed<'a>>,

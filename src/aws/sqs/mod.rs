@@ -1,0 +1,11 @@
+//! SQS's limits and batch calls, which the SQS source, senders and dead letters all use.
+
+pub(crate) mod batch;
+mod send;
+
+pub(crate) use send::send_batch;
+
+/// The most entries in a batch call, and the most messages in a receive.
+pub(crate) const MAX_ENTRIES: usize = 10;
+/// The most bytes in a message, attributes included.
+pub(crate) const MAX_MESSAGE_SIZE: usize = 1 << 20;
