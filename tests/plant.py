@@ -85,8 +85,8 @@ FAULTS = [
         "a key does not wait for its dead letter",
         2,
         "dispatch/dispatcher/mod.rs",
-        "(Some(key), Settlement::Dead { .. }) =>",
-        "(Some(key), Settlement::Dead { .. }) if false =>",
+        "self.dead_lettering.insert(job.token, (job.partition, Arc::clone(key)));",
+        "self.partitions.of(job.partition).finish(key);",
     ),
     Fault(
         "visibility is never extended",

@@ -67,7 +67,7 @@ impl StreamLetter {
 
     /// Its name in a bucket. Names sort in the order of their records.
     #[cfg(feature = "s3")]
-    pub(super) fn file_name(&self) -> String {
+    pub(crate) fn file_name(&self) -> String {
         let sub_sequence = self.sub_sequence.map(|place| format!("_{place:06}")).unwrap_or_default();
         format!("{}_{}{sub_sequence}.json", self.shard_id, self.sequence_number)
     }

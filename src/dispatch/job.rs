@@ -7,8 +7,8 @@ use tokio::time::Instant;
 
 use super::{CallId, Item};
 use crate::payload::Payload;
-use crate::record::{Message, SourceDetails};
-use crate::source::{Delivery, Partition, Redelivery, Token};
+use crate::record::{Failure, Message, SourceDetails};
+use crate::source::{DeadRecord, Delivery, Partition, Redelivery, Token};
 
 pub(super) struct Job {
     pub token: Token,
@@ -87,6 +87,11 @@ impl Job {
         // Lambda never shows a count past the redrive policy's, so a function may take that for hopeless.
         let reruns = reruns.min(self.redelivery.left.unwrap_or(u32::MAX));
         Item { message: Arc::clone(&self.message), attempt: self.attempt, reruns }
+    }
+
+    pub fn dead_record(&self, failure: Failure, attempts: u32) -> DeadRecord {
+        let id = Arc::clone(&self.message.id);
+        DeadRecord { token: self.token, id, is_ordered: self.key().is_some(), failure, attempts }
     }
 
     pub fn key(&self) -> Option<&Arc<str>> {

@@ -4,6 +4,8 @@
 //! each delivery exactly once. Dispatch decides; the source carries it out.
 
 mod budget;
+mod dead_letter;
+mod outbox;
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -12,8 +14,12 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 pub(crate) use budget::{Budget, Share, Transit};
+pub(crate) use dead_letter::{
+    DeadLetterDestination, DeadLetterRoute, DeadRecord, DestinationKind, OnRefusal, SendPolicy,
+};
+pub(crate) use outbox::Outbox;
 
-use crate::record::{Error, Failure, Message};
+use crate::record::{Error, Message, Outgoing};
 
 /// Names one delivery. Tokens rise in the order that deliveries are offered.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -70,8 +76,6 @@ pub(crate) enum SourceEvent {
     Suspend(Partition),
     #[cfg_attr(not(feature = "kinesis"), expect(dead_code))]
     Resume(Partition),
-    /// The dead-letter destination accepted this delivery, so the next of its key may start.
-    DeadLettered(Token),
     /// This message will not be delivered again. Reported only if the mapping deletes payloads.
     Deleted(Token),
     /// The answer to [`Source::renew`] or [`Source::prepare_call`].
@@ -88,10 +92,6 @@ pub(crate) enum SourceEvent {
 pub(crate) enum Settlement {
     Ack,
     Nack(Duration),
-    Dead {
-        failure: Failure,
-        attempts: u32,
-    },
     Release,
     /// The queue is told nothing. The message comes back when its visibility timeout ends, if it still exists.
     Leave,
@@ -181,7 +181,25 @@ pub(crate) trait Source: Send {
     /// The next thing that dispatch needs to hear.
     fn next_event(&mut self, now: Instant) -> Option<SourceEvent>;
 
+    /// Each delivery is settled once, with one exception: an `Ack` follows a `Nack` or a `Release` if the
+    /// record's dead letter is accepted after all. A source that has let go of the record ignores it.
     fn settle(&mut self, now: Instant, token: Token, settlement: Settlement);
+
+    /// Dispatch is done with this record. The source keeps it, and counts its memory, until it is settled.
+    fn hold_for_dead_letter(&mut self, token: Token);
+
+    /// The record as it was delivered, with the reason for its failure. `None` if it is no longer held.
+    fn encode_dead_letter(&self, record: &DeadRecord, destination: DestinationKind) -> Option<Outgoing>;
+
+    /// Whether another worker is waiting for this record, so that its dead letter is not worth a retry.
+    fn is_handing_over(&self, _token: Token) -> bool {
+        false
+    }
+
+    /// Whether that may be so of any record. It saves asking about each.
+    fn is_handing_over_any(&self) -> bool {
+        false
+    }
 
     /// The record waits in dispatch through no fault of its own, perhaps for long.
     fn park(&mut self, _now: Instant, _token: Token) {}

@@ -14,6 +14,7 @@ use super::protection::protect;
 use super::shutdown::time_to_finish;
 use crate::aws::{Aws, Clients};
 use crate::config::SourceSettings;
+use crate::dead_letter::DeadLetterSender;
 use crate::dispatch::{Calls, Dispatcher, Policy};
 use crate::payload::{FetchMemory, Payloads};
 use crate::record::{Error, Scope};
@@ -100,7 +101,7 @@ impl Engine {
             mappings.iter().zip(shares).zip(&self.health_state)
         {
             let telemetry = health_state.telemetry().clone();
-            let (source, capabilities) = match &settings.source {
+            let (source, capabilities, dead_letters) = match &settings.source {
                 SourceSettings::Queue(queue) => {
                     sqs::open(&mut clients, settings, queue, handler.kind(), poll_limit, share, &telemetry)
                         .await?
@@ -132,6 +133,7 @@ impl Engine {
             let (command_sender, commands) = mpsc::unbounded_channel();
             let mapping = MappingLoop {
                 source,
+                dead_letters: dead_letters.map(|route| DeadLetterSender::new(route, telemetry.clone())),
                 dispatcher: Dispatcher::new(policy, telemetry.clone(), rng.fork()),
                 calls: Calls::new(
                     Scope::new(settings.clone()),

@@ -1,4 +1,5 @@
-//! One mapping's loop: it passes messages between the source, the dispatcher and the handler's calls.
+//! One mapping's loop: it passes messages between the source, the dispatcher, the handler's calls and the
+//! dead-letter destination.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -10,6 +11,7 @@ use tokio::time::{Instant, sleep_until};
 use tracing::warn;
 
 use super::shutdown::{Stage, Timetable};
+use crate::dead_letter::DeadLetterSender;
 use crate::dispatch::{Action, Calls, Dispatcher};
 use crate::payload::Payloads;
 use crate::record::Error;
@@ -27,6 +29,7 @@ pub(super) enum Command {
 
 pub(super) struct MappingLoop {
     pub source: Box<dyn Source>,
+    pub dead_letters: Option<DeadLetterSender>,
     pub payloads: Payloads,
     pub dispatcher: Dispatcher,
     pub calls: Calls,
@@ -45,6 +48,8 @@ impl MappingLoop {
         let mut command = None;
         loop {
             let now = Instant::now();
+            // First, so that a pause or a shutdown does not give back a record whose dead letter was accepted.
+            self.settle_dead_records(now);
             match command.take() {
                 Some(Command::Pause(pause)) => {
                     paused = pause;
@@ -64,7 +69,8 @@ impl MappingLoop {
             let is_out_of_time = self.follow(&mut timetable, now);
             self.turn(now);
 
-            let status = self.source.status();
+            let mut status = self.source.status();
+            status.failing |= self.dead_letters.as_ref().is_some_and(DeadLetterSender::is_failing);
             let is_drained = timetable.has_begun()
                 && self.dispatcher.is_empty()
                 && status.held == 0
@@ -82,8 +88,12 @@ impl MappingLoop {
             };
             self.health_state.record(now, state, self.dispatcher.running(), status);
 
-            let wake_at =
-                earliest([self.source.wake_at(), self.dispatcher.wake_at(now), timetable.wake_at()]);
+            let wake_at = earliest([
+                self.source.wake_at(),
+                self.dead_letters.as_ref().and_then(DeadLetterSender::wake_at),
+                self.dispatcher.wake_at(now),
+                timetable.wake_at(),
+            ]);
             let wake_at = wake_at.map_or(next_pulse, |time| time.min(next_pulse));
             // Waking early is harmless, and cheaper than moving the timer on every turn.
             if timer.is_elapsed() || wake_at < timer.deadline() {
@@ -96,6 +106,7 @@ impl MappingLoop {
                 };
                 let wakers = [
                     self.source.poll_progress(cx),
+                    self.dead_letters.as_mut().map_or(Poll::Pending, |sender| sender.poll_progress(cx)),
                     self.payloads.poll_progress(cx),
                     self.calls.poll_returned(cx),
                     timer.as_mut().poll(cx),
@@ -132,6 +143,10 @@ impl MappingLoop {
                 }
                 Stage::Flush => {
                     self.source.flush(now);
+                    if let Some(sender) = &mut self.dead_letters {
+                        sender.flush();
+                    }
+                    self.settle_dead_records(now);
                     self.dispatcher.flush();
                     self.calls.abandon(now);
                 }
@@ -162,7 +177,6 @@ impl MappingLoop {
                 SourceEvent::Suspend(partition) => self.dispatcher.set_suspended(partition, true),
                 SourceEvent::Resume(partition) => self.dispatcher.set_suspended(partition, false),
                 SourceEvent::HeldElsewhere(records) => self.dispatcher.held_elsewhere(now, records),
-                SourceEvent::DeadLettered(token) => self.dispatcher.dead_lettered(token),
                 SourceEvent::Fatal(error) => {
                     self.dispatcher.drain(now);
                     let _ = self.errors.send(error);
@@ -184,6 +198,16 @@ impl MappingLoop {
                     Action::Renew(token) => self.source.renew(now, token),
                     Action::PrepareCall(token) => self.source.prepare_call(now, token),
                     Action::Stop(id) => self.calls.stop(id),
+                    Action::DeadLetter(record) => {
+                        // The dead letter points to the payload.
+                        self.payloads.keep(record.token);
+                        if let Some(sender) = &mut self.dead_letters {
+                            self.source.hold_for_dead_letter(record.token);
+                            sender.push(now, record);
+                        } else {
+                            self.source.settle(now, record.token, Settlement::Release);
+                        }
+                    }
                     Action::Settle(token, settlement) => {
                         self.payloads.settled(token, &settlement);
                         self.source.settle(now, token, settlement);
@@ -191,10 +215,22 @@ impl MappingLoop {
                 }
             }
             self.source.work(now, &self.dispatcher);
+            if let Some(sender) = &mut self.dead_letters {
+                sender.work(now, &*self.source);
+            }
             // Running out of memory just now closes the batch that holds it.
             if before.starved || !self.source.status().starved {
                 break self.calls.launch();
             }
+        }
+    }
+
+    /// Acknowledges the records whose dead letters were accepted, and gives back those that were given up on.
+    fn settle_dead_records(&mut self, now: Instant) {
+        let Some(sender) = &mut self.dead_letters else { return };
+        while let Some((token, settlement)) = sender.next_settlement() {
+            self.source.settle(now, token, settlement);
+            self.dispatcher.dead_letter_ended(token);
         }
     }
 

@@ -55,7 +55,7 @@ impl Dispatcher {
                 self.spare(doubt, now);
             } else if has_success || is_ending || now >= doubt.until {
                 let Doubt { job, failure, .. } = doubt;
-                self.settle(&job, Settlement::Dead { failure, attempts: job.attempt });
+                self.dead_letter(&job, failure, job.attempt);
             } else {
                 self.doubts.push(doubt);
             }
@@ -87,6 +87,6 @@ impl Dispatcher {
     pub(super) fn recall_doubts(&mut self, recalled: &HashSet<Token>) {
         let leaving: Vec<_> =
             self.doubts.extract_if(.., |doubt| recalled.contains(&doubt.job.token)).collect();
-        leaving.iter().for_each(|doubt| self.settle_and_move_on(&doubt.job, Settlement::Release));
+        leaving.iter().for_each(|doubt| self.settle(&doubt.job, Settlement::Release));
     }
 }

@@ -30,6 +30,10 @@ pub(super) struct Ending {
 /// Where a record goes after its call.
 pub(super) enum Route {
     Settle(Settlement),
+    DeadLetter {
+        failure: Failure,
+        attempts: u32,
+    },
     Stay,
     /// It is left to its queue, and so are those behind it.
     Leave,
@@ -75,7 +79,7 @@ impl Dispatcher {
         }
         self.telemetry.failed(&job.message.id, job.attempt, &failure, self.next_after(verdict));
         match verdict {
-            Verdict::DeadLetter => Route::Settle(Settlement::Dead { failure, attempts: job.attempt }),
+            Verdict::DeadLetter => Route::DeadLetter { failure, attempts: job.attempt },
             Verdict::Nack(delay) => Route::Settle(Settlement::Nack(delay)),
             Verdict::Leave => Route::Leave,
             Verdict::Bisect(delay) => {

@@ -29,13 +29,16 @@ use super::successes::Successes;
 use super::throughput::ThroughputEstimate;
 use super::{CallId, Item, PerRecord, Policy};
 use crate::lambda::event;
-use crate::source::{Delivery, Partition, Settlement, Token};
+use crate::record::Failure;
+use crate::source::{DeadRecord, Delivery, Partition, Settlement, Token};
 use crate::telemetry::{Count, Telemetry, Timing};
 
 pub(crate) enum Action {
     Start(CallId, PerRecord<Item>),
     Stop(CallId),
     Settle(Token, Settlement),
+    /// Its key waits for [`Dispatcher::dead_letter_ended`].
+    DeadLetter(DeadRecord),
     /// The record waits through no fault of its own, perhaps for long.
     Park(Token),
     Unpark(Token),
@@ -169,30 +172,32 @@ impl Dispatcher {
         self.recall_doubts(&recalled);
         let running = self.calls.values().flat_map(|call| &call.jobs).map(|job| job.token);
         self.revoked.extend(running.filter(|token| recalled.contains(token)));
-        tokens.iter().for_each(|&token| self.dead_lettered(token));
+        tokens.iter().for_each(|&token| self.dead_letter_ended(token));
     }
 
-    pub fn dead_lettered(&mut self, token: Token) {
+    /// The record's dead letter was accepted or given up on, so the next of its key may come up.
+    pub fn dead_letter_ended(&mut self, token: Token) {
         if let Some((partition, key)) = self.dead_lettering.remove(&token) {
             self.partitions.of(partition).finish(&key);
         }
     }
 
-    fn settle(&mut self, job: &Job, settlement: Settlement) {
-        if matches!(settlement, Settlement::Dead { .. }) && self.breaker.has_seen_fail(&job.message.id) {
+    fn dead_letter(&mut self, job: &Job, failure: Failure, attempts: u32) {
+        if self.breaker.has_seen_fail(&job.message.id) {
             self.breaker.dead_lettered();
         }
-        match (job.key(), &settlement) {
-            (Some(key), Settlement::Dead { .. }) => {
-                self.dead_lettering.insert(job.token, (job.partition, Arc::clone(key)));
-                self.actions.push(Action::Settle(job.token, settlement));
-            }
-            _ => self.settle_and_move_on(job, settlement),
+        self.actions.push(Action::DeadLetter(job.dead_record(failure, attempts)));
+        if let Some(key) = job.key() {
+            self.dead_lettering.insert(job.token, (job.partition, Arc::clone(key)));
         }
     }
 
-    fn settle_and_move_on(&mut self, job: &Job, settlement: Settlement) {
+    fn settle(&mut self, job: &Job, settlement: Settlement) {
         self.actions.push(Action::Settle(job.token, settlement));
+        self.free_key(job);
+    }
+
+    fn free_key(&mut self, job: &Job) {
         if let Some(key) = job.key() {
             self.partitions.of(job.partition).finish(key);
         }

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::{Action, Dispatcher, Phase};
 use crate::dispatch::job::Job;
 use crate::record::Failure;
-use crate::source::{Partition, Settlement, Suspicion, Token};
+use crate::source::{Partition, Suspicion, Token};
 use crate::telemetry::Next;
 
 /// How long a suspect waits for the others to arrive.
@@ -144,6 +144,6 @@ impl Dispatcher {
             "it was received {attempts} times and no call ended; it probably kills the worker's process"
         ));
         self.telemetry.failed(&job.message.id, attempts, &failure, Next::DeadLetter);
-        self.settle(&job, Settlement::Dead { failure, attempts });
+        self.dead_letter(&job, failure, attempts);
     }
 }

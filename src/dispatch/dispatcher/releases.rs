@@ -37,7 +37,7 @@ impl Dispatcher {
             return;
         }
         // What was just settled may free the memory by itself.
-        if self.actions.iter().any(|action| matches!(action, Action::Settle(..))) {
+        if self.actions.iter().any(|action| matches!(action, Action::Settle(..) | Action::DeadLetter(_))) {
             return;
         }
         self.next_shed = Some(now + SHED_GAP);

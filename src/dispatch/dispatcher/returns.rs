@@ -74,10 +74,7 @@ impl Dispatcher {
                     self.failed(&mut ending, &mut job, failure, together)
                 }
                 Outcome::FailedTogether(failure) if !is_held_up && shared_attempts.is_some() => {
-                    Route::Settle(Settlement::Dead {
-                        failure,
-                        attempts: shared_attempts.unwrap_or(job.attempt),
-                    })
+                    Route::DeadLetter { failure, attempts: shared_attempts.unwrap_or(job.attempt) }
                 }
                 _ if is_behind_left => Route::Leave,
                 Outcome::Failed(failure) | Outcome::FailedTogether(failure)
@@ -94,11 +91,15 @@ impl Dispatcher {
                 _ => Route::Stay,
             };
             failed_keys.extend(job.key().cloned());
-            if let (false, Route::Settle(Settlement::Dead { attempts, .. })) = (self.policy.bisects, &route) {
+            if let (false, Route::DeadLetter { attempts, .. }) = (self.policy.bisects, &route) {
                 shared_attempts = Some(*attempts);
             }
             match route {
-                Route::Settle(settlement) if is_revoked => self.settle_and_move_on(&job, settlement),
+                Route::DeadLetter { failure, attempts } if is_revoked => {
+                    self.actions.push(Action::DeadLetter(job.dead_record(failure, attempts)));
+                    self.free_key(&job);
+                }
+                Route::DeadLetter { failure, attempts } => self.dead_letter(&job, failure, attempts),
                 Route::Settle(settlement) => self.settle(&job, settlement),
                 Route::Leave => {
                     self.last_left = Some(now);
@@ -106,7 +107,7 @@ impl Dispatcher {
                     left_keys.extend(job.key().cloned());
                     leaving.push_back(job);
                 }
-                _ if is_revoked => self.settle_and_move_on(&job, Settlement::Release),
+                _ if is_revoked => self.settle(&job, Settlement::Release),
                 Route::Stay => {
                     held_keys.extend(job.key().cloned());
                     staying.push(job);

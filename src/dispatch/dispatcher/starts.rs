@@ -11,7 +11,7 @@ use crate::dispatch::backlog::{Backlog, Load};
 use crate::dispatch::job::Job;
 use crate::dispatch::{CallId, PerRecord};
 use crate::record::Failure;
-use crate::source::{Partition, RetryLimit, Settlement, earliest};
+use crate::source::{Partition, RetryLimit, earliest};
 use crate::telemetry::{Count, Next};
 
 /// Messages that were left to their queue, and stay away for this long, are taken to be gone.
@@ -141,7 +141,7 @@ impl Dispatcher {
             if job.has_expired(now) {
                 let failure = Failure::reject("the record is older than max_record_age");
                 self.telemetry.failed(&job.message.id, job.attempt, &failure, Next::DeadLetter);
-                self.settle(&job, Settlement::Dead { failure, attempts: job.attempt - 1 });
+                self.dead_letter(&job, failure, job.attempt - 1);
                 held_keys.extend(job.key().cloned());
             } else if job.key().is_some_and(|key| held_keys.contains(key)) {
                 waiting.push(job);

@@ -74,7 +74,7 @@ impl Desk {
                 format!("{token} later")
             }
             Action::Settle(Token(token), Settlement::Nack(_)) => format!("{token} soon"),
-            Action::Settle(Token(token), Settlement::Dead { attempts, .. }) => {
+            Action::DeadLetter(DeadRecord { token: Token(token), attempts, .. }) => {
                 format!("{token} dead after {attempts}")
             }
             _ => "stop".into(),

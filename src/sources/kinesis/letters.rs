@@ -1,117 +1,47 @@
-//! The dead letters that wait to be accepted. Until one is, its key waits, and so does the checkpoint.
+//! A stream's record as a dead letter. Until that is accepted, its key waits, and so does the checkpoint.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::future::BoxFuture;
-use futures_util::stream::FuturesUnordered;
-use tokio::time::Instant;
-use tracing::error;
+use crate::dead_letter::{StreamLetter, hash};
+use crate::record::{Message, Outgoing};
+use crate::source::{DeadRecord, DestinationKind, OnRefusal, SendPolicy};
 
-use crate::aws::{AwsError, ErrorKind, SharedBackoff};
-use crate::dead_letter::{DeadLetters, StreamLetter};
-use crate::record::{Failure, Message};
-use crate::source::Token;
-use crate::telemetry::{Count, Telemetry};
+pub(super) const SEND_POLICY: SendPolicy = SendPolicy {
+    batch_size: 1,
+    calls_at_once: 32,
+    // A dead letter may run to megabytes.
+    call_deadline: Duration::from_secs(20),
+    // A stream cannot take a record back.
+    patience: None,
+    on_refusal: OnRefusal::RetryEvery(Duration::from_secs(60)),
+    refusal_message: "the destination refuses this dead letter, so its key waits",
+};
 
-const SENDS_AT_ONCE: usize = 32;
-/// A letter that was refused is offered again this often, in case the destination has changed.
-const REFUSED_GAP: Duration = Duration::from_secs(60);
-
-struct Letter {
-    token: Token,
-    id: Arc<str>,
-    content: StreamLetter,
-    failures: u32,
-}
-
-pub(crate) struct Letters {
-    destination: Arc<DeadLetters>,
-    consumer: String,
-    waiting: BTreeMap<(Instant, Token), Letter>,
-    sends: FuturesUnordered<BoxFuture<'static, (Letter, Result<(), AwsError>)>>,
-    pacer: SharedBackoff,
-    telemetry: Telemetry,
-}
-
-impl Letters {
-    pub fn new(destination: DeadLetters, consumer: String, telemetry: Telemetry, rng: fastrand::Rng) -> Self {
-        let (permission, label) = destination.describe();
-        let pacer = SharedBackoff::new(telemetry.clone(), permission, label, Duration::from_secs(20), rng);
-        Self {
-            destination: Arc::new(destination),
-            consumer,
-            waiting: BTreeMap::new(),
-            sends: FuturesUnordered::new(),
-            pacer,
-            telemetry,
+pub(super) fn encode(
+    message: &Message,
+    consumer: &str,
+    record: &DeadRecord,
+    destination: DestinationKind,
+) -> Outgoing {
+    let letter = StreamLetter::new(message, consumer, record.failure.reason(), record.attempts);
+    let content = Outgoing::new(letter.to_json());
+    match destination {
+        DestinationKind::StandardQueue => letter.note().attach_to(content),
+        DestinationKind::FifoQueue => {
+            let deduplication_id = hash(&format!("{consumer} {} {}", letter.origin, letter.id()));
+            letter.note().attach_to(content).key(group_id(&letter)).deduplication_id(deduplication_id)
+        }
+        #[cfg(feature = "s3")]
+        DestinationKind::Bucket => {
+            let stream = letter.origin.rsplit('/').next().unwrap_or_default();
+            content.key(format!("{consumer}/{stream}/{}", letter.file_name()))
         }
     }
+}
 
-    pub fn push(&mut self, now: Instant, token: Token, message: &Message, failure: &Failure, attempts: u32) {
-        let content = StreamLetter::new(message, &self.consumer, failure.reason(), attempts);
-        self.waiting
-            .insert((now, token), Letter { token, id: Arc::clone(&message.id), content, failures: 0 });
-    }
-
-    /// Gives up on the letters that `is_leaving` picks, unless they can still go at the first try.
-    pub fn abandon(&mut self, is_leaving: impl Fn(Token) -> bool) -> Vec<Token> {
-        let is_down = self.pacer.is_failing();
-        let hopeless = self
-            .waiting
-            .extract_if(.., |_, letter| (is_down || letter.failures > 0) && is_leaving(letter.token));
-        hopeless.map(|(_, letter)| letter.token).collect()
-    }
-
-    /// Sends those that are due, and returns when the next will be.
-    pub fn work(&mut self, now: Instant) -> Option<Instant> {
-        while self.sends.len() < SENDS_AT_ONCE && !self.pacer.is_probing() {
-            let first = self.waiting.first_entry()?;
-            let due_at = Some(first.key().0).max(self.pacer.paused_until());
-            if due_at > Some(now) {
-                return due_at;
-            }
-            let (letter, destination) = (first.remove(), Arc::clone(&self.destination));
-            self.pacer.sent();
-            self.telemetry.count(Count::BilledCalls, 1);
-            self.sends.push(Box::pin(async move {
-                let result = destination.send(&letter.content).await;
-                (letter, result)
-            }));
-        }
-        None
-    }
-
-    /// Ready after each send, with the token if it was accepted.
-    pub fn poll_sent(&mut self, cx: &mut Context<'_>) -> Poll<Option<Token>> {
-        let Poll::Ready(Some((mut letter, result))) = self.sends.poll_next_unpin(cx) else {
-            return Poll::Pending;
-        };
-        let now = Instant::now();
-        let Err(fault) = result else {
-            self.pacer.succeeded();
-            self.telemetry.dead_lettered(&letter.id, letter.content.attempts, &self.destination.describe().1);
-            return Poll::Ready(Some(letter.token));
-        };
-        letter.failures += 1;
-        let delay = if fault.class == ErrorKind::BadRequest {
-            let (mapping, message_id, reason) = (self.telemetry.mapping(), &*letter.id, fault.to_string());
-            error!(mapping, message_id, reason, "the destination refuses this dead letter, so its key waits");
-            // The destination is up, and the fault is this letter's own.
-            self.pacer.succeeded();
-            REFUSED_GAP
-        } else {
-            self.pacer.failed(now, &fault);
-            Duration::ZERO
-        };
-        self.waiting.insert((now + delay, letter.token), letter);
-        Poll::Ready(None)
-    }
-
-    pub fn is_failing(&self) -> bool {
-        self.pacer.is_failing()
-    }
+/// A partition key may be longer than a group id, and have characters that one may not.
+fn group_id(letter: &StreamLetter) -> String {
+    let key = letter.partition_key.as_ref().unwrap_or(&letter.shard_id);
+    let is_valid = (1..=128).contains(&key.len()) && key.chars().all(|c| c.is_ascii_graphic());
+    if is_valid { key.clone() } else { hash(key) }
 }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use tracing::{info, warn};
 
 use super::describe::describe;
-use super::letters::Letters;
+use super::letters::{self, SEND_POLICY};
 use super::registration::register;
 use crate::aws::{self, Clients};
 use crate::config::{DEFAULT_MAX_ATTEMPTS, MappingSettings, OnExhausted, StreamSettings};
-use crate::dead_letter::DeadLetters;
+use crate::dead_letter::open_destination;
 use crate::record::Error;
-use crate::source::{Capabilities, HandlerKind, RetryLimit, Share, Source};
+use crate::source::{Capabilities, DeadLetterRoute, HandlerKind, RetryLimit, Share, Source};
 use crate::sources::sharded::SharedPermits;
 use crate::sources::sharded::decoder::RecordDecoder;
 use crate::sources::sharded::initial_position::initial_position;
@@ -28,7 +28,7 @@ pub(crate) async fn open(
     budget: Share,
     shared: SharedPermits,
     telemetry: &Telemetry,
-) -> Result<(Box<dyn Source>, Capabilities), Error> {
+) -> Result<(Box<dyn Source>, Capabilities, Option<DeadLetterRoute>), Error> {
     let (takes_batches, is_function) = (handler != HandlerKind::Single, handler == HandlerKind::Function);
     if own.tumbling_window.is_some() && !takes_batches {
         return Err(settings.config_error(
@@ -41,7 +41,7 @@ pub(crate) async fn open(
         describe(clients, &settings.address.parse().map_err(Error::Settings)?).await?;
     let listing = api.find_shards(&mut clients.rng).await?;
     let destination = match settings.on_exhausted {
-        OnExhausted::DeadLetter => DeadLetters::open(clients, settings, &region).await?,
+        OnExhausted::DeadLetter => open_destination(clients, settings, &region).await?,
         OnExhausted::Hold => None,
     };
 
@@ -82,8 +82,12 @@ pub(crate) async fn open(
         clock,
         tokens_issued: 0,
     };
-    let letters = destination
-        .map(|destination| Letters::new(destination, consumer, telemetry.clone(), clients.rng.fork()));
+    let dead_letters = destination.map(|destination| DeadLetterRoute {
+        logged_as: destination.label(),
+        destination,
+        policy: SEND_POLICY,
+        rng: clients.rng.fork(),
+    });
     let calls_per_shard = if takes_batches { own.parallelism as usize } else { usize::MAX };
     let deaths_to_reject = max_attempts.map(deaths_to_reject);
     let source = ShardedSource::new(
@@ -93,7 +97,9 @@ pub(crate) async fn open(
             listing,
             initial_position,
             decoder,
-            letters,
+            encode_dead_letter: Box::new(move |message, record, destination| {
+                letters::encode(message, &consumer, record, destination)
+            }),
             deaths_to_reject,
             calls_per_shard,
             shared,
@@ -102,5 +108,5 @@ pub(crate) async fn open(
         telemetry.clone(),
         clients.rng.fork(),
     );
-    Ok((Box::new(source), Capabilities { retry_limit, is_log: true }))
+    Ok((Box::new(source), Capabilities { retry_limit, is_log: true }, dead_letters))
 }

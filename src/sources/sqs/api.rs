@@ -14,15 +14,12 @@ use super::ledger::{Entry, Operation};
 use super::polls::Ask;
 use super::received::{self, Received};
 use crate::aws::sqs::batch::{self, BatchResult, ENTRY_IDS, Failed, by_entry};
-use crate::aws::sqs::send_batch;
 use crate::aws::{self, AwsError, QueueEndpoint};
 use crate::source::Transit;
 
 /// How long past its wait a poll may take before its connection is taken for dead.
 const POLL_SLACK: Duration = Duration::from_secs(5);
 const CALL_DEADLINE: Duration = Duration::from_secs(5);
-/// A dead letter may be a megabyte, and giving up on a slow send risks a second copy.
-const SEND_DEADLINE: Duration = Duration::from_secs(15);
 /// A longer reply waits its turn to be read.
 const SMALL_REPLY: u64 = 128 << 10;
 
@@ -32,7 +29,6 @@ pub(super) struct Api {
     pub visibility: Duration,
     /// How long before a message would reappear its extension starts, at the latest.
     pub time_to_extend: Duration,
-    pub dead_letter: Option<QueueEndpoint>,
     pub transit: Transit,
 }
 
@@ -68,16 +64,6 @@ impl Api {
         // A call that hangs must leave time for another before the messages reappear.
         let deadline = (self.time_to_extend / 3).clamp(Duration::from_secs(1), CALL_DEADLINE);
         change_visibility(&self.queue, &changes.collect::<Vec<_>>(), deadline).await
-    }
-
-    pub async fn dead_letter(&self, entries: &[Entry]) -> BatchResult {
-        let target =
-            self.dead_letter.as_ref().expect("dispatch dead-letters only when there is a destination");
-        let letters = entries.iter().filter_map(|entry| match &entry.operation {
-            Operation::DeadLetter(letter) => Some(&letter.content),
-            _ => None,
-        });
-        send_batch(target, &letters.collect::<Vec<_>>(), SEND_DEADLINE).await
     }
 }
 

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use tokio::time::Instant;
 
-use super::letter::Letter;
 use crate::record::Message;
 use crate::source::Token;
 
@@ -26,11 +25,8 @@ pub(super) enum Fate {
     Delete,
     /// It should be visible again at this time.
     Show(Instant),
-    /// It is deleted once this letter is accepted.
-    DeadLetter {
-        letter: Box<Letter>,
-        since: Instant,
-    },
+    /// The engine is sending its dead letter, and will then settle it.
+    DeadLetter(Arc<Message>),
 }
 
 /// An extension that dispatch waits for.
@@ -68,7 +64,7 @@ pub(super) struct Hold {
     /// Since when it has waited for an outage to end.
     pub parked_at: Option<Instant>,
     /// For each kind of call, whether one is waiting or under way for this message.
-    pub busy: [bool; 3],
+    pub busy: [bool; 2],
     /// Failed entries in a row.
     pub failures: u32,
     pub renewal: Renewal,
@@ -150,7 +146,7 @@ impl Holds {
         if let Some(hold) = self.by_token.get_mut(&token) {
             self.undecided -= usize::from(matches!(hold.fate, Fate::Undecided(_)));
             // Only a dead letter still needs the body.
-            if !matches!(fate, Fate::DeadLetter { .. }) {
+            if !matches!(fate, Fate::DeadLetter(_)) {
                 self.bytes -= std::mem::replace(&mut hold.cost, OVERHEAD) - OVERHEAD;
             }
             (hold.fate, hold.failures) = (fate, 0);

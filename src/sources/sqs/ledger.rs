@@ -1,9 +1,8 @@
 //! Decides what to tell SQS about each held message, and when. It does no I/O.
 //!
-//! Three rules keep it safe:
+//! Two rules keep it safe:
 //! - A message has one visibility call at a time, worded as it is sent. So an extension can never
 //!   overwrite a retry delay.
-//! - A dead letter is deleted only after its send is confirmed.
 //! - A FIFO group leaves in order. If a later message were deleted first and the worker then died,
 //!   the earlier one would run again after it. SQS may fail any entry of a batch, so a group's
 //!   deletes do not share one.
@@ -15,43 +14,33 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use tokio::time::Instant;
-use tracing::{error, warn};
+use tracing::warn;
 
 pub(super) use self::functions::HandsOff;
 use super::holds::{Fate, Hold, Holds, Renewal, Use, cost};
-use super::letter::Letter;
-use super::outbox::Outbox;
 use super::polls::Ask;
 use super::receive_count::ReceiveLimits;
 use super::received::Received;
 use crate::aws::sqs::MAX_ENTRIES;
-use crate::aws::{AwsError, ErrorKind, QueueEndpoint};
-use crate::source::{Delivery, Partition, Settlement, SourceEvent, Token, earliest};
+use crate::aws::{AwsError, ErrorKind};
+use crate::record::Message;
+use crate::source::{Delivery, Outbox, Partition, Settlement, SourceEvent, Token, earliest};
 use crate::telemetry::{Count, Telemetry};
 
-/// How long an entry waits for others to fill its batch.
-const LINGER: Duration = Duration::from_millis(50);
-/// The same, for an entry that holds up its FIFO group.
-const SHORT_LINGER: Duration = Duration::from_millis(5);
 /// A FIFO group is given up this long before SQS could hand it on, so that its call has stopped by then.
 const TIME_TO_STOP: Duration = Duration::from_millis(50);
 /// Twelve hours, less the time that a call may spend on its way.
 const CEILING: Duration = Duration::from_secs(12 * 60 * 60 - 10);
-/// How long a standard queue's message waits for the dead-letter queue before it goes back to its own.
-const DEAD_LETTER_PATIENCE: Duration = Duration::from_secs(2 * 60);
 /// A message that did not fit stays away until the polls that were sized for smaller ones have ended.
 const EXCESS_DELAY: Duration = Duration::from_secs(2);
 /// The longest extension of a message that waits out an outage, and so the longest that a crash delays it.
 const LONGEST_PARKING: Duration = Duration::from_secs(5 * 60);
-/// A batch of dead letters stays under the lowest limit that SQS has had. A larger letter goes alone.
-const MAX_BATCH_BYTES: usize = 256 << 10;
 
 /// A kind of batch call.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
     Visibility,
     Delete,
-    DeadLetter,
 }
 
 #[derive(Clone)]
@@ -59,7 +48,6 @@ pub(super) enum Operation {
     Extend(Duration),
     Show(Duration),
     Delete,
-    DeadLetter(Box<Letter>),
 }
 
 pub(super) struct Entry {
@@ -74,7 +62,6 @@ pub(super) struct Rules {
     pub visibility: Duration,
     pub is_fifo: bool,
     pub receives: ReceiveLimits,
-    pub dead_letter: Option<QueueEndpoint>,
     /// Whether anyone waits to hear of each confirmed delete.
     pub reports_deletes: bool,
     pub batch_group_deletes: bool,
@@ -94,7 +81,7 @@ impl Rules {
 pub(super) struct Ledger {
     rules: Rules,
     holds: Holds,
-    outboxes: [Outbox; 3],
+    outboxes: [Outbox; 2],
     next_sweep: Option<Instant>,
     /// When a reply or a message was last lost.
     lost_at: Option<Instant>,
@@ -104,7 +91,8 @@ pub(super) struct Ledger {
 
 impl Ledger {
     pub fn new(rules: Rules, telemetry: Telemetry) -> Self {
-        let (holds, outboxes, events) = Default::default();
+        let (holds, events) = Default::default();
+        let outboxes = [Outbox::new(MAX_ENTRIES), Outbox::new(MAX_ENTRIES)];
         Self { rules, holds, outboxes, next_sweep: None, lost_at: None, events, telemetry }
     }
 
@@ -203,19 +191,30 @@ impl Ledger {
     }
 
     pub fn settle(&mut self, now: Instant, token: Token, settlement: Settlement) {
-        let Some(Hold { fate: Fate::Undecided(message), .. }) = self.holds.get(token) else { return };
-        let fate = match settlement {
-            Settlement::Ack => Fate::Delete,
-            Settlement::Nack(delay) => Fate::Show(now + delay),
-            Settlement::Release => Fate::Show(now),
-            Settlement::Leave => return self.leave(now, token),
-            Settlement::Dead { failure, attempts } => {
-                let to_fifo = self.rules.dead_letter.as_ref().is_some_and(|queue| queue.is_fifo);
-                let letter = Box::new(Letter::new(message, failure.reason(), attempts, to_fifo));
-                Fate::DeadLetter { letter, since: now }
-            }
+        let Some(hold) = self.holds.get(token) else { return };
+        let fate = match (&hold.fate, settlement) {
+            (Fate::Delete, _) => return,
+            (_, Settlement::Ack) => Fate::Delete,
+            (Fate::Show(_), _) => return,
+            (_, Settlement::Nack(delay)) => Fate::Show(now + delay),
+            (_, Settlement::Release) => Fate::Show(now),
+            (_, Settlement::Leave) => return self.leave(now, token),
         };
         self.decide(now, token, fate);
+    }
+
+    pub fn hold_for_dead_letter(&mut self, token: Token) {
+        if let Some(Hold { fate: Fate::Undecided(message), .. }) = self.holds.get(token) {
+            self.holds.decide(token, Fate::DeadLetter(Arc::clone(message)));
+        }
+    }
+
+    /// The message, if it is held for its dead letter.
+    pub fn dead_message(&self, token: Token) -> Option<&Message> {
+        match &self.holds.get(token)?.fate {
+            Fate::DeadLetter(message) => Some(message),
+            _ => None,
+        }
     }
 
     /// The message waits out an outage or a search for a crash, with its group. The longer it waits, the less often it is extended.
@@ -224,7 +223,7 @@ impl Ledger {
         for member in members {
             if let Some(hold) = self.holds.get_mut(member) {
                 hold.parked_at.get_or_insert(now);
-                self.next_sweep = earliest([self.next_sweep, hold.quiet_until.map(|_| now + LINGER)]);
+                self.next_sweep = earliest([self.next_sweep, hold.quiet_until.map(|_| now + Outbox::LINGER)]);
             }
         }
     }
@@ -243,14 +242,6 @@ impl Ledger {
         }
     }
 
-    /// Gives back the messages whose dead letters are still unsent.
-    pub fn flush(&mut self, now: Instant) {
-        let unsent = self.holds.iter().filter(|(_, hold)| matches!(hold.fate, Fate::DeadLetter { .. }));
-        for token in unsent.map(|(token, _)| token).collect::<Vec<_>>() {
-            self.decide(now, token, Fate::Show(now));
-        }
-    }
-
     fn decide(&mut self, now: Instant, token: Token, fate: Fate) {
         self.holds.decide(token, fate);
         self.pursue(now, token);
@@ -260,7 +251,7 @@ impl Ledger {
     fn pursue(&mut self, now: Instant, token: Token) {
         let Some(hold) = self.holds.get(token) else { return };
         let (kind, holds_up_group) = match hold.fate {
-            Fate::Undecided(_) => return,
+            Fate::Undecided(_) | Fate::DeadLetter(_) => return,
             // It is visible already, and an old receipt could upset the worker that has it now.
             Fate::Show(_) if hold.hidden_until.is_none() => return self.forget(now, token),
             Fate::Show(_) => (Kind::Visibility, false),
@@ -269,9 +260,8 @@ impl Ledger {
             }
             Fate::Delete if self.holds.group_of(hold).next().is_some_and(|first| first != token) => return,
             Fate::Delete => (Kind::Delete, hold.group.is_some()),
-            Fate::DeadLetter { .. } => (Kind::DeadLetter, hold.group.is_some()),
         };
-        self.enqueue(token, kind, now + if holds_up_group { SHORT_LINGER } else { LINGER });
+        self.enqueue(token, kind, now + if holds_up_group { Outbox::SHORT_LINGER } else { Outbox::LINGER });
     }
 
     fn enqueue(&mut self, token: Token, kind: Kind, send_by: Instant) {
@@ -325,30 +315,21 @@ impl Ledger {
             return;
         }
         let mut next_sweep = now + self.rules.visibility / 10;
-        let (mut lapsed, mut due, mut overdue_letters) = (Vec::new(), Vec::new(), Vec::new());
+        let mut lapsed = Vec::new();
+        let mut due = Vec::new();
         for (token, hold) in self.holds.iter() {
             match hold.hidden_until {
                 Some(until) if until <= now => lapsed.push(token),
-                Some(until) => next_sweep = next_sweep.min(until.max(now + SHORT_LINGER)),
+                Some(until) => next_sweep = next_sweep.min(until.max(now + Outbox::SHORT_LINGER)),
                 None => {}
             }
             let late_extension = self.lead(hold).and_then(|lead| hold.hidden_until?.checked_sub(lead));
             next_sweep =
                 late_extension.filter(|&time| time > now).map_or(next_sweep, |time| time.min(next_sweep));
             due.extend(self.extension(now, hold).map(|_| token));
-            if matches!(hold.fate, Fate::DeadLetter { since, .. } if now - since >= DEAD_LETTER_PATIENCE)
-                && hold.group.is_none()
-            {
-                overdue_letters.push(token);
-            }
         }
         lapsed.into_iter().for_each(|token| self.lose(now, token, "its visibility timeout ran out"));
         due.into_iter().for_each(|token| self.enqueue(token, Kind::Visibility, now));
-        // Back in its queue, the redrive policy can still save it. A FIFO message keeps waiting, since
-        // giving it back would spend the receives of those behind it.
-        overdue_letters
-            .into_iter()
-            .for_each(|token| self.decide(now, token, Fate::Show(now + DEAD_LETTER_PATIENCE)));
         self.next_sweep = (self.holds.len() > 0).then_some(next_sweep);
     }
 
@@ -381,14 +362,10 @@ impl Ledger {
 
     /// Takes the next batch, which is empty if none of the waiting entries is still needed.
     pub fn take_batch(&mut self, now: Instant, kind: Kind) -> Vec<Entry> {
-        let (mut batch, mut bytes) = (Vec::with_capacity(MAX_ENTRIES), 0);
+        let mut batch = Vec::with_capacity(MAX_ENTRIES);
         while let Some(token) = self.outboxes[kind as usize].peek(now).filter(|_| batch.len() < MAX_ENTRIES) {
             let operation = self.operation(now, token, kind, &batch);
             let overflows = match &operation {
-                Some(Operation::DeadLetter(letter)) => {
-                    bytes += letter.content.size();
-                    bytes > MAX_BATCH_BYTES
-                }
                 // A group goes back in one call. LocalStack, for one, unlocks a group as soon as any of
                 // it is visible, and would deliver later messages past those still hidden.
                 Some(Operation::Show(_)) => batch.len() + self.holds.group_from(token).count() > MAX_ENTRIES,
@@ -425,9 +402,6 @@ impl Ledger {
         let is_its_turn = || self.holds.group_of(hold).take_while(|&ahead| ahead != token).all(is_leaving);
         match (kind, &hold.fate) {
             (Kind::Delete, Fate::Delete) if is_its_turn() => Some(Operation::Delete),
-            (Kind::DeadLetter, Fate::DeadLetter { letter, .. }) => {
-                Some(Operation::DeadLetter(letter.clone()))
-            }
             (Kind::Visibility, Fate::Show(time)) if is_its_turn() => {
                 let quiet_until = self.holds.quiet_until(hold);
                 let time = quiet_until.map_or(*time, |quiet| quiet.max(*time));
@@ -450,22 +424,11 @@ impl Ledger {
         let token = entry.token;
         let Some(hold) = self.holds.get_mut(token) else { return };
         // A call with an old receipt may pass and yet do nothing.
-        let is_outdated = kind != Kind::DeadLetter && !Arc::ptr_eq(&hold.receipt, &entry.receipt);
-        let is_transient = |fault: &AwsError| {
-            kind == Kind::DeadLetter || !matches!(fault.class, ErrorKind::Lost | ErrorKind::BadRequest)
-        };
-        if let Some(fault) = result.as_ref().err().filter(|fault| !is_outdated && is_transient(fault)) {
+        let is_outdated = !Arc::ptr_eq(&hold.receipt, &entry.receipt);
+        let is_transient = |fault: &AwsError| !matches!(fault.class, ErrorKind::Lost | ErrorKind::BadRequest);
+        if !is_outdated && result.as_ref().is_err_and(is_transient) {
             hold.failures += 1;
             self.outboxes[kind as usize].push_later(token, now + retry_delay(hold.failures));
-            if let (ErrorKind::BadRequest, Fate::DeadLetter { letter, .. }) = (fault.class, &mut hold.fate)
-                && !letter.drop_note()
-            {
-                let (message_id, reason) = (&*hold.id, fault.to_string());
-                error!(
-                    mapping = self.telemetry.mapping(),
-                    message_id, reason, "the dead-letter queue refuses this message, so it is kept"
-                );
-            }
             return;
         }
         (hold.busy[kind as usize], hold.failures) = (false, 0);
@@ -500,15 +463,6 @@ impl Ledger {
                 hold.hidden_until =
                     hold.hidden_until.map(|_| self.rules.hidden_until(entry.sent_at, timeout));
                 self.pursue(now, token);
-            }
-            (Operation::DeadLetter(letter), _) => {
-                self.telemetry.dead_lettered(
-                    &hold.id,
-                    letter.attempts,
-                    self.rules.dead_letter.as_ref().map_or("", |queue| &queue.url),
-                );
-                self.events.push_back(SourceEvent::DeadLettered(token));
-                self.decide(now, token, Fate::Delete);
             }
             // The delete overtook the extension, which is no fault.
             (Operation::Extend(_), Err(_)) if matches!(hold.fate, Fate::Delete) => {}

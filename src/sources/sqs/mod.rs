@@ -1,13 +1,12 @@
 //! The SQS source: polling, holding messages hidden, and settling them.
 
 mod api;
+mod dead_letter;
 mod describe;
 mod holds;
 mod large_reply;
 mod ledger;
-mod letter;
 mod open;
-mod outbox;
 mod polls;
 mod receive_count;
 mod received;

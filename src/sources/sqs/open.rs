@@ -1,10 +1,12 @@
 //! Finds a mapping's queues, and settles what the settings left to them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tracing::{info, warn};
 
 use super::api::Api;
+use super::dead_letter::SEND_POLICY;
 use super::describe::{Description, Redrive, describe};
 use super::ledger::{HandsOff, Ledger, Rules};
 use super::polls::{PollLimits, Polls};
@@ -14,7 +16,7 @@ use crate::aws::sqs::MAX_ENTRIES;
 use crate::aws::{Clients, QueueEndpoint};
 use crate::config::{DEFAULT_MAX_ATTEMPTS, MappingSettings, OnExhausted, QueueSettings};
 use crate::record::Error;
-use crate::source::{Capabilities, HandlerKind, RetryLimit, Share, Source};
+use crate::source::{Capabilities, DeadLetterRoute, HandlerKind, RetryLimit, Share, Source};
 use crate::telemetry::Telemetry;
 
 const DEFAULT_VISIBILITY: Duration = Duration::from_secs(30);
@@ -33,7 +35,7 @@ pub(crate) async fn open(
     poll_limit: Duration,
     budget: Share,
     telemetry: &Telemetry,
-) -> Result<(Box<dyn Source>, Capabilities), Error> {
+) -> Result<(Box<dyn Source>, Capabilities, Option<DeadLetterRoute>), Error> {
     let queue = clients.queue(&settings.address.parse().map_err(Error::Settings)?).await?;
     let Description { arn, visibility, delay, redrive, retention, .. } = describe(clients, &queue).await?;
     telemetry.metrics().set_retention(retention);
@@ -104,7 +106,6 @@ pub(crate) async fn open(
             max_receive_count,
             max_attempts: max_attempts.filter(|_| !leaves_failures),
         },
-        dead_letter: dead_letter.clone(),
         reports_deletes: own.delete_payloads,
         batch_group_deletes: own.batch_group_deletes,
         shares_receipts: is_function,
@@ -112,16 +113,17 @@ pub(crate) async fn open(
     };
     let ledger = Ledger::new(rules, telemetry.clone());
     let time_to_extend = hands_off.map_or(visibility / 2, |hands_off| hands_off.lead);
-    let api = Api {
-        queue,
-        arn: arn.into(),
-        visibility,
-        time_to_extend,
-        dead_letter,
-        transit: budget.transit.clone(),
-    };
-    let source = QueueSource::new(api, polls, ledger, budget, telemetry, &mut clients.rng);
-    Ok((Box::new(source), Capabilities { retry_limit, is_log: false }))
+    let api = Api { queue, arn: arn.into(), visibility, time_to_extend, transit: budget.transit.clone() };
+    let [visibility_rng, delete_rng, send_rng, receive_rng] = std::array::from_fn(|_| clients.rng.fork());
+    let source =
+        QueueSource::new(api, polls, ledger, budget, telemetry, [visibility_rng, delete_rng, receive_rng]);
+    let dead_letters = dead_letter.map(|queue| DeadLetterRoute {
+        logged_as: queue.url.clone(),
+        destination: Arc::new(queue),
+        policy: SEND_POLICY,
+        rng: send_rng,
+    });
+    Ok((Box::new(source), Capabilities { retry_limit, is_log: false }, dead_letters))
 }
 
 pub(crate) fn retry_limit(

@@ -10,17 +10,21 @@ use futures_util::stream::FuturesUnordered;
 use tokio::time::Instant;
 
 use super::api::Api;
+use super::dead_letter;
 use super::holds::cost;
 use super::ledger::{Entry, Kind, Ledger};
 use super::polls::{Ask, Haul, Polls};
 use super::received::Received;
 use crate::aws::sqs::batch::BatchResult;
 use crate::aws::{AwsError, ErrorKind, SharedBackoff};
-use crate::record::Error;
-use crate::source::{Capacity, Demand, Settlement, Share, Source, SourceEvent, Status, Token, earliest};
+use crate::record::{Error, Outgoing};
+use crate::source::{
+    Capacity, DeadRecord, Demand, DestinationKind, Settlement, Share, Source, SourceEvent, Status, Token,
+    earliest,
+};
 use crate::telemetry::{Count, Telemetry};
 
-const KINDS: [Kind; 3] = [Kind::Visibility, Kind::Delete, Kind::DeadLetter];
+const KINDS: [Kind; 2] = [Kind::Visibility, Kind::Delete];
 /// Batch calls of one kind that may be under way at once.
 const MAX_CALLS: usize = 64;
 /// Receiving stops while this many settlements wait to be carried out.
@@ -43,7 +47,7 @@ pub(crate) struct QueueSource {
     polls: Polls,
     poll_pacer: SharedBackoff,
     ledger: Ledger,
-    channels: [Channel; 3],
+    channels: [Channel; 2],
     calls: FuturesUnordered<BoxFuture<'static, Reply>>,
     budget: Share,
     /// During a shutdown, the messages to release once no poll is open. A poll of this worker's own
@@ -63,22 +67,19 @@ impl QueueSource {
         ledger: Ledger,
         budget: Share,
         telemetry: &Telemetry,
-        rng: &mut fastrand::Rng,
+        [visibility_rng, delete_rng, receive_rng]: [fastrand::Rng; 3],
     ) -> Self {
-        let queue = &api.queue.label;
-        let dead_letter = api.dead_letter.as_ref().map_or(queue, |target| &target.label);
-        let mut pacer = |permission, label: &String, cap| {
-            SharedBackoff::new(telemetry.clone(), permission, label.clone(), cap, rng.fork())
+        let pacer = |permission, cap, rng| {
+            SharedBackoff::new(telemetry.clone(), permission, api.queue.label.clone(), cap, rng)
         };
         // Retries of these two must come round several times before a message reappears.
         let brisk = (api.time_to_extend / 4).min(Duration::from_secs(5));
         let channels = [
-            pacer("sqs:ChangeMessageVisibility", queue, brisk),
-            pacer("sqs:DeleteMessage", queue, brisk.max(Duration::from_secs(1))),
-            pacer("sqs:SendMessage", dead_letter, Duration::from_secs(20)),
+            pacer("sqs:ChangeMessageVisibility", brisk, visibility_rng),
+            pacer("sqs:DeleteMessage", brisk.max(Duration::from_secs(1)), delete_rng),
         ];
         Self {
-            poll_pacer: pacer("sqs:ReceiveMessage", queue, Duration::from_secs(20)),
+            poll_pacer: pacer("sqs:ReceiveMessage", Duration::from_secs(20), receive_rng),
             channels: channels.map(|pacer| Channel { pacer, under_way: 0 }),
             api: Arc::new(api),
             polls,
@@ -114,7 +115,6 @@ impl QueueSource {
                 let result = match kind {
                     Kind::Visibility => api.change_visibility(&entries).await,
                     Kind::Delete => api.delete(&entries).await,
-                    Kind::DeadLetter => api.dead_letter(&entries).await,
                 };
                 Reply::Batch(kind, entries, result)
             }));
@@ -205,8 +205,7 @@ impl QueueSource {
         let call_fault = results.iter().all(about_the_call).then(|| results[0].clone().err()).flatten();
         match &call_fault {
             None => pacer.succeeded(),
-            // A broken dead-letter queue loses nothing and repeats nothing, so the other messages go on.
-            Some(fault) if kind != Kind::DeadLetter && pacer.is_fatal(now, fault) => {
+            Some(fault) if pacer.is_fatal(now, fault) => {
                 self.fatal = Some(Error::Aws(pacer.explain(fault)));
                 results.fill(Err(AwsError::new(ErrorKind::BadRequest, fault.to_string())));
             }
@@ -234,6 +233,14 @@ impl Source for QueueSource {
             (Some(tokens), Settlement::Release) => tokens.push(token),
             (_, settlement) => self.ledger.settle(now, token, settlement),
         }
+    }
+
+    fn hold_for_dead_letter(&mut self, token: Token) {
+        self.ledger.hold_for_dead_letter(token);
+    }
+
+    fn encode_dead_letter(&self, record: &DeadRecord, destination: DestinationKind) -> Option<Outgoing> {
+        Some(dead_letter::encode(self.ledger.dead_message(record.token)?, record, destination))
     }
 
     fn park(&mut self, now: Instant, token: Token) {
@@ -274,7 +281,6 @@ impl Source for QueueSource {
     fn flush(&mut self, now: Instant) {
         self.release(now);
         self.to_release = None;
-        self.ledger.flush(now);
     }
 
     fn poll_progress(&mut self, cx: &mut Context<'_>) -> Poll<()> {

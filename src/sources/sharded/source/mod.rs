@@ -27,10 +27,11 @@ use super::retention::Retention;
 use super::shard::{LAG_LIMIT, LeasedShard, ShardPhase};
 use super::stream::{RecordPage, ShardListing, Start};
 use crate::aws::{AwsError, SharedBackoff};
-use crate::record::Message;
-use crate::source::{Demand, Settlement, Share, Source, SourceEvent, Status, Token, earliest};
+use crate::record::{Message, Outgoing};
+use crate::source::{
+    DeadRecord, Demand, DestinationKind, Settlement, Share, Source, SourceEvent, Status, Token, earliest,
+};
 use crate::sources::kinesis::api::KinesisApi;
-use crate::sources::kinesis::letters::Letters;
 use crate::sources::kinesis::reader::ShardReader;
 use crate::telemetry::Telemetry;
 
@@ -56,6 +57,8 @@ enum ShardReply {
     Left,
 }
 
+type DeadLetterEncoder = Box<dyn Fn(&Message, &DeadRecord, DestinationKind) -> Outgoing + Send>;
+
 /// What `open` found out, and made.
 pub(crate) struct SourceParts {
     pub api: KinesisApi,
@@ -64,7 +67,7 @@ pub(crate) struct SourceParts {
     /// Where a shard with no checkpoint starts.
     pub initial_position: Start,
     pub decoder: RecordDecoder,
-    pub letters: Option<Letters>,
+    pub encode_dead_letter: DeadLetterEncoder,
     /// How many deaths under a record reject it. `None` if there is no destination for it.
     pub deaths_to_reject: Option<usize>,
     /// The most calls that one shard can have at once.
@@ -80,7 +83,7 @@ pub(crate) struct ShardedSource {
     initial_position: Start,
     retention: Retention,
     decoder: RecordDecoder,
-    letters: Option<Letters>,
+    encode_dead_letter: DeadLetterEncoder,
     deaths_to_reject: Option<usize>,
     calls_per_shard: usize,
     shared: SharedPermits,
@@ -118,7 +121,7 @@ impl ShardedSource {
             listing,
             initial_position,
             decoder,
-            letters,
+            encode_dead_letter,
             deaths_to_reject,
             calls_per_shard,
             shared,
@@ -147,7 +150,7 @@ impl ShardedSource {
             lease_events,
             initial_position,
             decoder,
-            letters,
+            encode_dead_letter,
             deaths_to_reject,
             calls_per_shard,
             shared,
@@ -193,24 +196,6 @@ impl ShardedSource {
             self.release_lease(epoch);
         }
     }
-
-    fn send_letters(&mut self, now: Instant) -> Option<Instant> {
-        let letters = self.letters.as_mut()?;
-        let is_leaving = |token| {
-            self.in_flight
-                .get(&token)
-                .is_none_or(|(epoch, _)| self.shards[epoch].phase == ShardPhase::Releasing)
-        };
-        let any_leaving = self.shards.values().any(|shard| shard.phase == ShardPhase::Releasing);
-        let abandoned = if any_leaving { letters.abandon(is_leaving) } else { Vec::new() };
-        let due_at = letters.work(now);
-        for token in abandoned {
-            // A recall also frees the key, which would otherwise wait for this letter for ever.
-            self.events.push_back(SourceEvent::Revoked(vec![token]));
-            self.settle_record(token, false);
-        }
-        due_at
-    }
 }
 
 impl Source for ShardedSource {
@@ -219,16 +204,28 @@ impl Source for ShardedSource {
         self.events.pop_front()
     }
 
-    fn settle(&mut self, now: Instant, token: Token, settlement: Settlement) {
-        match (settlement, &mut self.letters, self.in_flight.get(&token)) {
-            (Settlement::Dead { failure, attempts }, Some(letters), Some((epoch, message))) => {
-                let shard = self.shards.get_mut(epoch).expect("a shard outlasts its records");
-                shard.tracker.leave_open(token);
-                shard.isolation.acquit(token);
-                letters.push(now, token, message, &failure, attempts)
-            }
-            (settlement, ..) => self.settle_record(token, matches!(settlement, Settlement::Ack)),
-        }
+    fn settle(&mut self, _: Instant, token: Token, settlement: Settlement) {
+        self.settle_record(token, matches!(settlement, Settlement::Ack));
+    }
+
+    fn hold_for_dead_letter(&mut self, token: Token) {
+        let Some((epoch, _)) = self.in_flight.get(&token) else { return };
+        let shard = self.shards.get_mut(epoch).expect("a shard outlasts its records");
+        shard.tracker.leave_open(token);
+        shard.isolation.acquit(token);
+    }
+
+    fn encode_dead_letter(&self, record: &DeadRecord, destination: DestinationKind) -> Option<Outgoing> {
+        let (_, message) = self.in_flight.get(&record.token)?;
+        Some((self.encode_dead_letter)(message, record, destination))
+    }
+
+    fn is_handing_over(&self, token: Token) -> bool {
+        self.in_flight.get(&token).is_none_or(|(epoch, _)| self.shards[epoch].phase == ShardPhase::Releasing)
+    }
+
+    fn is_handing_over_any(&self) -> bool {
+        self.shards.values().any(|shard| shard.phase == ShardPhase::Releasing)
     }
 
     fn work(&mut self, now: Instant, demand: &dyn Demand) {
@@ -245,11 +242,11 @@ impl Source for ShardedSource {
         let lapse = self.membership.lease_validity(now).map(|(_, until)| until);
         let rebalance = self.rebalance(now, demand);
         self.empty_buffers(now);
-        let (step, letter) = (self.isolate(now, demand), self.send_letters(now));
+        let step = self.isolate(now, demand);
         let (write, read) = (self.write_leases(now), self.start_reads(now, demand));
         // The records of a step do not wait for their batch to fill.
         self.starved |= matches!(self.turn, IsolationTurn::Taken(..));
-        self.wake_at = earliest([rebalance, step, letter, write, read, lapse]);
+        self.wake_at = earliest([rebalance, step, write, read, lapse]);
     }
 
     fn set_paused(&mut self, paused: bool) {
@@ -307,13 +304,6 @@ impl Source for ShardedSource {
             self.on_lease_event(Instant::now(), event);
             progressed = true;
         }
-        while let Some(Poll::Ready(accepted)) = self.letters.as_mut().map(|letters| letters.poll_sent(cx)) {
-            if let Some(token) = accepted {
-                self.settle_record(token, true);
-                self.events.push_back(SourceEvent::DeadLettered(token));
-            }
-            progressed = true;
-        }
         if progressed { Poll::Ready(()) } else { Poll::Pending }
     }
 
@@ -322,14 +312,12 @@ impl Source for ShardedSource {
     }
 
     fn status(&self) -> Status {
-        let letters_fail = self.letters.as_ref().is_some_and(Letters::is_failing);
         Status {
             starved: self.starved,
             failing: self.is_heartbeat_failing
                 || self.is_scan_failing
                 || self.read_backoff.is_failing()
-                || self.write_backoff.is_failing()
-                || letters_fail,
+                || self.write_backoff.is_failing(),
             held: self.in_flight.len(),
             busy: !self.has_left,
             // A paused worker has no shard to measure.

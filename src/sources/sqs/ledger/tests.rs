@@ -18,12 +18,10 @@ struct Books {
 
 impl Books {
     fn new(is_fifo: bool, batch_group_deletes: bool) -> Self {
-        let (visibility, receives, dead_letter) = (secs(30), ReceiveLimits::default(), None);
         let rules = Rules {
-            visibility,
+            visibility: secs(30),
             is_fifo,
-            receives,
-            dead_letter,
+            receives: ReceiveLimits::default(),
             reports_deletes: false,
             batch_group_deletes,
             shares_receipts: false,
@@ -115,10 +113,10 @@ fn batched_deletes_wait_for_one_that_is_under_way_and_hurry_when_their_group_is_
     let mut books = Books::new(true, true);
     books.receive("a1 a2 a3", secs(0));
     books.settle([1], Settlement::Ack);
-    assert_eq!(books.ledger.due_at(books.now, Kind::Delete), Some(books.now + LINGER));
+    assert_eq!(books.ledger.due_at(books.now, Kind::Delete), Some(books.now + Outbox::LINGER));
     let first = books.take(Kind::Delete);
     books.settle([2, 3], Settlement::Ack);
-    assert_eq!(books.ledger.due_at(books.now, Kind::Delete), Some(books.now + SHORT_LINGER));
+    assert_eq!(books.ledger.due_at(books.now, Kind::Delete), Some(books.now + Outbox::SHORT_LINGER));
     assert_eq!(books.receipts(Kind::Delete), "");
     books.answer(Kind::Delete, first, None);
     assert_eq!(books.receipts(Kind::Delete), "a2#1 a3#1");
@@ -191,17 +189,19 @@ fn the_first_extension_is_due_at_half_the_time_since_the_messages_can_have_been_
 }
 
 #[test]
-fn a_message_whose_dead_letter_cannot_be_sent_goes_back_for_a_while() {
+fn a_message_stays_hidden_for_its_dead_letter_and_a_late_ack_overrides_its_release() {
     let mut books = Books::new(false, false);
     books.receive("a", secs(0));
-    books.settle([1], Settlement::Dead { failure: crate::record::Failure::reject("no"), attempts: 1 });
-    for _ in 0..7 {
-        books.pass(secs(15));
-        let extension = books.take(Kind::Visibility);
-        books.answer(Kind::Visibility, extension, None);
-    }
+    books.ledger.hold_for_dead_letter(Token(1));
     books.pass(secs(15));
-    assert!(matches!(books.take(Kind::Visibility)[0].operation, Operation::Show(DEAD_LETTER_PATIENCE)));
+    let extension = books.take(Kind::Visibility);
+    assert!(matches!(extension[0].operation, Operation::Extend(_)));
+    books.answer(Kind::Visibility, extension, None);
+    assert!(books.ledger.dead_message(Token(1)).is_some());
+
+    books.settle([1], Settlement::Release);
+    books.settle([1], Settlement::Ack);
+    assert_eq!([Kind::Visibility, Kind::Delete].map(|kind| books.receipts(kind)), ["", "a#1"]);
 }
 
 #[test]

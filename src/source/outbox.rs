@@ -1,14 +1,14 @@
 //! Gathers the entries of one kind of batch call, and decides when to send them.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::aws::sqs::MAX_ENTRIES;
-use crate::source::{Token, earliest};
+use super::{Token, earliest};
 
-#[derive(Default)]
-pub(super) struct Outbox {
+pub(crate) struct Outbox {
+    batch_size: usize,
     /// Each entry, and the time until which it may wait for others to fill its batch.
     waiting: VecDeque<(Token, Instant)>,
     /// Entries that failed, and when to send them again.
@@ -16,6 +16,15 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
+    /// How long an entry waits for others to fill its batch.
+    pub const LINGER: Duration = Duration::from_millis(50);
+    /// The same, for an entry that holds up the records behind it.
+    pub const SHORT_LINGER: Duration = Duration::from_millis(5);
+
+    pub fn new(batch_size: usize) -> Self {
+        Self { batch_size, waiting: VecDeque::new(), delayed: BTreeSet::new() }
+    }
+
     pub fn push(&mut self, token: Token, send_by: Instant) {
         self.waiting.push_back((token, send_by));
     }
@@ -26,10 +35,9 @@ impl Outbox {
 
     /// When a batch should go: at once if it is full.
     pub fn due_at(&self, now: Instant) -> Option<Instant> {
-        let filling = match self.waiting.len() {
-            ..MAX_ENTRIES => self.waiting.iter().map(|&(_, send_by)| send_by).min(),
-            _ => Some(now),
-        };
+        let is_full = self.waiting.len() >= self.batch_size;
+        let filling =
+            if is_full { Some(now) } else { self.waiting.iter().map(|&(_, send_by)| send_by).min() };
         earliest([filling, self.delayed.first().map(|&(time, _)| time)])
     }
 
