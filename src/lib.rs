@@ -59,7 +59,7 @@ mod worker;
 pub use async_trait::async_trait;
 /// For implementing [`Body`].
 pub use bytes::Bytes;
-pub use config::{Mapping, OnExhausted, Queue, StartingPosition, Stream};
+pub use config::OnExhausted;
 pub use dead_letter::FailureNote;
 #[cfg(feature = "kinesis")]
 pub use dead_letter::StreamLetter;
@@ -74,6 +74,9 @@ pub use record::{
     Signals, SourceDetails, StreamDetails, Window,
 };
 pub use sender::{SendError, Sender};
+pub use source::Mapping;
+pub use sources::kinesis::{StartingPosition, Stream};
+pub use sources::sqs::Queue;
 pub use telemetry::{Health, MappingHealth, MappingState};
 pub use worker::{Handle, Worker, main};
 

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use aws_smithy_json::protocol::aws_json_rpc::AwsJsonRpcProtocol;
 
-use super::{Aws, START_DEADLINE, call, raw_json, retry_briefly};
-use crate::config::address::QueueAddress;
+use super::{Aws, QueueAddress, START_DEADLINE, call, raw_json, retry_briefly};
 use crate::record::Error;
 
 pub(crate) struct Clients {

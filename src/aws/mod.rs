@@ -1,5 +1,6 @@
 //! What every AWS service shares: configuration, connections, credentials, deadlines, classes of error, and retries.
 
+mod address;
 mod clients;
 mod clock;
 mod config;
@@ -14,6 +15,7 @@ pub(crate) mod sqs;
 mod table;
 mod tls;
 
+pub(crate) use address::{QueueAddress, is_region};
 pub(crate) use clients::{Clients, QueueEndpoint};
 pub(crate) use config::Aws;
 pub(crate) use error::{AwsError, ErrorKind, call};

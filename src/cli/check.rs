@@ -6,10 +6,10 @@ use super::output::inert;
 use super::resources::{self, Config, LiveSource};
 use super::{Outcome, Output};
 use crate::aws::Clients;
-use crate::config::{MappingSettings, OnExhausted, SourceSettings};
-use crate::payload::refuse_shared_queues;
+use crate::config::OnExhausted;
 use crate::record::Error;
-use crate::source::RetryLimit;
+use crate::source::{MappingSettings, PlannedMapping, RetryLimit, preflight};
+use crate::sources::SourceSettings;
 
 pub(super) async fn run(config: &Config, out: Output) -> Outcome {
     let (mut clients, mut rows) = (resources::clients().await, Vec::new());
@@ -20,8 +20,11 @@ pub(super) async fn run(config: &Config, out: Output) -> Outcome {
         rows.extend(problems.map(|problem| json!({ "mapping": mapping.name(), "problem": problem })));
     }
     // A queue that cannot be found has its row already.
-    let views: Vec<_> = mappings.iter().map(|mapping| (mapping, mapping.has_command())).collect();
-    if let Err(problem @ Error::Settings(_)) = refuse_shared_queues(&mut clients, &views).await {
+    let planned: Vec<_> = mappings
+        .iter()
+        .map(|settings| PlannedMapping { settings, wants_raw_bodies: settings.has_command() })
+        .collect();
+    if let Err(problem @ Error::Settings(_)) = preflight(&mut clients, &planned).await {
         rows.push(json!({ "mapping": null, "problem": problem.to_string() }));
     }
     if rows.is_empty() {
@@ -54,7 +57,7 @@ async fn problems(clients: &mut Clients, mapping: &MappingSettings) -> Result<Ve
     for bucket in live.dead_letter_bucket.iter().map(|(name, _)| name).chain(&mapping.payload_bucket) {
         problems.extend(clients.check_bucket(bucket, None).await.err().map(|error| error.to_string()));
     }
-    let retention = match (&live.source, &mapping.source) {
+    let retention = match (&live.source, mapping.source.view()) {
         (LiveSource::Queue(queue), SourceSettings::Queue(own)) => {
             let redrive = queue.about.redrive.as_ref();
             match (crate::sources::sqs::retry_limit(mapping, own, &queue.endpoint, redrive), redrive) {

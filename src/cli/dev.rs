@@ -8,10 +8,13 @@ use serde_json::{Value, json};
 
 use super::resources::{self, Config};
 use super::{Outcome, Output, config_error};
-use crate::aws::{self, AwsError, Clients, ErrorKind, START_DEADLINE};
-use crate::config::address::{Destination, QueueAddress, StreamAddress};
-use crate::config::{DEFAULT_MAX_ATTEMPTS, MappingSettings, SourceSettings};
+use crate::aws::{self, AwsError, Clients, ErrorKind, QueueAddress, START_DEADLINE};
+use crate::config::DEFAULT_MAX_ATTEMPTS;
+use crate::dead_letter::Destination;
 use crate::record::Error;
+use crate::source::MappingSettings;
+use crate::sources::SourceSettings;
+use crate::sources::kinesis::StreamAddress;
 
 const FOURTEEN_DAYS: &str = "1209600";
 
@@ -55,7 +58,7 @@ async fn refuse_aws() -> Result<(), Error> {
 
 /// SQS counts deploys and outages too, so its limit is only a backstop, unless it is all that there is.
 fn max_receive_count(mapping: &MappingSettings) -> u32 {
-    match &mapping.source {
+    match mapping.source.view() {
         SourceSettings::Queue(queue) if queue.native_redrive => DEFAULT_MAX_ATTEMPTS,
         _ => (4 * mapping.max_attempts.unwrap_or(0)).clamp(crate::sources::sqs::BACKSTOP, 1000),
     }
@@ -83,7 +86,7 @@ impl Emulator {
         if let Some(bucket) = &mapping.payload_bucket {
             self.bucket(bucket).await?;
         }
-        if let SourceSettings::Stream(_) = mapping.source {
+        if let SourceSettings::Stream(_) = mapping.source.view() {
             return self.stream(&mapping.address.parse().map_err(Error::Settings)?).await;
         }
 

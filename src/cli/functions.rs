@@ -2,9 +2,9 @@
 
 use super::Outcome;
 use super::resources::Config;
-use crate::config::{Mapping, MappingSettings};
 use crate::lambda::process::{Host, Purpose, start_all};
 use crate::record::Error;
+use crate::source::{Mapping, MappingSettings};
 use crate::worker::Worker;
 
 #[derive(clap::Args)]

@@ -7,7 +7,10 @@ use serde_json::{Value, json};
 use super::resources::{self, Config, Live, LiveSource};
 use super::{Outcome, config_error, output};
 use crate::aws::{Clients, START_DEADLINE, call, retry_briefly};
-use crate::config::{MappingSettings, OnExhausted, SourceSettings, StartingPosition};
+use crate::config::OnExhausted;
+use crate::source::MappingSettings;
+use crate::sources::SourceSettings;
+use crate::sources::kinesis::StartingPosition;
 
 const CONSUME: [&str; 4] =
     ["sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:ChangeMessageVisibility", "sqs:GetQueueAttributes"];
@@ -84,7 +87,7 @@ fn grant(grants: &mut Grants, mapping: &MappingSettings, live: &Live) -> [Option
     let [partition, region, account] = place(arn).unwrap_or_default();
     let mut dead_letters = mapping.on_exhausted == OnExhausted::DeadLetter;
     let mut deletes_payloads = false;
-    match &mapping.source {
+    match mapping.source.view() {
         SourceSettings::Queue(queue) => {
             grants.allow(arn, &CONSUME);
             grants.allow(arn, if mapping.address.contains("://") { &[] } else { &["sqs:GetQueueUrl"] });

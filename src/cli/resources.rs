@@ -3,11 +3,14 @@
 use std::path::PathBuf;
 
 use crate::aws::{Aws, Clients, QueueEndpoint};
-use crate::config::address::Destination;
-use crate::config::{self, MappingSettings, SourceSettings, WorkerSettings};
+use crate::config::{WorkerSettings, nearest};
+use crate::dead_letter::Destination;
 use crate::record::Error;
+use crate::source::MappingSettings;
+use crate::sources::SourceSettings;
 use crate::sources::kinesis::Consumer;
 use crate::sources::sqs::{Description, describe};
+use crate::worker::{check_settings, read_settings};
 
 #[derive(clap::Args)]
 pub(super) struct Config {
@@ -33,11 +36,9 @@ impl Config {
     /// The checked settings, with the disabled mappings too.
     pub fn read_all(&self) -> Result<(WorkerSettings, Vec<MappingSettings>), Error> {
         let mut worker = WorkerSettings::of_deployment()?;
-        let mappings: Vec<_> = config::read_file(&self.config, &mut worker)?
-            .into_iter()
-            .map(|mapping| mapping.settings)
-            .collect();
-        config::check(&worker, &mappings)?;
+        let mappings: Vec<_> =
+            read_settings(&self.config, &mut worker)?.into_iter().map(|(mapping, _)| mapping).collect();
+        check_settings(&worker, &mappings)?;
         if mappings.is_empty() {
             return Err(super::config_error(format!("{} has no mappings", self.config.display())));
         }
@@ -51,7 +52,7 @@ pub(super) fn named(
     name: Option<&str>,
 ) -> Result<Vec<MappingSettings>, Error> {
     let Some(name) = name else { return Ok(mappings) };
-    let advice = config::nearest(name, mappings.iter().map(MappingSettings::name));
+    let advice = nearest(name, mappings.iter().map(|mapping| mapping.name()));
     mappings.retain(|mapping| mapping.name() == name);
     if mappings.is_empty() {
         return Err(super::config_error(format!("the file has no mapping named {name:?}; {advice}")));
@@ -115,7 +116,7 @@ pub(super) fn dead_letter_address(mapping: &MappingSettings, source: Option<&Liv
 }
 
 pub(super) async fn find(clients: &mut Clients, mapping: &MappingSettings) -> Result<Live, Error> {
-    let (source, address) = match &mapping.source {
+    let (source, address) = match mapping.source.view() {
         SourceSettings::Queue(_) => {
             let queue = queue(clients, &mapping.address).await?;
             let address = dead_letter_address(mapping, Some(&queue));

@@ -9,9 +9,10 @@ use serde_json::{Value, json};
 use super::resources::{self, Config};
 use super::{Outcome, Output, output};
 use crate::aws::Clients;
-use crate::config::address::Destination;
-use crate::config::{MappingSettings, SourceSettings};
+use crate::dead_letter::Destination;
 use crate::record::Error;
+use crate::source::MappingSettings;
+use crate::sources::SourceSettings;
 use crate::sources::kinesis::Consumer;
 
 #[derive(clap::Args)]
@@ -80,7 +81,7 @@ impl<'a> Status<'a> {
         let mut status =
             Self { mapping, figures: json!({}), consumer: None, is_unstarted: false, problems: Vec::new() };
         let mut queue = None;
-        match &mapping.source {
+        match mapping.source.view() {
             SourceSettings::Queue(_) => {
                 queue = status.note("", resources::queue(clients, &mapping.address).await);
                 let depth = queue.as_ref().map(|queue| queue.about.depth);

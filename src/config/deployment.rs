@@ -1,7 +1,7 @@
 //! The top-level settings that an image or a template chooses, so that an imported file needs no edit.
 
 use super::WorkerSettings;
-use super::value::Value;
+use super::value::FromToml;
 use crate::record::Error;
 
 impl WorkerSettings {
@@ -16,7 +16,7 @@ impl WorkerSettings {
     }
 }
 
-fn set<T: Value>(variable: &str, setting: &mut T) -> Result<(), Error> {
+fn set<T: FromToml>(variable: &str, setting: &mut T) -> Result<(), Error> {
     let value = std::env::var_os(variable).unwrap_or_default();
     let text = value.to_string_lossy();
     if !text.trim().is_empty() {

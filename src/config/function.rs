@@ -2,30 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::PathBuf;
 use std::str::FromStr;
 
-#[derive(Debug, Clone)]
-#[cfg_attr(not(all(feature = "cli", unix)), allow(dead_code))]
-pub(crate) struct FunctionSettings {
-    /// The function's own name or ARN.
-    pub address: Option<String>,
-    pub report_batch_item_failures: bool,
-    /// Its program and arguments. Empty if it is a handler in this process.
-    pub command: Vec<Private>,
-    pub env: BTreeMap<String, Private>,
-    pub cwd: Option<Private>,
-    /// Where a relative `cwd` starts.
-    pub base: PathBuf,
-    pub shared_tmp: bool,
-}
-
-impl Default for FunctionSettings {
-    fn default() -> Self {
-        let (address, command, env, cwd, base, shared_tmp) = Default::default();
-        Self { address, report_batch_item_failures: true, command, env, cwd, base, shared_tmp }
-    }
-}
+use super::{FromToml, TableReader};
+use crate::record::Error;
 
 /// Text that only a function's process needs. It may be a secret, so it is never shown. It may come
 /// from a variable that an operator's shell lacks, so failing to fill it in matters only once it is used.
@@ -44,6 +24,29 @@ impl fmt::Debug for Private {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("..")
     }
+}
+
+/// Reads the table of a command's environment variables.
+pub(super) fn read_env(
+    table: &mut TableReader<'_>,
+    key: &'static str,
+    env: &mut BTreeMap<String, Private>,
+) -> Result<(), Error> {
+    let Some(inner) = table.inner_table(key, "write `env` as { NAME = \"value\" }")? else { return Ok(()) };
+    for (name, value) in inner.entries {
+        let line = table.lines.line(name.span().start);
+        let name = name.get_ref();
+        if name.is_empty() || name.contains(|c: char| c == '=' || c.is_control() || c.is_whitespace()) {
+            return Err(table
+                .location
+                .config_error_at(line, "a name in `env` is empty, or has a space or `=`"));
+        }
+        let value = Private::read(value.get_ref())
+            .map_err(|problem| table.location.config_error_at(line, format!("`env.{name}` {problem}")))?;
+        table.location.key_lines.insert(format!("env.{name}"), line);
+        env.insert(name.to_string(), value);
+    }
+    Ok(())
 }
 
 /// A function, in any of the forms that Lambda's `FunctionName` takes.

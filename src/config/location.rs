@@ -26,12 +26,32 @@ impl Location {
             None => message.to_string(),
         })
     }
+
+    /// The folder that holds the settings file, where its relative paths start.
+    #[cfg(all(feature = "cli", unix))]
+    pub fn folder(&self) -> &std::path::Path {
+        let file = std::path::Path::new(self.file.as_deref().unwrap_or_default());
+        file.parent().unwrap_or(file)
+    }
 }
 
-impl super::MappingSettings {
-    /// A mistake in one of this mapping's keys.
-    pub fn config_error(&self, key: &str, message: impl Display) -> Error {
-        self.origin.config_error(key, format!("mapping {:?}: {message}", self.name()))
+/// Finds the line of a byte offset in a settings file.
+pub(super) struct LineIndex {
+    file: String,
+    line_ends: Vec<usize>,
+}
+
+impl LineIndex {
+    pub fn new(file: String, text: &str) -> Self {
+        Self { file, line_ends: text.match_indices('\n').map(|(offset, _)| offset).collect() }
+    }
+
+    pub fn line(&self, offset: usize) -> usize {
+        self.line_ends.partition_point(|&end| end < offset) + 1
+    }
+
+    pub fn location(&self, offset: usize) -> Location {
+        Location { file: Some(self.file.clone()), line: self.line(offset), ..Location::default() }
     }
 }
 

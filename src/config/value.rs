@@ -5,15 +5,15 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use jiff::{Span, SpanRelativeTo, Timestamp};
+use jiff::{Span, SpanRelativeTo};
 use toml::de::DeValue;
 
 use super::environment::expand;
 use super::function::Private;
-use super::{OnExhausted, StartingPosition, nearest};
+use super::{OnExhausted, nearest};
 
 /// A type that a setting can have. An error says what is wrong and how to write it, without the key.
-pub(super) trait Value: Sized {
+pub(crate) trait FromToml: Sized {
     fn parse(text: &str) -> Result<Self, String>;
 
     fn read(value: &DeValue<'_>) -> Result<Self, String> {
@@ -46,13 +46,13 @@ fn not_a(text: &str, what: &str) -> String {
     format!("is {text:?}, which is not {what}")
 }
 
-impl Value for String {
+impl FromToml for String {
     fn parse(text: &str) -> Result<Self, String> {
         Ok(text.into())
     }
 }
 
-impl Value for Private {
+impl FromToml for Private {
     fn parse(text: &str) -> Result<Self, String> {
         Ok(Self(Ok(text.into())))
     }
@@ -66,31 +66,31 @@ impl Value for Private {
     }
 }
 
-impl Value for bool {
+impl FromToml for bool {
     fn parse(text: &str) -> Result<Self, String> {
         text.to_lowercase().parse().map_err(|_| not_a(text, "a switch; write true or false"))
     }
 }
 
-impl Value for u32 {
+impl FromToml for u32 {
     fn parse(text: &str) -> Result<Self, String> {
         text.parse().map_err(|_| not_a(text, "a count; write a whole number such as 10"))
     }
 }
 
-impl Value for usize {
+impl FromToml for usize {
     fn parse(text: &str) -> Result<Self, String> {
         u32::parse(text).map(|count| count as usize)
     }
 }
 
-impl Value for f64 {
+impl FromToml for f64 {
     fn parse(text: &str) -> Result<Self, String> {
         text.parse().map_err(|_| not_a(text, "a number; write one such as 50 or 0.5"))
     }
 }
 
-impl Value for Duration {
+impl FromToml for Duration {
     fn parse(text: &str) -> Result<Self, String> {
         if text == "0" {
             return Ok(Self::ZERO);
@@ -106,13 +106,13 @@ impl Value for Duration {
     }
 }
 
-impl Value for ByteSize {
+impl FromToml for ByteSize {
     fn parse(text: &str) -> Result<Self, String> {
         text.parse().map_err(|_| not_a(text, "a size; write one such as \"6MiB\""))
     }
 }
 
-impl Value for OnExhausted {
+impl FromToml for OnExhausted {
     fn parse(text: &str) -> Result<Self, String> {
         match text {
             "dead_letter" => Ok(Self::DeadLetter),
@@ -122,30 +122,7 @@ impl Value for OnExhausted {
     }
 }
 
-impl Value for StartingPosition {
-    fn parse(text: &str) -> Result<Self, String> {
-        match (text.to_lowercase().as_str(), text.parse::<Timestamp>()) {
-            ("trim_horizon", _) => Ok(Self::TrimHorizon),
-            ("latest", _) => Ok(Self::Latest),
-            (_, Ok(time)) => Ok(Self::At(time.into())),
-            _ => Err(format!(
-                "cannot be {text:?}; write \"trim_horizon\", \"latest\", a time with its offset such as \
-                 \"2026-01-31T12:00:00Z\", or {{ kcl = \"table\" }}"
-            )),
-        }
-    }
-
-    fn read(value: &DeValue<'_>) -> Result<Self, String> {
-        let Some(table) = value.as_table() else { return Self::read_single(value) };
-        let name = table
-            .get("kcl")
-            .filter(|_| table.len() == 1)
-            .ok_or("as a table takes one key: { kcl = \"table\" }")?;
-        String::read(name.get_ref()).map(Self::Kcl)
-    }
-}
-
-impl<T: Value> Value for Vec<T> {
+impl<T: FromToml> FromToml for Vec<T> {
     fn parse(_: &str) -> Result<Self, String> {
         Err("takes a list of strings; write ['one', 'two']".into())
     }
@@ -158,7 +135,7 @@ impl<T: Value> Value for Vec<T> {
     }
 }
 
-impl<T: Value> Value for Option<T> {
+impl<T: FromToml> FromToml for Option<T> {
     fn read(value: &DeValue<'_>) -> Result<Self, String> {
         T::read(value).map(Some)
     }
@@ -168,7 +145,7 @@ impl<T: Value> Value for Option<T> {
     }
 }
 
-impl Value for std::net::SocketAddr {
+impl FromToml for std::net::SocketAddr {
     fn parse(text: &str) -> Result<Self, String> {
         text.parse().map_err(|_| not_a(text, "an address; write one such as \"0.0.0.0:8080\""))
     }
@@ -177,10 +154,4 @@ impl Value for std::net::SocketAddr {
 #[cfg(feature = "cli")]
 pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
     Duration::parse(text).map_err(|problem| format!("it {problem}"))
-}
-
-#[cfg(feature = "cli")]
-pub(crate) fn parse_position(text: &str) -> Result<StartingPosition, &'static str> {
-    StartingPosition::parse(text)
-        .map_err(|_| "write trim_horizon, latest, or a time such as 2026-01-31T12:00:00Z")
 }

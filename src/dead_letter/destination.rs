@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
+use super::Destination;
 use crate::aws::Clients;
-use crate::config::MappingSettings;
-use crate::config::address::Destination;
 use crate::record::Error;
-use crate::source::DeadLetterDestination;
+use crate::source::{DeadLetterDestination, MappingSettings};
 
 pub(crate) async fn open_destination(
     clients: &mut Clients,

@@ -3,6 +3,7 @@
 //! A source holds the record and encodes it. The engine sends the dead letter, and acknowledges the record
 //! only once the destination has accepted it.
 
+mod address;
 #[cfg(all(feature = "kinesis", feature = "s3"))]
 mod bucket;
 #[cfg(feature = "kinesis")]
@@ -14,6 +15,7 @@ mod sender;
 #[cfg(feature = "kinesis")]
 mod stream_letter;
 
+pub(crate) use address::Destination;
 #[cfg(feature = "kinesis")]
 pub(crate) use destination::open_destination;
 pub use note::FailureNote;

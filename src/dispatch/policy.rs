@@ -5,10 +5,11 @@ use std::time::Duration;
 use super::AnyHandler;
 use super::backlog::Load;
 use super::job::Job;
-use crate::config::{Backoff, MappingSettings, SourceSettings};
+use crate::config::Backoff;
 use crate::lambda::event::MAX_STATE_SIZE;
 use crate::record::{Failure, FailureKind};
-use crate::source::{Capabilities, HandlerKind, RetryLimit};
+use crate::source::{Capabilities, HandlerKind, MappingSettings, RetryLimit};
+use crate::sources::SourceSettings;
 
 /// No source can hold a record back for longer.
 const LONGEST_DELAY: Duration = Duration::from_secs(12 * 60 * 60);
@@ -77,7 +78,7 @@ impl Policy {
         let per_second = settings.rate_limit.map_or(usize::MAX, |rate| (rate as usize).max(1));
         let is_function = handler.kind() == HandlerKind::Function;
         let (mut batch_bytes, mut leaves_failures) = (settings.batch_bytes, false);
-        match &settings.source {
+        match settings.source.view() {
             SourceSettings::Queue(queue) => leaves_failures = queue.retry_after_visibility_timeout,
             // The window's state is part of a function's event.
             SourceSettings::Stream(stream) if is_function && stream.tumbling_window.is_some() => {
@@ -98,7 +99,7 @@ impl Policy {
             takes_batches: handler.takes_batches(),
             is_function,
             leaves_failures,
-            bisects: !matches!(&settings.source, SourceSettings::Stream(stream) if !stream.bisect),
+            bisects: !matches!(settings.source.view(), SourceSettings::Stream(stream) if !stream.bisect),
             rate_limit: settings.rate_limit,
             breaker: settings.breaker,
         }

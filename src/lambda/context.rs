@@ -4,8 +4,9 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use tokio::time::Instant;
 
-use crate::config::{FunctionAddress, MappingSettings};
+use crate::config::FunctionAddress;
 use crate::record::Signals;
+use crate::source::MappingSettings;
 
 const LATEST: &str = "$LATEST";
 
@@ -24,7 +25,7 @@ impl Identity {
         let find = |variable: &str, stated: Option<String>| {
             own(variable).or(stated).or_else(|| std::env::var(variable).ok())
         };
-        let stated = mapping.function.address.as_ref().and_then(|text| text.parse::<FunctionAddress>().ok());
+        let stated = mapping.function.as_ref().and_then(|text| text.parse::<FunctionAddress>().ok());
         let name = find("AWS_LAMBDA_FUNCTION_NAME", stated.as_ref().map(|address| address.name.clone()))
             .unwrap_or_else(|| as_function_name(mapping.name()));
         let (arn_prefix, qualifier) =

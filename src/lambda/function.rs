@@ -30,7 +30,7 @@ impl<I: Invoke> Function<I> {
         let mapping = signals.mapping();
         let json = Event { records, window, mapping: mapping.name() }.to_json()?;
         let response = self.0.invoke(json, arn, signals).await?;
-        Response::read(&response, mapping.function.report_batch_item_failures, window.is_some())
+        Response::read(&response, mapping.report_batch_item_failures, window.is_some())
     }
 }
 

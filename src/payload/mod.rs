@@ -14,7 +14,6 @@ mod pointer;
 #[cfg(feature = "s3")]
 mod reservation;
 mod screen;
-mod shared_queue;
 mod sns;
 mod stage;
 #[cfg(feature = "s3")]
@@ -22,14 +21,11 @@ mod store;
 
 pub use body::{Binary, Body, Text};
 pub use events::{EventBridge, LogEvents, S3Notification};
-pub(crate) use filter::{Effort, Filters, Verdict};
+pub(crate) use filter::{Effort, Filters, Verdict, canonical_pattern};
 pub use filter::{Filter, FilterError};
 pub(crate) use json::without_bom;
 pub(crate) use pointer::Pointer;
 pub(crate) use screen::Screen;
-#[cfg(feature = "cli")]
-pub(crate) use shared_queue::canonical_pattern;
-pub(crate) use shared_queue::refuse_shared_queues;
 pub(crate) use stage::{FetchMemory, Payloads};
 #[cfg(feature = "cli")]
 pub(crate) use stage::{Opened, follow, open};

@@ -9,9 +9,11 @@ use tokio::time::Instant;
 use tracing::warn;
 
 use super::{Effort, Filters, Payload, Verdict};
-use crate::config::{MappingSettings, OnExhausted, SourceSettings};
+use crate::config::OnExhausted;
 use crate::lambda::event;
 use crate::record::{Failure, Message, SourceDetails};
+use crate::source::MappingSettings;
+use crate::sources::SourceSettings;
 
 const WARNING_GAP: Duration = Duration::from_secs(60);
 
@@ -32,7 +34,7 @@ impl Screen {
     /// On a stream that dead-letters nothing, a reject holds up its key, and what is passed over stays.
     pub fn passes_over(settings: &MappingSettings) -> bool {
         let dead_letters = settings.dead_letter.is_some() && settings.on_exhausted == OnExhausted::DeadLetter;
-        matches!(settings.source, SourceSettings::Stream(_)) && !dead_letters
+        matches!(settings.source.view(), SourceSettings::Stream(_)) && !dead_letters
     }
 
     /// Safe on the engine's thread: it gives up, with [`Payload::Unfiltered`], on a record that is slow to match.

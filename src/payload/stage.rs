@@ -10,9 +10,9 @@ use futures_util::stream::FuturesUnordered;
 
 use super::{Filters, Payload, Pointer, Screen, sns};
 use crate::aws::Clients;
-use crate::config::{MappingSettings, SourceSettings};
 use crate::record::{Error, Failure, Message};
-use crate::source::{Delivery, Settlement, Token};
+use crate::source::{Delivery, MappingSettings, Settlement, Token};
+use crate::sources::SourceSettings;
 
 /// The memory for fetched payloads, which a worker's mappings share.
 pub(crate) struct FetchMemory {
@@ -67,7 +67,7 @@ impl Payloads {
             return Err(settings
                 .config_error("payload_bucket", "this worker was built without pollwright's `s3` feature"));
         }
-        let deletes = matches!(&settings.source, SourceSettings::Queue(queue) if queue.delete_payloads);
+        let deletes = matches!(settings.source.view(), SourceSettings::Queue(queue) if queue.delete_payloads);
         Ok(Self {
             mapping: settings.name().into(),
             unwraps: settings.unwrap && !wants_raw_bodies,

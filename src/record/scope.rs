@@ -4,7 +4,8 @@ use std::fmt;
 
 use tokio::sync::SetOnce;
 
-use crate::config::{MappingSettings, QueueSettings, SourceSettings};
+use crate::source::{Mapping, MappingSettings};
+use crate::sources::sqs::Queue;
 
 /// A call reaches this through its [`Signals`](super::Signals). So a handler learns its mapping even
 /// inside a user's wrapper, or when it serves several mappings.
@@ -20,7 +21,7 @@ impl Scope {
 
     /// For a record that was built by hand.
     pub(super) fn detached() -> Self {
-        Self::new(MappingSettings::new("pollwright".into(), SourceSettings::Queue(QueueSettings::default())))
+        Self::new(Mapping::from(Queue::new("pollwright")).0)
     }
 }
 

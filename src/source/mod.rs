@@ -4,6 +4,8 @@
 //! each delivery exactly once. Dispatch decides; the source carries it out.
 
 mod budget;
+mod builder;
+mod config;
 mod dead_letter;
 mod outbox;
 
@@ -14,6 +16,11 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 pub(crate) use budget::{Budget, Share, Transit};
+pub use builder::Mapping;
+pub(crate) use builder::mapping_builder;
+pub(crate) use config::{
+    MappingSettings, OpenContext, OpenedSource, PlannedMapping, SourceConfig, SourceType, preflight,
+};
 pub(crate) use dead_letter::{
     DeadLetterDestination, DeadLetterRoute, DeadRecord, DestinationKind, OnRefusal, SendPolicy,
 };

@@ -1,7 +1,27 @@
 //! The built-in sources, a folder for each.
 
-#[cfg(feature = "kinesis")]
+#[cfg_attr(not(feature = "kinesis"), path = "kinesis/disabled.rs")]
 pub(crate) mod kinesis;
 #[cfg(feature = "kinesis")]
 pub(crate) mod sharded;
 pub(crate) mod sqs;
+
+use crate::source::{SourceConfig, SourceType};
+
+/// Every type of source that a settings file can name.
+pub(crate) const REGISTRY: &[SourceType] = &[sqs::SOURCE_TYPE, kinesis::SOURCE_TYPE];
+
+/// For code that does not yet reach a source through its traits.
+pub(crate) enum SourceSettings<'a> {
+    Queue(&'a sqs::QueueSettings),
+    Stream(&'a kinesis::StreamSettings),
+}
+
+impl dyn SourceConfig {
+    pub fn view(&self) -> SourceSettings<'_> {
+        match self.downcast_ref() {
+            Some(queue) => SourceSettings::Queue(queue),
+            None => SourceSettings::Stream(self.downcast_ref().expect("a source is a queue or a stream")),
+        }
+    }
+}

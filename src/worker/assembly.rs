@@ -13,13 +13,11 @@ use super::plan::{Binding, Plan};
 use super::protection::protect;
 use super::shutdown::time_to_finish;
 use crate::aws::{Aws, Clients};
-use crate::config::SourceSettings;
 use crate::dead_letter::DeadLetterSender;
 use crate::dispatch::{Calls, Dispatcher, Policy};
 use crate::payload::{FetchMemory, Payloads};
 use crate::record::{Error, Scope};
-use crate::source::Budget;
-use crate::sources::sqs;
+use crate::source::{Budget, OpenContext, OpenedSource};
 use crate::telemetry::{self, Emf};
 
 /// How long the ECS agent gets to take the task's protection back, after the mappings have stopped.
@@ -49,7 +47,7 @@ impl Engine {
         if let Some(address) = settings.listen {
             let listener = TcpListener::bind(address).await;
             let listener = listener.map_err(|error| {
-                settings.origin.config_error("listen", format!("cannot listen on {address}: {error}"))
+                settings.location.config_error("listen", format!("cannot listen on {address}: {error}"))
             })?;
             info!(address = listener.local_addr().ok().map(|address| address.to_string()), "listening");
             services.endless.spawn(telemetry::serve(listener, self.health_state.clone()));
@@ -89,44 +87,27 @@ impl Engine {
             }
         };
         let mut clients = Clients::new(aws, rng.fork());
-        self.plan.refuse_shared_queues(&mut clients).await?;
+        self.plan.preflight(&mut clients).await?;
         let poll_limit = time_to_finish(worker.shutdown_grace);
         let (fetch_memory, buffer) =
             FetchMemory::split(worker.max_buffer, mappings.iter().map(|mapping| &mapping.settings));
         let shares = Budget::split(buffer, mappings.len());
-        #[cfg(feature = "kinesis")]
-        let streams = crate::sources::sharded::SharedPermits::default();
+        let mut worker_state = http::Extensions::new();
         let mut loops = Vec::new();
         for ((Binding { settings, handler }, share), health_state) in
             mappings.iter().zip(shares).zip(&self.health_state)
         {
             let telemetry = health_state.telemetry().clone();
-            let (source, capabilities, dead_letters) = match &settings.source {
-                SourceSettings::Queue(queue) => {
-                    sqs::open(&mut clients, settings, queue, handler.kind(), poll_limit, share, &telemetry)
-                        .await?
-                }
-                #[cfg(feature = "kinesis")]
-                SourceSettings::Stream(stream) => {
-                    crate::sources::kinesis::open(
-                        &mut clients,
-                        settings,
-                        stream,
-                        handler.kind(),
-                        share,
-                        streams.clone(),
-                        &telemetry,
-                    )
-                    .await?
-                }
-                #[cfg(not(feature = "kinesis"))]
-                SourceSettings::Stream(_) => {
-                    return Err(settings.config_error(
-                        "stream",
-                        "this worker was built without pollwright's `kinesis` feature",
-                    ));
-                }
+            let context = OpenContext {
+                settings,
+                handler: handler.kind(),
+                clients: &mut clients,
+                budget: share,
+                telemetry: &telemetry,
+                poll_limit,
+                worker_state: &mut worker_state,
             };
+            let OpenedSource { source, capabilities, dead_letters } = settings.source.open(context).await?;
             let payloads = Payloads::new(settings, handler.wants_raw_bodies(), &mut clients, &fetch_memory)?;
             let policy = Policy::new(settings, &**handler, capabilities);
             let (runtime, runtime_gone) = (self.callers_runtime.clone(), self.runtime_gone.clone());

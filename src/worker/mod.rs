@@ -10,10 +10,12 @@ pub(crate) mod os_signals;
 mod plan;
 mod probe;
 mod protection;
+mod settings;
 mod shutdown;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,12 +28,14 @@ pub(crate) use engine::Schedule;
 pub use entry::main;
 pub use handle::Handle;
 pub(crate) use probe::probe;
+pub(crate) use settings::{check_settings, read_settings};
 
-use crate::config::{Mapping, WorkerSettings};
+use crate::config::{WorkerSettings, worker_methods};
 use crate::dispatch::{AnyHandler, any_batch_handler, any_handler};
 use crate::handler::{BatchHandler, Handler};
 use crate::payload::Body;
 use crate::record::Error;
+use crate::source::Mapping;
 use plan::Binding;
 
 /// A set of mappings, each from a queue or a stream to a handler.
@@ -89,35 +93,7 @@ impl Worker {
         self
     }
 
-    /// The time from the start of a shutdown to its end. 25 seconds by default, to fit in ECS's 30.
-    pub fn shutdown_grace(mut self, grace: Duration) -> Self {
-        self.settings.shutdown_grace = grace;
-        self
-    }
-
-    /// The most bytes of records to hold, over all mappings. 128 MiB by default.
-    pub fn max_buffer(mut self, bytes: usize) -> Self {
-        self.settings.max_buffer = bytes;
-        self
-    }
-
-    /// Serves `/healthz`, `/readyz` and Prometheus `/metrics` on this address.
-    pub fn listen(mut self, address: std::net::SocketAddr) -> Self {
-        self.settings.listen = Some(address);
-        self
-    }
-
-    /// Asks ECS to spare the task from scaling in and deployments while calls run.
-    pub fn scale_in_protection(mut self, on: bool) -> Self {
-        self.settings.scale_in_protection = on;
-        self
-    }
-
-    /// Prints the metrics to standard output each minute, for CloudWatch to file under this namespace.
-    pub fn emf_namespace(mut self, namespace: impl Into<String>) -> Self {
-        self.settings.emf_namespace = namespace.into();
-        self
-    }
+    worker_methods!(settings);
 
     /// Takes the region, credentials and endpoint from `config` instead of the environment.
     ///

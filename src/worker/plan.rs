@@ -1,14 +1,16 @@
 //! Joins the mappings from code and from the file into one checked plan.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{EngineRuntime, Worker};
+use super::{EngineRuntime, Worker, check_settings, read_settings};
 use crate::aws::Clients;
-use crate::config::{self, MappingSettings, SourceSettings, WorkerSettings, nearest};
+use crate::config::{WorkerSettings, nearest};
 use crate::dispatch::AnyHandler;
-use crate::payload::refuse_shared_queues;
 use crate::record::Error;
+use crate::source::{MappingSettings, PlannedMapping, SourceType, preflight};
+use crate::sources::REGISTRY;
 
 /// A mapping, with its handler.
 pub(super) struct Binding {
@@ -30,36 +32,24 @@ impl Worker {
         if let Some(name) = registered_twice {
             return Err(Error::Settings(format!("two handlers are registered as {name:?}; rename one")));
         }
-        let from_file =
-            settings_file.as_ref().map(|path| config::read_file(path, &mut settings)).transpose()?;
-        for written in from_file.into_iter().flatten() {
-            if written.settings.has_command() {
-                return Err(written.settings.config_error(
-                    "command",
-                    "a `command` is started by `pollwright run --config FILE`, and not by this worker",
-                ));
+        if let Some(path) = &settings_file {
+            for (mapping, handler_name) in read_settings(path, &mut settings)? {
+                mappings.push(Binding::by_name(mapping, &handler_name, &registered)?);
             }
-            let handler = registered.get(&written.handler).ok_or_else(|| {
-                let advice = nearest(&written.handler, registered.keys().map(String::as_str));
-                written.settings.config_error(
-                    "handler",
-                    format!("no handler is registered as {:?}; {advice}", written.handler),
-                )
-            })?;
-            mappings.push(Binding { settings: written.settings, handler: Arc::clone(handler) });
         }
         if mappings.is_empty() {
             return Err(Error::Settings(match settings_file {
                 Some(path) => format!(
-                    "{} has no mappings; add a [[mapping]] with a `handler` and a `queue` or `stream`",
-                    path.display()
+                    "{} has no mappings; add a [[mapping]] with a `handler` and a {}",
+                    path.display(),
+                    SourceType::choices(REGISTRY)
                 ),
                 None => {
                     "the worker has no mappings; call `map`, or name a settings file (--config FILE)".into()
                 }
             }));
         }
-        config::check(&settings, mappings.iter().map(|mapping| &mapping.settings))?;
+        check_settings(&settings, mappings.iter().map(|mapping| &mapping.settings))?;
         mappings.retain(|mapping| mapping.settings.enabled);
         mappings.iter().try_for_each(Binding::check_windows)?;
         mappings.iter().for_each(Binding::warn_of_idle_keys);
@@ -68,20 +58,39 @@ impl Worker {
 }
 
 impl Plan {
-    /// The one check on the plan as a whole that may have to ask AWS.
-    pub async fn refuse_shared_queues(&self, clients: &mut Clients) -> Result<(), Error> {
-        let mappings: Vec<_> = self
-            .mappings
-            .iter()
-            .map(|mapping| (&mapping.settings, mapping.handler.wants_raw_bodies()))
-            .collect();
-        refuse_shared_queues(clients, &mappings).await
+    /// The checks between mappings that may have to call AWS.
+    pub async fn preflight(&self, clients: &mut Clients) -> Result<(), Error> {
+        let mappings: Vec<_> = self.mappings.iter().map(Binding::planned).collect();
+        preflight(clients, &mappings).await
     }
 }
 
 impl Binding {
+    /// Binds a mapping from the settings file to the handler that it names.
+    fn by_name(
+        settings: MappingSettings,
+        name: &str,
+        registered: &BTreeMap<String, Arc<dyn AnyHandler>>,
+    ) -> Result<Self, Error> {
+        if settings.has_command() {
+            let message = "a `command` is started by `pollwright run --config FILE`, and not by this worker";
+            return Err(settings.config_error("command", message));
+        }
+        let Some(handler) = registered.get(name) else {
+            let advice = nearest(name, registered.keys().map(String::as_str));
+            return Err(
+                settings.config_error("handler", format!("no handler is registered as {name:?}; {advice}"))
+            );
+        };
+        Ok(Self { settings, handler: Arc::clone(handler) })
+    }
+
+    fn planned(&self) -> PlannedMapping<'_> {
+        PlannedMapping { settings: &self.settings, wants_raw_bodies: self.handler.wants_raw_bodies() }
+    }
+
     fn check_windows(&self) -> Result<(), Error> {
-        let has_windows = matches!(&self.settings.source, SourceSettings::Stream(stream) if stream.tumbling_window.is_some());
+        let has_windows = self.settings.source.tumbling_window().is_some();
         self.handler
             .check_windows(has_windows)
             .map_err(|advice| self.settings.config_error("tumbling_window", advice))
@@ -90,7 +99,7 @@ impl Binding {
     fn warn_of_idle_keys(&self) {
         let batches = self.settings.batch_size.is_some_and(|size| size > 1)
             || self.settings.batching_window > Duration::ZERO
-            || matches!(&self.settings.source, SourceSettings::Stream(stream) if stream.parallelism > 1);
+            || self.settings.source.has_batch_settings();
         if batches && !self.handler.takes_batches() {
             tracing::warn!(
                 mapping = self.settings.name(),

@@ -3,7 +3,8 @@
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
 
-use crate::config::{WorkerSettings, read_file};
+use super::read_settings;
+use crate::config::WorkerSettings;
 use crate::record::AnyError;
 
 /// Asks at `address`, or else at the `listen` that `settings` have once the file is applied to them.
@@ -13,7 +14,7 @@ pub(crate) async fn probe(
     mut settings: WorkerSettings,
 ) -> Result<(), AnyError> {
     if let (None, Some(path)) = (address, file) {
-        read_file(path, &mut settings)?;
+        read_settings(path, &mut settings)?;
     }
     let mut address =
         address.or(settings.listen).ok_or("--probe needs an address, or a settings file with `listen`")?;

@@ -9,9 +9,10 @@ use super::output::inert;
 use super::resources::{self, Config};
 use super::{Outcome, Output, config_error};
 use crate::aws::Clients;
-use crate::config::{MappingSettings, SourceSettings, StreamSettings};
 use crate::record::Error;
-use crate::sources::kinesis::Consumer;
+use crate::source::MappingSettings;
+use crate::sources::SourceSettings;
+use crate::sources::kinesis::{Consumer, StreamSettings};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -34,7 +35,7 @@ impl Selection {
     /// At least one mapping, each of a stream.
     fn streams(&self) -> Result<Vec<MappingSettings>, Error> {
         let mut mappings = resources::named(self.config.read_all()?.1, self.mapping.as_deref())?;
-        mappings.retain(|mapping| matches!(mapping.source, SourceSettings::Stream(_)));
+        mappings.retain(|mapping| matches!(mapping.source.view(), SourceSettings::Stream(_)));
         match (&self.mapping, mappings.is_empty()) {
             (_, false) => Ok(mappings),
             (Some(name), true) => {
@@ -46,7 +47,7 @@ impl Selection {
 }
 
 fn stream_of(mapping: &MappingSettings) -> &StreamSettings {
-    match &mapping.source {
+    match mapping.source.view() {
         SourceSettings::Stream(stream) => stream,
         SourceSettings::Queue(_) => unreachable!("only streams are selected"),
     }

@@ -3,13 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use super::Selection;
-use crate::aws::{self, Clients, START_DEADLINE, retry_briefly};
+use crate::aws::{self, Clients, QueueAddress, START_DEADLINE, retry_briefly};
 use crate::cli::config_error;
 use crate::cli::output::warn;
 use crate::cli::resources::{self, LiveQueue};
-use crate::config::address::QueueAddress;
-use crate::config::{self, MappingSettings, SourceSettings, WorkerSettings};
+use crate::config::WorkerSettings;
 use crate::record::Error;
+use crate::source::MappingSettings;
+use crate::sources::SourceSettings;
+use crate::worker::read_settings;
 
 /// How far a queue is taken to hold dead letters.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -74,7 +76,8 @@ pub(super) async fn admit(
     let (arn, mappings) = (&queue.about.arn, mappings(selection.config.as_deref())?);
     let sources = sources(queue).await;
     let mut queues = Vec::new();
-    for mapping in mappings.iter().filter(|mapping| matches!(mapping.source, SourceSettings::Queue(_))) {
+    for mapping in mappings.iter().filter(|mapping| matches!(mapping.source.view(), SourceSettings::Queue(_)))
+    {
         queues.push(mapping.address.as_str());
     }
     let mut evidence = Evidence {
@@ -146,8 +149,8 @@ async fn sources(queue: &LiveQueue) -> Option<Vec<String>> {
 /// A file that only the environment names is a help, and is not required.
 fn mappings(chosen: Option<&Path>) -> Result<Vec<MappingSettings>, Error> {
     let read = |path: &Path| {
-        let mappings = config::read_file(path, &mut WorkerSettings::default())?;
-        Ok(mappings.into_iter().map(|mapping| mapping.settings).collect())
+        let mappings = read_settings(path, &mut WorkerSettings::default())?;
+        Ok(mappings.into_iter().map(|(mapping, _)| mapping).collect())
     };
     if let Some(path) = chosen {
         return read(path);

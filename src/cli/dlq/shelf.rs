@@ -4,7 +4,7 @@ use super::bucket::Bucket;
 use super::queue::Queue;
 use super::{Letter, Selection};
 use crate::cli::{Fallible, Outcome, resources};
-use crate::config::address::Destination;
+use crate::dead_letter::Destination;
 use crate::record::Error;
 
 pub(super) enum Shelf {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::sample::Sample;
-use crate::config::MappingSettings;
 use crate::payload::{Effort, Filters, Opened, Payload, Screen, Verdict, follow, open};
+use crate::source::MappingSettings;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Fate {

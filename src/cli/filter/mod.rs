@@ -16,9 +16,10 @@ use shapes::{Reading, Shape};
 
 use super::resources::{self, Config};
 use super::{Outcome, Output, config_error, read_text};
-use crate::config::{MappingSettings, SourceSettings};
 use crate::payload::Filters;
 use crate::record::Error;
+use crate::source::MappingSettings;
+use crate::sources::SourceSettings;
 
 /// A reply of Kinesis has at most 10 MiB of data, and Lambda's event 6 MiB.
 const MAX_FILE_SIZE: u64 = 64 << 20;
@@ -73,7 +74,7 @@ pub(super) fn run(Command::Test(arguments): Command, out: Output) -> Outcome {
     let mapping = arguments.mapping()?;
     let (mapping, patterns) = (mapping.as_ref(), arguments.patterns(mapping.as_ref())?);
     let compile = |kind| Filters::new(&patterns, kind == Kind::Stream);
-    let expected = match mapping.map(|mapping| &mapping.source) {
+    let expected = match mapping.map(|mapping| mapping.source.view()) {
         Some(SourceSettings::Queue(_)) => Some(Kind::Queue),
         Some(SourceSettings::Stream(_)) => Some(Kind::Stream),
         None => match (compile(Kind::Queue), compile(Kind::Stream)) {
@@ -122,7 +123,7 @@ pub(super) fn run(Command::Test(arguments): Command, out: Output) -> Outcome {
 
 /// A record's `eventSourceARN`, if the settings tell it. With fan-out, a function gets its consumer's.
 fn source_arn(mapping: &MappingSettings) -> Option<&str> {
-    let fans_out = matches!(&mapping.source, SourceSettings::Stream(stream) if stream.fan_out);
+    let fans_out = matches!(mapping.source.view(), SourceSettings::Stream(stream) if stream.fan_out);
     Some(&*mapping.address).filter(|address| address.starts_with("arn:") && !fans_out)
 }
 

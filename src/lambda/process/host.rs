@@ -16,10 +16,11 @@ use super::helper;
 use super::launch::Launch;
 use super::program::Program;
 use super::tmp::{Needed, PrivateTmp, Scratch};
-use crate::aws::Aws;
-use crate::config::address::{QueueAddress, StreamAddress};
-use crate::config::{DEFAULT_CONCURRENCY, MappingSettings};
+use crate::aws::{Aws, QueueAddress};
+use crate::config::DEFAULT_CONCURRENCY;
 use crate::record::Error;
+use crate::source::MappingSettings;
+use crate::sources::kinesis::StreamAddress;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
@@ -112,7 +113,7 @@ impl Host {
     }
 
     pub(super) fn limit_concurrency(&self, mappings: &mut [MappingSettings]) {
-        for mapping in mappings.iter_mut().filter(|mapping| !mapping.function.shared_tmp) {
+        for mapping in mappings.iter_mut().filter(|mapping| !mapping.shared_tmp) {
             let Some(reason) = &self.tmp_refusal else { break };
             mapping.concurrency = Some(1);
             warn!(
@@ -124,7 +125,7 @@ impl Host {
         }
         if self.tmp_refusal.is_some()
             && mappings.len() > 1
-            && !mappings.iter().all(|mapping| mapping.function.shared_tmp)
+            && !mappings.iter().all(|mapping| mapping.shared_tmp)
         {
             warn!(
                 "the mappings can read the files that each other's calls leave in /tmp; give each function a worker of its own"

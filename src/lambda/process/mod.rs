@@ -22,10 +22,10 @@ use std::sync::Arc;
 use futures_util::future::try_join_all;
 
 use super::function::Function;
-use crate::config::MappingSettings;
 use crate::handler::BatchHandler;
 use crate::payload::Binary;
 use crate::record::Error;
+use crate::source::MappingSettings;
 use call::Caller;
 pub(crate) use host::{Host, Purpose};
 use program::Program;

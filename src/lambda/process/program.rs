@@ -10,9 +10,10 @@ use rustix::fs::{Access, access};
 use super::Purpose;
 use super::environment::{Environment, SEARCH_PATHS};
 use super::tmp::{MOVED_TMP, Needed, TMP};
-use crate::config::{MappingSettings, Private};
+use crate::config::Private;
 use crate::lambda::context::Identity;
 use crate::record::Error;
+use crate::source::MappingSettings;
 
 /// The arguments, the folder and the variables may hold secrets, so no message shows them.
 pub(super) struct Program {
@@ -31,7 +32,6 @@ pub(super) struct Program {
 
 impl Program {
     pub fn new(mapping: &MappingSettings, region: Option<&str>, purpose: Purpose) -> Result<Self, Error> {
-        let settings = &mapping.function;
         let reveal = |key: &str, value: &Private| {
             value
                 .reveal()
@@ -39,9 +39,9 @@ impl Program {
                 .map_err(|problem| mapping.config_error(key, format!("`{key}` {problem}")))
         };
         let mut command: Vec<String> =
-            settings.command.iter().map(|word| reveal("command", word)).collect::<Result<_, _>>()?;
+            mapping.command.iter().map(|word| reveal("command", word)).collect::<Result<_, _>>()?;
         let (mut own, mut unset) = (BTreeMap::new(), Vec::new());
-        for (name, value) in &settings.env {
+        for (name, value) in &mapping.env {
             match reveal(&format!("env.{name}"), value) {
                 Ok(value) => drop(own.insert(name.clone(), value)),
                 Err(error) => unset.push(error.to_string()),
@@ -50,9 +50,9 @@ impl Program {
         if !unset.is_empty() {
             return Err(Error::Settings(unset.join(". ")));
         }
-        let folder = match settings.cwd.as_ref().map(|cwd| reveal("cwd", cwd)).transpose()? {
+        let folder = match mapping.cwd.as_ref().map(|cwd| reveal("cwd", cwd)).transpose()? {
             Some(cwd) if cwd.trim().is_empty() => return Err(mapping.config_error("cwd", "`cwd` is empty")),
-            Some(cwd) => settings.base.join(cwd),
+            Some(cwd) => mapping.location.folder().join(cwd),
             None => ".".into(),
         };
         let folder = folder.join(".").canonicalize().and_then(|folder| folder.read_dir().map(|_| folder));
@@ -68,7 +68,7 @@ impl Program {
         code.extend(["PYTHONPATH", "NODE_PATH"].iter().flat_map(|name| environment.paths(name)));
         let identity = Identity::new(mapping, |name| environment.own(name));
         environment.add_identity(&identity, region);
-        environment.add_runtime(&folder, &command[command.len() - 1], settings.cwd.is_some());
+        environment.add_runtime(&folder, &command[command.len() - 1], mapping.cwd.is_some());
         command.splice(..0, environment.exec_wrapper());
         if purpose == Purpose::Watch {
             // Python takes its cache for fresh after two edits within a second, if the size is the same.
@@ -89,7 +89,7 @@ impl Program {
             code: code.iter().map(|path| folder.join(path)).collect(),
             folder,
             environment,
-            shares_tmp: settings.shared_tmp,
+            shares_tmp: mapping.shared_tmp,
             needed_in_tmp: Needed::default(),
         };
         program.find_needs_in_tmp();

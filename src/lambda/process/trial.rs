@@ -10,12 +10,13 @@ use serde_json::Value;
 
 use super::Host;
 use super::call::Caller;
-use crate::config::{MappingSettings, SourceSettings};
 use crate::dispatch::{Item, Outcome, any_batch_handler};
 use crate::lambda::function::{Function, Invoke};
 use crate::record::{
     Error, Failure, Message, QueueDetails, Receipt, Scope, Signals, SourceDetails, StreamDetails, Window,
 };
+use crate::source::MappingSettings;
+use crate::sources::SourceSettings;
 
 const SHARD: &str = "shardId-000000000000";
 /// Stands for an event that has no records.
@@ -37,7 +38,7 @@ pub(crate) struct Findings {
 
 impl Trial {
     pub fn of_bodies(mapping: MappingSettings, bodies: Vec<String>) -> Self {
-        let id = |number: usize| match mapping.source {
+        let id = |number: usize| match mapping.source.view() {
             SourceSettings::Queue(_) => format!("00000000-0000-4000-a000-{number:012}"),
             SourceSettings::Stream(_) => format!("49{number:054}"),
         };
@@ -47,7 +48,7 @@ impl Trial {
 
     pub fn of_event(mapping: MappingSettings, text: String) -> Result<Self, String> {
         let event: Value = serde_json::from_str(&text).map_err(|error| format!("it is not JSON: {error}"))?;
-        let (kind, path) = match mapping.source {
+        let (kind, path) = match mapping.source.view() {
             SourceSettings::Queue(_) => ("an SQS", "/messageId"),
             SourceSettings::Stream(_) => ("a Kinesis", "/kinesis/sequenceNumber"),
         };
@@ -83,20 +84,20 @@ impl Trial {
     fn items(&self, region: &str) -> Vec<Item> {
         let (address, now) = (&self.mapping.address, SystemTime::now());
         let name = address.trim_end_matches('/').rsplit(['/', ':']).next().unwrap_or_default();
-        let arn: Arc<str> = match self.mapping.source {
+        let arn: Arc<str> = match self.mapping.source.view() {
             _ if address.starts_with("arn:") => address.clone(),
             SourceSettings::Queue(_) => format!("arn:aws:sqs:{region}:000000000000:{name}"),
             SourceSettings::Stream(_) => format!("arn:aws:kinesis:{region}:000000000000:stream/{name}"),
         }
         .into();
-        let window_length = match &self.mapping.source {
+        let window_length = match self.mapping.source.view() {
             SourceSettings::Stream(stream) if self.records[0].0 != NO_RECORD => stream.tumbling_window,
             _ => None,
         };
         let start = SystemTime::UNIX_EPOCH + Duration::from_secs(jiff::Timestamp::now().as_second() as u64);
         let window = window_length
             .map(|length| Window::new(Arc::clone(&arn), None, SHARD.into(), start, start + length));
-        let message = |(id, body): &(String, Bytes)| match self.mapping.source {
+        let message = |(id, body): &(String, Bytes)| match self.mapping.source.view() {
             SourceSettings::Queue(_) => queue_message(&arn, id, body, now),
             SourceSettings::Stream(_) => {
                 Message { window: window.clone(), ..stream_record(&arn, id, body, now) }

@@ -91,3 +91,10 @@ impl Filter {
         }
     }
 }
+
+/// A pattern in a form that can be compared: spaces and the order of keys make no difference.
+pub(crate) fn canonical_pattern(pattern: &str) -> String {
+    let Ok(mut json) = serde_json::from_str::<Value>(pattern) else { return pattern.into() };
+    json.sort_all_objects();
+    json.to_string()
+}

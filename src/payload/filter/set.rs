@@ -11,10 +11,12 @@ use super::paths::Paths;
 use super::pattern::{Leaf, Pattern};
 use super::trial::Trial;
 use super::{Effort, Filter};
-use crate::config::{MappingSettings, SourceSettings, nearest};
+use crate::config::nearest;
 use crate::lambda::event;
 use crate::payload::sns;
 use crate::record::Message;
+use crate::source::MappingSettings;
+use crate::sources::SourceSettings;
 
 const MAX_FILTERS: usize = 20;
 /// What it costs to put an attribute in Lambda's shape. An SNS envelope can bring thousands.
@@ -51,7 +53,7 @@ pub(crate) type Metadata<'a> = &'a dyn Fn(&Message, &str) -> Option<Value>;
 
 impl Filters {
     pub fn compile(settings: &MappingSettings) -> Result<Self, String> {
-        Self::new(&settings.filters, matches!(settings.source, SourceSettings::Stream(_)))
+        Self::new(&settings.filters, matches!(settings.source.view(), SourceSettings::Stream(_)))
     }
 
     pub fn new(texts: &[String], is_stream: bool) -> Result<Self, String> {

@@ -9,9 +9,9 @@ use aws_sdk_kinesis::error::BoxError;
 use aws_sdk_kinesis::primitives::{DateTime, DateTimeFormat};
 use tokio::time::Instant;
 
+use super::StreamAddress;
 use super::api::KinesisApi;
 use crate::aws::{self, AwsError, Clients, START_DEADLINE, retry_briefly};
-use crate::config::address::StreamAddress;
 use crate::record::Error;
 use crate::sources::sharded::clock::AwsClock;
 

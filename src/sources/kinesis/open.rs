@@ -4,31 +4,25 @@ use std::sync::Arc;
 
 use tracing::{info, warn};
 
+use super::StreamSettings;
 use super::describe::describe;
 use super::letters::{self, SEND_POLICY};
 use super::registration::register;
-use crate::aws::{self, Clients};
-use crate::config::{DEFAULT_MAX_ATTEMPTS, MappingSettings, OnExhausted, StreamSettings};
+use crate::aws;
+use crate::config::{DEFAULT_MAX_ATTEMPTS, OnExhausted};
 use crate::dead_letter::open_destination;
 use crate::record::Error;
-use crate::source::{Capabilities, DeadLetterRoute, HandlerKind, RetryLimit, Share, Source};
+use crate::source::{Capabilities, DeadLetterRoute, HandlerKind, OpenContext, OpenedSource, RetryLimit};
 use crate::sources::sharded::SharedPermits;
 use crate::sources::sharded::decoder::RecordDecoder;
 use crate::sources::sharded::initial_position::initial_position;
 use crate::sources::sharded::isolation::deaths_to_reject;
 use crate::sources::sharded::leases::LeaseTable;
 use crate::sources::sharded::source::{ShardedSource, SourceParts};
-use crate::telemetry::Telemetry;
 
-pub(crate) async fn open(
-    clients: &mut Clients,
-    settings: &MappingSettings,
-    own: &StreamSettings,
-    handler: HandlerKind,
-    budget: Share,
-    shared: SharedPermits,
-    telemetry: &Telemetry,
-) -> Result<(Box<dyn Source>, Capabilities, Option<DeadLetterRoute>), Error> {
+pub(super) async fn open(own: &StreamSettings, context: OpenContext<'_>) -> Result<OpenedSource, Error> {
+    let OpenContext { settings, handler, clients, budget, telemetry, worker_state, .. } = context;
+    let shared = worker_state.get_or_insert_default::<SharedPermits>().clone();
     let (takes_batches, is_function) = (handler != HandlerKind::Single, handler == HandlerKind::Function);
     if own.tumbling_window.is_some() && !takes_batches {
         return Err(settings.config_error(
@@ -108,5 +102,9 @@ pub(crate) async fn open(
         telemetry.clone(),
         clients.rng.fork(),
     );
-    Ok((Box::new(source), Capabilities { retry_limit, is_log: true }, dead_letters))
+    Ok(OpenedSource {
+        source: Box::new(source),
+        capabilities: Capabilities { retry_limit, is_log: true },
+        dead_letters,
+    })
 }

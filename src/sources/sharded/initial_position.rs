@@ -6,10 +6,11 @@ use super::clock::AwsClock;
 use super::leases::{Lease, LeaseTable, WriteCondition};
 use super::stream::{ShardListing, Start};
 use crate::aws::{AwsError, retry_briefly};
-use crate::config::{MappingSettings, StartingPosition, StreamSettings};
 use crate::record::Error;
+use crate::source::MappingSettings;
 use crate::sources::kinesis::api::KinesisApi;
 use crate::sources::kinesis::kcl::import_kcl;
+use crate::sources::kinesis::{StartingPosition, StreamSettings};
 
 /// Where a shard with no checkpoint starts. The first worker decides, and all others follow it.
 ///

@@ -1,6 +1,7 @@
 //! The SQS source: polling, holding messages hidden, and settling them.
 
 mod api;
+mod config;
 mod dead_letter;
 mod describe;
 mod holds;
@@ -10,10 +11,12 @@ mod open;
 mod polls;
 mod receive_count;
 mod received;
+mod shared_queue;
 mod source;
 
+pub use config::Queue;
+pub(crate) use config::{QueueSettings, SOURCE_TYPE};
 pub(crate) use describe::describe;
-pub(crate) use open::open;
 #[cfg(feature = "cli")]
 pub(crate) use {
     api::{change_visibility, delete, receive},

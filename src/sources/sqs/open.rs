@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tracing::{info, warn};
 
+use super::QueueSettings;
 use super::api::Api;
 use super::dead_letter::SEND_POLICY;
 use super::describe::{Description, Redrive, describe};
@@ -12,12 +13,13 @@ use super::ledger::{HandsOff, Ledger, Rules};
 use super::polls::{PollLimits, Polls};
 use super::receive_count::ReceiveLimits;
 use super::source::QueueSource;
+use crate::aws::QueueEndpoint;
 use crate::aws::sqs::MAX_ENTRIES;
-use crate::aws::{Clients, QueueEndpoint};
-use crate::config::{DEFAULT_MAX_ATTEMPTS, MappingSettings, OnExhausted, QueueSettings};
+use crate::config::{DEFAULT_MAX_ATTEMPTS, OnExhausted};
 use crate::record::Error;
-use crate::source::{Capabilities, DeadLetterRoute, HandlerKind, RetryLimit, Share, Source};
-use crate::telemetry::Telemetry;
+use crate::source::{
+    Capabilities, DeadLetterRoute, HandlerKind, MappingSettings, OpenContext, OpenedSource, RetryLimit,
+};
 
 const DEFAULT_VISIBILITY: Duration = Duration::from_secs(30);
 /// It has to outlast the shortest poll, and leave time for an extension.
@@ -26,16 +28,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(20);
 /// A `maxReceiveCount` this high is only a backstop, and says nothing of how many attempts are wanted.
 pub(crate) const BACKSTOP: u32 = 100;
 
-/// Opens the mapping's queue. Its polls will end within `poll_limit`.
-pub(crate) async fn open(
-    clients: &mut Clients,
-    settings: &MappingSettings,
-    own: &QueueSettings,
-    handler: HandlerKind,
-    poll_limit: Duration,
-    budget: Share,
-    telemetry: &Telemetry,
-) -> Result<(Box<dyn Source>, Capabilities, Option<DeadLetterRoute>), Error> {
+pub(super) async fn open(own: &QueueSettings, context: OpenContext<'_>) -> Result<OpenedSource, Error> {
+    let OpenContext { settings, handler, clients, budget, telemetry, poll_limit, .. } = context;
     let queue = clients.queue(&settings.address.parse().map_err(Error::Settings)?).await?;
     let Description { arn, visibility, delay, redrive, retention, .. } = describe(clients, &queue).await?;
     telemetry.metrics().set_retention(retention);
@@ -123,7 +117,11 @@ pub(crate) async fn open(
         policy: SEND_POLICY,
         rng: send_rng,
     });
-    Ok((Box::new(source), Capabilities { retry_limit, is_log: false }, dead_letters))
+    Ok(OpenedSource {
+        source: Box::new(source),
+        capabilities: Capabilities { retry_limit, is_log: false },
+        dead_letters,
+    })
 }
 
 pub(crate) fn retry_limit(

@@ -5,12 +5,14 @@ use std::str::FromStr;
 use serde_json::Value;
 
 use super::draft::Draft;
-use crate::config::address::{Destination, QueueAddress, StreamAddress, is_plain_name};
-use crate::config::{MappingSettings, SourceSettings, StreamSettings};
+use crate::aws::QueueAddress;
+use crate::config::is_plain_name;
+use crate::dead_letter::Destination;
 use crate::lambda::import::fields::{Fields, Maybe, is_blank};
 use crate::lambda::import::join::Pair;
 use crate::lambda::import::{Fallible, unknown};
 use crate::payload::Filters;
+use crate::sources::kinesis::{StreamAddress, StreamSettings};
 
 /// These are carried over, describe the mapping's state, or ask for what always holds here.
 const HANDLED: &str = "BatchSize BisectBatchOnFunctionError DestinationConfig Enabled EventSourceArn \
@@ -199,14 +201,8 @@ fn filters(draft: &mut Draft, fields: &Fields, is_queue: bool) -> Fallible<()> {
     if patterns.is_empty() {
         return Ok(());
     }
-    let source = if is_queue {
-        SourceSettings::Queue(Default::default())
-    } else {
-        SourceSettings::Stream(Default::default())
-    };
-    let mut trial = MappingSettings::new(String::new(), source);
-    trial.filters = patterns.iter().filter(|pattern| !unknown::is_in(pattern)).cloned().collect();
-    if let Err(problem) = Filters::compile(&trial) {
+    let known: Vec<_> = patterns.iter().filter(|pattern| !unknown::is_in(pattern)).cloned().collect();
+    if let Err(problem) = Filters::new(&known, !is_queue) {
         draft.lacks(format!("the worker will refuse its filters: {problem}"));
     }
     draft.list("filters", &patterns);

@@ -4,7 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::SystemTime;
 
-use crate::config::StartingPosition;
+use crate::sources::kinesis::StartingPosition;
+use crate::sources::kinesis::starting_position::parse_position;
 use crate::sources::sharded::checkpoint::{Checkpoint, ShardPosition, ms_of, time_of};
 use crate::sources::sharded::clock::AwsClock;
 use crate::sources::sharded::initial_position::first_start;
@@ -83,7 +84,7 @@ impl FromStr for Target {
         if text == "finished" {
             return Ok(Self::Exact(Place(Mark::Finished)));
         }
-        let position = crate::config::parse_position(text);
+        let position = parse_position(text);
         position.map(Self::Start).map_err(|advice| format!("{advice}; for one shard, also after:SEQUENCE"))
     }
 }

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until};
 use super::rows::{Lease, Row};
 use super::write_rate::WriteRate;
 use crate::aws::{self, AwsError, ErrorKind};
-use crate::config::StreamSettings;
+use crate::sources::kinesis::StreamSettings;
 use crate::sources::kinesis::api::KinesisApi;
 use crate::telemetry::{Count, Telemetry};
 

@@ -1,4 +1,4 @@
-//! The ways to name a queue, a stream and a dead-letter destination.
+//! The ways to name a queue, which any source may need for its dead letters.
 
 use std::str::FromStr;
 
@@ -80,66 +80,8 @@ impl QueueAddress {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct StreamAddress {
-    pub name: String,
-    /// The ARN and its region, if it was named so.
-    pub arn: Option<(String, String)>,
-}
-
-impl FromStr for StreamAddress {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (name, arn) = match text.split(':').collect::<Vec<_>>()[..] {
-            ["arn", _, "kinesis", region, _, resource]
-                if is_region(region) && resource.starts_with("stream/") =>
-            {
-                (&resource["stream/".len()..], Some((text.into(), region.into())))
-            }
-            _ => (text, None),
-        };
-        if !is_plain_name(name) || name.len() > 128 {
-            return Err(format!(
-                "{text:?} names no stream; write its name, or arn:aws:kinesis:REGION:ACCOUNT:stream/NAME"
-            ));
-        }
-        Ok(Self { name: name.into(), arn })
-    }
-}
-
-/// Where a stream's dead letters go.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Destination {
-    Queue(QueueAddress),
-    /// The prefix is empty, or ends in a slash.
-    Bucket {
-        name: String,
-        prefix: String,
-    },
-}
-
-impl FromStr for Destination {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let Some(path) = text.strip_prefix("s3://") else { return text.parse().map(Self::Queue) };
-        let (name, prefix) = path.split_once('/').unwrap_or((path, ""));
-        if !is_plain_name(name) || prefix.len() > 512 || prefix.contains(char::is_control) {
-            return Err(format!("{text:?} is not a place in S3; write s3://BUCKET/PREFIX"));
-        }
-        let prefix = prefix.split('/').filter(|part| !part.is_empty()).flat_map(|part| [part, "/"]).collect();
-        Ok(Self::Bucket { name: name.into(), prefix })
-    }
-}
-
-/// The characters that streams, consumers, tables and buckets may have in their names.
-pub(crate) fn is_plain_name(name: &str) -> bool {
-    !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-}
-
 /// Regions look like `eu-west-1` or `us-gov-east-1`.
-fn is_region(text: &str) -> bool {
+pub(crate) fn is_region(text: &str) -> bool {
     let words: Vec<&str> = text.split('-').collect();
     let [places @ .., number] = &words[..] else { return false };
     places.len() >= 2

@@ -1,0 +1,84 @@
+//! Reading the keys of one table in the settings file.
+
+use bytesize::ByteSize;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::location::LineIndex;
+use super::{FromToml, Location, nearest};
+use crate::record::Error;
+
+/// A table being read. It remembers the keys asked for, so that any other can be reported.
+pub(crate) struct TableReader<'a> {
+    pub(super) lines: &'a LineIndex,
+    pub(super) entries: &'a DeTable<'a>,
+    pub(super) known: Vec<&'static str>,
+    /// Shared keys whose values a source has read in its own way.
+    claimed: Vec<&'static str>,
+    pub(super) location: Location,
+}
+
+/// Keys that are valid somewhere else, and what to do about one that is found here.
+pub(super) struct MisplacedKeys {
+    pub keys: Vec<&'static str>,
+    pub advice: String,
+}
+
+impl<'a> TableReader<'a> {
+    pub(super) fn new(lines: &'a LineIndex, entries: &'a DeTable<'a>, offset: usize) -> Self {
+        Self { lines, entries, known: Vec::new(), claimed: Vec::new(), location: lines.location(offset) }
+    }
+
+    /// Leaves the setting as it is if the table lacks the key.
+    pub fn set<T: FromToml>(&mut self, key: &'static str, setting: &mut T) -> Result<(), Error> {
+        if let Some(value) = self.take(key) {
+            *setting = T::read(value.get_ref())
+                .map_err(|problem| self.location.config_error(key, format!("`{key}` {problem}")))?;
+        }
+        Ok(())
+    }
+
+    /// Like [`set`](Self::set), for a number of bytes, which may be written with a unit.
+    pub fn set_size(&mut self, key: &'static str, setting: &mut usize) -> Result<(), Error> {
+        let mut size = ByteSize(*setting as u64);
+        self.set(key, &mut size)?;
+        *setting = usize::try_from(size.as_u64()).unwrap_or(usize::MAX);
+        Ok(())
+    }
+
+    /// Whether a shared key is set to a word that only this source knows. If so, the key keeps its default.
+    pub fn claim_word(&mut self, key: &'static str, word: &str) -> bool {
+        let has_word = self.entries.get(key).is_some_and(|value| value.get_ref().as_str() == Some(word));
+        if has_word {
+            self.claimed.push(key);
+        }
+        has_word
+    }
+
+    /// The table under a key, if the key is set. Any other kind of value is refused, with `advice`.
+    pub(super) fn inner_table(&mut self, key: &'static str, advice: &str) -> Result<Option<Self>, Error> {
+        let Some(value) = self.take(key) else { return Ok(None) };
+        let entries = value.get_ref().as_table().ok_or_else(|| self.location.config_error(key, advice))?;
+        Ok(Some(Self::new(self.lines, entries, value.span().start)))
+    }
+
+    pub(super) fn take(&mut self, key: &'static str) -> Option<&'a Spanned<DeValue<'a>>> {
+        self.known.push(key);
+        let (written, value) = self.entries.get_key_value(key)?;
+        self.location.key_lines.insert(key.into(), self.lines.line(written.span().start));
+        (!self.claimed.contains(&key)).then_some(value)
+    }
+
+    /// Refuses the first key that was never asked for.
+    pub(super) fn finish(self, misplaced: &[MisplacedKeys]) -> Result<Location, Error> {
+        let unknown = self.entries.keys().filter(|key| !self.known.contains(&key.get_ref().as_ref()));
+        let Some(first) = unknown.min_by_key(|key| key.span().start) else { return Ok(self.location) };
+        let line = self.lines.line(first.span().start);
+        let key: &str = first.get_ref();
+        let message = match misplaced.iter().find(|group| group.keys.contains(&key)) {
+            Some(group) => format!("`{key}` {}", group.advice),
+            None => format!("unknown key `{}`; {}", key.escape_debug(), nearest(key, self.known)),
+        };
+        Err(self.location.config_error_at(line, message))
+    }
+}

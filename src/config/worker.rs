@@ -1,0 +1,42 @@
+//! The top-level keys, which apply to the whole worker.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use super::check::{TWELVE_HOURS, size_within, within};
+use super::{Location, TableReader, settings};
+
+/// A poll waits for at least a second, and must end inside the grace.
+const SHORTEST_GRACE: Duration = Duration::from_secs(2);
+
+settings! {
+    struct WorkerSettings {
+        location: Location = Location::default();
+    }
+
+    keys, with builder methods in worker_methods! {
+        /// The time from the start of a shutdown to its end. 25 seconds by default, to fit in ECS's 30.
+        shutdown_grace: Duration = Duration::from_secs(25),
+            fn(grace: Duration) => grace,
+            check within(SHORTEST_GRACE..=TWELVE_HOURS);
+
+        /// The most bytes of records to hold, over all mappings. 128 MiB by default.
+        max_buffer: usize = 128 << 20,
+            fn(bytes: usize) => bytes,
+            read TableReader::set_size,
+            check size_within(1 << 20..=1 << 40);
+
+        /// Serves `/healthz`, `/readyz` and Prometheus `/metrics` on this address.
+        listen: Option<SocketAddr> = None,
+            fn(address: SocketAddr) => Some(address);
+
+        /// Asks ECS to spare the task from scaling in and deployments while calls run.
+        scale_in_protection: bool = false,
+            fn(on: bool) => on;
+
+        /// Prints the metrics to standard output each minute, for CloudWatch to file under this namespace.
+        /// Empty by default, which prints none.
+        emf_namespace: String = String::new(),
+            fn(namespace: impl Into<String>) => namespace.into();
+    }
+}

@@ -1,0 +1,42 @@
+//! What every source's builder has.
+
+use super::MappingSettings;
+
+/// A [`Queue`](crate::Queue) or a [`Stream`](crate::Stream), with its settings.
+#[derive(Debug, Clone)]
+pub struct Mapping(pub(crate) MappingSettings);
+
+/// Gives a builder the methods for the shared keys, and a conversion to [`Mapping`].
+///
+/// The builder has two fields: `shared` holds the shared settings, and `source` its own.
+macro_rules! mapping_builder {
+    ($builder:ident) => {
+        // The block keeps these imports, which the methods' signatures need, out of the caller's module.
+        const _: () = {
+            use std::sync::Arc;
+            use std::time::Duration;
+
+            use $crate::config::{Backoff, OnExhausted, shared_methods};
+            use $crate::source::{Mapping, MappingSettings};
+
+            /// The settings that every source has.
+            impl $builder {
+                shared_methods!(shared);
+
+                /// Adds a filter in Lambda's pattern language. Records that match none are discarded.
+                pub fn filter(mut self, pattern: impl Into<String>) -> Self {
+                    self.shared.filters.push(pattern.into());
+                    self
+                }
+            }
+
+            impl From<$builder> for Mapping {
+                fn from(builder: $builder) -> Self {
+                    Self(MappingSettings { shared: builder.shared, source: Arc::new(builder.source) })
+                }
+            }
+        };
+    };
+}
+
+pub(crate) use mapping_builder;

@@ -1,0 +1,121 @@
+//! What a source supplies before it runs: its settings, their checks, and a way to open it.
+
+use std::any::Any;
+use std::fmt::Debug;
+use std::ops::{Deref, DerefMut};
+use std::panic::RefUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::{Capabilities, DeadLetterRoute, HandlerKind, Share, Source};
+use crate::aws::Clients;
+use crate::config::{Checked, SharedSettings, SourceSyntax};
+use crate::record::Error;
+use crate::telemetry::Telemetry;
+
+/// A source's entry in the registry.
+pub(crate) type SourceType = SourceSyntax<Arc<dyn SourceConfig>>;
+
+/// The settings that only one type of source has. The rest of the crate reaches a source through this.
+#[async_trait]
+pub(crate) trait SourceConfig: Any + Debug + Send + Sync + RefUnwindSafe {
+    /// Checks these settings, and how they combine with the mapping's shared ones.
+    fn validate(&self, shared: &SharedSettings) -> Checked;
+
+    /// Checks that an enabled mapping can run beside another. Both have passed [`validate`](Self::validate).
+    fn validate_beside(&self, _shared: &SharedSettings, _other: &MappingSettings) -> Checked {
+        Ok(())
+    }
+
+    /// The checks between mappings that may have to call the service. They run before any source opens.
+    async fn preflight(
+        &self,
+        _clients: &mut Clients,
+        _mapping: &PlannedMapping<'_>,
+        _earlier: &[PlannedMapping<'_>],
+    ) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// The length of the windows that records are grouped into, if they are.
+    fn tumbling_window(&self) -> Option<Duration> {
+        None
+    }
+
+    /// Whether any of these settings has an effect only on a batch handler.
+    fn has_batch_settings(&self) -> bool {
+        false
+    }
+
+    /// Finds the source, and makes it ready to be read. It must consume nothing yet.
+    async fn open(&self, context: OpenContext<'_>) -> Result<OpenedSource, Error>;
+}
+
+impl dyn SourceConfig {
+    /// These settings, if they are of type `T`.
+    pub fn downcast_ref<T: SourceConfig>(&self) -> Option<&T> {
+        (self as &dyn Any).downcast_ref()
+    }
+}
+
+/// All the settings of one mapping. It dereferences to the shared ones.
+#[derive(Debug, Clone)]
+pub(crate) struct MappingSettings {
+    pub shared: SharedSettings,
+    pub source: Arc<dyn SourceConfig>,
+}
+
+impl Deref for MappingSettings {
+    type Target = SharedSettings;
+
+    fn deref(&self) -> &SharedSettings {
+        &self.shared
+    }
+}
+
+impl DerefMut for MappingSettings {
+    fn deref_mut(&mut self) -> &mut SharedSettings {
+        &mut self.shared
+    }
+}
+
+/// An enabled mapping, once its handler is known.
+pub(crate) struct PlannedMapping<'a> {
+    pub settings: &'a MappingSettings,
+    /// The handler gets SNS envelopes unopened, as a Lambda function does.
+    pub wants_raw_bodies: bool,
+}
+
+/// Runs [`SourceConfig::preflight`] for each mapping.
+pub(crate) async fn preflight(clients: &mut Clients, mappings: &[PlannedMapping<'_>]) -> Result<(), Error> {
+    for (index, mapping) in mappings.iter().enumerate() {
+        mapping.settings.source.preflight(clients, mapping, &mappings[..index]).await?;
+    }
+    Ok(())
+}
+
+/// What the worker gives a source to open it with.
+pub(crate) struct OpenContext<'a> {
+    pub settings: &'a MappingSettings,
+    pub handler: HandlerKind,
+    /// The AWS clients, each built on first use, and the seeded generator.
+    pub clients: &'a mut Clients,
+    /// The mapping's share of the memory budget.
+    pub budget: Share,
+    pub telemetry: &'a Telemetry,
+    /// The longest that a poll may wait, if it is to end within the shutdown grace.
+    pub poll_limit: Duration,
+    /// What the sources of one worker share, keyed by its type.
+    #[cfg_attr(not(feature = "kinesis"), expect(dead_code))]
+    pub worker_state: &'a mut http::Extensions,
+}
+
+/// A source that is ready to be read.
+pub(crate) struct OpenedSource {
+    pub source: Box<dyn Source>,
+    pub capabilities: Capabilities,
+    /// Where the engine sends this source's dead letters, if it sends any.
+    pub dead_letters: Option<DeadLetterRoute>,
+}

@@ -1,0 +1,49 @@
+//! Reads a settings file with every source in the registry, and checks a whole worker's settings.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use crate::config::{self, WorkerSettings};
+use crate::payload::Filters;
+use crate::record::Error;
+use crate::source::MappingSettings;
+use crate::sources::REGISTRY;
+
+/// Applies the file's top-level keys to `worker`. Returns each mapping, with the name of its handler.
+pub(crate) fn read_settings(
+    path: &Path,
+    worker: &mut WorkerSettings,
+) -> Result<Vec<(MappingSettings, String)>, Error> {
+    let tables = config::read_file(path, worker, REGISTRY)?.into_iter();
+    Ok(tables
+        .map(|table| (MappingSettings { shared: table.shared, source: table.source }, table.handler))
+        .collect())
+}
+
+/// Makes every check that needs no call to AWS.
+pub(crate) fn check_settings<'a>(
+    worker: &WorkerSettings,
+    mappings: impl IntoIterator<Item = &'a MappingSettings>,
+) -> Result<(), Error> {
+    worker.check_keys().map_err(|error| worker.location.config_error(error.key, error.message))?;
+    let mut names = BTreeSet::new();
+    let mut enabled = Vec::<&MappingSettings>::new();
+    for mapping in mappings {
+        let locate = |error| mapping.locate(error);
+        mapping.check_keys().map_err(locate)?;
+        Filters::compile(mapping).map_err(|problem| mapping.config_error("filters", problem))?;
+        mapping.source.validate(mapping).map_err(locate)?;
+        if !mapping.enabled {
+            continue;
+        }
+        if !names.insert(mapping.name()) {
+            let message = "another mapping has this name; give one of them its own `name`";
+            return Err(mapping.config_error("name", message));
+        }
+        for other in &enabled {
+            mapping.source.validate_beside(mapping, other).map_err(locate)?;
+        }
+        enabled.push(mapping);
+    }
+    Ok(())
+}
