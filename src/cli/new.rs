@@ -44,14 +44,13 @@ pub(super) fn run(Arguments { name: folder, stream }: &Arguments, out: Output) -
         return Err(config_error(format!("{} exists and is not empty", folder.display())).into());
     }
 
-    let (kind, other_kind) = if *stream { (".stream", ".queue") } else { (".queue", ".stream") };
-    for (path, content) in files(&TEMPLATE).into_iter().filter(|(path, _)| !path.contains(other_kind)) {
+    for (path, content) in files(&TEMPLATE) {
         let path = path
-            .replace(kind, "")
             .replace(".tmpl", "")
             .replace("gitignore", ".gitignore")
             .replace("dockerignore", ".dockerignore");
-        let content = (content.replace("__IS_STREAM__", &stream.to_string()))
+        let content = lines_for_source(content, *stream)
+            .replace("__IS_STREAM__", &stream.to_string())
             .replace("__STREAM_FLAG__", if *stream { "--stream " } else { "" })
             .replace("__NAME__", name);
         write(&folder.join(path), content)?;
@@ -69,6 +68,16 @@ pub(super) fn run(Arguments { name: folder, stream }: &Arguments, out: Output) -
         format!("created {}; its README says what to run next", folder.display()),
     )?;
     Ok(true)
+}
+
+/// A template's line that starts with one of these markers is only for that kind of source.
+fn lines_for_source(template: &str, is_stream: bool) -> String {
+    let (wanted, unwanted) = if is_stream { ("@stream ", "@queue  ") } else { ("@queue  ", "@stream ") };
+    template
+        .split_inclusive('\n')
+        .filter(|line| !line.starts_with(unwanted))
+        .map(|line| line.strip_prefix(wanted).unwrap_or(line))
+        .collect()
 }
 
 fn files(folder: &'static Dir<'_>) -> Vec<(String, &'static str)> {
