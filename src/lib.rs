@@ -88,4 +88,5 @@ pub use worker::{Handle, Worker, main};
 #[doc = include_str!("../docs/payloads.md")]
 #[doc = include_str!("../docs/streams.md")]
 #[doc = include_str!("../docs/testing.md")]
+#[doc = include_str!("../docs/tutorial.md")]
 struct Manual;
