@@ -6,6 +6,8 @@ use bytes::Bytes;
 use md5::{Digest, Md5};
 use prost::Message;
 
+use crate::sources::sharded::stream::{Aggregate, SubRecord};
+
 const MAGIC: [u8; 4] = [0xF3, 0x89, 0x9A, 0xC2];
 const DIGEST_SIZE: usize = 16;
 
@@ -34,59 +36,49 @@ pub(crate) struct KplAggregate {
     taken: usize,
 }
 
-pub(crate) struct SubRecord {
-    pub number: u32,
-    pub key: Arc<str>,
-    pub data: Bytes,
-}
-
-/// A record that does not start as an aggregate does is surely none.
-pub(crate) fn has_magic(data: &[u8]) -> bool {
-    data.starts_with(&MAGIC)
-}
-
-/// `None` unless this is a sound aggregate.
-///
-/// The KCL drops an aggregate if a key in it belongs to another shard. Here nothing is ever dropped.
-pub(crate) fn open(data: &[u8]) -> Option<KplAggregate> {
-    let (message, digest) = data.strip_prefix(&MAGIC)?.split_last_chunk::<DIGEST_SIZE>()?;
-    if Md5::digest(message)[..] != digest[..] {
-        return None;
-    }
-    let aggregate =
-        AggregateMessage::decode(message).ok().filter(|aggregate| !aggregate.records.is_empty())?;
-    let keys: Vec<Arc<str>> = aggregate.partition_keys.into_iter().map(Arc::from).collect();
-    let (mut data, mut records) =
-        (Vec::with_capacity(message.len()), Vec::with_capacity(aggregate.records.len()));
-    for inner in aggregate.records {
-        let key = inner.partition_key_index.filter(|&index| index < keys.len() as u64)?;
-        data.extend_from_slice(&inner.data?);
-        records.push((key as u32, data.len() as u32));
-    }
-    data.shrink_to_fit();
-    Some(KplAggregate { keys, data, records, taken: 0 })
-}
-
-impl KplAggregate {
-    pub fn is_empty(&self) -> bool {
-        self.taken == self.records.len()
+impl Aggregate for KplAggregate {
+    fn may_be(data: &[u8]) -> bool {
+        data.starts_with(&MAGIC)
     }
 
-    /// About how much memory it holds.
-    pub fn size(&self) -> usize {
-        let keys: usize = self.keys.iter().map(|key| key.len() + 48).sum();
-        keys + self.data.len() + size_of_val(&self.records[..])
+    /// The KCL drops an aggregate if a key in it belongs to another shard. Here nothing is ever dropped.
+    fn open(data: &[u8]) -> Option<Self> {
+        let (message, digest) = data.strip_prefix(&MAGIC)?.split_last_chunk::<DIGEST_SIZE>()?;
+        if Md5::digest(message)[..] != digest[..] {
+            return None;
+        }
+        let aggregate =
+            AggregateMessage::decode(message).ok().filter(|aggregate| !aggregate.records.is_empty())?;
+        let keys: Vec<Arc<str>> = aggregate.partition_keys.into_iter().map(Arc::from).collect();
+        let mut data = Vec::with_capacity(message.len());
+        let mut records = Vec::with_capacity(aggregate.records.len());
+        for entry in aggregate.records {
+            let key = entry.partition_key_index.filter(|&index| index < keys.len() as u64)?;
+            data.extend_from_slice(&entry.data?);
+            records.push((key as u32, data.len() as u32));
+        }
+        data.shrink_to_fit();
+        Some(Self { keys, data, records, taken: 0 })
     }
 
     /// The data is copied, so that a record that stays for long does not keep all the others'.
-    pub fn take(&mut self) -> Option<SubRecord> {
+    fn take(&mut self) -> Option<SubRecord> {
         let &(key, end) = self.records.get(self.taken)?;
         let start = self.taken.checked_sub(1).map_or(0, |previous| self.records[previous].1);
         self.taken += 1;
         Some(SubRecord {
-            number: self.taken as u32 - 1,
+            sub_sequence: self.taken as u32 - 1,
             key: Arc::clone(&self.keys[key as usize]),
             data: Bytes::copy_from_slice(&self.data[start as usize..end as usize]),
         })
+    }
+
+    fn is_empty(&self) -> bool {
+        self.taken == self.records.len()
+    }
+
+    fn size(&self) -> usize {
+        let keys: usize = self.keys.iter().map(|key| key.len() + 48).sum();
+        keys + self.data.len() + size_of_val(&self.records[..])
     }
 }

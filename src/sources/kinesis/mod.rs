@@ -1,19 +1,21 @@
-//! The Kinesis source: shards shared between workers by leases, read in order, and checkpointed.
+//! The Kinesis source: its calls, its quotas, KPL aggregates and the KCL's table. `sharded` does the rest.
 
 mod address;
-pub(super) mod aggregate;
-pub(super) mod api;
+mod aggregate;
+mod api;
 mod config;
 #[cfg(feature = "cli")]
 mod consumer;
 mod describe;
-pub(super) mod kcl;
+mod initial_position;
+mod kcl;
 pub(super) mod letters;
 mod open;
-pub(super) mod reader;
+mod reader;
 mod registration;
-pub(super) mod reply_limit;
+mod reply_limit;
 mod starting_position;
+mod stream;
 
 pub(crate) use address::StreamAddress;
 pub use config::Stream;

@@ -6,6 +6,7 @@ use tracing::{info, warn};
 
 use super::StreamSettings;
 use super::describe::describe;
+use super::initial_position::initial_position;
 use super::letters::{self, SEND_POLICY};
 use super::registration::register;
 use crate::aws;
@@ -15,7 +16,6 @@ use crate::record::Error;
 use crate::source::{Capabilities, DeadLetterRoute, HandlerKind, OpenContext, OpenedSource, RetryLimit};
 use crate::sources::sharded::SharedPermits;
 use crate::sources::sharded::decoder::RecordDecoder;
-use crate::sources::sharded::initial_position::initial_position;
 use crate::sources::sharded::isolation::deaths_to_reject;
 use crate::sources::sharded::leases::LeaseTable;
 use crate::sources::sharded::source::{ShardedSource, SourceParts};
@@ -39,7 +39,8 @@ pub(super) async fn open(own: &StreamSettings, context: OpenContext<'_>) -> Resu
         OnExhausted::Hold => None,
     };
 
-    let table = LeaseTable::new(clients.dynamodb(&region)?, own, &api, telemetry.clone());
+    let table =
+        LeaseTable::new(clients.dynamodb(&region)?, &own.lease_table, &consumer, &api, telemetry.clone());
     aws::prepare_table(&table.client, &table.name, &table.label(), &mut clients.rng).await?;
     let initial_position =
         initial_position(settings, own, clock, &api, &listing, &table, &mut clients.rng).await?;
@@ -86,7 +87,7 @@ pub(super) async fn open(own: &StreamSettings, context: OpenContext<'_>) -> Resu
     let deaths_to_reject = max_attempts.map(deaths_to_reject);
     let source = ShardedSource::new(
         SourceParts {
-            api,
+            stream: api,
             table,
             listing,
             initial_position,

@@ -40,8 +40,8 @@ pub(crate) struct ShardReader {
 
 impl ShardReader {
     /// Gives up its place, so that records can be read again.
-    pub fn rewound(self) -> Self {
-        Self { subscribed_at: self.subscribed_at, ..Self::default() }
+    pub fn rewind(&mut self) {
+        *self = Self { subscribed_at: self.subscribed_at, ..Self::default() };
     }
 
     /// `from` is used whenever the place has to be found again, as when an iterator expires.

@@ -20,8 +20,8 @@ use http_body_util::{BodyExt, StreamBody};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// Enough for one reply of the largest size.
-pub(crate) const SPARE_BYTES: usize = 14 << 20;
+use crate::sources::sharded::SPARE_BYTES;
+
 /// Room for a reply or an event that has few records or none.
 const LEAST_REPLY: usize = 16 << 10;
 

@@ -7,8 +7,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::checkpoint::ShardPosition;
-use super::stream::RawRecord;
-use crate::sources::kinesis::aggregate::{self, KplAggregate};
+use super::stream::{Aggregate, RawRecord};
 
 /// What a record costs beyond its data: its id, key and position, and the bookkeeping.
 const OVERHEAD: usize = 768;
@@ -22,19 +21,31 @@ pub(crate) struct UserRecord {
     pub record: RawRecord,
     /// Its number, if it was inside an aggregate.
     pub sub_sequence: Option<u32>,
-    /// Nothing more of its Kinesis record follows.
+    /// Nothing more of its record in the stream follows.
     pub is_last_sub_record: bool,
 }
 
-#[derive(Default)]
-pub(crate) struct RecordBuffer {
+/// An aggregate that is being taken apart.
+struct OpenAggregate<A> {
+    /// The record that held it, without its data.
+    outer: RawRecord,
+    rest: A,
+    cost: usize,
+}
+
+pub(crate) struct RecordBuffer<A> {
     records: VecDeque<RawRecord>,
-    /// The aggregate that is being taken apart, and its cost.
-    open: Option<(RawRecord, KplAggregate, usize)>,
+    open: Option<OpenAggregate<A>>,
     bytes: usize,
 }
 
-impl RecordBuffer {
+impl<A> Default for RecordBuffer<A> {
+    fn default() -> Self {
+        Self { records: VecDeque::new(), open: None, bytes: 0 }
+    }
+}
+
+impl<A: Aggregate> RecordBuffer<A> {
     pub fn bytes(&self) -> usize {
         self.bytes
     }
@@ -63,36 +74,40 @@ impl RecordBuffer {
 
     /// Whether taking the next record needs more memory than it frees.
     pub fn next_needs_room(&self) -> bool {
-        self.open.is_some() || self.records.front().is_some_and(|raw| aggregate::has_magic(&raw.data))
+        self.open.is_some() || self.records.front().is_some_and(|raw| A::may_be(&raw.data))
     }
 
     pub fn take(&mut self, opens_aggregates: bool) -> Option<UserRecord> {
         if self.open.is_none() {
             let mut record = self.records.pop_front()?;
             self.bytes -= cost(&record.data);
-            let Some(parts) = opens_aggregates.then(|| aggregate::open(&record.data)).flatten() else {
+            let aggregate = if opens_aggregates { A::open(&record.data) } else { None };
+            let Some(aggregate) = aggregate else {
                 return Some(UserRecord { record, sub_sequence: None, is_last_sub_record: true });
             };
             record.data = bytes::Bytes::new();
-            let size = parts.size() + OVERHEAD;
-            self.bytes += size;
-            self.open = Some((record, parts, size));
+            let cost = aggregate.size() + OVERHEAD;
+            self.bytes += cost;
+            self.open = Some(OpenAggregate { outer: record, rest: aggregate, cost });
         }
-        let (outer, parts, size) = self.open.as_mut()?;
-        let (sub_sequence, is_last_sub_record) = (parts.take()?, parts.is_empty());
-        let (sequence, arrived_at, is_encrypted) =
-            (Arc::clone(&outer.sequence), outer.arrived_at, outer.is_encrypted);
+        self.take_sub_record()
+    }
+
+    fn take_sub_record(&mut self) -> Option<UserRecord> {
+        let open = self.open.as_mut()?;
+        let inner = open.rest.take()?;
+        let record = RawRecord {
+            sequence: Arc::clone(&open.outer.sequence),
+            key: Some(inner.key),
+            data: inner.data,
+            arrived_at: open.outer.arrived_at,
+            is_encrypted: open.outer.is_encrypted,
+        };
+        let is_last_sub_record = open.rest.is_empty();
         if is_last_sub_record {
-            self.bytes -= *size;
+            self.bytes -= open.cost;
             self.open = None;
         }
-        let record = RawRecord {
-            sequence,
-            key: Some(sub_sequence.key),
-            data: sub_sequence.data,
-            arrived_at,
-            is_encrypted,
-        };
-        Some(UserRecord { record, sub_sequence: Some(sub_sequence.number), is_last_sub_record })
+        Some(UserRecord { record, sub_sequence: Some(inner.sub_sequence), is_last_sub_record })
     }
 }

@@ -20,20 +20,26 @@ use super::runs::Runs;
 #[serde(into = "String", try_from = "String")]
 pub(crate) struct ShardPosition {
     pub sequence: Arc<str>,
-    /// `None` is the whole Kinesis record, and so comes after each of its parts.
+    /// `None` is the whole record, and so comes after each of its sub-records.
     pub sub_sequence: Option<u32>,
 }
 
 impl Ord for ShardPosition {
-    // Sequence numbers outgrow every integer type, but have no leading zeros.
     fn cmp(&self, other: &Self) -> Ordering {
         let rank = |position: &Self| (position.sub_sequence.is_none(), position.sub_sequence);
-        (self.sequence.len(), &self.sequence, rank(self)).cmp(&(
-            other.sequence.len(),
-            &other.sequence,
-            rank(other),
-        ))
+        compare_sequences(&self.sequence, &other.sequence).then_with(|| rank(self).cmp(&rank(other)))
     }
+}
+
+/// Sequence numbers outgrow every integer type, so they are compared as text. A service may pad them with zeros.
+fn compare_sequences(left: &str, right: &str) -> Ordering {
+    if left.len() == right.len() {
+        return left.cmp(right);
+    }
+    let left_digits = left.trim_start_matches('0');
+    let right_digits = right.trim_start_matches('0');
+    // The padding decides last, so that only equal texts compare as equal.
+    (left_digits.len(), left_digits, left.len()).cmp(&(right_digits.len(), right_digits, right.len()))
 }
 
 impl PartialOrd for ShardPosition {
@@ -125,6 +131,17 @@ pub(crate) fn key_hash(key: Option<&str>, position: &ShardPosition) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn positions_are_in_numeric_order_whatever_their_length_or_padding() {
+        let texts = ["0009", "10/0", "10/2", "10/10", "10", "0000011", "99", "100", "0101"];
+        let positions = texts.map(|text| ShardPosition::try_from(text.to_owned()).unwrap());
+        for (index, position) in positions.iter().enumerate() {
+            for (other_index, other) in positions.iter().enumerate() {
+                assert_eq!(position.cmp(other), index.cmp(&other_index), "{position:?} and {other:?}");
+            }
+        }
+    }
 
     #[test]
     fn a_damaged_position_is_refused() {

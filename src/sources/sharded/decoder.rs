@@ -3,21 +3,20 @@
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use rustc_hash::FxBuildHasher;
 use tokio::time::Instant;
 
-use super::buffer::{UserRecord, cost};
+use super::buffer::UserRecord;
 use super::checkpoint::ShardPosition;
 use super::clock::AwsClock;
 use super::shard::LeasedShard;
-use super::stream::RawRecord;
+use super::stream::{Aggregate, RawRecord, ShardedStream};
 use crate::payload::Payload;
 use crate::record::{Message, SourceDetails, StreamDetails, Window};
 use crate::source::{Delivery, Demand, Partition, Token};
-use crate::sources::kinesis::aggregate;
 
 /// Names one tenure of a shard, so that nothing left over from an earlier one is mistaken for it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,16 +60,16 @@ impl RecordDecoder {
 
     /// Takes records out of the shard's buffer, while the shard holds less than `limit` bytes. The buffer
     /// alone may pass that, so deliveries may always take `least` bytes, or else batches would be of one.
-    pub fn admit(
+    pub(super) fn admit<S: ShardedStream>(
         &mut self,
         now: Instant,
         epoch: LeaseEpoch,
-        shard: &mut LeasedShard,
+        shard: &mut LeasedShard<S>,
         least: usize,
         limit: usize,
     ) -> Vec<Delivery> {
         let mut deliveries = Vec::new();
-        while shard.bytes <= least || shard.memory() < limit || !shard.buffer.next_needs_room() {
+        while shard.in_flight.bytes <= least || shard.memory() < limit || !shard.buffer.next_needs_room() {
             let Some(next) = shard.buffer.take(self.opens_aggregates) else { break };
             deliveries.extend(self.close_window(epoch, shard, Some(next.record.arrived_at)));
             deliveries.extend(self.deliver(now, epoch, shard, next));
@@ -78,43 +77,41 @@ impl RecordDecoder {
         deliveries
     }
 
-    fn window_for(&self, shard: &mut LeasedShard, arrived_at: SystemTime) -> Option<Window> {
+    fn window_for<S: ShardedStream>(
+        &self,
+        shard: &mut LeasedShard<S>,
+        arrived_at: SystemTime,
+    ) -> Option<Window> {
         let length = self.tumbling_window?;
-        shard.latest = shard.latest.max(arrived_at);
-        let since_epoch = shard.latest.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
-        let start = UNIX_EPOCH + Duration::from_secs(since_epoch - since_epoch % length.as_secs());
-        let open = || {
+        let open = |start, end| {
             Window::new(
                 Arc::clone(&self.stream_arn),
                 self.consumer_arn.clone(),
                 Arc::clone(&shard.id),
                 start,
-                start + length,
+                end,
             )
         };
-        Some(shard.window.get_or_insert_with(open).clone())
+        Some(shard.windows.join(arrived_at, length, open))
     }
 
     /// The marker that closes the open window, if reading has passed its end. `None` is the shard's end.
-    pub fn close_window(
+    pub(super) fn close_window<S: ShardedStream>(
         &mut self,
         epoch: LeaseEpoch,
-        shard: &mut LeasedShard,
+        shard: &mut LeasedShard<S>,
         read_up_to: Option<SystemTime>,
     ) -> Option<Delivery> {
-        let window = shard.window.take_if(|window| read_up_to.is_none_or(|time| time >= window.end()))?;
-        shard.latest = shard.latest.max(window.end());
+        let window = shard.windows.close(read_up_to)?;
         self.tokens_issued += 1;
         let (token, sequence_number) =
             (Token(self.tokens_issued), Arc::clone(&shard.tracker.last_read()?.sequence));
         shard.tracker.mark(token, window.end());
-        shard.in_flight += 1;
-        shard.bytes += cost(&[]);
-        let (stream_arn, shard_id, id) =
-            (Arc::clone(&self.stream_arn), Arc::clone(&shard.id), format!("{}:window-end", shard.id));
+        shard.in_flight.add(&[]);
+        let id = format!("{}:window-end", shard.id);
         let details = StreamDetails {
-            stream_arn,
-            shard_id,
+            stream_arn: Arc::clone(&self.stream_arn),
+            shard_id: Arc::clone(&shard.id),
             sequence_number,
             sub_sequence: None,
             partition_key: None,
@@ -139,11 +136,11 @@ impl RecordDecoder {
         })
     }
 
-    fn deliver(
+    fn deliver<S: ShardedStream>(
         &mut self,
         now: Instant,
         epoch: LeaseEpoch,
-        shard: &mut LeasedShard,
+        shard: &mut LeasedShard<S>,
         next: UserRecord,
     ) -> Option<Delivery> {
         let UserRecord {
@@ -154,7 +151,7 @@ impl RecordDecoder {
         // A KCL checkpoint names a record's last part by its number, and a plain record as part 0.
         let by_number =
             ShardPosition { sequence: Arc::clone(&sequence), sub_sequence: Some(sub_sequence.unwrap_or(0)) };
-        if !self.opens_aggregates && aggregate::has_magic(&body) {
+        if !self.opens_aggregates && S::Aggregate::may_be(&body) {
             shard.tracker.keep_to_low_water_mark();
         } else if shard.tracker.last_read() == Some(&by_number) {
             return None;
@@ -166,8 +163,7 @@ impl RecordDecoder {
         if !shard.tracker.read(token, key.as_ref(), position, arrived_at) {
             return None;
         }
-        shard.in_flight += 1;
-        shard.bytes += cost(&body);
+        shard.in_flight.add(&body);
 
         let count = u64::from(self.parallelism);
         let lane = key.as_ref().map_or(token.0, |key| FxBuildHasher.hash_one(key)) % count;

@@ -92,6 +92,7 @@ pub(crate) struct Isolation {
     started: BTreeMap<Token, ShardPosition>,
     step: Option<IsolationStep>,
     offered_at: Option<Instant>,
+    last_turn: Option<Instant>,
 }
 
 impl Isolation {
@@ -119,6 +120,7 @@ impl Isolation {
             started: BTreeMap::new(),
             step: None,
             offered_at: None,
+            last_turn: None,
         }
     }
 
@@ -142,6 +144,11 @@ impl Isolation {
 
     pub fn has_turn(&self) -> bool {
         self.step.is_some()
+    }
+
+    /// When its last step began.
+    pub fn last_turn(&self) -> Option<Instant> {
+        self.last_turn
     }
 
     /// The suspect that dispatch has, until its call is over.
@@ -256,7 +263,8 @@ impl Isolation {
     }
 
     /// Chooses what runs next. The lease must now be written.
-    pub fn take_turn(&mut self) {
+    pub fn take_turn(&mut self, now: Instant) {
+        self.last_turn = Some(now);
         let is_suspect = self.pending.front().is_some_and(|first| self.is_suspect(first));
         let most = if is_suspect { 1 } else { self.group };
         let mut deliveries = Vec::new();

@@ -1,11 +1,12 @@
 //! Streams of shards: shared between workers by leases, read in order, and checkpointed.
+//!
+//! Nothing here knows a service. Each is reached through [`stream::ShardedStream`].
 
 pub(super) mod buffer;
 pub(super) mod checkpoint;
 pub(super) mod clock;
 pub(super) mod decoder;
 mod handover;
-pub(super) mod initial_position;
 pub(super) mod isolation;
 pub(super) mod leases;
 pub(super) mod retention;
@@ -16,12 +17,14 @@ pub(super) mod source;
 pub(super) mod stream;
 mod throttle;
 pub(super) mod tracker;
+mod windows;
 
 use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
-use crate::sources::kinesis::reply_limit;
+/// Enough for one reply of the largest size that any service sends.
+pub(super) const SPARE_BYTES: usize = 14 << 20;
 
 /// What the streams of one worker share.
 #[derive(Clone)]
@@ -34,6 +37,6 @@ pub(crate) struct SharedPermits {
 
 impl Default for SharedPermits {
     fn default() -> Self {
-        Self { spare: Arc::new(Semaphore::new(reply_limit::SPARE_BYTES)), turn: Arc::new(Semaphore::new(1)) }
+        Self { spare: Arc::new(Semaphore::new(SPARE_BYTES)), turn: Arc::new(Semaphore::new(1)) }
     }
 }

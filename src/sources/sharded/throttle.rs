@@ -1,24 +1,23 @@
 //! Decides when a shard may be polled again, and for how much.
 //!
-//! All of a shard's polling consumers share five calls and 2 MiB a second. Throttling means that
-//! another is there, so this one halves its part at once, and wins it back slowly. It wins by the
-//! second and not by the read, or whoever was ahead would stay ahead.
+//! All of a shard's polling consumers share its quotas. Throttling means that another is there, so this
+//! one halves its share at once. The share recovers with time, not with each read, so that a faster
+//! consumer gains no advantage.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-const CALLS_A_SECOND: f64 = 5.0;
-const BYTES_A_SECOND: f64 = (2 << 20) as f64;
-/// Parts of those limits. Leaving a tenth lets a newcomer get a word in.
+use super::stream::ReadLimits;
+
+/// Shares of the quotas. A tenth is left free, so that a new consumer's first read succeeds.
 const LARGEST_SHARE: f64 = 0.9;
 const SMALLEST_SHARE: f64 = 0.1;
 const GAIN_A_SECOND: f64 = 0.02;
 const CAUGHT_UP_GAP: Duration = Duration::from_millis(500);
-/// After a page far larger than expected, the wait need not be longer than Kinesis's own.
-const LONGEST_GAP: Duration = Duration::from_secs(6);
 
-pub(crate) struct ReadThrottle {
+pub(super) struct ReadThrottle {
+    limits: ReadLimits,
     next_read: Instant,
     share: f64,
     last_read: Instant,
@@ -26,8 +25,8 @@ pub(crate) struct ReadThrottle {
 }
 
 impl ReadThrottle {
-    pub fn new(now: Instant) -> Self {
-        Self { next_read: now, share: LARGEST_SHARE, last_read: now, is_throttled: false }
+    pub fn new(now: Instant, limits: ReadLimits) -> Self {
+        Self { limits, next_read: now, share: LARGEST_SHARE, last_read: now, is_throttled: false }
     }
 
     pub fn next_read(&self) -> Instant {
@@ -36,17 +35,20 @@ impl ReadThrottle {
 
     /// A second's worth. More would shut the other consumers out for longer.
     pub fn page_bytes(&self) -> usize {
-        (BYTES_A_SECOND * self.share) as usize
+        (self.limits.bytes_a_second * self.share) as usize
     }
 
-    /// Counts from the reply: the call may have reached Kinesis only just before it.
+    /// Counts from the reply: the call may have reached the service only just before it.
     pub fn read(&mut self, now: Instant, bytes: usize, is_caught_up: bool) {
-        let gap =
-            Duration::from_secs_f64((bytes as f64 / BYTES_A_SECOND).max(1.0 / CALLS_A_SECOND) / self.share);
-        self.next_read =
-            now + gap.clamp(if is_caught_up { CAUGHT_UP_GAP } else { Duration::ZERO }, LONGEST_GAP);
-        self.share = (self.share + GAIN_A_SECOND * (now - self.last_read).as_secs_f64()).min(LARGEST_SHARE);
-        (self.last_read, self.is_throttled) = (now, false);
+        let seconds_of_quota =
+            (bytes as f64 / self.limits.bytes_a_second).max(1.0 / self.limits.calls_a_second);
+        let gap = Duration::from_secs_f64(seconds_of_quota / self.share);
+        let shortest_gap = if is_caught_up { CAUGHT_UP_GAP } else { Duration::ZERO };
+        self.next_read = now + gap.min(self.limits.longest_gap).max(shortest_gap);
+        let gain = GAIN_A_SECOND * (now - self.last_read).as_secs_f64();
+        self.share = (self.share + gain).min(LARGEST_SHARE);
+        self.last_read = now;
+        self.is_throttled = false;
     }
 
     pub fn throttled(&mut self, now: Instant, rng: &mut fastrand::Rng) {
@@ -55,7 +57,8 @@ impl ReadThrottle {
         if !is_repeat {
             self.share = (self.share / 2.0).max(SMALLEST_SHARE);
         }
-        self.next_read = now + Duration::from_secs_f64(1.0 + rng.f64() * if is_repeat { 3.0 } else { 1.0 });
+        let jitter = rng.f64() * if is_repeat { 3.0 } else { 1.0 };
+        self.next_read = now + Duration::from_secs_f64(1.0 + jitter);
     }
 
     pub fn wait_until(&mut self, time: Instant) {
@@ -67,12 +70,21 @@ impl ReadThrottle {
 mod tests {
     use super::*;
 
+    const LIMITS: ReadLimits = ReadLimits {
+        calls_a_second: 10.0,
+        bytes_a_second: 900_000.0,
+        longest_gap: Duration::from_secs(3),
+        page_records: 1000,
+        record_bytes: 1000,
+    };
+
     #[test]
-    fn throttling_halves_the_part_once_and_it_is_won_back_by_the_second() {
-        let (now, rng) = (Instant::now(), &mut fastrand::Rng::with_seed(1));
-        let mut throttle = ReadThrottle::new(now);
+    fn throttling_halves_the_share_once_and_it_recovers_with_time() {
+        let now = Instant::now();
+        let rng = &mut fastrand::Rng::with_seed(1);
+        let mut throttle = ReadThrottle::new(now, LIMITS);
         let percent =
-            |throttle: &ReadThrottle| (throttle.page_bytes() as f64 / BYTES_A_SECOND * 100.0).round();
+            |throttle: &ReadThrottle| (throttle.page_bytes() as f64 / LIMITS.bytes_a_second * 100.0).round();
         assert_eq!(percent(&throttle), 90.0);
         for _ in 0..3 {
             throttle.throttled(now, rng);
@@ -80,5 +92,17 @@ mod tests {
         }
         throttle.read(now + Duration::from_secs(10), 0, false);
         assert_eq!(percent(&throttle), 65.0);
+    }
+
+    #[test]
+    fn the_gap_between_reads_follows_the_services_limits() {
+        let now = Instant::now();
+        for (bytes, is_caught_up, gap_ms) in
+            [(0, false, 111), (0, true, 500), (900_000, true, 1111), (9 << 20, false, 3000)]
+        {
+            let mut throttle = ReadThrottle::new(now, LIMITS);
+            throttle.read(now, bytes, is_caught_up);
+            assert_eq!((throttle.next_read() - now).as_millis(), gap_ms, "{bytes} bytes");
+        }
     }
 }

@@ -9,6 +9,7 @@ use super::place::start_of;
 use super::{Consumer, PAGE_GAP};
 use crate::aws::{AwsError, retry_briefly};
 use crate::source::Token;
+use crate::sources::kinesis::aggregate::KplAggregate;
 use crate::sources::kinesis::reader::{ShardReader, is_unknown_position};
 use crate::sources::sharded::buffer::{RecordBuffer, UserRecord};
 use crate::sources::sharded::checkpoint::{ShardPosition, time_of};
@@ -166,7 +167,7 @@ impl Consumer {
                 // An expired sequence number gives no error, only pages like this one.
                 (from, *feed.lock().await) = (Start::Oldest, ShardReader::default());
             }
-            let mut buffer = RecordBuffer::default();
+            let mut buffer = RecordBuffer::<KplAggregate>::default();
             buffer.fill(page.records, None, usize::MAX);
             while let Some(next) = buffer.take(true) {
                 let (is_wanted, is_excepted) = (wanted.handles(&next), except.handles(&next));

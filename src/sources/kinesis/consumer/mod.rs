@@ -18,7 +18,7 @@ pub(crate) use count::Span;
 pub(crate) use place::Target;
 pub(crate) use plan::{Plan, Request, Step};
 
-use super::aggregate;
+use super::aggregate::KplAggregate;
 use super::api::KinesisApi;
 use super::describe::describe;
 use super::reader::ShardReader;
@@ -29,7 +29,7 @@ use crate::sources::kinesis::StreamSettings;
 use crate::sources::sharded::checkpoint::ShardPosition;
 use crate::sources::sharded::clock::AwsClock;
 use crate::sources::sharded::leases::{Heartbeat, LEASE_PERIOD, Lease, LeaseTable, Row};
-use crate::sources::sharded::stream::{RecordPage, Start};
+use crate::sources::sharded::stream::{Aggregate, RecordPage, Start};
 use crate::telemetry::Telemetry;
 
 const MOST_EMPTY_PAGES: usize = 20;
@@ -64,7 +64,13 @@ impl Consumer {
         let (api, clock, region) =
             describe(clients, &settings.address.parse().map_err(Error::Settings)?).await?;
         Ok(Self {
-            table: LeaseTable::new(clients.dynamodb(&region)?, own, &api, Telemetry::new(settings.name())),
+            table: LeaseTable::new(
+                clients.dynamodb(&region)?,
+                &own.lease_table,
+                own.consumer.as_deref().unwrap_or_default(),
+                &api,
+                Telemetry::new(settings.name()),
+            ),
             api,
             clock,
         })
@@ -191,6 +197,6 @@ impl Consumer {
 
 /// The keys and data of the records inside a KPL aggregate. `None` for any other data.
 pub(crate) fn user_records(data: &[u8]) -> Option<Vec<(Arc<str>, Bytes)>> {
-    let mut parts = aggregate::open(data)?;
+    let mut parts = KplAggregate::open(data)?;
     Some(std::iter::from_fn(|| parts.take()).map(|part| (part.key, part.data)).collect())
 }

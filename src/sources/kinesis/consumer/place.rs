@@ -5,10 +5,10 @@ use std::str::FromStr;
 use std::time::SystemTime;
 
 use crate::sources::kinesis::StartingPosition;
+use crate::sources::kinesis::initial_position::first_start;
 use crate::sources::kinesis::starting_position::parse_position;
 use crate::sources::sharded::checkpoint::{Checkpoint, ShardPosition, ms_of, time_of};
 use crate::sources::sharded::clock::AwsClock;
-use crate::sources::sharded::initial_position::first_start;
 use crate::sources::sharded::leases::Lease;
 use crate::sources::sharded::stream::Start;
 

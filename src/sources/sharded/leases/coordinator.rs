@@ -17,8 +17,7 @@ use super::rows::Heartbeat;
 use super::{Lease, LeaseTable, Membership, TICK, WriteCondition};
 use crate::aws::{AwsError, ErrorKind, SharedBackoff};
 use crate::record::Error;
-use crate::sources::kinesis::api::KinesisApi;
-use crate::sources::sharded::stream::{ShardListing, Start};
+use crate::sources::sharded::stream::{ShardListing, ShardedStream, Start};
 use crate::telemetry::Telemetry;
 
 /// The leases and the shards are read this often, even if nothing seems to have changed.
@@ -42,8 +41,8 @@ pub(crate) enum LeaseEvent {
     Fatal(Error),
 }
 
-pub(crate) struct Coordinator {
-    api: Arc<KinesisApi>,
+pub(crate) struct Coordinator<S> {
+    stream: Arc<S>,
     table: Arc<LeaseTable>,
     membership: Arc<Membership>,
     lease_events: mpsc::UnboundedSender<LeaseEvent>,
@@ -59,9 +58,9 @@ pub(crate) struct Coordinator {
     stream_backoff: SharedBackoff,
 }
 
-impl Coordinator {
+impl<S: ShardedStream> Coordinator<S> {
     pub fn new(
-        api: Arc<KinesisApi>,
+        stream: Arc<S>,
         table: Arc<LeaseTable>,
         membership: Arc<Membership>,
         listing: ShardListing,
@@ -75,8 +74,8 @@ impl Coordinator {
         let coordinator = Self {
             heartbeat_backoff: Some(backoff("dynamodb:PutItem", table.label(), TICK)),
             table_backoff: backoff("dynamodb:Query", table.label(), TICK),
-            stream_backoff: backoff("kinesis:ListShards", api.label.clone(), 10 * TICK),
-            api,
+            stream_backoff: backoff(S::LIST_PERMISSION, stream.label().into(), 10 * TICK),
+            stream,
             table,
             membership,
             lease_events,
@@ -175,10 +174,10 @@ impl Coordinator {
     }
 
     async fn list_shards(&mut self, check_stream: bool) -> Result<(), AwsError> {
-        let listing = self.api.list_shards().await?;
+        let listing = self.stream.list_shards().await?;
         if check_stream {
-            match self.api.check_stream().await {
-                // A whole account has only 20 of these calls a second, and this one can wait.
+            match self.stream.check_stream().await {
+                // A whole account shares a small quota of these calls, and this one can wait.
                 Err(error) if error.class == ErrorKind::Throttled => {}
                 retention => _ = self.lease_events.send(LeaseEvent::Retention(retention?)),
             }
@@ -191,7 +190,12 @@ impl Coordinator {
     }
 
     fn lineage(&self) -> Lineage<'_> {
-        Lineage { listing: &self.listing, leases: &self.leases, fleet: &self.fleet }
+        Lineage {
+            listing: &self.listing,
+            leases: &self.leases,
+            fleet: &self.fleet,
+            expiry_rule: S::has_expired,
+        }
     }
 
     async fn rebalance(&mut self, me: &Arc<str>) -> Result<(), AwsError> {

@@ -11,6 +11,8 @@ pub(super) struct Lineage<'a> {
     pub listing: &'a ShardListing,
     pub leases: &'a BTreeMap<Arc<str>, Lease>,
     pub fleet: &'a Fleet,
+    /// The service's way to tell an expired shard from one that is newer than the listing.
+    pub expiry_rule: fn(&ShardListing, &str) -> bool,
 }
 
 impl<'a> Lineage<'a> {
@@ -22,10 +24,8 @@ impl<'a> Lineage<'a> {
         self.leases.get(shard).is_some_and(|lease| lease.finished)
     }
 
-    /// Shard ids rise, so a listing that has a later one is not merely too old to have this one.
     pub fn has_expired(&self, shard: &str) -> bool {
-        !self.listing.contains_key(shard)
-            && self.listing.keys().next_back().is_some_and(|last| **last > *shard)
+        (self.expiry_rule)(self.listing, shard)
     }
 
     /// Whether no worker will handle another record of this shard.
@@ -71,7 +71,9 @@ mod tests {
             (shard.into(), Lease { shard: shard.into(), owner, finished, ..Lease::default() })
         };
         let (listing, leases) = (shards.iter().map(listed).collect(), leases.iter().map(lease).collect());
-        ask(Lineage { listing: &listing, leases: &leases, fleet: &Fleet::default() })
+        let expiry_rule =
+            |listing: &ShardListing, shard: &str| listing.keys().all(|listed| **listed > *shard);
+        ask(Lineage { listing: &listing, leases: &leases, fleet: &Fleet::default(), expiry_rule })
     }
 
     #[test]

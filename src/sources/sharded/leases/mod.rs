@@ -11,6 +11,7 @@ mod fleet;
 mod lineage;
 mod membership;
 mod rows;
+mod start;
 mod table;
 mod write_rate;
 

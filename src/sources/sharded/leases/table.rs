@@ -10,8 +10,7 @@ use tokio::time::{Instant, sleep_until};
 use super::rows::{Lease, Row};
 use super::write_rate::WriteRate;
 use crate::aws::{self, AwsError, ErrorKind};
-use crate::sources::kinesis::StreamSettings;
-use crate::sources::kinesis::api::KinesisApi;
+use crate::sources::sharded::stream::ShardedStream;
 use crate::telemetry::{Count, Telemetry};
 
 /// A heartbeat that hangs must leave time for more before the leases run out.
@@ -35,22 +34,21 @@ pub(crate) struct LeaseTable {
     pub client: Client,
     pub name: String,
     pub rate: Mutex<WriteRate>,
-    /// The consumer, the stream's ARN and its creation time.
+    /// The partition key of all these rows: the consumer, and the stream's identity.
     scope: String,
     telemetry: Telemetry,
 }
 
 impl LeaseTable {
-    pub fn new(client: Client, settings: &StreamSettings, api: &KinesisApi, telemetry: Telemetry) -> Self {
-        let scope =
-            format!("{} {} {}", settings.consumer.as_deref().unwrap_or_default(), api.arn, api.created_at);
-        Self {
-            client,
-            name: settings.lease_table.clone(),
-            rate: Mutex::new(WriteRate::new()),
-            scope,
-            telemetry,
-        }
+    pub fn new(
+        client: Client,
+        name: &str,
+        consumer: &str,
+        stream: &impl ShardedStream,
+        telemetry: Telemetry,
+    ) -> Self {
+        let scope = format!("{consumer} {}", stream.identity());
+        Self { client, name: name.into(), rate: Mutex::new(WriteRate::new()), scope, telemetry }
     }
 
     pub fn label(&self) -> String {

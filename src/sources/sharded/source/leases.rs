@@ -14,23 +14,24 @@ use crate::sources::sharded::isolation::Isolation;
 use crate::sources::sharded::leases::{Lease, LeaseEvent, WriteCondition};
 use crate::sources::sharded::retention::Retention;
 use crate::sources::sharded::shard::{CHECKPOINT_GAP, LeasedShard, ShardPhase};
+use crate::sources::sharded::stream::ShardedStream;
 
 /// The most write units of a routine checkpoint.
 const ROUTINE_UNITS: usize = 16;
 /// What a lease takes beside its lagging keys and its runs.
 const ROW_BYTES: usize = 600;
 
-impl ShardedSource {
+impl<S: ShardedStream> ShardedSource<S> {
     pub(super) fn on_lease_event(&mut self, now: Instant, event: LeaseEvent) {
         match event {
             LeaseEvent::Acquired(lease) => self.open(now, *lease),
             LeaseEvent::InitialPosition(initial_position) => self.initial_position = initial_position,
             LeaseEvent::Quota(quota) => self.quota = Some(quota),
             LeaseEvent::ShardExpired(id) => match self.shards.values_mut().find(|shard| shard.id == id) {
-                Some(shard) if shard.phase != ShardPhase::Reading || shard.is_at_end => {}
+                Some(shard) if shard.phase != ShardPhase::Reading || shard.reading.is_at_end => {}
                 Some(shard) => {
                     self.telemetry.data_lost(&id);
-                    shard.reach_end();
+                    shard.reading.reach_end();
                 }
                 None => self.telemetry.data_lost(&id),
             },
@@ -105,16 +106,18 @@ impl ShardedSource {
 
     /// Another worker may have the shard. Its last checkpoint is still written, in case none has.
     fn revoke(&mut self, epoch: LeaseEpoch, reason: &str) {
-        let Some(shard) = self.shards.get_mut(&epoch).filter(|shard| !shard.is_revoked) else { return };
+        let Some(shard) = self.shards.get_mut(&epoch).filter(|shard| !shard.lease.is_lost) else { return };
         warn!(mapping = self.telemetry.mapping(), shard = &*shard.id, reason, "lost a shard");
-        shard.is_revoked = true;
+        shard.lease.is_lost = true;
         self.begin_release(epoch, SourceEvent::Lost(self.tokens_of(epoch)));
     }
 
     pub(super) fn revoke_lapsed(&mut self, now: Instant) {
         let me = self.membership.lease_validity(now).map(|(me, _)| me);
-        let lapsed =
-            self.shards.iter().filter(|(_, shard)| !shard.is_revoked && me.as_ref() != Some(&shard.owner));
+        let lapsed = self
+            .shards
+            .iter()
+            .filter(|(_, shard)| !shard.lease.is_lost && me.as_ref() != Some(&shard.lease.owner));
         for epoch in lapsed.map(|(&epoch, _)| epoch).collect::<Vec<_>>() {
             self.revoke(epoch, "its lease could not be renewed");
         }
@@ -151,9 +154,9 @@ impl ShardedSource {
         let shard = self.shards.get_mut(&epoch).expect("the shard was just found due");
         let lease = shard.begin_write(now, routine_units * 1024 - ROW_BYTES);
         let units = self.table.units(&lease);
-        self.table.rate.lock().spend(now, units.max(std::mem::replace(&mut shard.stored_units, units)));
+        self.table.rate.lock().spend(now, units.max(std::mem::replace(&mut shard.lease.stored_units, units)));
 
-        let (owner, table) = (Arc::clone(&shard.owner), Arc::clone(&self.table));
+        let (owner, table) = (Arc::clone(&shard.lease.owner), Arc::clone(&self.table));
         self.calls.push(Box::pin(async move {
             let condition = WriteCondition::Owned { by: &owner, below_revision: lease.revision };
             ShardReply::Write(epoch, lease.owner.is_none(), table.write(&lease, condition).await)
@@ -168,7 +171,7 @@ impl ShardedSource {
         result: Result<bool, AwsError>,
     ) {
         let Some(shard) = self.shards.get_mut(&epoch) else { return };
-        shard.end_write(result.as_ref().ok().copied());
+        shard.lease.end_write(result.as_ref().ok().copied());
         let was_owner = match result {
             Ok(was_owner) => was_owner,
             Err(error) => {

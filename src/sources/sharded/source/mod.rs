@@ -20,19 +20,16 @@ use tokio::time::Instant;
 
 use self::turns::IsolationTurn;
 use super::SharedPermits;
-use super::buffer::cost;
 use super::decoder::{LeaseEpoch, RecordDecoder};
 use super::leases::{Coordinator, LeaseEvent, LeaseTable, Membership};
 use super::retention::Retention;
 use super::shard::{LAG_LIMIT, LeasedShard, ShardPhase};
-use super::stream::{RecordPage, ShardListing, Start};
+use super::stream::{PageError, RecordPage, ShardListing, ShardedStream, Start};
 use crate::aws::{AwsError, SharedBackoff};
 use crate::record::{Message, Outgoing};
 use crate::source::{
     DeadRecord, Demand, DestinationKind, Settlement, Share, Source, SourceEvent, Status, Token, earliest,
 };
-use crate::sources::kinesis::api::KinesisApi;
-use crate::sources::kinesis::reader::ShardReader;
 use crate::telemetry::Telemetry;
 
 /// The size to expect of a record, until one has been seen.
@@ -40,14 +37,13 @@ const FIRST_GUESS: usize = 8 << 10;
 /// At a shutdown, the last checkpoints are written within about this time, however many there are.
 const SHUTDOWN_WRITE_TIME: Duration = Duration::from_secs(10);
 
-enum ShardReply {
-    Read(LeaseEpoch, ShardReader, Result<RecordPage, AwsError>),
-    /// A poll for `limit` records, whose reply was dropped unread.
-    TooLarge {
+enum ShardReply<R> {
+    /// A read of at most `limit` records, which gives the reader back.
+    Read {
         epoch: LeaseEpoch,
-        reader: ShardReader,
-        bytes: usize,
+        reader: R,
         limit: usize,
+        result: Result<RecordPage, PageError>,
     },
     IsolationTurn(OwnedSemaphorePermit),
     /// A write of a lease, and whether it gave the lease up.
@@ -60,8 +56,8 @@ enum ShardReply {
 type DeadLetterEncoder = Box<dyn Fn(&Message, &DeadRecord, DestinationKind) -> Outgoing + Send>;
 
 /// What `open` found out, and made.
-pub(crate) struct SourceParts {
-    pub api: KinesisApi,
+pub(crate) struct SourceParts<S> {
+    pub stream: S,
     pub table: LeaseTable,
     pub listing: ShardListing,
     /// Where a shard with no checkpoint starts.
@@ -75,8 +71,8 @@ pub(crate) struct SourceParts {
     pub shared: SharedPermits,
 }
 
-pub(crate) struct ShardedSource {
-    api: Arc<KinesisApi>,
+pub(crate) struct ShardedSource<S: ShardedStream> {
+    stream: Arc<S>,
     table: Arc<LeaseTable>,
     membership: Arc<Membership>,
     lease_events: mpsc::UnboundedReceiver<LeaseEvent>,
@@ -91,10 +87,10 @@ pub(crate) struct ShardedSource {
     /// The most shards to keep, if that is news, and since when there have been more.
     quota: Option<usize>,
     rebalance_due_since: Option<Instant>,
-    shards: BTreeMap<LeaseEpoch, LeasedShard>,
+    shards: BTreeMap<LeaseEpoch, LeasedShard<S>>,
     epochs_issued: u64,
     in_flight: FxHashMap<Token, (LeaseEpoch, Arc<Message>)>,
-    calls: FuturesUnordered<BoxFuture<'static, ShardReply>>,
+    calls: FuturesUnordered<BoxFuture<'static, ShardReply<S::Reader>>>,
     events: VecDeque<SourceEvent>,
     budget: Share,
     record_size: usize,
@@ -113,10 +109,10 @@ pub(crate) struct ShardedSource {
     rng: fastrand::Rng,
 }
 
-impl ShardedSource {
-    pub fn new(parts: SourceParts, budget: Share, telemetry: Telemetry, mut rng: fastrand::Rng) -> Self {
+impl<S: ShardedStream> ShardedSource<S> {
+    pub fn new(parts: SourceParts<S>, budget: Share, telemetry: Telemetry, mut rng: fastrand::Rng) -> Self {
         let SourceParts {
-            api,
+            stream,
             table,
             listing,
             initial_position,
@@ -126,11 +122,11 @@ impl ShardedSource {
             calls_per_shard,
             shared,
         } = parts;
-        telemetry.metrics().set_retention(api.retention);
-        let (api, table, membership) =
-            (Arc::new(api), Arc::new(table), Arc::new(Membership::new(rng.fork())));
+        telemetry.metrics().set_retention(stream.retention());
+        let (stream, table, membership) =
+            (Arc::new(stream), Arc::new(table), Arc::new(Membership::new(rng.fork())));
         let (coordinator, lease_events) = Coordinator::new(
-            Arc::clone(&api),
+            Arc::clone(&stream),
             Arc::clone(&table),
             Arc::clone(&membership),
             listing,
@@ -141,10 +137,10 @@ impl ShardedSource {
             SharedBackoff::new(telemetry.clone(), permission, label, Duration::from_secs(cap), rng.fork())
         };
         Self {
-            read_backoff: backoff("kinesis:GetRecords", api.label.clone(), 20),
+            read_backoff: backoff(S::READ_PERMISSION, stream.label().into(), 20),
             write_backoff: backoff("dynamodb:PutItem", table.label(), 2).proven(),
-            retention: Retention(api.retention),
-            api,
+            retention: Retention(stream.retention()),
+            stream,
             table,
             membership,
             lease_events,
@@ -182,14 +178,13 @@ impl ShardedSource {
     fn settle_record(&mut self, token: Token, is_finished: bool) {
         let Some((epoch, message)) = self.in_flight.remove(&token) else { return };
         let shard = self.shards.get_mut(&epoch).expect("a shard outlasts its records");
-        shard.in_flight -= 1;
-        shard.bytes -= cost(&message.body);
+        shard.in_flight.remove(&message.body);
         shard.isolation.settled(token, is_finished);
         if is_finished && message.window.is_some() && !message.is_window_end() {
             shard.tracker.fold(token);
         } else if is_finished {
             shard.tracker.finish(token);
-            shard.mark_dirty();
+            shard.lease.mark_dirty();
         } else {
             shard.tracker.leave_open(token);
             // Nothing behind it may pass it, so its shard has to start again from the checkpoint.
@@ -198,7 +193,7 @@ impl ShardedSource {
     }
 }
 
-impl Source for ShardedSource {
+impl<S: ShardedStream> Source for ShardedSource<S> {
     fn next_event(&mut self, now: Instant) -> Option<SourceEvent> {
         self.revoke_lapsed(now);
         self.events.pop_front()
@@ -261,7 +256,7 @@ impl Source for ShardedSource {
     fn drain(&mut self) {
         self.is_draining = true;
         self.membership.leave();
-        let units: usize = self.shards.values().map(|shard| shard.stored_units).sum();
+        let units: usize = self.shards.values().map(|shard| shard.lease.stored_units).sum();
         self.table.rate.lock().raise_for_shutdown(units as f64 / SHUTDOWN_WRITE_TIME.as_secs_f64());
         self.release_all_leases();
     }
@@ -281,15 +276,8 @@ impl Source for ShardedSource {
         let mut progressed = !self.events.is_empty() || self.budget.poll_freed(cx).is_ready();
         while let Poll::Ready(Some(reply)) = self.calls.poll_next_unpin(cx) {
             match reply {
-                ShardReply::Read(epoch, reader, result) => match (self.end_read(epoch, reader), result) {
-                    (Some(reserved), Ok(page)) => self.take_page(Instant::now(), epoch, page, reserved),
-                    (Some(_), Err(error)) => self.read_failed(Instant::now(), epoch, &error),
-                    (None, _) => {}
-                },
-                ShardReply::TooLarge { epoch, reader, bytes, limit } => {
-                    if self.end_read(epoch, reader).is_some() {
-                        self.reply_dropped(Instant::now(), epoch, bytes, limit);
-                    }
+                ShardReply::Read { epoch, reader, limit, result } => {
+                    self.read_answered(Instant::now(), epoch, reader, limit, result)
                 }
                 ShardReply::IsolationTurn(permit) => self.turn = IsolationTurn::Granted(permit),
                 ShardReply::Write(epoch, is_release, result) => {

@@ -7,69 +7,67 @@ use tokio::time::Instant;
 
 use super::ShardedSource;
 use crate::source::{Delivery, SourceEvent};
-use crate::sources::kinesis::aggregate;
-use crate::sources::kinesis::reader::ShardReader;
 use crate::sources::sharded::buffer::cost;
 use crate::sources::sharded::decoder::LeaseEpoch;
 use crate::sources::sharded::shard::{LeasedShard, ShardPhase};
-use crate::sources::sharded::stream::RecordPage;
+use crate::sources::sharded::stream::{Aggregate, RecordPage, ShardedStream};
 
 /// An idle window stays open this much longer, for records that are stamped but not yet readable.
 const LATE_RECORDS: Duration = Duration::from_secs(2);
 
-impl ShardedSource {
+impl<S: ShardedStream> ShardedSource<S> {
     fn memory(&self) -> usize {
         self.shards.values().map(LeasedShard::memory).sum()
     }
 
     pub(super) fn take_page(&mut self, now: Instant, epoch: LeaseEpoch, page: RecordPage, reserved: usize) {
-        let (allowance, is_polling) = (self.shard_allowance(), self.api.consumer_arn.is_none());
+        let (allowance, is_polling) = (self.shard_allowance(), self.stream.is_polled());
         let unused = self.budget.ceiling().saturating_sub(self.memory());
         let shard = self.shards.get_mut(&epoch).expect("the shard was just read");
         self.read_backoff.succeeded();
-        shard.failed_reads = 0;
+        shard.reading.failures = 0;
         shard.drop_runs_near_expiry(self.retention, self.decoder.clock.at(now));
 
         let RecordPage { records, behind, is_last, asked_at } = page;
         let (count, bytes) = (records.len(), records.iter().map(|raw| raw.data.len()).sum());
         let page_cost: usize = records.iter().map(|raw| cost(&raw.data)).sum();
         if let Some(size) = page_cost.checked_div(count) {
-            (shard.record_size, self.record_size) = (Some(size), size);
-            shard.has_aggregates = records.iter().any(|raw| aggregate::has_magic(&raw.data));
+            (shard.reading.record_size, self.record_size) = (Some(size), size);
+            shard.reading.has_aggregates = records.iter().any(|raw| S::Aggregate::may_be(&raw.data));
         }
         // Records far larger than the last ones are not all kept. The rest are read again later.
-        let own_room = allowance.saturating_sub(shard.bytes);
+        let own_room = allowance.saturating_sub(shard.in_flight.bytes);
         let room = if is_polling {
             (2 * reserved).min(own_room).max(reserved + reserved / 8)
         } else {
             own_room.min(unused)
         };
         let is_whole = shard.buffer.fill(records, shard.tracker.last_read(), room);
-        shard.is_caught_up = is_whole && behind.is_zero();
-        shard.restarts_at_oldest &= shard.buffer.is_empty() && !shard.is_caught_up;
+        shard.reading.is_caught_up = is_whole && behind.is_zero();
+        shard.reading.restarts_at_oldest &= shard.buffer.is_empty() && !shard.reading.is_caught_up;
         if is_polling {
-            shard.throttle.read(now, bytes, shard.is_caught_up && page_cost < reserved);
+            shard.reading.throttle.read(now, bytes, shard.reading.is_caught_up && page_cost < reserved);
         }
         if !is_whole {
-            shard.reader = shard.reader.take().map(ShardReader::rewound);
+            shard.reading.rewind();
         } else if is_last {
-            shard.reach_end();
+            shard.reading.reach_end();
         } else if count == 0 {
             self.take_empty_page(now, epoch, behind, asked_at);
         }
     }
 
     fn take_empty_page(&mut self, now: Instant, epoch: LeaseEpoch, behind: Duration, asked_at: Instant) {
-        let (clock, is_polling) = (self.decoder.clock, self.api.consumer_arn.is_none());
+        let (clock, is_polling) = (self.decoder.clock, self.stream.is_polled());
         let shard = self.shards.get_mut(&epoch).expect("the shard was just read");
         if behind.is_zero() {
             shard.tracker.caught_up(clock.at_least(asked_at));
-            if shard.tracker.all_finished() && shard.window.is_none() && shard.isolation.note_progress() {
-                shard.mark_dirty();
+            if shard.tracker.all_finished() && !shard.windows.is_open() && shard.isolation.note_progress() {
+                shard.lease.mark_dirty();
             }
         } else if self.retention.may_have_expired(behind) {
             // An expired sequence number gives no error, only pages like this one.
-            shard.restart_at_oldest();
+            shard.reading.restart_at_oldest();
         }
         let time =
             clock.at(if is_polling { asked_at } else { now }).checked_sub(behind).unwrap_or(UNIX_EPOCH);
@@ -81,8 +79,8 @@ impl ShardedSource {
 
     /// Makes deliveries of the buffered records that there is room for, and ends the shards that have no more.
     pub(super) fn empty_buffers(&mut self, now: Instant) {
-        let has_work = |shard: &LeasedShard| {
-            let has_more = shard.is_at_end || !shard.buffer.is_empty();
+        let has_work = |shard: &LeasedShard<S>| {
+            let has_more = shard.reading.is_at_end || !shard.buffer.is_empty();
             has_more && shard.phase == ShardPhase::Reading && shard.suspended_until.is_none()
         };
         let epochs: Vec<LeaseEpoch> =
@@ -94,11 +92,11 @@ impl ShardedSource {
         for epoch in epochs {
             let shard = self.shards.get_mut(&epoch).expect("the shard was just found");
             let before = shard.memory();
-            let wanted = if shard.has_aggregates { allowance.saturating_sub(before) } else { 0 };
+            let wanted = if shard.reading.has_aggregates { allowance.saturating_sub(before) } else { 0 };
             self.budget.set_used(used);
             let room = if wanted > 0 { self.budget.afford(wanted, 1) } else { 0 };
             let mut deliveries = self.decoder.admit(now, epoch, shard, allowance / 4, before + room);
-            if shard.is_at_end && shard.buffer.is_empty() {
+            if shard.reading.is_at_end && shard.buffer.is_empty() {
                 deliveries.extend(self.decoder.close_window(epoch, shard, None));
                 shard.phase = ShardPhase::Ended;
             }

@@ -7,8 +7,9 @@ use crate::source::{Demand, SourceEvent};
 use crate::sources::sharded::decoder::{CallAges, LeaseEpoch};
 use crate::sources::sharded::handover::{CallLoad, HandoverPlan, plan};
 use crate::sources::sharded::shard::ShardPhase;
+use crate::sources::sharded::stream::ShardedStream;
 
-impl ShardedSource {
+impl<S: ShardedStream> ShardedSource<S> {
     /// Returns when a suspended shard has waited long enough.
     pub(super) fn rebalance(&mut self, now: Instant, demand: &dyn Demand) -> Option<Instant> {
         if self.quota.is_none() && self.shards.values().all(|shard| shard.suspended_until.is_none()) {
@@ -45,7 +46,7 @@ impl ShardedSource {
         let mut movable: Vec<_> = working
             .filter(|(_, shard)| shard.phase == ShardPhase::Reading)
             .map(|(&epoch, shard)| {
-                (ages.get(&epoch).and_then(|ages| ages.iter().max()), shard.in_flight, epoch)
+                (ages.get(&epoch).and_then(|ages| ages.iter().max()), shard.in_flight.records, epoch)
             })
             .collect();
         movable.sort_unstable();

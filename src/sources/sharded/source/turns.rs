@@ -12,6 +12,7 @@ use crate::source::{Demand, SourceEvent};
 use crate::sources::sharded::decoder::LeaseEpoch;
 use crate::sources::sharded::isolation::ShardSnapshot;
 use crate::sources::sharded::shard::{LeasedShard, ShardPhase};
+use crate::sources::sharded::stream::ShardedStream;
 
 /// The steps have several time limits, none of which needs to be exact.
 const LOOK_AGAIN: Duration = Duration::from_millis(250);
@@ -23,11 +24,11 @@ pub(super) enum IsolationTurn {
     Taken(LeaseEpoch, OwnedSemaphorePermit),
 }
 
-impl ShardedSource {
+impl<S: ShardedStream> ShardedSource<S> {
     /// Returns when to come back.
     pub(super) fn isolate(&mut self, now: Instant, demand: &dyn Demand) -> Option<Instant> {
         let is_engaged =
-            |shard: &LeasedShard| shard.isolation.is_engaged() && shard.phase != ShardPhase::Releasing;
+            |shard: &LeasedShard<S>| shard.isolation.is_engaged() && shard.phase != ShardPhase::Releasing;
         if matches!(self.turn, IsolationTurn::Elsewhere) && !self.shards.values().any(is_engaged) {
             return None;
         }
@@ -40,19 +41,20 @@ impl ShardedSource {
             }
             let snapshot = ShardSnapshot {
                 last_read: shard.tracker.last_read(),
-                is_caught_up: shard.buffer.is_empty() && (shard.is_caught_up || shard.is_at_end),
-                in_flight: shard.in_flight,
+                is_caught_up: shard.buffer.is_empty()
+                    && (shard.reading.is_caught_up || shard.reading.is_at_end),
+                in_flight: shard.in_flight.records,
                 has_calls: ages.contains_key(&epoch),
                 suspect_runs: shard.isolation.suspect().is_some_and(|token| demand.is_running(token)),
                 can_start_call,
-                is_written: shard.is_written(),
+                is_written: shard.lease.is_written(),
             };
             let next = shard.isolation.advance(now, &snapshot);
             if shard.isolation.wants_turn(now, &snapshot) {
-                wanting.push((!shard.isolation.has_accused(), shard.last_turn, epoch));
+                wanting.push((!shard.isolation.has_accused(), shard.isolation.last_turn(), epoch));
             }
             if next.must_write {
-                shard.write_at_once();
+                shard.lease.write_at_once();
             }
             if !next.offer.is_empty() {
                 self.events.push_back(SourceEvent::Records(next.offer));
@@ -73,9 +75,8 @@ impl ShardedSource {
             (_, None) => IsolationTurn::Elsewhere,
             (IsolationTurn::Granted(permit), Some(epoch)) => {
                 let shard = self.shards.get_mut(&epoch).expect("the shard has just asked");
-                shard.isolation.take_turn();
-                shard.last_turn = Some(now);
-                shard.write_at_once();
+                shard.isolation.take_turn(now);
+                shard.lease.write_at_once();
                 IsolationTurn::Taken(epoch, permit)
             }
             (IsolationTurn::Elsewhere | IsolationTurn::Taken(..), Some(_)) => {

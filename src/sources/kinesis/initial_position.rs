@@ -2,19 +2,16 @@
 
 use tokio::time::Instant;
 
-use super::clock::AwsClock;
-use super::leases::{Lease, LeaseTable, WriteCondition};
-use super::stream::{ShardListing, Start};
-use crate::aws::{AwsError, retry_briefly};
+use super::api::KinesisApi;
+use super::kcl::import_kcl;
+use super::{StartingPosition, StreamSettings};
 use crate::record::Error;
 use crate::source::MappingSettings;
-use crate::sources::kinesis::api::KinesisApi;
-use crate::sources::kinesis::kcl::import_kcl;
-use crate::sources::kinesis::{StartingPosition, StreamSettings};
+use crate::sources::sharded::clock::AwsClock;
+use crate::sources::sharded::leases::LeaseTable;
+use crate::sources::sharded::stream::{ShardListing, Start};
 
 /// Where a shard with no checkpoint starts. The first worker decides, and all others follow it.
-///
-/// This also tries each permission on the table, and finds rows of a newer format.
 pub(crate) async fn initial_position(
     settings: &MappingSettings,
     own: &StreamSettings,
@@ -24,10 +21,7 @@ pub(crate) async fn initial_position(
     table: &LeaseTable,
     rng: &mut fastrand::Rng,
 ) -> Result<Start, Error> {
-    let failed = |error: AwsError| Error::Aws(error.explain("dynamodb:Query", &table.label()));
-    retry_briefly(rng, || table.read::<Lease>()).await.map_err(failed)?;
-    retry_briefly(rng, || table.delete::<Lease>("none")).await.map_err(failed)?;
-    let stored = retry_briefly(rng, || table.read::<Start>()).await.map_err(failed)?.pop();
+    let stored = table.read_start(rng).await?;
     let wanted = match (stored, &own.starting_position) {
         (Some(stored), _) => stored,
         (None, Some(StartingPosition::Kcl(kcl_table))) => {
@@ -41,8 +35,7 @@ pub(crate) async fn initial_position(
                 )
             })?,
     };
-    retry_briefly(rng, || table.write(&wanted, WriteCondition::Absent)).await.map_err(failed)?;
-    Ok(retry_briefly(rng, || table.read::<Start>()).await.map_err(failed)?.pop().unwrap_or(wanted))
+    table.store_start(wanted, rng).await
 }
 
 /// `None` for a time in the future.
