@@ -6,11 +6,15 @@ mod clock;
 mod config;
 mod credentials;
 mod error;
+#[cfg(feature = "kinesis")]
+pub(crate) mod kinesis;
 mod pool;
 mod raw_json;
 mod retry;
+mod send_target;
 mod signing;
 pub(crate) mod sqs;
+mod stream_address;
 #[cfg(feature = "dynamodb")]
 mod table;
 mod tls;
@@ -21,6 +25,8 @@ pub(crate) use config::Aws;
 pub(crate) use error::{AwsError, ErrorKind, call};
 pub(crate) use raw_json::{call_raw, call_raw_up_to};
 pub(crate) use retry::{PATIENCE, START_DEADLINE, SharedBackoff, retry_briefly, retry_delay};
+pub(crate) use send_target::SendTarget;
+pub(crate) use stream_address::StreamAddress;
 #[cfg(feature = "dynamodb")]
 pub(crate) use table::prepare_table;
 #[cfg(feature = "otel")]

@@ -1,7 +1,5 @@
 //! Sends checked messages in order, and accounts for each one that AWS did not take.
 
-use std::collections::HashSet;
-
 use indicatif::ProgressBar;
 use serde_json::{Value, json};
 
@@ -9,7 +7,7 @@ use super::input::Place;
 use super::output::{progress, warn};
 use super::{interrupt, resources};
 use crate::record::{Error, Outgoing};
-use crate::sender::{INTERRUPTED, Sender};
+use crate::sender::{EARLIER_NOT_SENT, INTERRUPTED, Sender, StoppedKeys};
 
 /// Messages are sent this many, or this many bytes, at a time.
 const CHUNK: (usize, usize) = (1000, 8 << 20);
@@ -41,7 +39,8 @@ impl Delivery {
 
     pub async fn send(&mut self, sender: &Sender, messages: impl IntoIterator<Item = (Place, Outgoing)>) {
         let mut messages = messages.into_iter().peekable();
-        let (mut failed_keys, mut has_given_up) = (HashSet::new(), false);
+        let mut stopped = StoppedKeys::default();
+        let mut has_given_up = false;
         while messages.peek().is_some() {
             let (mut chunk, mut failures, mut bytes) = (Vec::new(), Vec::new(), 0);
             while let Some((place, message)) =
@@ -51,22 +50,23 @@ impl Delivery {
                     failures.push((place, INTERRUPTED.into()));
                 } else if has_given_up {
                     failures.push((place, "sending had stopped, as nothing got through".into()));
-                } else if message.key.as_ref().is_some_and(|key| failed_keys.contains(key)) {
-                    failures.push((place, "an earlier message of its key was not sent".into()));
+                } else if stopped.contains(message.key.as_deref()) {
+                    failures.push((place, EARLIER_NOT_SENT.into()));
                 } else {
                     bytes += message.body.len();
                     chunk.push((place, message));
                 }
             }
             let sent = sender
-                .send_until(chunk.iter().map(|(_, message)| message.clone()), interrupt::has_come)
+                .send_part(
+                    chunk.iter().map(|(_, message)| message.clone()),
+                    &mut stopped,
+                    interrupt::has_come,
+                )
                 .await;
             let refused = sent.err().map(|error| error.unsent).unwrap_or_default();
             self.bar.inc((chunk.len() - refused.len()) as u64);
             has_given_up |= chunk.len() > 100 && refused.len() == chunk.len();
-            if sender.is_ordered() {
-                failed_keys.extend(refused.iter().filter_map(|&(index, _)| chunk[index].1.key.clone()));
-            }
             failures.extend(refused.into_iter().map(|(index, reason)| (chunk[index].0, reason)));
             failures.sort();
             failures.into_iter().for_each(|(place, reason)| self.fail(place, &reason));

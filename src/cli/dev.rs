@@ -8,13 +8,12 @@ use serde_json::{Value, json};
 
 use super::resources::{self, Config};
 use super::{Outcome, Output, config_error};
-use crate::aws::{self, AwsError, Clients, ErrorKind, QueueAddress, START_DEADLINE};
+use crate::aws::{self, AwsError, Clients, ErrorKind, QueueAddress, START_DEADLINE, StreamAddress};
 use crate::config::DEFAULT_MAX_ATTEMPTS;
 use crate::dead_letter::Destination;
 use crate::record::Error;
 use crate::source::MappingSettings;
 use crate::sources::SourceSettings;
-use crate::sources::kinesis::StreamAddress;
 
 const FOURTEEN_DAYS: &str = "1209600";
 
@@ -134,7 +133,7 @@ impl Emulator {
             };
         self.note("queue", &address.name, created)?;
         let endpoint = self.clients.queue(&address).await?;
-        Ok(crate::sources::sqs::describe(&mut self.clients, &endpoint).await?.arn)
+        Ok(crate::aws::sqs::describe(&mut self.clients, &endpoint).await?.arn)
     }
 
     async fn bucket(&mut self, name: &str) -> Result<(), Error> {

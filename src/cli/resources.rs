@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use crate::aws::{Aws, Clients, QueueEndpoint};
+use crate::aws::sqs::LiveQueue;
+use crate::aws::{Aws, Clients};
 use crate::config::{WorkerSettings, nearest};
 use crate::dead_letter::Destination;
 use crate::record::Error;
 use crate::source::MappingSettings;
 use crate::sources::SourceSettings;
 use crate::sources::kinesis::Consumer;
-use crate::sources::sqs::{Description, describe};
 use crate::worker::{check_settings, read_settings};
 
 #[derive(clap::Args)]
@@ -86,16 +86,6 @@ pub(super) async fn clients() -> Clients {
     Clients::new(Aws::load(None).await, fastrand::Rng::new())
 }
 
-pub(super) struct LiveQueue {
-    pub endpoint: QueueEndpoint,
-    pub about: Description,
-}
-
-pub(super) async fn queue(clients: &mut Clients, address: &str) -> Result<LiveQueue, Error> {
-    let endpoint = clients.queue(&address.parse().map_err(Error::Settings)?).await?;
-    Ok(LiveQueue { about: describe(clients, &endpoint).await?, endpoint })
-}
-
 pub(super) enum LiveSource {
     Queue(Box<LiveQueue>),
     Stream(Box<Consumer>),
@@ -118,7 +108,7 @@ pub(super) fn dead_letter_address(mapping: &MappingSettings, source: Option<&Liv
 pub(super) async fn find(clients: &mut Clients, mapping: &MappingSettings) -> Result<Live, Error> {
     let (source, address) = match mapping.source.view() {
         SourceSettings::Queue(_) => {
-            let queue = queue(clients, &mapping.address).await?;
+            let queue = LiveQueue::find(clients, &mapping.address).await?;
             let address = dead_letter_address(mapping, Some(&queue));
             (LiveSource::Queue(Box::new(queue)), address)
         }
@@ -130,7 +120,7 @@ pub(super) async fn find(clients: &mut Clients, mapping: &MappingSettings) -> Re
     let mut live = Live { source, dead_letter_queue: None, dead_letter_bucket: None };
     if let Some(address) = address {
         match address.parse().map_err(Error::Settings)? {
-            Destination::Queue(_) => live.dead_letter_queue = Some(queue(clients, &address).await?),
+            Destination::Queue(_) => live.dead_letter_queue = Some(LiveQueue::find(clients, &address).await?),
             Destination::Bucket { name, prefix } => live.dead_letter_bucket = Some((name, prefix)),
         }
     }

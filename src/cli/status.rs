@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::resources::{self, Config};
 use super::{Outcome, Output, output};
 use crate::aws::Clients;
+use crate::aws::sqs::LiveQueue;
 use crate::dead_letter::Destination;
 use crate::record::Error;
 use crate::source::MappingSettings;
@@ -83,7 +84,7 @@ impl<'a> Status<'a> {
         let mut queue = None;
         match mapping.source.view() {
             SourceSettings::Queue(_) => {
-                queue = status.note("", resources::queue(clients, &mapping.address).await);
+                queue = status.note("", LiveQueue::find(clients, &mapping.address).await);
                 let depth = queue.as_ref().map(|queue| queue.about.depth);
                 for (index, name) in ["visible", "in_flight", "delayed"].into_iter().enumerate() {
                     status.figures[name] = depth.map(|depth| depth[index]).into();
@@ -97,7 +98,7 @@ impl<'a> Status<'a> {
         status.figures["dead_letters"] = Value::Null;
         if let Some(address) = resources::dead_letter_address(mapping, queue.as_ref())
             && let Ok(Destination::Queue(_)) = address.parse()
-            && let Some(dead) = status.note("dead letters: ", resources::queue(clients, &address).await)
+            && let Some(dead) = status.note("dead letters: ", LiveQueue::find(clients, &address).await)
         {
             status.figures["dead_letters"] = dead.about.depth.iter().sum::<u64>().into();
         }

@@ -5,7 +5,7 @@ mod offload;
 mod rounds;
 #[cfg(feature = "cli")]
 mod rules;
-mod target;
+mod stopped_keys;
 
 use std::sync::Arc;
 
@@ -14,10 +14,14 @@ use serde::Serialize;
 
 #[cfg(feature = "cli")]
 pub(crate) use rounds::INTERRUPTED;
+#[cfg(feature = "cli")]
+pub(crate) use stopped_keys::EARLIER_NOT_SENT;
+pub(crate) use stopped_keys::StoppedKeys;
 
-use crate::aws::{Aws, Clients};
+#[cfg(feature = "kinesis")]
+use crate::aws::kinesis::StreamEndpoint;
+use crate::aws::{Aws, Clients, SendTarget};
 use crate::record::{Error, Outgoing};
-use target::Target;
 
 /// Sends to one queue or stream, in batches, with retries. Cheap to clone.
 ///
@@ -31,7 +35,7 @@ use target::Target;
 /// ```
 #[derive(Debug, Clone)]
 pub struct Sender {
-    target: Arc<Target>,
+    target: Arc<dyn SendTarget>,
     #[cfg(feature = "s3")]
     offload: Option<(aws_sdk_s3::Client, String)>,
     #[cfg(feature = "s3")]
@@ -54,21 +58,24 @@ impl Sender {
         let queue = Clients::new(aws.clone(), fastrand::Rng::new())
             .queue(&queue.parse().map_err(Error::Settings)?)
             .await?;
-        Ok(Self::new(Target::Queue(queue), aws))
+        Ok(Self::new(Box::new(queue), aws))
     }
 
     /// Finds a stream by name or ARN.
     #[cfg(feature = "kinesis")]
     pub async fn stream(config: &SdkConfig, stream: &str) -> Result<Self, Error> {
         let aws = Aws::new(config.clone());
-        let api = crate::sources::kinesis::find(&mut Clients::new(aws.clone(), fastrand::Rng::new()), stream)
-            .await?;
-        Ok(Self::new(Target::Stream { client: api.client, arn: api.arn, label: api.label }, aws))
+        let stream =
+            StreamEndpoint::find(&mut Clients::new(aws.clone(), fastrand::Rng::new()), stream).await?;
+        Ok(Self::new(Box::new(stream), aws))
     }
 
-    fn new(target: Target, #[cfg_attr(not(feature = "s3"), expect(unused_variables))] aws: Aws) -> Self {
+    pub(crate) fn new(
+        target: Box<dyn SendTarget>,
+        #[cfg_attr(not(feature = "s3"), expect(unused_variables))] aws: Aws,
+    ) -> Self {
         Self {
-            target: Arc::new(target),
+            target: target.into(),
             #[cfg(feature = "s3")]
             offload: None,
             #[cfg(feature = "s3")]
@@ -81,10 +88,6 @@ impl Sender {
     pub fn offload_to(self, bucket: &str) -> Result<Self, Error> {
         let client = Clients::new(self.aws.clone(), fastrand::Rng::new()).s3(None)?;
         Ok(Self { offload: Some((client, bucket.into())), ..self })
-    }
-
-    pub(crate) fn is_ordered(&self) -> bool {
-        self.target.is_ordered()
     }
 
     /// Sends one message.
@@ -103,18 +106,21 @@ impl Sender {
     ///
     /// Faults are retried for about half a minute. A retry can duplicate a message, except on a FIFO queue.
     pub async fn send_all(&self, messages: impl IntoIterator<Item = Outgoing>) -> Result<(), SendError> {
-        self.send_until(messages, || false).await
+        self.send_part(messages, &mut StoppedKeys::default(), || false).await
     }
 
+    /// Sends one part of a longer input, and adds the keys that fail to `stopped`, to be left out of later parts.
+    ///
     /// Once `must_stop` says so, the calls under way are finished, and the other messages are left unsent.
-    pub(crate) async fn send_until(
+    pub(crate) async fn send_part(
         &self,
         messages: impl IntoIterator<Item = Outgoing>,
+        stopped: &mut StoppedKeys,
         must_stop: fn() -> bool,
     ) -> Result<(), SendError> {
         let mut prepared = Vec::new();
         for message in messages.into_iter().collect::<Vec<_>>() {
-            let lane = message.key.clone().filter(|_| self.is_ordered());
+            let key = message.key.clone().filter(|_| self.target.is_ordered());
             #[cfg(feature = "s3")]
             let message = match &self.offload {
                 Some((client, bucket)) => message.offloaded(client, bucket).await,
@@ -122,9 +128,9 @@ impl Sender {
             };
             #[cfg(not(feature = "s3"))]
             let message = Ok(message);
-            prepared.push((lane, message.and_then(|message| self.target.complete(message))));
+            prepared.push((key, message.and_then(|message| self.target.complete(message))));
         }
-        let unsent = rounds::send(&self.target, prepared, must_stop).await;
+        let unsent = rounds::send(&*self.target, prepared, stopped, must_stop).await;
         if unsent.is_empty() { Ok(()) } else { Err(SendError { unsent }) }
     }
 }

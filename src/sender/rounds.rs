@@ -7,60 +7,84 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use tokio::time::{Instant, sleep};
 
-use super::target::Target;
-use crate::aws::{AwsError, ErrorKind, PATIENCE, retry_delay};
+use super::stopped_keys::{EARLIER_NOT_SENT, StoppedKeys};
+use crate::aws::{AwsError, ErrorKind, PATIENCE, SendTarget, retry_delay};
 use crate::record::Outgoing;
 
 const CALLS_AT_ONCE: usize = 16;
 pub(crate) const INTERRUPTED: &str = "the command was interrupted";
 
+/// A message that is ready to send, or why it cannot be sent.
+type Prepared = Result<Outgoing, String>;
+/// The index of a message that was not sent, and the reason.
+type Unsent = (usize, String);
+
 /// The messages of one key, or one that has none, each with its index.
-struct Lane {
-    messages: VecDeque<(usize, Result<Outgoing, String>)>,
+struct KeySequence {
+    key: Option<String>,
+    messages: VecDeque<(usize, Prepared)>,
     failing_since: Option<Instant>,
 }
 
-impl Lane {
+impl KeySequence {
+    /// Returns whether the head is to be tried again.
+    fn on_result(&mut self, result: Result<(), AwsError>, target: &dyn SendTarget, now: Instant) -> bool {
+        let Err(error) = result else {
+            self.messages.pop_front();
+            self.failing_since = None;
+            return false;
+        };
+        let failing_since = *self.failing_since.get_or_insert(now);
+        let will_retry = error.class.is_retryable() && now - failing_since < PATIENCE;
+        if !will_retry {
+            self.messages[0].1 = Err(target.explain(&error));
+        }
+        will_retry
+    }
+
+    /// If the head has failed for good, gives it up with all that is behind it.
+    fn stop_if_failed(&mut self, stopped: &mut StoppedKeys, unsent: &mut Vec<Unsent>) {
+        let Some((index, Err(reason))) = self.messages.front() else { return };
+        unsent.push((*index, reason.clone()));
+        let later = self.messages.drain(..).skip(1);
+        unsent.extend(later.map(|(index, _)| (index, EARLIER_NOT_SENT.to_owned())));
+        stopped.stop(self.key.as_deref());
+    }
+
     fn head(&self) -> Option<&Outgoing> {
         self.messages.front()?.1.as_ref().ok()
+    }
+
+    fn interrupt(self, unsent: &mut Vec<Unsent>) {
+        let mut indexes = self.messages.into_iter().map(|(index, _)| index);
+        if self.failing_since.is_some() {
+            let reason = "interrupted after a call that failed, and that may have delivered it";
+            unsent.extend(indexes.next().map(|index| (index, reason.to_owned())));
+        }
+        unsent.extend(indexes.map(|index| (index, INTERRUPTED.to_owned())));
     }
 }
 
 /// Returns the messages that were not sent. No round starts once `must_stop` says so.
 pub(super) async fn send(
-    target: &Target,
-    messages: Vec<(Option<String>, Result<Outgoing, String>)>,
+    target: &dyn SendTarget,
+    messages: Vec<(Option<String>, Prepared)>,
+    stopped: &mut StoppedKeys,
     must_stop: fn() -> bool,
-) -> Vec<(usize, String)> {
-    let (mut lanes, mut places) = (Vec::new(), HashMap::new());
-    for (index, (key, message)) in messages.into_iter().enumerate() {
-        let place = key.map_or(lanes.len(), |key| *places.entry(key).or_insert(lanes.len()));
-        if place == lanes.len() {
-            lanes.push(Lane { messages: VecDeque::new(), failing_since: None });
-        }
-        lanes[place].messages.push_back((index, message));
-    }
-
-    let (mut unsent, mut failed_rounds, mut rng) = (Vec::new(), 0, fastrand::Rng::new());
+) -> Vec<Unsent> {
+    let mut sequences = by_key(messages);
+    let mut unsent = Vec::new();
+    let mut failed_rounds = 0;
+    let mut rng = fastrand::Rng::new();
     loop {
-        for lane in lanes.extract_if(.., |lane| lane.head().is_none()) {
-            let mut messages = lane.messages.into_iter();
-            unsent.extend(messages.next().and_then(|(index, message)| Some((index, message.err()?))));
-            unsent.extend(
-                messages.map(|(index, _)| (index, "an earlier message of its key was not sent".to_owned())),
-            );
+        for sequence in &mut sequences {
+            sequence.stop_if_failed(stopped, &mut unsent);
         }
+        sequences.retain(|sequence| !sequence.messages.is_empty());
         if must_stop() {
-            for lane in lanes.drain(..) {
-                let mut messages = lane.messages.into_iter();
-                if lane.failing_since.is_some() {
-                    let reason = "interrupted after a call that failed, and that may have delivered it";
-                    unsent.extend(messages.next().map(|(index, _)| (index, reason.to_owned())));
-                }
-                unsent.extend(messages.map(|(index, _)| (index, INTERRUPTED.to_owned())));
-            }
+            sequences.drain(..).for_each(|sequence| sequence.interrupt(&mut unsent));
         }
-        if lanes.is_empty() {
+        if sequences.is_empty() {
             unsent.sort_unstable();
             return unsent;
         }
@@ -68,33 +92,44 @@ pub(super) async fn send(
             sleep(retry_delay(failed_rounds, Duration::from_secs(5), &mut rng)).await;
         }
 
-        let calls: Vec<_> = batches(target, lanes.iter().filter_map(Lane::head))
+        let calls: Vec<_> = batches(target, sequences.iter().filter_map(KeySequence::head))
             .into_iter()
             .map(|batch| send_batch(target, batch))
             .collect();
         let results: Vec<Vec<_>> = stream::iter(calls).buffered(CALLS_AT_ONCE).collect().await;
-        let (now, mut any_to_retry) = (Instant::now(), false);
-        for (lane, result) in lanes.iter_mut().zip(results.into_iter().flatten()) {
-            match result {
-                Ok(()) => (_, lane.failing_since) = (lane.messages.pop_front(), None),
-                Err(fault)
-                    if fault.class.is_retryable()
-                        && now - *lane.failing_since.get_or_insert(now) < PATIENCE =>
-                {
-                    any_to_retry = true
-                }
-                Err(fault) => lane.messages[0].1 = Err(target.explain(&fault)),
-            }
+        let now = Instant::now();
+        let mut any_to_retry = false;
+        for (sequence, result) in sequences.iter_mut().zip(results.into_iter().flatten()) {
+            any_to_retry |= sequence.on_result(result, target, now);
         }
         failed_rounds = if any_to_retry { failed_rounds + 1 } else { 0 };
     }
 }
 
-fn batches<'a>(target: &Target, messages: impl Iterator<Item = &'a Outgoing>) -> Vec<Vec<&'a Outgoing>> {
-    let ((most_entries, most_bytes), mut batches, mut bytes) = (target.limits(), Vec::<Vec<_>>::new(), 0);
+/// In the order of each key's first message.
+fn by_key(messages: Vec<(Option<String>, Prepared)>) -> Vec<KeySequence> {
+    let mut sequences = Vec::new();
+    let mut places = HashMap::new();
+    for (index, (key, message)) in messages.into_iter().enumerate() {
+        let place = key.clone().map_or(sequences.len(), |key| *places.entry(key).or_insert(sequences.len()));
+        if place == sequences.len() {
+            sequences.push(KeySequence { key, messages: VecDeque::new(), failing_since: None });
+        }
+        sequences[place].messages.push_back((index, message));
+    }
+    sequences
+}
+
+fn batches<'a>(
+    target: &dyn SendTarget,
+    messages: impl Iterator<Item = &'a Outgoing>,
+) -> Vec<Vec<&'a Outgoing>> {
+    let limits = target.batch_limits();
+    let mut batches = Vec::<Vec<_>>::new();
+    let mut bytes = 0;
     for message in messages {
         bytes += message.size();
-        match batches.last_mut().filter(|batch| batch.len() < most_entries && bytes <= most_bytes) {
+        match batches.last_mut().filter(|batch| batch.len() < limits.entries && bytes <= limits.bytes) {
             Some(batch) => batch.push(message),
             None => {
                 batches.push(vec![message]);
@@ -106,7 +141,7 @@ fn batches<'a>(target: &Target, messages: impl Iterator<Item = &'a Outgoing>) ->
 }
 
 /// One bad message can get a whole batch refused, so each of such a batch is tried alone.
-async fn send_batch(target: &Target, batch: Vec<&Outgoing>) -> Vec<Result<(), AwsError>> {
+async fn send_batch(target: &dyn SendTarget, batch: Vec<&Outgoing>) -> Vec<Result<(), AwsError>> {
     match target.send(&batch).await {
         Ok(results) => results,
         Err(fault) if fault.class == ErrorKind::BadRequest && batch.len() > 1 => {

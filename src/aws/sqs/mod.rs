@@ -1,8 +1,15 @@
-//! SQS's limits and batch calls, which the SQS source, senders and dead letters all use.
+//! SQS's limits and calls, which the SQS source, senders and dead letters all use.
 
 pub(crate) mod batch;
+#[cfg(feature = "cli")]
+mod content;
+mod describe;
 mod send;
+mod target;
 
+#[cfg(feature = "cli")]
+pub(crate) use describe::LiveQueue;
+pub(crate) use describe::{QueueDescription, RedrivePolicy, describe};
 pub(crate) use send::send_batch;
 
 /// The most entries in a batch call, and the most messages in a receive.

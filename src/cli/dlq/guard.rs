@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use super::Selection;
+use crate::aws::sqs::LiveQueue;
 use crate::aws::{self, Clients, QueueAddress, START_DEADLINE, retry_briefly};
 use crate::cli::config_error;
 use crate::cli::output::warn;
-use crate::cli::resources::{self, LiveQueue};
 use crate::config::WorkerSettings;
 use crate::record::Error;
 use crate::source::MappingSettings;
@@ -92,7 +92,7 @@ pub(super) async fn admit(
             sources.iter().any(|source| queues.iter().any(|address| names(address, source)));
     } else {
         for address in queues {
-            let redrive = resources::queue(clients, address).await.ok().and_then(|it| it.about.redrive);
+            let redrive = LiveQueue::find(clients, address).await.ok().and_then(|it| it.about.redrive);
             evidence.is_dead_letter_in_settings |= redrive.is_some_and(|redrive| redrive.target == *arn);
         }
     }

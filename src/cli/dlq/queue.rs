@@ -12,9 +12,8 @@ use super::guard::{self, Standing, Trust};
 use super::letter::Sign;
 use super::renewal::Renewal;
 use super::{Letter, Selection};
-use crate::aws::sqs::MAX_ENTRIES;
+use crate::aws::sqs::{LiveQueue, MAX_ENTRIES};
 use crate::aws::{Clients, ErrorKind, retry_briefly};
-use crate::cli::resources::{self, LiveQueue};
 use crate::cli::{Fallible, Outcome};
 use crate::sources::sqs;
 
@@ -43,7 +42,7 @@ pub(super) struct Queue {
 
 impl Queue {
     pub async fn open(clients: &mut Clients, selection: &Selection, deletes: bool) -> Fallible<Self> {
-        let live = resources::queue(clients, &selection.queue).await?;
+        let live = LiveQueue::find(clients, &selection.queue).await?;
         let standing = guard::admit(clients, &live, selection, deletes).await?;
         Ok(Self {
             // It copies and deletes, which must never happen to what may be live work.

@@ -1,6 +1,6 @@
 //! Sends dead letters back. Each is deleted only after this says that it was sent.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::json;
@@ -11,7 +11,7 @@ use super::{Letter, Selection, Shelf, guard};
 use crate::cli::output::warn;
 use crate::cli::{Outcome, Output, config_error, delivery};
 use crate::record::Outgoing;
-use crate::sender::Sender;
+use crate::sender::{Sender, StoppedKeys};
 
 /// When a whole queue fails alike, a line for each letter would bury the reason.
 const MOST_COMPLAINTS: usize = 20;
@@ -50,8 +50,7 @@ struct Redrive {
     rate: Option<f64>,
     next_batch: Instant,
     senders: BTreeMap<String, Result<Sender, String>>,
-    /// Once a letter has failed, those behind it in its key stay too.
-    failed_keys: HashSet<String>,
+    stopped: StoppedKeys,
     complaints: usize,
 }
 
@@ -62,7 +61,7 @@ impl Redrive {
             rate,
             next_batch: Instant::now(),
             senders: BTreeMap::new(),
-            failed_keys: HashSet::new(),
+            stopped: StoppedKeys::default(),
             complaints: 0,
         }
     }
@@ -85,13 +84,11 @@ impl Redrive {
         for (place, letter) in letters.iter().enumerate() {
             match (&letter.original, self.to.as_ref().or(letter.origin.as_ref())) {
                 (Err(problem), _) => results[place] = Err(problem.clone()),
-                (Ok(original), _)
-                    if original.key.as_ref().is_some_and(|key| self.failed_keys.contains(key)) =>
-                {
+                (Ok(original), _) if self.stopped.contains(original.key.as_deref()) => {
                     results[place] = Err("an earlier letter of its key was not sent".into());
                 }
                 (Ok(_), Some(target)) => by_target.entry(target.clone()).or_default().push(place),
-                (Ok(original), None) => self.failed_keys.extend(original.key.clone()),
+                (Ok(original), None) => self.stopped.stop(original.key.as_deref()),
             }
         }
         for (target, places) in by_target {
@@ -135,12 +132,9 @@ impl Redrive {
             }
             message
         };
-        let (messages, mut results): (Vec<_>, _) =
-            (letters.iter().map(prepare).collect(), vec![Ok(()); letters.len()]);
-        for (place, reason) in
-            sender.send_all(messages.clone()).await.err().into_iter().flat_map(|error| error.unsent)
-        {
-            self.failed_keys.extend(messages[place].key.clone().filter(|_| sender.is_ordered()));
+        let sent = sender.send_part(letters.iter().map(prepare), &mut self.stopped, || false).await;
+        let mut results = vec![Ok(()); letters.len()];
+        for (place, reason) in sent.err().into_iter().flat_map(|error| error.unsent) {
             results[place] = Err(reason);
         }
         results

@@ -6,10 +6,9 @@
 use std::collections::HashMap;
 
 use super::letter::NO_REASON;
-use crate::aws::sqs::MAX_ENTRIES;
+use crate::aws::sqs::{LiveQueue, MAX_ENTRIES};
 use crate::cli::output::warn;
-use crate::cli::resources::{self, LiveQueue};
-use crate::cli::{config_error, delivery};
+use crate::cli::{config_error, delivery, resources};
 use crate::dead_letter::{FailureNote, hash};
 use crate::record::{Error, Message, Outgoing, SourceDetails, message_size};
 
@@ -145,7 +144,7 @@ impl Renewal {
 
     async fn send(&self, copies: Vec<Outgoing>) -> Result<Vec<(usize, String)>, Error> {
         if self.is_fifo {
-            let now = resources::queue(&mut resources::clients().await, &self.arn).await?;
+            let now = LiveQueue::find(&mut resources::clients().await, &self.arn).await?;
             if now.about.depth.iter().sum::<u64>() > copies.len() as u64 {
                 return Err(Error::Aws("they would fall behind letters that were not read".into()));
             }

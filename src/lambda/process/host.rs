@@ -16,11 +16,10 @@ use super::helper;
 use super::launch::Launch;
 use super::program::Program;
 use super::tmp::{Needed, PrivateTmp, Scratch};
-use crate::aws::{Aws, QueueAddress};
+use crate::aws::{Aws, QueueAddress, StreamAddress};
 use crate::config::DEFAULT_CONCURRENCY;
 use crate::record::Error;
 use crate::source::MappingSettings;
-use crate::sources::kinesis::StreamAddress;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {

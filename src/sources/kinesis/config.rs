@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::address::StreamAddress;
 use super::{StartingPosition, open};
+use crate::aws::StreamAddress;
 use crate::config::check::{FIFTEEN_MINUTES, SECOND, parses, plain_name, refuse, whole_seconds, within};
 use crate::config::{Backoff, Checked, OnExhausted, SharedSettings, SourceDefaults, TableReader, settings};
 use crate::dead_letter::Destination;

@@ -1,77 +1,17 @@
-//! Finds a stream, and reads AWS's clock on the way.
+//! Finds the stream that a mapping reads.
 
-use std::sync::{Arc, OnceLock};
-use std::time::{Duration, SystemTime};
-
-use aws_sdk_kinesis::config::interceptors::BeforeDeserializationInterceptorContextRef;
-use aws_sdk_kinesis::config::{ConfigBag, Intercept, RuntimeComponents};
-use aws_sdk_kinesis::error::BoxError;
-use aws_sdk_kinesis::primitives::{DateTime, DateTimeFormat};
-use tokio::time::Instant;
-
-use super::StreamAddress;
 use super::api::KinesisApi;
-use crate::aws::{self, AwsError, Clients, START_DEADLINE, retry_briefly};
+use crate::aws::kinesis::{self, StreamDescription};
+use crate::aws::{Clients, StreamAddress};
 use crate::record::Error;
 use crate::sources::sharded::clock::AwsClock;
 
-pub(crate) async fn find(clients: &mut Clients, stream: &str) -> Result<KinesisApi, Error> {
-    Ok(describe(clients, &stream.parse().map_err(Error::Settings)?).await?.0)
-}
-
-pub(crate) async fn describe(
+/// Also returns AWS's clock, and the stream's region.
+pub(super) async fn describe(
     clients: &mut Clients,
     address: &StreamAddress,
 ) -> Result<(KinesisApi, AwsClock, String), Error> {
-    let (arn, region) = address.arn.clone().unzip();
-    let (client, region) = clients.kinesis(region.as_deref(), &format!("the stream {}", address.name))?;
-    let label = format!("the stream {} in {region}", address.name);
-    let request = client
-        .describe_stream_summary()
-        .set_stream_name(arn.is_none().then(|| address.name.clone()))
-        .set_stream_arn(arn);
-    let attempt = || async {
-        let reader = ClockReader::default();
-        let reply =
-            aws::call(START_DEADLINE, request.clone().customize().interceptor(reader.clone()).send()).await?;
-        reply
-            .stream_description_summary
-            .zip(reader.0.get().copied())
-            .ok_or_else(|| AwsError::transient("the reply was empty"))
-    };
-    let found = retry_briefly(&mut clients.rng, attempt).await;
-    let (summary, clock) =
-        found.map_err(|error| Error::Aws(error.explain("kinesis:DescribeStreamSummary", &label)))?;
-    Ok((KinesisApi::new(client, &summary, label), clock, region))
-}
-
-/// Reads AWS's clock from a reply's `Date`. That gives the second, and the local clock the rest.
-#[derive(Debug, Clone, Default)]
-struct ClockReader(Arc<OnceLock<AwsClock>>);
-
-impl Intercept for ClockReader {
-    fn name(&self) -> &'static str {
-        "ClockReader"
-    }
-
-    fn read_before_deserialization(
-        &self,
-        context: &BeforeDeserializationInterceptorContextRef<'_>,
-        components: &RuntimeComponents,
-        _: &mut ConfigBag,
-    ) -> Result<(), BoxError> {
-        let local = components.time_source().unwrap_or_default().now();
-        let date = context
-            .response()
-            .headers()
-            .get("date")
-            .and_then(|date| DateTime::from_str(date, DateTimeFormat::HttpDate).ok());
-        let time = match date.and_then(|date| SystemTime::try_from(date).ok()) {
-            // A local clock that disagrees is set aside. Erring early can only read a little more.
-            Some(date) if !(date..date + Duration::from_secs(1)).contains(&local) => date,
-            _ => local,
-        };
-        let _ = self.0.set(AwsClock(time, Instant::now()));
-        Ok(())
-    }
+    let StreamDescription { endpoint, summary, clock } = kinesis::describe(clients, address).await?;
+    let api = KinesisApi::new(endpoint.client, &summary, endpoint.label);
+    Ok((api, AwsClock(clock.time, clock.taken_at), endpoint.region))
 }

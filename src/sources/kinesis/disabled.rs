@@ -2,7 +2,6 @@
 //!
 //! A stream can still be described and checked, so the error says what is missing.
 
-mod address;
 mod config;
 mod starting_position;
 

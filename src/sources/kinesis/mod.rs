@@ -1,6 +1,5 @@
 //! The Kinesis source: its calls, its quotas, KPL aggregates and the KCL's table. `sharded` does the rest.
 
-mod address;
 mod aggregate;
 mod api;
 mod config;
@@ -17,11 +16,9 @@ mod reply_limit;
 mod starting_position;
 mod stream;
 
-pub(crate) use address::StreamAddress;
 pub use config::Stream;
 pub(crate) use config::{SOURCE_TYPE, StreamSettings};
 #[cfg(feature = "cli")]
 pub(crate) use consumer::{Consumer, Plan, Request, Span, Step, Target, user_records};
-pub(crate) use describe::find;
 use open::open;
 pub use starting_position::StartingPosition;

@@ -3,7 +3,6 @@
 mod api;
 mod config;
 mod dead_letter;
-mod describe;
 mod holds;
 mod large_reply;
 mod ledger;
@@ -16,10 +15,8 @@ mod source;
 
 pub use config::Queue;
 pub(crate) use config::{QueueSettings, SOURCE_TYPE};
-pub(crate) use describe::describe;
 #[cfg(feature = "cli")]
 pub(crate) use {
     api::{change_visibility, delete, receive},
-    describe::Description,
     open::{BACKSTOP, retry_limit},
 };

@@ -8,13 +8,12 @@ use tracing::{info, warn};
 use super::QueueSettings;
 use super::api::Api;
 use super::dead_letter::SEND_POLICY;
-use super::describe::{Description, Redrive, describe};
 use super::ledger::{HandsOff, Ledger, Rules};
 use super::polls::{PollLimits, Polls};
 use super::receive_count::ReceiveLimits;
 use super::source::QueueSource;
 use crate::aws::QueueEndpoint;
-use crate::aws::sqs::MAX_ENTRIES;
+use crate::aws::sqs::{MAX_ENTRIES, QueueDescription, RedrivePolicy, describe};
 use crate::config::{DEFAULT_MAX_ATTEMPTS, OnExhausted};
 use crate::record::Error;
 use crate::source::{
@@ -31,7 +30,8 @@ pub(crate) const BACKSTOP: u32 = 100;
 pub(super) async fn open(own: &QueueSettings, context: OpenContext<'_>) -> Result<OpenedSource, Error> {
     let OpenContext { settings, handler, clients, budget, telemetry, poll_limit, .. } = context;
     let queue = clients.queue(&settings.address.parse().map_err(Error::Settings)?).await?;
-    let Description { arn, visibility, delay, redrive, retention, .. } = describe(clients, &queue).await?;
+    let QueueDescription { arn, visibility, delay, redrive, retention, .. } =
+        describe(clients, &queue).await?;
     telemetry.metrics().set_retention(retention);
     let retry_limit = retry_limit(settings, own, &queue, redrive.as_ref())?;
 
@@ -128,7 +128,7 @@ pub(crate) fn retry_limit(
     settings: &MappingSettings,
     own: &QueueSettings,
     queue: &QueueEndpoint,
-    redrive: Option<&Redrive>,
+    redrive: Option<&RedrivePolicy>,
 ) -> Result<RetryLimit, Error> {
     let holds = settings.on_exhausted == OnExhausted::Hold;
     let has_destination = settings.dead_letter.is_some() || redrive.is_some();

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::{QueueSettings, describe};
+use super::QueueSettings;
+use crate::aws::sqs::describe;
 use crate::aws::{Clients, QueueAddress};
 use crate::payload::canonical_pattern;
 use crate::record::Error;

@@ -5,14 +5,14 @@ use std::str::FromStr;
 use serde_json::Value;
 
 use super::draft::Draft;
-use crate::aws::QueueAddress;
+use crate::aws::{QueueAddress, StreamAddress};
 use crate::config::is_plain_name;
 use crate::dead_letter::Destination;
 use crate::lambda::import::fields::{Fields, Maybe, is_blank};
 use crate::lambda::import::join::Pair;
 use crate::lambda::import::{Fallible, unknown};
 use crate::payload::Filters;
-use crate::sources::kinesis::{StreamAddress, StreamSettings};
+use crate::sources::kinesis::StreamSettings;
 
 /// These are carried over, describe the mapping's state, or ask for what always holds here.
 const HANDLED: &str = "BatchSize BisectBatchOnFunctionError DestinationConfig Enabled EventSourceArn \

@@ -1,0 +1,104 @@
+//! Finds a stream, for the Kinesis source and for senders, and reads AWS's clock on the way.
+
+mod target;
+
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, SystemTime};
+
+use aws_sdk_kinesis::config::interceptors::BeforeDeserializationInterceptorContextRef;
+use aws_sdk_kinesis::config::{ConfigBag, Intercept, RuntimeComponents};
+use aws_sdk_kinesis::error::BoxError;
+use aws_sdk_kinesis::primitives::{DateTime, DateTimeFormat};
+use aws_sdk_kinesis::types::StreamDescriptionSummary;
+use tokio::time::Instant;
+
+use super::{AwsError, Clients, START_DEADLINE, StreamAddress, call, retry_briefly};
+use crate::record::Error;
+
+/// A stream, and the client for its region.
+#[derive(Debug)]
+pub(crate) struct StreamEndpoint {
+    pub client: aws_sdk_kinesis::Client,
+    pub arn: String,
+    pub region: String,
+    /// The stream as messages for people name it.
+    pub label: String,
+}
+
+impl StreamEndpoint {
+    /// Takes a name or an ARN.
+    pub async fn find(clients: &mut Clients, address: &str) -> Result<Self, Error> {
+        Ok(describe(clients, &address.parse().map_err(Error::Settings)?).await?.endpoint)
+    }
+}
+
+pub(crate) struct StreamDescription {
+    pub endpoint: StreamEndpoint,
+    pub summary: StreamDescriptionSummary,
+    pub clock: ClockReading,
+}
+
+/// AWS's time of day at one instant.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct ClockReading {
+    pub time: SystemTime,
+    pub taken_at: Instant,
+}
+
+pub(crate) async fn describe(
+    clients: &mut Clients,
+    address: &StreamAddress,
+) -> Result<StreamDescription, Error> {
+    let (arn, region) = address.arn.clone().unzip();
+    let (client, region) = clients.kinesis(region.as_deref(), &format!("the stream {}", address.name))?;
+    let label = format!("the stream {} in {region}", address.name);
+    let request = client
+        .describe_stream_summary()
+        .set_stream_name(arn.is_none().then(|| address.name.clone()))
+        .set_stream_arn(arn);
+    let attempt = || async {
+        let reader = ClockReader::default();
+        let reply =
+            call(START_DEADLINE, request.clone().customize().interceptor(reader.clone()).send()).await?;
+        reply
+            .stream_description_summary
+            .zip(reader.0.get().copied())
+            .ok_or_else(|| AwsError::transient("the reply was empty"))
+    };
+    let found = retry_briefly(&mut clients.rng, attempt).await;
+    let (summary, clock) =
+        found.map_err(|error| Error::Aws(error.explain("kinesis:DescribeStreamSummary", &label)))?;
+    let endpoint = StreamEndpoint { client, arn: summary.stream_arn.clone(), region, label };
+    Ok(StreamDescription { endpoint, summary, clock })
+}
+
+/// Reads AWS's clock from a reply's `Date`. That gives the second, and the local clock the rest.
+#[derive(Debug, Clone, Default)]
+struct ClockReader(Arc<OnceLock<ClockReading>>);
+
+impl Intercept for ClockReader {
+    fn name(&self) -> &'static str {
+        "ClockReader"
+    }
+
+    fn read_before_deserialization(
+        &self,
+        context: &BeforeDeserializationInterceptorContextRef<'_>,
+        components: &RuntimeComponents,
+        _: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        let local = components.time_source().unwrap_or_default().now();
+        let date = context
+            .response()
+            .headers()
+            .get("date")
+            .and_then(|date| DateTime::from_str(date, DateTimeFormat::HttpDate).ok());
+        let time = match date.and_then(|date| SystemTime::try_from(date).ok()) {
+            // A local clock that disagrees is set aside. Erring early can only read a little more.
+            Some(date) if !(date..date + Duration::from_secs(1)).contains(&local) => date,
+            _ => local,
+        };
+        let _ = self.0.set(ClockReading { time, taken_at: Instant::now() });
+        Ok(())
+    }
+}

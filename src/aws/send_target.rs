@@ -1,0 +1,56 @@
+//! What a `Sender` asks of the queue or stream that it sends to.
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::AwsError;
+use crate::record::Outgoing;
+
+pub(super) const SEND_DEADLINE: Duration = Duration::from_secs(15);
+#[cfg(feature = "cli")]
+pub(super) const DESCRIBE_DEADLINE: Duration = Duration::from_secs(5);
+
+/// The most that one call takes.
+pub(crate) struct BatchLimits {
+    pub entries: usize,
+    pub bytes: usize,
+}
+
+#[async_trait]
+pub(crate) trait SendTarget: Debug + Send + Sync {
+    /// Whether the messages of one key keep their order.
+    fn is_ordered(&self) -> bool;
+
+    fn batch_limits(&self) -> BatchLimits;
+
+    /// Refuses what could never be sent, and fills in what must stay the same over retries.
+    fn complete(&self, message: Outgoing) -> Result<Outgoing, String>;
+
+    /// A result for each message, or one error for the whole call.
+    async fn send(&self, batch: &[&Outgoing]) -> Result<Vec<Result<(), AwsError>>, AwsError>;
+
+    /// A failed send, in words.
+    fn explain(&self, error: &AwsError) -> String;
+
+    /// Whether each message needs a group, and is deduplicated by its id.
+    #[cfg(feature = "cli")]
+    fn is_fifo(&self) -> bool {
+        false
+    }
+
+    /// Asks for the target's own size limit. A caller that may only send gets the service's.
+    #[cfg(feature = "cli")]
+    async fn max_message_size(&self) -> usize;
+
+    /// What else the service would refuse, found without sending. A worker leaves this to the service.
+    #[cfg(feature = "cli")]
+    fn check_content(&self, _message: &Outgoing) -> Result<(), String> {
+        Ok(())
+    }
+}
+
+pub(super) fn random_id() -> String {
+    format!("{:032x}", fastrand::u128(..))
+}
