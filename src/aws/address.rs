@@ -4,6 +4,8 @@ use std::str::FromStr;
 
 use url::Url;
 
+use super::Arn;
+
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct QueueAddress {
     pub name: String,
@@ -47,9 +49,8 @@ impl QueueAddress {
     }
 
     fn from_arn(text: &str) -> Option<Self> {
-        let ["arn", _, "sqs", region, account, name] = text.split(':').collect::<Vec<_>>()[..] else {
-            return None;
-        };
+        let arn = Arn::parse(text).filter(|arn| arn.service == "sqs" && !arn.resource.contains(':'))?;
+        let Arn { region, account, resource: name, .. } = arn;
         // An emulator may put a word there, such as `elasticmq`. Its queues are in the worker's region.
         let is_word = !region.is_empty() && region.chars().all(|c| c.is_ascii_lowercase());
         ((is_region(region) || is_word) && !account.is_empty()).then(|| Self {

@@ -1,6 +1,7 @@
 //! What every AWS service shares: configuration, connections, credentials, deadlines, classes of error, and retries.
 
 mod address;
+mod arn;
 mod clients;
 mod clock;
 mod config;
@@ -20,6 +21,7 @@ mod table;
 mod tls;
 
 pub(crate) use address::{QueueAddress, is_region};
+pub(crate) use arn::Arn;
 pub(crate) use clients::{Clients, QueueEndpoint};
 pub(crate) use config::Aws;
 pub(crate) use error::{AwsError, ErrorKind, call};

@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use crate::aws::Arn;
 use crate::aws::is_region;
 use crate::config::is_plain_name;
 
@@ -16,8 +17,8 @@ impl FromStr for StreamAddress {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (name, arn) = match text.split(':').collect::<Vec<_>>()[..] {
-            ["arn", _, "kinesis", region, _, resource]
+        let (name, arn) = match Arn::parse(text) {
+            Some(Arn { service: "kinesis", region, resource, .. })
                 if is_region(region) && resource.starts_with("stream/") =>
             {
                 (&resource["stream/".len()..], Some((text.into(), region.into())))

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::resources::{self, Config, Live, LiveSource};
 use super::{Outcome, config_error, output};
+use crate::aws::Arn;
 use crate::aws::{Clients, START_DEADLINE, call, retry_briefly};
 use crate::config::OnExhausted;
 use crate::source::MappingSettings;
@@ -72,9 +73,7 @@ fn document(statements: impl IntoIterator<Item = Value>) -> Value {
 
 /// An ARN's partition, region and account, if it has all three.
 fn place(arn: &str) -> Option<[String; 3]> {
-    let ["arn", partition, _, region, account, ..] = arn.split(':').collect::<Vec<_>>()[..] else {
-        return None;
-    };
+    let Arn { partition, region, account, .. } = Arn::parse(arn)?;
     (!account.is_empty()).then(|| [partition, region, account].map(str::to_owned))
 }
 
@@ -203,17 +202,13 @@ fn queue_policies(
     grants: &Grants,
     sources: &[String],
 ) -> Result<Value, crate::record::Error> {
-    let service = principal
-        .split(':')
-        .nth(2)
-        .filter(|service| principal.starts_with("arn:") && ["sns", "s3", "iam"].contains(service));
+    let service = Arn::service_of(principal).filter(|service| ["sns", "s3", "iam"].contains(service));
     let service = service.ok_or_else(|| {
         config_error(format!("--for takes the ARN of a topic, a bucket or a role, and not {principal:?}"))
     })?;
-    let queues = grants
-        .0
-        .iter()
-        .filter(|(arn, _)| arn.contains(":sqs:") && (service == "iam" || sources.contains(arn)));
+    let queues = grants.0.iter().filter(|(arn, _)| {
+        Arn::service_of(arn) == Some("sqs") && (service == "iam" || sources.contains(arn))
+    });
     let policy = |(arn, actions): (&String, _)| {
         let mut statement = json!({ "Effect": "Allow", "Principal": { "AWS": principal }, "Action": actions, "Resource": arn });
         if service != "iam" {

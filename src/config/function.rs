@@ -5,6 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::{FromToml, TableReader};
+use crate::aws::Arn;
 use crate::record::Error;
 
 /// Text that only a function's process needs. It may be a secret, so it is never shown. It may come
@@ -64,19 +65,18 @@ impl FromStr for FunctionAddress {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let parts: Vec<&str> = text.split(':').collect();
-        let (prefix, rest) = match parts[..] {
-            ["arn", _, "lambda", _, _, "function", _, ..] => parts.split_at(6),
-            _ => parts.split_at(0),
-        };
-        let is_word = |word: &&str| {
+        let arn = Arn::parse(text).filter(|arn| arn.service == "lambda");
+        let qualified_name = arn.and_then(|arn| arn.resource.strip_prefix("function:")).unwrap_or(text);
+        let prefix = &text[..text.len() - qualified_name.len()];
+        let rest: Vec<&str> = qualified_name.split(':').collect();
+        let is_word = |word: &str| {
             !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.$".contains(c))
         };
-        if rest.len() > 2 || text.len() > 256 || !prefix.iter().chain(rest).all(is_word) {
+        if rest.len() > 2 || text.len() > 256 || !text.split(':').all(is_word) {
             return Err(format!("{text:?} is not a function's name or ARN, with or without an alias"));
         }
         Ok(Self {
-            arn_prefix: (!prefix.is_empty()).then(|| prefix.join(":") + ":"),
+            arn_prefix: (!prefix.is_empty()).then(|| prefix.into()),
             name: rest[0].into(),
             qualifier: rest.get(1).map(|&qualifier| qualifier.into()),
         })

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::event::{self, QUEUE_FIELDS, STREAM_FIELDS};
 use super::response::State;
+use crate::aws::Arn;
 use crate::payload::Binary;
 use crate::record::{Record, SourceDetails, Window};
 
@@ -107,8 +108,8 @@ impl Serialize for EventRecord<'_> {
 
 /// A made-up role in the stream's account, in place of the function's execution role.
 fn role_arn(stream_arn: &str, mapping: &str) -> String {
-    let part = |place| stream_arn.split(':').nth(place).unwrap_or_default();
+    let Arn { partition, account, .. } = Arn::parse(stream_arn).unwrap_or_default();
     let name: String =
         mapping.chars().filter(|&c| c.is_ascii_alphanumeric() || "-_.".contains(c)).take(64).collect();
-    format!("arn:{}:iam::{}:role/{name}", part(1), part(4))
+    format!("arn:{partition}:iam::{account}:role/{name}")
 }

@@ -4,6 +4,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use tokio::time::Instant;
 
+use crate::aws::Arn;
 use crate::config::FunctionAddress;
 use crate::record::Signals;
 use crate::source::MappingSettings;
@@ -49,8 +50,8 @@ impl Identity {
     /// Unless the settings give the ARN, the function is taken to be in its source's region and account.
     fn arn(&self, source_arn: &str) -> String {
         let FunctionAddress { arn_prefix, name, qualifier } = &self.address;
-        let part = |place| source_arn.split(':').nth(place).unwrap_or_default();
-        let beside_source = || format!("arn:{}:lambda:{}:{}:function:", part(1), part(3), part(4));
+        let source = Arn::parse(source_arn).unwrap_or_default();
+        let beside_source = || Arn { service: "lambda", resource: "function:", ..source }.to_string();
         let suffix = qualifier.as_ref().map(|qualifier| format!(":{qualifier}")).unwrap_or_default();
         arn_prefix.clone().unwrap_or_else(beside_source) + &as_function_name(name) + &suffix
     }

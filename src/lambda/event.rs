@@ -5,6 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use base64_simd::STANDARD as BASE64;
 use serde_json::{Map, Value, json};
 
+use crate::aws::Arn;
 use crate::record::{Attribute, Message, QueueDetails, SourceDetails};
 
 /// Past this many bytes of state, Lambda ends a window early.
@@ -45,7 +46,7 @@ pub(crate) fn field(message: &Message, name: &str) -> Option<Value> {
     let arn = source_arn(message);
     Some(match (&message.source, name) {
         (_, "eventSourceARN") => arn.into(),
-        (_, "awsRegion") => arn.split(':').nth(3)?.into(),
+        (_, "awsRegion") => Arn::parse(arn)?.region.into(),
         (Queue(_), "eventSource") => "aws:sqs".into(),
         (Queue(_), "messageId") | (Stream(_), "eventID") => (*message.id).into(),
         (Queue(queue), "attributes") => system_attributes(queue),

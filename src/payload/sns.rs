@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use memchr::memmem::Finder;
 
 use super::json;
+use crate::aws::Arn;
 use crate::record::{Attribute, AttributeValue, Failure, Message};
 
 /// Spares nearly every other body a parse.
@@ -24,7 +25,7 @@ pub(super) fn unwrap(message: &Message) -> Option<Result<Message, Failure>> {
         return was_envelope.then(|| Err(damaged("it is not JSON")));
     };
     let [kind, topic, _id] = [json::string(kind?)?, json::string(topic?)?, json::string(id?)?];
-    if kind != "Notification" || !topic.starts_with("arn:") || topic.split(':').nth(2) != Some("sns") {
+    if kind != "Notification" || Arn::service_of(&topic) != Some("sns") {
         return None;
     }
     let Some(inner) = inner.and_then(|inner| serde_json::from_str::<String>(inner).ok()) else {

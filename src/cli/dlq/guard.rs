@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::Selection;
-use crate::aws::sqs::LiveQueue;
-use crate::aws::{self, Clients, QueueAddress, START_DEADLINE, retry_briefly};
+use crate::aws::{Arn, Clients, QueueAddress, START_DEADLINE, retry_briefly, self};
+use crate::aws::sqs::{LiveQueue};
 use crate::cli::config_error;
 use crate::cli::output::warn;
 use crate::config::WorkerSettings;
@@ -101,8 +101,10 @@ pub(super) async fn admit(
         _ if selection.assume_dlq => Trust::Whole,
         Ok(trust) => trust,
         Err(reason) => {
-            let onward = queue.about.redrive.as_ref().and_then(|redrive| redrive.target.rsplit(':').next());
-            let hint = onward.map(|name| format!("; its own dead letters go to {name}")).unwrap_or_default();
+            let onward = queue.about.redrive.as_ref().and_then(|redrive| Arn::parse(&redrive.target));
+            let hint = onward
+                .map(|arn| format!("; its own dead letters go to {}", arn.resource))
+                .unwrap_or_default();
             return Err(if evidence.is_source_in_settings {
                 config_error(format!(
                     "{label} is live work: {reason}{hint}. To go on anyway, pass --assume-dlq"
@@ -137,11 +139,11 @@ async fn sources(queue: &LiveQueue) -> Option<Vec<String>> {
     let request = queue.endpoint.client.list_dead_letter_source_queues().queue_url(&queue.endpoint.url);
     let list = || aws::call(START_DEADLINE, request.clone().send());
     let urls = retry_briefly(&mut fastrand::Rng::new(), list).await.ok()?.queue_urls;
-    let (account, _) = queue.about.arn.rsplit_once(':')?;
+    let own = Arn::parse(&queue.about.arn)?;
     Some(
         urls.iter()
             .filter_map(|url| url.rsplit('/').next())
-            .map(|name| format!("{account}:{name}"))
+            .map(|name| Arn { resource: name, ..own }.to_string())
             .collect(),
     )
 }

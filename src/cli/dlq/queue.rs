@@ -12,6 +12,7 @@ use super::guard::{self, Standing, Trust};
 use super::letter::Sign;
 use super::renewal::Renewal;
 use super::{Letter, Selection};
+use crate::aws::{Arn};
 use crate::aws::sqs::{LiveQueue, MAX_ENTRIES};
 use crate::aws::{Clients, ErrorKind, retry_briefly};
 use crate::cli::{Fallible, Outcome};
@@ -81,7 +82,7 @@ impl Queue {
         if !self.live.endpoint.is_fifo {
             return HIDDEN.into();
         }
-        let name = self.arn().rsplit(':').next().unwrap_or_default();
+        let name = Arn::parse(self.arn()).unwrap_or_default().resource;
         format!(
             "{HIDDEN}, or are behind letters that stay in their FIFO group. To get past those, take them all with \
              `dlq export {name} --delete -o FILE`, and put back the ones to keep with `dlq import FILE --to {name}`"

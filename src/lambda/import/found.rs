@@ -2,6 +2,7 @@
 
 use super::fields::Fields;
 use super::unknown;
+use crate::aws::Arn;
 
 #[derive(Default)]
 pub(super) struct Found {
@@ -58,7 +59,7 @@ impl Mapping {
 
     /// `None` if only the worker will see the ARN.
     pub fn service(&self) -> Option<&str> {
-        let in_arn = self.source().strip_prefix("arn:").and_then(|rest| rest.split(':').nth(1));
+        let in_arn = Arn::service_of(self.source());
         match (in_arn.filter(|service| !unknown::is_in(service)), &self.origin) {
             (Some(service), _) => Some(service),
             (None, Origin::Template { service: Some(service), .. }) => Some(service),
@@ -75,7 +76,7 @@ impl Mapping {
 
     /// The source's ARN after the account, less the number that ends a fan-out consumer's.
     pub fn resource(&self) -> &str {
-        self.source().split(':').nth(5).unwrap_or(self.source())
+        Arn::parse(self.source()).and_then(|arn| arn.resource.split(':').next()).unwrap_or(self.source())
     }
 }
 
@@ -104,19 +105,25 @@ pub(super) struct FunctionId {
 impl FunctionId {
     pub fn parse(text: &str) -> Self {
         let known = |part: &str| (!unknown::is_in(part)).then(|| part.to_owned());
-        let parts: Vec<&str> = text.trim().split(':').collect();
-        let (mut id, rest) = match parts[..] {
-            ["arn", _, "lambda", region, account, "function", _, ..] => {
-                let prefix = known(&(parts[..6].join(":") + ":"));
-                (
-                    Self { prefix, region: known(region), account: known(account), ..Self::default() },
-                    &parts[6..],
-                )
+        let text = text.trim();
+        let arn =
+            Arn::parse(text).filter(|arn| arn.service == "lambda" && arn.resource.starts_with("function:"));
+        let parts: Vec<&str> = arn.map_or(text, |arn| arn.resource).split(':').collect();
+        let (mut id, rest) = match (arn, &parts[..]) {
+            (Some(arn), _) => {
+                let prefix = known(&Arn { resource: "function:", ..arn }.to_string());
+                let id = Self {
+                    prefix,
+                    region: known(arn.region),
+                    account: known(arn.account),
+                    ..Self::default()
+                };
+                (id, &parts[1..])
             }
-            [account, "function", _, ..] => {
+            (None, [account, "function", _, ..]) => {
                 (Self { account: known(account), ..Self::default() }, &parts[2..])
             }
-            _ => (Self::default(), &parts[..]),
+            (None, _) => (Self::default(), &parts[..]),
         };
         id.name = rest[0].into();
         id.qualifier = Some(rest[1..].join(":")).filter(|text| !text.is_empty() && text != "$LATEST");

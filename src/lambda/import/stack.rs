@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::Fallible;
+use crate::aws::Arn;
 
 #[derive(Default)]
 pub(super) struct Stack {
@@ -57,9 +58,9 @@ impl Stack {
     pub fn pseudo_parameter(&self, name: &str) -> Option<&str> {
         let arn = self.arn.as_deref()?;
         match name {
-            "AWS::Region" => arn.split(':').nth(3),
-            "AWS::AccountId" => arn.split(':').nth(4),
-            "AWS::StackName" => arn.split('/').nth(1),
+            "AWS::Region" => Some(Arn::parse(arn)?.region),
+            "AWS::AccountId" => Some(Arn::parse(arn)?.account),
+            "AWS::StackName" => Arn::parse(arn)?.resource.split('/').nth(1),
             "AWS::StackId" => Some(arn),
             _ => None,
         }

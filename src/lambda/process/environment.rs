@@ -5,6 +5,7 @@ use std::env::{join_paths, split_paths};
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
+use crate::aws::Arn;
 use crate::lambda::context::Identity;
 
 /// Variables that list where code is found.
@@ -89,7 +90,7 @@ impl Environment {
         self.set("AWS_LAMBDA_FUNCTION_VERSION", &identity.version);
         self.set("AWS_LAMBDA_FUNCTION_MEMORY_SIZE", &identity.memory_mb);
         self.set("AWS_LAMBDA_LOG_GROUP_NAME", &identity.log_group);
-        let in_arn = identity.address.arn_prefix.as_ref().and_then(|arn| arn.split(':').nth(3));
+        let in_arn = identity.address.arn_prefix.as_deref().and_then(Arn::parse).map(|arn| arn.region);
         let stated = self.own("AWS_REGION").or(self.own("AWS_DEFAULT_REGION"));
         if let Some(region) = stated.as_deref().or(in_arn).or(worker_region) {
             self.set("AWS_REGION", region);

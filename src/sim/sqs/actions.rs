@@ -9,6 +9,7 @@ use tokio::time::{Instant, timeout_at};
 use super::queue::{LONGEST_HIDDEN, QueueStore, SimRedrivePolicy, size};
 use super::wire::{BatchReply, ReceiveReply, ReceivedJson, SqsRequest, Success};
 use super::{Queues, arn, url};
+use crate::aws::Arn;
 use crate::sim::reply::{self, Refusal, SimResponse};
 use crate::sim::{Fault, Operation, Sim};
 
@@ -159,7 +160,8 @@ fn set_attributes(queue: &mut QueueStore, attributes: &BTreeMap<String, String>)
             "ContentBasedDeduplication" => settings.content_deduplication = value == "true",
             "RedrivePolicy" => {
                 let policy: serde_json::Value = serde_json::from_str(value).map_err(|_| invalid())?;
-                let target = policy["deadLetterTargetArn"].as_str().and_then(|arn| arn.rsplit(':').next());
+                let target =
+                    policy["deadLetterTargetArn"].as_str().and_then(Arn::parse).map(|arn| arn.resource);
                 let count = policy["maxReceiveCount"].to_string().trim_matches('"').parse().ok();
                 let (target, max_receive_count) = target.zip(count).ok_or_else(invalid)?;
                 settings.redrive = Some(SimRedrivePolicy { target: target.into(), max_receive_count });

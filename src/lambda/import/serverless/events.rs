@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::aws::Arn;
 use crate::lambda::import::Fallible;
 use crate::lambda::import::fields::{entries, scalar};
 use crate::lambda::import::template::HINTS;
@@ -121,7 +122,7 @@ pub(super) fn id_suffix(event: &Value) -> Option<String> {
     let (service, label) = match (event.get("sqs"), arn.as_str()) {
         (Some(_), Some(arn)) => ("SQS", arn.rsplit(':').next()?.into()),
         (Some(_), None) => ("SQS", source_label(arn)?),
-        (None, text) => (settings["type"].as_str().or_else(|| text?.split(':').nth(2))?, source_label(arn)?),
+        (None, text) => (settings["type"].as_str().or_else(|| Arn::service_of(text?))?, source_label(arn)?),
     };
     let word = |text: &str| capitalized(&text.replace(|c: char| !c.is_ascii_alphanumeric(), ""));
     let is_known = !unknown::is_in(service) && !unknown::is_in(&label);

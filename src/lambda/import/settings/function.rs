@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::draft::Draft;
+use crate::aws::Arn;
 use crate::config::FunctionAddress;
 use crate::lambda::import::fields::{Fields, Maybe, scalar};
 use crate::lambda::import::join::Pair;
@@ -144,7 +145,8 @@ fn last_word(pair: &Pair) -> Option<String> {
 
 fn layer_names(layers: &Value) -> String {
     let name = |layer: &Value| {
-        let name = layer.get("Arn").unwrap_or(layer).as_str()?.split(":layer:").nth(1)?.split(':').next()?;
+        let arn = Arn::parse(layer.get("Arn").unwrap_or(layer).as_str()?)?;
+        let name = arn.resource.strip_prefix("layer:")?.split(':').next()?;
         (!unknown::is_in(name)).then(|| name.to_owned())
     };
     let names: Vec<String> = layers.as_array().into_iter().flatten().filter_map(name).collect();

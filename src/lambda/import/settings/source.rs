@@ -5,7 +5,7 @@ use std::str::FromStr;
 use serde_json::Value;
 
 use super::draft::Draft;
-use crate::aws::{QueueAddress, StreamAddress};
+use crate::aws::{Arn, QueueAddress, StreamAddress};
 use crate::config::is_plain_name;
 use crate::dead_letter::Destination;
 use crate::lambda::import::fields::{Fields, Maybe, is_blank};
@@ -56,8 +56,8 @@ pub(super) fn write(draft: &mut Draft, pair: &Pair, consumer: &str) -> Fallible<
 
 /// A stack's own queue or stream is in the worker's account and region, where its name is enough.
 fn address<T: FromStr>(draft: &mut Draft, arn: &str, field: &str) -> Fallible<String> {
-    let address = match arn.splitn(6, ':').collect::<Vec<_>>()[..] {
-        ["arn", _, _, region, account, resource] if account == draft.unknowns().account() => {
+    let address = match Arn::parse(arn) {
+        Some(Arn { region, account, resource, .. }) if account == draft.unknowns().account() => {
             let region = if unknown::is_in(region) { "its own region" } else { region };
             draft.note(format!(
                 "{field} is written as a name; run the worker in the stack's account, and in {region}"
@@ -165,9 +165,11 @@ fn stream_failures(draft: &mut Draft, fields: &Fields) -> Fallible<()> {
 
 fn dead_letter(draft: &mut Draft, fields: &Fields) -> Fallible<Option<String>> {
     let Some(arn) = fields.text("DestinationConfig.OnFailure.Destination")? else { return Ok(None) };
-    let destination = match arn.split(':').collect::<Vec<_>>()[..] {
-        ["arn", _, "s3", _, _, bucket] => format!("s3://{bucket}"),
-        ["arn", _, service, ..] if service != "sqs" => {
+    let destination = match Arn::parse(&arn) {
+        Some(Arn { service: "s3", resource: bucket, .. }) if !bucket.contains(':') => {
+            format!("s3://{bucket}")
+        }
+        _ if Arn::service_of(&arn).is_some_and(|service| service != "sqs") => {
             draft.note("DestinationConfig is not carried over: its destination is no queue or bucket");
             return Ok(None);
         }
