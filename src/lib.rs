@@ -53,6 +53,7 @@ pub mod sim;
 mod source;
 mod sources;
 mod telemetry;
+mod tls;
 mod worker;
 
 /// For implementing [`Handler`] or [`BatchHandler`] on a struct.

@@ -31,5 +31,3 @@ pub(crate) use send_target::SendTarget;
 pub(crate) use stream_address::StreamAddress;
 #[cfg(feature = "dynamodb")]
 pub(crate) use table::prepare_table;
-#[cfg(feature = "otel")]
-pub(crate) use tls::add_certificates;

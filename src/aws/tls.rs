@@ -13,10 +13,9 @@ use aws_smithy_runtime_api::client::orchestrator::HttpRequest;
 use aws_smithy_runtime_api::client::runtime_components::RuntimeComponents;
 use aws_types::service_config::ServiceConfigKey;
 use rustls::RootCertStore;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 
 use crate::record::{AnyError, Error};
+use crate::tls::add_certificates;
 
 const VARIABLE: &str = "AWS_CA_BUNDLE";
 
@@ -81,15 +80,6 @@ impl Trust {
             })
         }))
     }
-}
-
-/// Adds every certificate in a PEM file, which must have one.
-pub(crate) fn add_certificates(roots: &mut RootCertStore, pem: &[u8]) -> Result<(), AnyError> {
-    let certificates = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>()?;
-    if certificates.is_empty() {
-        return Err("it holds no PEM certificate".into());
-    }
-    Ok(certificates.into_iter().try_for_each(|certificate| roots.add(certificate))?)
 }
 
 /// A task's or an instance's credentials come over plain HTTP, and must not pass through a proxy.

@@ -13,8 +13,8 @@ use tracing::{Instrument, info_span};
 
 use super::invoke::timed_out;
 use super::{AnyHandler, CallId, Item, Outcome, PerRecord};
-use crate::payload::{Payload, Payloads, Screen};
-use crate::record::{Message, Scope, Signals};
+use crate::payload::{Payloads, Screen};
+use crate::record::{Message, Payload, Scope, Signals};
 
 /// A call that has not returned this long after its timeout is taken never to return.
 const STUCK_AFTER: Duration = Duration::from_secs(5 * 60);
@@ -54,7 +54,7 @@ impl Calls {
         let (sender, reports) = mpsc::unbounded_channel();
         Self {
             shared: Arc::new(Shared {
-                mapping: scope.settings.name().into(),
+                mapping: Arc::clone(&scope.mapping),
                 handler,
                 reports: sender,
                 runtime_gone,

@@ -12,8 +12,8 @@ use smallvec::smallvec;
 
 use super::{Item, Outcome, PerRecord};
 use crate::handler::{BatchHandler, Handler, Outcomes, window};
-use crate::payload::{Body, Payload};
-use crate::record::{Failure, Record, Signals};
+use crate::payload::Body;
+use crate::record::{Failure, Payload, Record, Signals};
 use crate::source::HandlerKind;
 
 /// A handler of either kind, with its body type erased.

@@ -6,8 +6,7 @@ use std::time::SystemTime;
 use tokio::time::Instant;
 
 use super::{CallId, Item};
-use crate::payload::Payload;
-use crate::record::{Failure, Message, SourceDetails};
+use crate::record::{Failure, Message, Payload, SourceDetails};
 use crate::source::{DeadRecord, Delivery, Partition, Redelivery, Token};
 
 pub(super) struct Job {

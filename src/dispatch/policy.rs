@@ -6,8 +6,7 @@ use super::AnyHandler;
 use super::backlog::Load;
 use super::job::Job;
 use crate::config::Backoff;
-use crate::lambda::event::MAX_STATE_SIZE;
-use crate::record::{Failure, FailureKind};
+use crate::record::{Failure, FailureKind, MAX_STATE_SIZE};
 use crate::source::{Capabilities, HandlerKind, MappingSettings, RetryLimit};
 use crate::sources::SourceSettings;
 

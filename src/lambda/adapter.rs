@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::context::{Context, Identity};
-use super::function::{Function, Invoke};
+use super::function::{Function, Invoke, settings_of};
 use crate::handler::BatchHandler;
 use crate::payload::{Binary, Body};
 use crate::record::{Failure, FailureKind, Signals};
@@ -83,7 +83,7 @@ where
 fn context(source_arn: &str, signals: &Signals) -> lambda_runtime::Context {
     /// The whole worker is one execution environment.
     static LOG_STREAM: OnceLock<String> = OnceLock::new();
-    let identity = Identity::new(signals.mapping(), |_| None);
+    let identity = Identity::new(settings_of(signals), |_| None);
     let (ours, mut context) =
         (Context::new(&identity, source_arn, signals), lambda_runtime::Context::default());
     (context.request_id, context.deadline) = (ours.request_id, ours.deadline_ms);

@@ -84,7 +84,7 @@ impl Serialize for EventRecord<'_> {
                     record.serialize_entry(name, &value)?;
                 }
                 record.serialize_entry("body", &String::from_utf8_lossy(&message.body))?;
-                if let Some(receipt) = &message.receipt {
+                if let Some(receipt) = &queue.receipt {
                     let hex = |md5: Option<NonZeroU128>| md5.map(|md5| format!("{md5:032x}"));
                     record.serialize_entry("receiptHandle", &*receipt.handle)?;
                     record.serialize_entry("md5OfBody", &hex(receipt.md5_of_body))?;

@@ -8,9 +8,6 @@ use serde_json::{Map, Value, json};
 use crate::aws::Arn;
 use crate::record::{Attribute, Message, QueueDetails, SourceDetails};
 
-/// Past this many bytes of state, Lambda ends a window early.
-pub(crate) const MAX_STATE_SIZE: usize = 1 << 20;
-
 /// The fields beside the body that a filter can see.
 pub(crate) const QUEUE_FIELDS: &[&str] =
     &["messageId", "attributes", "messageAttributes", "eventSource", "eventSourceARN", "awsRegion"];
@@ -73,7 +70,7 @@ pub(crate) fn size(message: &Message) -> usize {
     let own = match &message.source {
         SourceDetails::Queue(queue) => {
             let texts = [
-                message.receipt.as_ref().map(|receipt| &*receipt.handle),
+                queue.receipt.as_ref().map(|receipt| &*receipt.handle),
                 queue.sender_id.as_deref(),
                 queue.group_id.as_deref(),
                 queue.deduplication_id.as_deref(),

@@ -1,19 +1,29 @@
 //! A Lambda function as a batch handler, however it is invoked.
 
+use std::sync::LazyLock;
+
 use async_trait::async_trait;
 use bytes::Bytes;
 
 use super::batch::{Ending, Event};
-use super::event::{self, MAX_STATE_SIZE};
+use super::event;
 use super::response::{Response, State};
 use crate::handler::{BatchHandler, Outcomes};
 use crate::payload::Binary;
-use crate::record::{Failure, Record, Signals, Window};
+use crate::record::{Failure, MAX_STATE_SIZE, Record, Signals, Window};
+use crate::source::MappingSettings;
+use crate::sources::detached_settings;
 
 #[async_trait]
 pub(super) trait Invoke: Send + Sync + 'static {
     /// Takes the event's JSON, and returns the response's.
     async fn invoke(&self, event: Vec<u8>, source_arn: &str, signals: &Signals) -> Result<Bytes, Failure>;
+}
+
+/// The settings of the mapping that made a call. A record that was built by hand gets a queue's defaults.
+pub(super) fn settings_of(signals: &Signals) -> &MappingSettings {
+    static DETACHED: LazyLock<MappingSettings> = LazyLock::new(detached_settings);
+    signals.settings().unwrap_or_else(|| LazyLock::force(&DETACHED))
 }
 
 pub(super) struct Function<I>(pub I);
@@ -27,7 +37,7 @@ impl<I: Invoke> Function<I> {
     ) -> Result<Response, Failure> {
         let arn =
             window.map_or_else(|| event::source_arn(records[0].message()), |(window, _)| window.stream_arn());
-        let mapping = signals.mapping();
+        let mapping = settings_of(signals);
         let json = Event { records, window, mapping: mapping.name() }.to_json()?;
         let response = self.0.invoke(json, arn, signals).await?;
         Response::read(&response, mapping.report_batch_item_failures, window.is_some())

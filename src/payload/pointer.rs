@@ -1,28 +1,11 @@
 //! The SQS extended clients' format: a body that points to an object in S3.
 
-use serde::{Deserialize, Serialize};
-
-use crate::record::{Failure, Message};
+use crate::record::{Failure, Message, Pointer};
 
 /// The current name first, which is the one that is written.
 const CLASSES: [&str; 2] =
     ["software.amazon.payloadoffloading.PayloadS3Pointer", "com.amazon.sqs.javamessaging.MessageS3Pointer"];
 const MARKERS: [&str; 2] = ["ExtendedPayloadSize", "SQSLargePayloadSize"];
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Pointer {
-    #[serde(rename = "s3BucketName")]
-    pub bucket: String,
-    #[serde(rename = "s3Key")]
-    pub key: String,
-    /// What the sender said, which may be nothing or wrong.
-    #[serde(skip)]
-    pub size: usize,
-    /// What S3 said, once a call has asked.
-    #[cfg(feature = "s3")]
-    #[serde(skip)]
-    pub measured: std::sync::OnceLock<usize>,
-}
 
 impl Pointer {
     /// `None` if the body is no pointer.

@@ -8,10 +8,10 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::warn;
 
-use super::{Effort, Filters, Payload, Verdict};
+use super::{Effort, Filters, Verdict};
 use crate::config::OnExhausted;
 use crate::lambda::event;
-use crate::record::{Failure, Message, SourceDetails};
+use crate::record::{Failure, Message, Payload, SourceDetails};
 use crate::source::MappingSettings;
 use crate::sources::SourceSettings;
 

@@ -8,9 +8,9 @@ use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 
-use super::{Filters, Payload, Pointer, Screen, sns};
+use super::{Filters, Screen, sns};
 use crate::aws::Clients;
-use crate::record::{Error, Failure, Message};
+use crate::record::{Error, Failure, Message, Payload, Pointer};
 use crate::source::{Delivery, MappingSettings, Settlement, Token};
 use crate::sources::SourceSettings;
 

@@ -8,11 +8,11 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tracing::warn;
 
+use super::Screen;
 use super::reservation::{Pool, Reservation};
-use super::{Payload, Pointer, Screen};
 use crate::aws::{self, AwsError, ErrorKind};
 use crate::dispatch::Item;
-use crate::record::{Failure, FailureKind, Message};
+use crate::record::{Failure, FailureKind, Message, Payload, Pointer};
 
 const DEADLINE: Duration = Duration::from_secs(10);
 

@@ -1,14 +1,14 @@
 //! A message as its source delivered it.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::num::NonZeroU128;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytes::Bytes;
 
-use super::Window;
-use crate::payload::Payload;
+use super::{Payload, Window};
 
 /// The undecoded message, shared by the source (for a dead letter) and by each attempt's record.
 #[derive(Clone)]
@@ -23,16 +23,6 @@ pub(crate) struct Message {
     pub source: SourceDetails,
     pub payload: Payload,
     pub window: Option<Window>,
-    pub receipt: Option<Receipt>,
-}
-
-/// What only a Lambda function's event shows of a message.
-#[derive(Clone)]
-#[cfg_attr(not(any(feature = "lambda", feature = "cli")), expect(dead_code))]
-pub(crate) struct Receipt {
-    pub handle: Arc<str>,
-    pub md5_of_body: Option<NonZeroU128>,
-    pub md5_of_attributes: Option<NonZeroU128>,
 }
 
 impl Message {
@@ -47,7 +37,6 @@ impl Message {
             source,
             payload: Payload::Ready,
             window: None,
-            receipt: None,
         }
     }
 
@@ -159,6 +148,23 @@ pub struct QueueDetails {
     pub dead_letter_source_arn: Option<String>,
     /// The sender's X-Ray header.
     pub trace_header: Option<String>,
+    pub(crate) receipt: Option<Receipt>,
+}
+
+/// What only a Lambda function's event shows of an SQS message.
+#[derive(Clone)]
+#[cfg_attr(not(any(feature = "lambda", feature = "cli")), expect(dead_code))]
+pub(crate) struct Receipt {
+    pub handle: Arc<str>,
+    pub md5_of_body: Option<NonZeroU128>,
+    pub md5_of_attributes: Option<NonZeroU128>,
+}
+
+// A handler may log its record's details, and a receipt handle is enough to delete the message.
+impl fmt::Debug for Receipt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("..")
+    }
 }
 
 /// What Kinesis says about a record.

@@ -1,27 +1,38 @@
 //! What all the calls of one mapping share.
 
+use std::any::Any;
 use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::SetOnce;
 
-use crate::source::{Mapping, MappingSettings};
-use crate::sources::sqs::Queue;
+pub(crate) const DEFAULT_HANDLER_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
 /// A call reaches this through its [`Signals`](super::Signals). So a handler learns its mapping even
 /// inside a user's wrapper, or when it serves several mappings.
 pub(crate) struct Scope {
-    pub settings: MappingSettings,
+    pub mapping: Arc<str>,
+    pub handler_timeout: Duration,
     pub draining: SetOnce<()>,
+    /// The mapping's settings, whose type belongs to a later layer. Only a Lambda function reads them.
+    #[cfg_attr(not(any(feature = "lambda", feature = "cli")), expect(dead_code))]
+    pub(super) settings: Box<dyn Any + Send + Sync>,
 }
 
 impl Scope {
-    pub fn new(settings: MappingSettings) -> Self {
-        Self { settings, draining: SetOnce::new() }
+    pub fn new(mapping: &str, handler_timeout: Duration, settings: impl Any + Send + Sync) -> Self {
+        Self {
+            mapping: mapping.into(),
+            handler_timeout,
+            draining: SetOnce::new(),
+            settings: Box::new(settings),
+        }
     }
 
-    /// For a record that was built by hand.
+    /// For a record that was built by hand, which has no settings.
     pub(super) fn detached() -> Self {
-        Self::new(Mapping::from(Queue::new("pollwright")).0)
+        Self::new("pollwright", DEFAULT_HANDLER_TIMEOUT, ())
     }
 }
 
@@ -29,7 +40,7 @@ impl Scope {
 impl fmt::Debug for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Scope")
-            .field("mapping", &self.settings.name())
+            .field("mapping", &self.mapping)
             .field("draining", &self.draining.initialized())
             .finish_non_exhaustive()
     }

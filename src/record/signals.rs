@@ -66,9 +66,10 @@ impl Signals {
         Self::new(Arc::new(Scope::detached()))
     }
 
-    /// The settings of the mapping that made this call.
-    pub(crate) fn mapping(&self) -> &MappingSettings {
-        &self.0.scope.settings
+    /// The settings of the mapping that made this call. `None` for a record that was built by hand.
+    #[cfg(any(feature = "lambda", feature = "cli"))]
+    pub(crate) fn settings<T: 'static>(&self) -> Option<&T> {
+        self.0.scope.settings.downcast_ref()
     }
 
     pub(crate) fn raised(is_draining: bool, must_stop: bool) -> Self {
@@ -111,7 +112,7 @@ impl Signals {
     }
 
     pub(crate) fn timeout(&self) -> Duration {
-        self.mapping().handler_timeout
+        self.0.scope.handler_timeout
     }
 
     /// How long ago the deadline passed, if the call has begun and it has.

@@ -7,6 +7,9 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 use tokio::runtime;
 
+/// Past this many bytes of state, Lambda ends a window early.
+pub(crate) const MAX_STATE_SIZE: usize = 1 << 20;
+
 /// One shard's window, on a stream with a `tumbling_window`. Cheap to clone.
 #[derive(Debug, Clone)]
 pub struct Window(Arc<Shared>);

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use crate::aws;
-use crate::payload::Pointer;
-use crate::record::Outgoing;
+use crate::record::{Outgoing, Pointer};
 
 pub(super) const OFFLOAD_THRESHOLD: usize = 256 << 10;
 

@@ -23,7 +23,7 @@ impl Rules<'_> {
     pub fn check(&self, message: &Outgoing) -> Result<(), String> {
         let mut message = message.clone();
         if self.sender.offload.is_some() && message.size() > OFFLOAD_THRESHOLD {
-            message = message.pointing_to(&crate::payload::Pointer {
+            message = message.pointing_to(&crate::record::Pointer {
                 bucket: String::new(),
                 key: String::new(),
                 size: 0,

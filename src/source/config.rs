@@ -12,7 +12,7 @@ use async_trait::async_trait;
 use super::{Capabilities, DeadLetterRoute, HandlerKind, Share, Source};
 use crate::aws::Clients;
 use crate::config::{Checked, SharedSettings, SourceSyntax};
-use crate::record::Error;
+use crate::record::{Error, Scope};
 use crate::telemetry::Telemetry;
 
 /// A source's entry in the registry.
@@ -65,6 +65,13 @@ impl dyn SourceConfig {
 pub(crate) struct MappingSettings {
     pub shared: SharedSettings,
     pub source: Arc<dyn SourceConfig>,
+}
+
+impl MappingSettings {
+    /// What this mapping's calls share.
+    pub fn scope(&self) -> Scope {
+        Scope::new(self.name(), self.handler_timeout, self.clone())
+    }
 }
 
 impl Deref for MappingSettings {

@@ -11,6 +11,12 @@ use crate::source::{SourceConfig, SourceType};
 /// Every type of source that a settings file can name.
 pub(crate) const REGISTRY: &[SourceType] = &[sqs::SOURCE_TYPE, kinesis::SOURCE_TYPE];
 
+/// The settings behind a record that was built by hand, whose details are a queue's.
+#[cfg(any(feature = "lambda", feature = "cli"))]
+pub(crate) fn detached_settings() -> crate::source::MappingSettings {
+    crate::source::Mapping::from(sqs::Queue::new("pollwright")).0
+}
+
 /// For code that does not yet reach a source through its traits.
 pub(crate) enum SourceSettings<'a> {
     Queue(&'a sqs::QueueSettings),

@@ -7,7 +7,6 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{Count, Telemetry};
-use crate::source::Status;
 
 /// A mapping's loop turns every few seconds, even when idle. This much silence means that it is wedged.
 const SILENCE_LIMIT: Duration = Duration::from_secs(60);
@@ -119,10 +118,20 @@ impl HealthState {
         &self.1
     }
 
-    pub fn record(&self, now: Instant, state: MappingState, calls: usize, source: Status) {
+    pub fn record(
+        &self,
+        now: Instant,
+        state: MappingState,
+        calls: usize,
+        held: usize,
+        lag: Option<Duration>,
+    ) {
         let (health, turned_at) = &mut *self.0.lock();
-        (health.state, health.calls, health.held, *turned_at) = (state, calls, source.held, now);
-        health.lag = source.lag;
+        *turned_at = now;
+        health.state = state;
+        health.calls = calls;
+        health.held = held;
+        health.lag = lag;
     }
 
     pub fn read(&self) -> MappingHealth {

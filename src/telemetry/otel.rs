@@ -12,9 +12,9 @@ use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::SdkTracerProvider;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
-use crate::aws::add_certificates;
 use crate::dispatch::Item;
 use crate::record::{AnyError, Message, SourceDetails};
+use crate::tls::add_certificates;
 
 /// OpenTelemetry keeps this many links of a span.
 const MAX_LINKS: usize = 128;

@@ -16,7 +16,7 @@ use crate::aws::{Aws, Clients};
 use crate::dead_letter::DeadLetterSender;
 use crate::dispatch::{Calls, Dispatcher, Policy};
 use crate::payload::{FetchMemory, Payloads};
-use crate::record::{Error, Scope};
+use crate::record::Error;
 use crate::source::{Budget, OpenContext, OpenedSource};
 use crate::telemetry::{self, Emf};
 
@@ -116,13 +116,7 @@ impl Engine {
                 source,
                 dead_letters: dead_letters.map(|route| DeadLetterSender::new(route, telemetry.clone())),
                 dispatcher: Dispatcher::new(policy, telemetry.clone(), rng.fork()),
-                calls: Calls::new(
-                    Scope::new(settings.clone()),
-                    handler.clone(),
-                    runtime,
-                    runtime_gone,
-                    &payloads,
-                ),
+                calls: Calls::new(settings.scope(), handler.clone(), runtime, runtime_gone, &payloads),
                 payloads,
                 commands,
                 errors: errors.clone(),

@@ -86,7 +86,7 @@ impl MappingLoop {
                 () if status.failing => MappingState::SourceFailing,
                 () => MappingState::Running,
             };
-            self.health_state.record(now, state, self.dispatcher.running(), status);
+            self.health_state.record(now, state, self.dispatcher.running(), status.held, status.lag);
 
             let wake_at = earliest([
                 self.source.wake_at(),
@@ -244,6 +244,6 @@ impl MappingLoop {
                 held, "stopped with records unsettled; they will be delivered again"
             );
         }
-        self.health_state.record(now, MappingState::Stopped, 0, status);
+        self.health_state.record(now, MappingState::Stopped, 0, status.held, status.lag);
     }
 }

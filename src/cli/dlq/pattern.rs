@@ -6,7 +6,8 @@ use serde_json::Value;
 
 use super::{Letter, exported};
 use crate::config::nearest;
-use crate::payload::{Filter, Pointer};
+use crate::payload::Filter;
+use crate::record::Pointer;
 
 const FAILURE_KEYS: [&str; 5] = ["version", "reason", "attempts", "origin", "message_id"];
 const POSITION_KEYS: [&str; 3] = ["consumer", "record", "arrived_at"];

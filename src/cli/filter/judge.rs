@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::sample::Sample;
-use crate::payload::{Effort, Filters, Opened, Payload, Screen, Verdict, follow, open};
+use crate::payload::{Effort, Filters, Opened, Screen, Verdict, follow, open};
+use crate::record::Payload;
 use crate::source::MappingSettings;
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -109,6 +109,7 @@ fn queue_message(fields: &Object<'_>, queue_arn: Arc<str>) -> Result<Message, St
         sequence_number: system.text("SequenceNumber"),
         dead_letter_source_arn: system.text("DeadLetterQueueSourceArn"),
         trace_header: system.text("AWSTraceHeader"),
+        receipt: None,
     };
     let mut attributes = BTreeMap::new();
     for (name, written) in fields.object("messageAttributes").unwrap_or_default().0 {

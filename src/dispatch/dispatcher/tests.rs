@@ -124,7 +124,7 @@ fn it_is_empty_only_when_nothing_waits_or_runs() {
 #[test]
 fn the_end_of_a_window_counts_as_no_record() {
     let mut desk = Desk::plain();
-    desk.offer("a", |it| Arc::make_mut(&mut it.message).payload = crate::payload::Payload::WindowEnd);
+    desk.offer("a", |it| Arc::make_mut(&mut it.message).payload = crate::record::Payload::WindowEnd);
     assert_eq!([desk.next(), desk.end([Outcome::Done])], ["[1]", "1 done"]);
     assert_eq!(desk.counted(), [0, 0, 0]);
 }

@@ -13,7 +13,7 @@ use super::call::Caller;
 use crate::dispatch::{Item, Outcome, any_batch_handler};
 use crate::lambda::function::{Function, Invoke};
 use crate::record::{
-    Error, Failure, Message, QueueDetails, Receipt, Scope, Signals, SourceDetails, StreamDetails, Window,
+    Error, Failure, Message, QueueDetails, Receipt, Signals, SourceDetails, StreamDetails, Window,
 };
 use crate::source::MappingSettings;
 use crate::sources::SourceSettings;
@@ -72,7 +72,7 @@ impl Trial {
         let caller = Caller::start(host, program).await?;
         let handler =
             any_batch_handler(Function(Tap { caller, event: self.event, response: Arc::clone(&response) }));
-        let outcomes = handler.call(&items, &Signals::new(Arc::new(Scope::new(self.mapping)))).await;
+        let outcomes = handler.call(&items, &Signals::new(Arc::new(self.mapping.scope()))).await;
         let failure = |((id, _), outcome)| match outcome {
             Outcome::Failed(failure) | Outcome::FailedTogether(failure) => Some((id, failure.to_string())),
             _ => None,
@@ -112,6 +112,7 @@ impl Trial {
 
 fn queue_message(arn: &Arc<str>, id: &str, body: &Bytes, now: SystemTime) -> Message {
     let fifo = |text: &str| arn.ends_with(".fifo").then(|| text.to_owned());
+    let md5_of_body = u128::from_be_bytes(Md5::digest(body).into()).try_into().ok();
     let details = QueueDetails {
         queue_arn: Arc::clone(arn),
         sent_at: Some(now),
@@ -121,14 +122,10 @@ fn queue_message(arn: &Arc<str>, id: &str, body: &Bytes, now: SystemTime) -> Mes
         group_id: fifo("invoke").map(Arc::from),
         deduplication_id: fifo(id),
         sequence_number: fifo(&id.replace(|c: char| !c.is_ascii_digit(), "")),
+        receipt: Some(Receipt { handle: id.into(), md5_of_body, md5_of_attributes: None }),
         ..QueueDetails::default()
     };
-    let md5_of_body = u128::from_be_bytes(Md5::digest(body).into()).try_into().ok();
-    let receipt = Some(Receipt { handle: id.into(), md5_of_body, md5_of_attributes: None });
-    Message {
-        receipt,
-        ..Message::new(id.into(), body.clone(), details.group_id.clone(), SourceDetails::Queue(details))
-    }
+    Message::new(id.into(), body.clone(), details.group_id.clone(), SourceDetails::Queue(details))
 }
 
 fn stream_record(arn: &Arc<str>, sequence_number: &str, body: &Bytes, now: SystemTime) -> Message {

@@ -14,8 +14,7 @@ use super::checkpoint::ShardPosition;
 use super::clock::AwsClock;
 use super::shard::LeasedShard;
 use super::stream::{Aggregate, RawRecord, ShardedStream};
-use crate::payload::Payload;
-use crate::record::{Message, SourceDetails, StreamDetails, Window};
+use crate::record::{Message, Payload, SourceDetails, StreamDetails, Window};
 use crate::source::{Delivery, Demand, Partition, Token};
 
 /// Names one tenure of a shard, so that nothing left over from an earlier one is mistaken for it.

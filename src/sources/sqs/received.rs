@@ -94,6 +94,11 @@ impl WireMessage<'_> {
         let system = self.attributes.unwrap_or_default();
         let receive_count = system.approximate_receive_count.parse().unwrap_or(1);
         let time = |ms: &str| UNIX_EPOCH.checked_add(Duration::from_millis(ms.parse().ok()?));
+        let handle =
+            str::from_utf8(&self.receipt_handle).map_err(|_| AwsError::transient("a receipt is not text"));
+        let handle: Arc<str> = handle?.into();
+        let [md5_of_body, md5_of_attributes] = [self.md5_of_body, self.md5_of_attributes]
+            .map(|hex| u128::from_str_radix(hex?, 16).ok()?.try_into().ok());
         let details = QueueDetails {
             queue_arn: Arc::clone(queue_arn),
             sent_at: time(system.sent_timestamp),
@@ -105,6 +110,7 @@ impl WireMessage<'_> {
             deduplication_id: system.message_deduplication_id,
             sequence_number: system.sequence_number,
             trace_header: system.trace_header,
+            receipt: Some(Receipt { handle: Arc::clone(&handle), md5_of_body, md5_of_attributes }),
         };
         let mut attributes = BTreeMap::new();
         for (name, wire) in self.message_attributes.into_iter().flatten() {
@@ -118,14 +124,8 @@ impl WireMessage<'_> {
         }
         // On a standard queue a group names a tenant, and implies no order.
         let key = details.group_id.clone().filter(|_| is_fifo);
-        let handle =
-            str::from_utf8(&self.receipt_handle).map_err(|_| AwsError::transient("a receipt is not text"));
-        let handle: Arc<str> = handle?.into();
-        let [md5_of_body, md5_of_attributes] = [self.md5_of_body, self.md5_of_attributes]
-            .map(|hex| u128::from_str_radix(hex?, 16).ok()?.try_into().ok());
         let message = Message {
             attributes,
-            receipt: Some(Receipt { handle: Arc::clone(&handle), md5_of_body, md5_of_attributes }),
             ..Message::new(
                 (*self.message_id).into(),
                 self.body.into_owned().into(),
