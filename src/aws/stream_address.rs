@@ -2,8 +2,7 @@
 
 use std::str::FromStr;
 
-use crate::aws::Arn;
-use crate::aws::is_region;
+use crate::aws::{Arn, is_region};
 use crate::config::is_plain_name;
 
 #[derive(Debug, Clone, PartialEq, Eq)]

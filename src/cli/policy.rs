@@ -6,8 +6,7 @@ use serde_json::{Value, json};
 
 use super::resources::{self, Config, Live, LiveSource};
 use super::{Outcome, config_error, output};
-use crate::aws::Arn;
-use crate::aws::{Clients, START_DEADLINE, call, retry_briefly};
+use crate::aws::{Arn, Clients, START_DEADLINE, call, retry_briefly};
 use crate::config::OnExhausted;
 use crate::source::MappingSettings;
 use crate::sources::SourceSettings;

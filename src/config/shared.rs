@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::check::{FIFTEEN_MINUTES, MILLISECOND, TWELVE_HOURS, parses, refuse, size_within, within};
 use super::function::read_env;
 use super::{Checked, FunctionAddress, KeyError, Location, Private, TableReader, is_plain_name, settings};
-use crate::record::Error;
+use crate::record::{DEFAULT_HANDLER_TIMEOUT, Error};
 
 pub(crate) const DEFAULT_CONCURRENCY: usize = 10;
 pub(crate) const DEFAULT_MAX_ATTEMPTS: u32 = 5;
@@ -77,7 +77,7 @@ settings! {
             check size_within(1..=1 << 30);
 
         /// How long a call may take before it counts as a failure. 15 minutes by default, up to 12 hours.
-        handler_timeout: Duration = FIFTEEN_MINUTES,
+        handler_timeout: Duration = DEFAULT_HANDLER_TIMEOUT,
             fn(timeout: Duration) => timeout,
             check within(MILLISECOND..=TWELVE_HOURS);
 

@@ -13,7 +13,7 @@ use tracing::{Instrument, info_span};
 
 use super::invoke::timed_out;
 use super::{AnyHandler, CallId, Item, Outcome, PerRecord};
-use crate::payload::{Payloads, Screen};
+use crate::payload::{Fetcher, Payloads, Screen};
 use crate::record::{Message, Payload, Scope, Signals};
 
 /// A call that has not returned this long after its timeout is taken never to return.
@@ -38,8 +38,9 @@ struct Shared {
     reports: mpsc::UnboundedSender<Report>,
     runtime_gone: Arc<SetOnce<()>>,
     screen: Arc<Screen>,
-    #[cfg(feature = "s3")]
-    store: Option<Arc<crate::payload::Store>>,
+    fetcher: Option<Arc<Fetcher>>,
+    #[cfg(feature = "otel")]
+    format: &'static dyn crate::source::event::EventFormat,
 }
 
 impl Calls {
@@ -59,8 +60,9 @@ impl Calls {
                 reports: sender,
                 runtime_gone,
                 screen: Arc::clone(&payloads.screen),
-                #[cfg(feature = "s3")]
-                store: payloads.store.clone(),
+                fetcher: payloads.fetcher.clone(),
+                #[cfg(feature = "otel")]
+                format: payloads.screen.format,
             }),
             runtime,
             scope: Arc::new(scope),
@@ -154,19 +156,21 @@ impl Call {
             }
         };
         #[cfg(feature = "otel")]
-        crate::telemetry::continue_traces(&span, &self.items);
+        crate::telemetry::continue_traces(
+            &span,
+            self.items.iter().map(|item| (&*item.message, self.shared.format.trace_header(&item.message))),
+        );
         if self.items.iter().any(is_unfiltered) {
             Box::pin(filter(&mut self.items, &self.shared.screen, &self.signals)).await;
         }
-        #[cfg(feature = "s3")]
-        let _memory = match &self.shared.store {
+        let _memory = match &self.shared.fetcher {
             // Boxed, so that calls which fetch nothing do not carry it.
-            Some(store) => {
+            Some(fetcher) => {
                 Box::pin(async {
                     tokio::select! {
                         biased;
                         () = self.signals.stopped() => None,
-                        memory = store.fetch(&mut self.items).instrument(span.clone()) => memory,
+                        memory = fetcher.fetch(&mut self.items).instrument(span.clone()) => memory,
                     }
                 })
                 .await

@@ -37,6 +37,18 @@ pub(crate) struct Item {
     pub reruns: u32,
 }
 
+impl AsRef<Arc<Message>> for Item {
+    fn as_ref(&self) -> &Arc<Message> {
+        &self.message
+    }
+}
+
+impl AsMut<Arc<Message>> for Item {
+    fn as_mut(&mut self) -> &mut Arc<Message> {
+        &mut self.message
+    }
+}
+
 /// What a call says about one of its records.
 #[derive(Debug, Clone)]
 pub(crate) enum Outcome {

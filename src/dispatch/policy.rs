@@ -7,6 +7,7 @@ use super::backlog::Load;
 use super::job::Job;
 use crate::config::Backoff;
 use crate::record::{Failure, FailureKind, MAX_STATE_SIZE};
+use crate::source::event::EventFormat;
 use crate::source::{Capabilities, HandlerKind, MappingSettings, RetryLimit};
 use crate::sources::SourceSettings;
 
@@ -30,6 +31,8 @@ pub(crate) struct Policy {
     pub(super) capabilities: Capabilities,
     pub(super) takes_batches: bool,
     pub(super) is_function: bool,
+    /// For a Lambda function, whose batch is limited by the size of its event.
+    pub event_format: Option<&'static dyn EventFormat>,
     /// A failed message is left to its queue's visibility timeout.
     pub(super) leaves_failures: bool,
     /// A batch that fails whole is halved. Otherwise its records share the fate of the first.
@@ -97,6 +100,7 @@ impl Policy {
             capabilities,
             takes_batches: handler.takes_batches(),
             is_function,
+            event_format: is_function.then(|| settings.source.event_format()),
             leaves_failures,
             bisects: !matches!(settings.source.view(), SourceSettings::Stream(stream) if !stream.bisect),
             rate_limit: settings.rate_limit,

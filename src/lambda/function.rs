@@ -5,9 +5,8 @@ use std::sync::LazyLock;
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use super::batch::{Ending, Event};
-use super::event;
-use super::response::{Response, State};
+use super::batch::{BatchEvent, WindowEnding};
+use super::response::{FunctionResponse, WindowState};
 use crate::handler::{BatchHandler, Outcomes};
 use crate::payload::Binary;
 use crate::record::{Failure, MAX_STATE_SIZE, Record, Signals, Window};
@@ -32,15 +31,18 @@ impl<I: Invoke> Function<I> {
     async fn call(
         &self,
         records: &[Record<Binary>],
-        window: Option<(&Window, Ending)>,
+        window: Option<(&Window, WindowEnding)>,
         signals: &Signals,
-    ) -> Result<Response, Failure> {
-        let arn =
-            window.map_or_else(|| event::source_arn(records[0].message()), |(window, _)| window.stream_arn());
+    ) -> Result<FunctionResponse, Failure> {
         let mapping = settings_of(signals);
-        let json = Event { records, window, mapping: mapping.name() }.to_json()?;
+        let format = mapping.source.event_format();
+        let arn = match window {
+            Some((window, _)) => window.stream_arn(),
+            None => format.source_arn(records[0].message()),
+        };
+        let json = BatchEvent { format, records, window, mapping: mapping.name() }.to_json()?;
         let response = self.0.invoke(json, arn, signals).await?;
-        Response::read(&response, mapping.report_batch_item_failures, window.is_some())
+        FunctionResponse::read(&response, mapping.report_batch_item_failures, window.is_some())
     }
 }
 
@@ -48,12 +50,13 @@ impl<I: Invoke> Function<I> {
 impl<I: Invoke> BatchHandler<Binary> for Function<I> {
     async fn handle_batch(&self, records: Vec<Record<Binary>>) -> Result<Outcomes, Failure> {
         let (signals, window) = (records[0].signals(), records[0].window());
-        if let Some(window) = window.filter(|window| window.state::<State>().0.len() > MAX_STATE_SIZE) {
-            self.call(&[], Some((window, Ending::Early)), &signals).await?;
-            window.set_state(State::default());
+        if let Some(window) = window.filter(|window| window.state::<WindowState>().0.len() > MAX_STATE_SIZE) {
+            self.call(&[], Some((window, WindowEnding::Early)), &signals).await?;
+            window.set_state(WindowState::default());
         }
-        let response = self.call(&records, window.map(|window| (window, Ending::NotYet)), &signals).await?;
-        let outcomes = response.outcomes(&records)?;
+        let response =
+            self.call(&records, window.map(|window| (window, WindowEnding::NotYet)), &signals).await?;
+        let outcomes = response.outcomes(settings_of(&signals).source.event_format(), &records)?;
         if let Some(window) = window {
             window.set_folded(response.into_state()?);
         }
@@ -62,7 +65,7 @@ impl<I: Invoke> BatchHandler<Binary> for Function<I> {
 
     async fn close_window(&self, window: &Window, signals: Signals) -> Result<(), Failure> {
         window.note_close();
-        self.call(&[], Some((window, Ending::OnTime)), &signals).await.map(drop)
+        self.call(&[], Some((window, WindowEnding::OnTime)), &signals).await.map(drop)
     }
 
     fn wants_raw_bodies(&self) -> bool {

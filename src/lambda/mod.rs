@@ -6,7 +6,6 @@ mod adapter;
 mod batch;
 #[cfg(any(feature = "lambda", feature = "cli"))]
 mod context;
-pub(crate) mod event;
 #[cfg(any(feature = "lambda", feature = "cli"))]
 mod function;
 #[cfg(feature = "cli")]

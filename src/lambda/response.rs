@@ -12,28 +12,29 @@ use serde_json::value::RawValue;
 
 use crate::handler::Outcomes;
 use crate::payload::{Binary, json};
-use crate::record::{Failure, Record, SourceDetails};
+use crate::record::{Failure, Record};
+use crate::source::event::{EventFormat, PartialResponse};
 
 /// What Python writes for a float that JSON has no number for.
 const NON_FINITE: [&str; 2] = ["NaN", "Infinity"];
 
 /// A window's state: the text of a JSON object, as the function wrote it.
 #[derive(Clone)]
-pub(super) struct State(pub Arc<str>);
+pub(super) struct WindowState(pub Arc<str>);
 
-impl Default for State {
+impl Default for WindowState {
     fn default() -> Self {
         Self("{}".into())
     }
 }
 
 #[derive(Default)]
-pub(super) struct Response {
+pub(super) struct FunctionResponse {
     failures: Vec<String>,
-    state: Option<State>,
+    state: Option<WindowState>,
 }
 
-impl Response {
+impl FunctionResponse {
     /// Without `reports_failures`, any response is a success.
     pub fn read(bytes: &[u8], reports_failures: bool, has_window: bool) -> Result<Self, Failure> {
         if !reports_failures && !has_window {
@@ -45,7 +46,7 @@ impl Response {
         let [list, state] = json::pick(&text, ["batchItemFailures", "state"]).unwrap_or_default();
         let state = state.filter(|state| state.starts_with('{')).map(|state| {
             let start = state.as_ptr().addr() - text.as_ptr().addr();
-            State(written[start..start + state.len()].into())
+            WindowState(written[start..start + state.len()].into())
         });
         let failures = match list {
             _ if !reports_failures => Vec::new(),
@@ -55,39 +56,44 @@ impl Response {
         Ok(Self { failures, state })
     }
 
-    pub fn outcomes(&self, records: &[Record<Binary>]) -> Result<Outcomes, Failure> {
+    pub fn outcomes<'a>(
+        &self,
+        format: &dyn EventFormat,
+        records: &'a [Record<Binary>],
+    ) -> Result<Outcomes, Failure> {
         let failures: HashSet<&str> = self.failures.iter().map(String::as_str).collect();
         let mut outcomes = Outcomes::all_ok();
         if failures.is_empty() {
             return Ok(outcomes);
         }
+        let identifier = |record: &'a Record<Binary>| format.item_identifier(record.message());
         if !failures.is_subset(&records.iter().map(identifier).collect()) {
             return Err(malformed("lists a failure that is not in its batch"));
         }
-        let is_listed = |record: &&Record<Binary>| failures.contains(identifier(record));
+        let is_listed = |record: &&'a Record<Binary>| failures.contains(identifier(record));
         let failed = || Err(Failure::retry("the function listed this record as failed"));
         // A function that stops at its first failure lists the rest, or on a stream just leaves them.
         // They may never have run, so they go again and spend nothing.
         let untried = || Err(Failure::postponed(Duration::ZERO, "a record before it failed"));
         let rest = &records[records.iter().position(|record| is_listed(&record)).unwrap_or(0)..];
-        match rest[0].source() {
-            SourceDetails::Queue(_) if rest[0].ordering_key().is_none() => {
+        match format.partial_response(rest[0].message()) {
+            PartialResponse::EachFailed => {
                 rest.iter().filter(is_listed).for_each(|record| outcomes.set(record, failed()))
             }
-            SourceDetails::Queue(_) => {
+            PartialResponse::ListedAreUntried => {
                 rest.iter().filter(is_listed).for_each(|record| outcomes.set(record, untried()))
             }
-            // The records of an aggregate share one number, so only halving can find the one at fault.
-            SourceDetails::Stream(_) if rest.get(1).map(identifier) == Some(identifier(&rest[0])) => {
+            // The records of an aggregate share one identifier, so only bisecting can find the one at fault.
+            PartialResponse::RestAreUntried if rest.get(1).map(identifier) == Some(identifier(&rest[0])) => {
                 return failed().map(Outcomes::from);
             }
-            SourceDetails::Stream(_) => rest.iter().for_each(|record| outcomes.set(record, untried())),
+            PartialResponse::RestAreUntried => rest.iter().for_each(|record| outcomes.set(record, untried())),
         }
         outcomes.set(&rest[0], failed());
         Ok(outcomes)
     }
 
-    pub fn into_state(self) -> Result<State, Failure> {
+    pub fn into_state(self) -> Result<WindowState, Failure> {
         self.state.ok_or_else(|| malformed("has no `state`"))
     }
 }
@@ -144,13 +150,6 @@ fn check_unlisted(json: &str) -> Result<(), Failure> {
     if lists_failures { Err(malformed("lists failures outside `batchItemFailures`")) } else { Ok(()) }
 }
 
-fn identifier(record: &Record<Binary>) -> &str {
-    match record.source() {
-        SourceDetails::Queue(_) => record.id(),
-        SourceDetails::Stream(stream) => &stream.sequence_number,
-    }
-}
-
 fn malformed(what: &str) -> Failure {
     Failure::retry(format!("the function's response {what}"))
 }
@@ -160,7 +159,7 @@ mod tests {
     use super::*;
 
     fn failures(response: &[u8]) -> Option<Vec<String>> {
-        Response::read(response, true, false).ok().map(|response| response.failures)
+        FunctionResponse::read(response, true, false).ok().map(|response| response.failures)
     }
 
     #[test]
@@ -189,7 +188,7 @@ mod tests {
         {
             assert_eq!(failures(response.as_bytes()), None, "{response}");
             for has_window in [false, true] {
-                let ignored = Response::read(response.as_bytes(), false, has_window).unwrap();
+                let ignored = FunctionResponse::read(response.as_bytes(), false, has_window).unwrap();
                 assert!(ignored.failures.is_empty() && ignored.into_state().is_err(), "{response}");
             }
         }
@@ -200,7 +199,7 @@ mod tests {
         let state = r#"{"z": NaN, "a": 123456789012345678901234567890, "é": "\ud83d"}"#;
         let response = format!(r#" {{"é": Infinity, "state": {state}}}"#);
         for reports_failures in [false, true] {
-            let response = Response::read(response.as_bytes(), reports_failures, true).unwrap();
+            let response = FunctionResponse::read(response.as_bytes(), reports_failures, true).unwrap();
             assert_eq!(&*response.into_state().unwrap().0, state);
         }
     }

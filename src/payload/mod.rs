@@ -7,26 +7,27 @@
 
 mod body;
 mod events;
+mod fetch;
 mod filter;
 pub(crate) mod json;
 mod lenient;
 mod pointer;
-#[cfg(feature = "s3")]
 mod reservation;
 mod screen;
 mod sns;
 mod stage;
-#[cfg(feature = "s3")]
 mod store;
 
 pub use body::{Binary, Body, Text};
 pub use events::{EventBridge, LogEvents, S3Notification};
+pub(crate) use fetch::Fetcher;
 pub(crate) use filter::{Effort, Filters, Verdict, canonical_pattern};
 pub use filter::{Filter, FilterError};
 pub(crate) use json::without_bom;
 pub(crate) use screen::Screen;
 pub(crate) use stage::{FetchMemory, Payloads};
 #[cfg(feature = "cli")]
-pub(crate) use stage::{Opened, follow, open};
+pub(crate) use stage::{Opened, Unwrapping, follow};
 #[cfg(feature = "s3")]
-pub(crate) use store::Store;
+pub(crate) use store::Fetched;
+pub(crate) use store::PayloadStore;

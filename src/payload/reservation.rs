@@ -8,12 +8,12 @@ const KIB: usize = 1024;
 
 /// The memory that all of a worker's calls share, counted in KiB.
 #[derive(Clone)]
-pub(crate) struct Pool {
+pub(crate) struct MemoryPool {
     free: Arc<Semaphore>,
     total: usize,
 }
 
-impl Pool {
+impl MemoryPool {
     pub fn new(bytes: usize) -> Self {
         Self { free: Arc::new(Semaphore::new(bytes / KIB)), total: bytes / KIB }
     }
@@ -35,7 +35,7 @@ impl Pool {
 }
 
 pub(crate) struct Reservation {
-    pool: Pool,
+    pool: MemoryPool,
     permit: OwnedSemaphorePermit,
 }
 

@@ -1,24 +1,23 @@
 //! What becomes of a record, given what the filters say of it. Only a match reaches the handler.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use aws_smithy_types::DateTime;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::warn;
 
 use super::{Effort, Filters, Verdict};
 use crate::config::OnExhausted;
-use crate::lambda::event;
-use crate::record::{Failure, Message, Payload, SourceDetails};
+use crate::record::{Failure, Message, Payload};
 use crate::source::MappingSettings;
-use crate::sources::SourceSettings;
+use crate::source::event::EventFormat;
 
 const WARNING_GAP: Duration = Duration::from_secs(60);
 
 pub(crate) struct Screen {
     mapping: Arc<str>,
+    pub format: &'static dyn EventFormat,
     pub(super) filters: Filters,
     passes_over: bool,
     /// How many near misses have been passed over, and when that was last warned of.
@@ -27,14 +26,19 @@ pub(crate) struct Screen {
 
 impl Screen {
     pub(super) fn new(settings: &MappingSettings, filters: Filters) -> Self {
-        let (mapping, passes_over) = (settings.name().into(), Self::passes_over(settings));
-        Self { mapping, filters, passes_over, passed_over: Mutex::default() }
+        Self {
+            mapping: settings.name().into(),
+            format: settings.source.event_format(),
+            filters,
+            passes_over: Self::passes_over(settings),
+            passed_over: Mutex::default(),
+        }
     }
 
     /// On a stream that dead-letters nothing, a reject holds up its key, and what is passed over stays.
     pub fn passes_over(settings: &MappingSettings) -> bool {
         let dead_letters = settings.dead_letter.is_some() && settings.on_exhausted == OnExhausted::DeadLetter;
-        matches!(settings.source.view(), SourceSettings::Stream(_)) && !dead_letters
+        settings.source.event_format().schema().keeps_filtered_records && !dead_letters
     }
 
     /// Safe on the engine's thread: it gives up, with [`Payload::Unfiltered`], on a record that is slow to match.
@@ -63,7 +67,8 @@ impl Screen {
     }
 
     fn within(&self, message: &Message, effort: &Effort) -> Payload {
-        match self.filters.judge(message, &event::field, effort) {
+        let field = |message: &Message, name: &str| self.format.field(message, name);
+        match self.filters.judge(message, &field, effort) {
             None => Payload::Unfiltered,
             Some(Verdict::Match) => Payload::Ready,
             Some(Verdict::Mismatch) => Payload::Unwanted,
@@ -76,7 +81,6 @@ impl Screen {
     }
 
     fn warn_of_passing_over(&self, message: &Message, reason: &str) {
-        let SourceDetails::Stream(stream) = &message.source else { return };
         let (now, mut passed_over) = (Instant::now(), self.passed_over.lock());
         let (count, warned_at) = &mut *passed_over;
         *count += 1;
@@ -89,11 +93,16 @@ impl Screen {
         warn!(
             mapping = &*self.mapping,
             message_id = &*message.id,
-            arrived_at = %DateTime::from(stream.arrived_at),
+            arrived_at = message.sent_at().and_then(timestamp).map(tracing::field::display),
             reason,
             so_far,
             "a near miss was passed over, and is still in the stream; to replay it, mend the filter and run \
             `pollwright checkpoints reset --to` with its arrival time"
         );
     }
+}
+
+/// Cut to microseconds, so that a reset to this time never lands after the record.
+fn timestamp(time: SystemTime) -> Option<jiff::Timestamp> {
+    jiff::Timestamp::from_microsecond(jiff::Timestamp::try_from(time).ok()?.as_microsecond()).ok()
 }

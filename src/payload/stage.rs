@@ -7,18 +7,17 @@ use std::task::{Context, Poll};
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
+use tracing::warn;
 
-use super::{Filters, Screen, sns};
-use crate::aws::Clients;
+use super::reservation::MemoryPool;
+use super::{Fetcher, Filters, PayloadStore, Screen, sns};
 use crate::record::{Error, Failure, Message, Payload, Pointer};
+use crate::source::event::EventSchema;
 use crate::source::{Delivery, MappingSettings, Settlement, Token};
-use crate::sources::SourceSettings;
 
 /// The memory for fetched payloads, which a worker's mappings share.
 pub(crate) struct FetchMemory {
-    #[cfg(feature = "s3")]
-    pool: super::reservation::Pool,
-    #[cfg(feature = "s3")]
+    pool: MemoryPool,
     max_size: usize,
 }
 
@@ -29,64 +28,49 @@ impl FetchMemory {
         mut mappings: impl Iterator<Item = &'a MappingSettings>,
     ) -> (Self, usize) {
         let bytes = if mappings.any(|mapping| mapping.payload_bucket.is_some()) { max_buffer / 2 } else { 0 };
-        let memory = Self {
-            #[cfg(feature = "s3")]
-            pool: super::reservation::Pool::new(bytes),
-            #[cfg(feature = "s3")]
-            max_size: max_buffer,
-        };
+        let memory = Self { pool: MemoryPool::new(bytes), max_size: max_buffer };
         (memory, max_buffer - bytes)
     }
 }
 
 pub(crate) struct Payloads {
     mapping: Arc<str>,
-    unwraps: bool,
+    unwrapping: Unwrapping,
     bucket: Option<String>,
     pub screen: Arc<Screen>,
-    #[cfg(feature = "s3")]
-    pub store: Option<Arc<super::Store>>,
+    pub fetcher: Option<Arc<Fetcher>>,
     /// If the mapping deletes payloads, those whose messages may yet be handled and deleted.
     to_delete: Option<BTreeMap<Token, Pointer>>,
     deletions: FuturesUnordered<BoxFuture<'static, ()>>,
 }
 
 impl Payloads {
-    #[cfg_attr(not(feature = "s3"), expect(unused_variables))]
+    /// A mapping with a `payload_bucket` needs a `store`.
     pub fn new(
         settings: &MappingSettings,
         wants_raw_bodies: bool,
-        clients: &mut Clients,
+        store: Option<Arc<dyn PayloadStore>>,
         memory: &FetchMemory,
     ) -> Result<Self, Error> {
         let filters =
             Filters::compile(settings).map_err(|problem| settings.config_error("filters", problem))?;
         let screen = Arc::new(Screen::new(settings, filters));
-        #[cfg(not(feature = "s3"))]
-        if settings.payload_bucket.is_some() {
-            return Err(settings
-                .config_error("payload_bucket", "this worker was built without pollwright's `s3` feature"));
-        }
-        let deletes = matches!(settings.source.view(), SourceSettings::Queue(queue) if queue.delete_payloads);
+        let fetcher = store.map(|store| Fetcher {
+            store,
+            screen: Arc::clone(&screen),
+            memory: memory.pool.clone(),
+            batch_bytes: settings.batch_bytes,
+            max_size: memory.max_size,
+        });
+        let schema = settings.source.event_format().schema();
+        let unwraps = settings.unwrap && !wants_raw_bodies;
         Ok(Self {
             mapping: settings.name().into(),
-            unwraps: settings.unwrap && !wants_raw_bodies,
+            unwrapping: Unwrapping::new(schema, unwraps, settings.payload_bucket.is_some()),
             bucket: settings.payload_bucket.clone(),
-            #[cfg(feature = "s3")]
-            store: match settings.payload_bucket {
-                Some(_) => Some(Arc::new(super::Store {
-                    fetcher: clients.s3(None)?,
-                    deleter: clients.s3(None)?,
-                    screen: Arc::clone(&screen),
-                    batch_bytes: settings.batch_bytes,
-                    memory: memory.pool.clone(),
-                    max_size: memory.max_size,
-                    rng: clients.rng.fork(),
-                })),
-                None => None,
-            },
             screen,
-            to_delete: deletes.then(BTreeMap::new),
+            fetcher: fetcher.map(Arc::new),
+            to_delete: settings.source.deletes_payloads().then(BTreeMap::new),
             deletions: FuturesUnordered::new(),
         })
     }
@@ -119,15 +103,23 @@ impl Payloads {
     }
 
     /// Only now may the payload go: until its message was deleted, that could have come again.
-    #[cfg_attr(not(feature = "s3"), expect(unused_variables))]
     pub fn message_deleted(&mut self, token: Token) {
         let Some(pointer) = self.to_delete.as_mut().and_then(|to_delete| to_delete.remove(&token)) else {
             return;
         };
-        #[cfg(feature = "s3")]
-        if let Some((store, mapping)) = self.store.clone().map(|store| (store, Arc::clone(&self.mapping))) {
-            self.deletions.push(Box::pin(async move { store.delete(&mapping, &pointer).await }));
-        }
+        let Some(fetcher) = &self.fetcher else { return };
+        let store = Arc::clone(&fetcher.store);
+        let mapping = Arc::clone(&self.mapping);
+        self.deletions.push(Box::pin(async move {
+            if let Err(reason) = store.delete(&pointer).await {
+                warn!(
+                    mapping = &*mapping,
+                    key = pointer.key,
+                    reason,
+                    "a handled payload could not be deleted"
+                );
+            }
+        }));
     }
 
     pub fn poll_progress(&mut self, cx: &mut Context<'_>) -> Poll<()> {
@@ -148,7 +140,7 @@ impl Payloads {
         if message.is_window_end() || matches!(message.payload, Payload::Failed(_)) {
             return true;
         }
-        let payload = match open(message, self.unwraps, self.bucket.is_some()) {
+        let payload = match self.unwrapping.open(message) {
             Ok(Opened::Body) => self.screen.at_once(message),
             Ok(Opened::Pointer(pointer)) => follow(message, pointer, self.bucket.as_deref()),
             Err(failure) => failure.into(),
@@ -181,12 +173,34 @@ pub(crate) enum Opened {
     Pointer(Pointer),
 }
 
-/// Takes a message out of its envelope, and says whether its body is here. `filter test` does the same.
-pub(crate) fn open(message: &mut Arc<Message>, unwraps: bool, has_bucket: bool) -> Result<Opened, Failure> {
-    if let Some(unwrapped) = unwraps.then(|| sns::unwrap(message)).flatten() {
-        *message = Arc::new(unwrapped?);
+/// Which wrappings of a body a mapping opens.
+#[derive(Clone, Copy)]
+pub(crate) struct Unwrapping {
+    envelopes: bool,
+    pointers: bool,
+}
+
+impl Unwrapping {
+    /// A mapping that wants neither envelopes opened nor payloads fetched gets the body as it is.
+    pub fn new(schema: &EventSchema, unwraps: bool, has_bucket: bool) -> Self {
+        Self {
+            envelopes: schema.has_envelopes && unwraps,
+            pointers: schema.has_pointers && (unwraps || has_bucket),
+        }
     }
-    // A mapping that wants neither envelopes opened nor payloads fetched gets the body as it is.
-    let pointer = (unwraps || has_bucket).then(|| Pointer::read(message)).flatten().transpose()?;
-    Ok(pointer.map_or(Opened::Body, Opened::Pointer))
+
+    /// Takes a message out of its envelope, and says whether its body is here. `filter test` does the same.
+    pub fn open(self, message: &mut Arc<Message>) -> Result<Opened, Failure> {
+        if self.envelopes
+            && let Some(unwrapped) = sns::unwrap(message)
+        {
+            *message = Arc::new(unwrapped?);
+        }
+        if self.pointers
+            && let Some(pointer) = Pointer::read(message)
+        {
+            return pointer.map(Opened::Pointer);
+        }
+        Ok(Opened::Body)
+    }
 }

@@ -153,7 +153,6 @@ pub struct QueueDetails {
 
 /// What only a Lambda function's event shows of an SQS message.
 #[derive(Clone)]
-#[cfg_attr(not(any(feature = "lambda", feature = "cli")), expect(dead_code))]
 pub(crate) struct Receipt {
     pub handle: Arc<str>,
     pub md5_of_body: Option<NonZeroU128>,

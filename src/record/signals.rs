@@ -9,7 +9,6 @@ use tokio::sync::SetOnce;
 use tokio::time::Instant;
 
 use super::{Failure, Scope};
-use crate::source::MappingSettings;
 
 /// A call's deadline and its two signals, for synchronous and async code alike. Cheap to clone.
 #[derive(Debug, Clone)]

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+use super::event::EventFormat;
 use super::{Capabilities, DeadLetterRoute, HandlerKind, Share, Source};
 use crate::aws::Clients;
 use crate::config::{Checked, SharedSettings, SourceSyntax};
@@ -37,6 +38,14 @@ pub(crate) trait SourceConfig: Any + Debug + Send + Sync + RefUnwindSafe {
         _earlier: &[PlannedMapping<'_>],
     ) -> Result<(), Error> {
         Ok(())
+    }
+
+    /// How its records appear to filters and to Lambda functions.
+    fn event_format(&self) -> &'static dyn EventFormat;
+
+    /// Whether a stored payload is deleted once its record has been.
+    fn deletes_payloads(&self) -> bool {
+        false
     }
 
     /// The length of the windows that records are grouped into, if they are.

@@ -7,6 +7,7 @@ mod budget;
 mod builder;
 mod config;
 mod dead_letter;
+pub(crate) mod event;
 mod outbox;
 
 use std::sync::Arc;

@@ -6,6 +6,8 @@ pub(crate) mod kinesis;
 pub(crate) mod sharded;
 pub(crate) mod sqs;
 
+#[cfg(feature = "cli")]
+use crate::source::event::EventFormat;
 use crate::source::{SourceConfig, SourceType};
 
 /// Every type of source that a settings file can name.
@@ -16,6 +18,12 @@ pub(crate) const REGISTRY: &[SourceType] = &[sqs::SOURCE_TYPE, kinesis::SOURCE_T
 pub(crate) fn detached_settings() -> crate::source::MappingSettings {
     crate::source::Mapping::from(sqs::Queue::new("pollwright")).0
 }
+
+/// The formats that `filter test` and `import` try a pattern on, where there is no mapping to ask.
+#[cfg(feature = "cli")]
+pub(crate) const QUEUE_EVENTS: &dyn EventFormat = &sqs::event::SqsEventFormat;
+#[cfg(feature = "cli")]
+pub(crate) const STREAM_EVENTS: &dyn EventFormat = &kinesis::event::KinesisEventFormat;
 
 /// For code that does not yet reach a source through its traits.
 pub(crate) enum SourceSettings<'a> {

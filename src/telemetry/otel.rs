@@ -12,8 +12,7 @@ use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::SdkTracerProvider;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
-use crate::dispatch::Item;
-use crate::record::{AnyError, Message, SourceDetails};
+use crate::record::{AnyError, Message};
 use crate::tls::add_certificates;
 
 /// OpenTelemetry keeps this many links of a span.
@@ -57,9 +56,15 @@ fn client() -> Result<reqwest::blocking::Client, AnyError> {
 }
 
 /// A record's span is a child of its producer's. A batch has many producers, so it links to them.
-pub(crate) fn continue_traces(span: &tracing::Span, items: &[Item]) {
-    for producer in items.iter().filter_map(|item| producer(&item.message)).take(MAX_LINKS) {
-        if items.len() == 1 && producer.may_be_parent {
+///
+/// Each message comes with its X-Ray header, if it has one.
+pub(crate) fn continue_traces<'a>(
+    span: &tracing::Span,
+    messages: impl ExactSizeIterator<Item = (&'a Message, Option<&'a str>)>,
+) {
+    let is_alone = messages.len() == 1;
+    for producer in messages.filter_map(|(message, xray)| producer(message, xray)).take(MAX_LINKS) {
+        if is_alone && producer.may_be_parent {
             let _ = span.set_parent(producer.context);
         } else {
             span.add_link(producer.context.span().span_context().clone());
@@ -72,12 +77,9 @@ struct Producer {
     may_be_parent: bool,
 }
 
-fn producer(message: &Message) -> Option<Producer> {
+fn producer(message: &Message, xray: Option<&str>) -> Option<Producer> {
     let attribute = |name: &str| message.attributes.get(name)?.as_str().map(str::to_owned);
-    let from_xray = || match &message.source {
-        SourceDetails::Queue(queue) => traceparent_of(queue.trace_header.as_deref()?),
-        SourceDetails::Stream(_) => None,
-    };
+    let from_xray = || traceparent_of(xray?);
     let traceparent = attribute("traceparent");
     let is_xray = traceparent.is_none();
     let mut headers = HashMap::from([("traceparent".to_owned(), traceparent.or_else(from_xray)?)]);

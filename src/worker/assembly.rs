@@ -1,5 +1,6 @@
 //! Builds what an engine runs: a loop for each mapping, and the services beside them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::net::TcpListener;
@@ -15,8 +16,9 @@ use super::shutdown::time_to_finish;
 use crate::aws::{Aws, Clients};
 use crate::dead_letter::DeadLetterSender;
 use crate::dispatch::{Calls, Dispatcher, Policy};
-use crate::payload::{FetchMemory, Payloads};
+use crate::payload::{FetchMemory, PayloadStore, Payloads};
 use crate::record::Error;
+use crate::source::MappingSettings;
 use crate::source::{Budget, OpenContext, OpenedSource};
 use crate::telemetry::{self, Emf};
 
@@ -108,7 +110,8 @@ impl Engine {
                 worker_state: &mut worker_state,
             };
             let OpenedSource { source, capabilities, dead_letters } = settings.source.open(context).await?;
-            let payloads = Payloads::new(settings, handler.wants_raw_bodies(), &mut clients, &fetch_memory)?;
+            let store = payload_store(settings, &mut clients)?;
+            let payloads = Payloads::new(settings, handler.wants_raw_bodies(), store, &fetch_memory)?;
             let policy = Policy::new(settings, &**handler, capabilities);
             let (runtime, runtime_gone) = (self.callers_runtime.clone(), self.runtime_gone.clone());
             let (command_sender, commands) = mpsc::unbounded_channel();
@@ -126,5 +129,20 @@ impl Engine {
             loops.push((command_sender, mapping));
         }
         Ok(loops)
+    }
+}
+
+#[cfg_attr(not(feature = "s3"), expect(unused_variables))]
+fn payload_store(
+    settings: &MappingSettings,
+    clients: &mut Clients,
+) -> Result<Option<Arc<dyn PayloadStore>>, Error> {
+    match settings.payload_bucket {
+        None => Ok(None),
+        #[cfg(feature = "s3")]
+        Some(_) => Ok(Some(Arc::new(super::s3_store::S3Store::new(clients)?))),
+        #[cfg(not(feature = "s3"))]
+        Some(_) => Err(settings
+            .config_error("payload_bucket", "this worker was built without pollwright's `s3` feature")),
     }
 }

@@ -10,6 +10,8 @@ pub(crate) mod os_signals;
 mod plan;
 mod probe;
 mod protection;
+#[cfg(feature = "s3")]
+mod s3_store;
 mod settings;
 mod shutdown;
 

@@ -6,8 +6,7 @@ use aws_sdk_kinesis::types::{PutRecordsRequestEntry, PutRecordsResultEntry};
 use super::StreamEndpoint;
 use crate::aws::send_target::{BatchLimits, SEND_DEADLINE, SendTarget, random_id};
 use crate::aws::{self, AwsError};
-use crate::payload::Pointer;
-use crate::record::Outgoing;
+use crate::record::{Outgoing, Pointer};
 
 #[async_trait]
 impl SendTarget for StreamEndpoint {

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::Selection;
-use crate::aws::{Arn, Clients, QueueAddress, START_DEADLINE, retry_briefly, self};
-use crate::aws::sqs::{LiveQueue};
+use crate::aws::sqs::LiveQueue;
+use crate::aws::{self, Arn, Clients, QueueAddress, START_DEADLINE, retry_briefly};
 use crate::cli::config_error;
 use crate::cli::output::warn;
 use crate::config::WorkerSettings;

@@ -8,8 +8,9 @@ use serde_json::{Value, json};
 
 use crate::aws::sqs::MAX_MESSAGE_SIZE;
 use crate::dead_letter::{FailureNote, StreamLetter};
-use crate::payload::open;
+use crate::payload::Unwrapping;
 use crate::record::{Attribute, Message, Outgoing, QueueDetails, SourceDetails};
+use crate::sources::QUEUE_EVENTS;
 
 pub(super) const NO_REASON: &str = "(none given: SQS moved it, or the note did not fit)";
 /// About what a note with a long reason takes.
@@ -127,7 +128,7 @@ impl Letter {
         let source = SourceDetails::Queue(QueueDetails::default());
         let mut message = Arc::new(Message::new("".into(), body, None, source));
         // A damaged envelope stays as it is.
-        let _ = open(&mut message, true, false);
+        let _ = Unwrapping::new(QUEUE_EVENTS.schema(), true, false).open(&mut message);
         Some(message)
     }
 }

@@ -12,9 +12,8 @@ use super::guard::{self, Standing, Trust};
 use super::letter::Sign;
 use super::renewal::Renewal;
 use super::{Letter, Selection};
-use crate::aws::{Arn};
 use crate::aws::sqs::{LiveQueue, MAX_ENTRIES};
-use crate::aws::{Clients, ErrorKind, retry_briefly};
+use crate::aws::{Arn, Clients, ErrorKind, retry_briefly};
 use crate::cli::{Fallible, Outcome};
 use crate::sources::sqs;
 

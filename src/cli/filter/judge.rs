@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::sample::Sample;
-use crate::payload::{Effort, Filters, Opened, Screen, Verdict, follow, open};
+use crate::payload::{Effort, Filters, Opened, Screen, Unwrapping, Verdict, follow};
 use crate::record::Payload;
 use crate::source::MappingSettings;
+use crate::source::event::EventSchema;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Fate {
@@ -20,6 +21,7 @@ pub(super) enum Fate {
 /// A mapping, as far as it decides a record's fate. Like a worker, it remembers which filters have matched.
 pub(super) struct Judge<'a> {
     pub filters: Filters,
+    pub schema: &'a EventSchema,
     pub unwraps: bool,
     /// `None` if only the patterns are known.
     pub mapping: Option<&'a MappingSettings>,
@@ -30,7 +32,7 @@ impl Judge<'_> {
     pub fn fate(&self, sample: &Sample) -> Result<Fate, String> {
         let mut message = Arc::new(sample.message.clone());
         let bucket = self.mapping.and_then(|mapping| mapping.payload_bucket.as_deref());
-        match open(&mut message, self.unwraps, bucket.is_some()) {
+        match Unwrapping::new(self.schema, self.unwraps, bucket.is_some()).open(&mut message) {
             Ok(Opened::Body) => {}
             Ok(Opened::Pointer(pointer)) => {
                 return match follow(&mut message, pointer, bucket) {

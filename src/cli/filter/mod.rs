@@ -19,7 +19,8 @@ use super::{Outcome, Output, config_error, read_text};
 use crate::payload::Filters;
 use crate::record::Error;
 use crate::source::MappingSettings;
-use crate::sources::SourceSettings;
+use crate::source::event::EventFormat;
+use crate::sources::{QUEUE_EVENTS, STREAM_EVENTS, SourceSettings};
 
 /// A reply of Kinesis has at most 10 MiB of data, and Lambda's event 6 MiB.
 const MAX_FILE_SIZE: u64 = 64 << 20;
@@ -59,21 +60,25 @@ enum Kind {
 }
 
 impl Kind {
+    fn format(self) -> &'static dyn EventFormat {
+        if self == Self::Queue { QUEUE_EVENTS } else { STREAM_EVENTS }
+    }
+
     fn body_key(self) -> &'static str {
-        if self == Self::Queue { "body" } else { "data" }
+        self.format().schema().body_key
     }
 }
 
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::Queue { "a queue" } else { "a stream" })
+        f.write_str(self.format().schema().source_noun)
     }
 }
 
 pub(super) fn run(Command::Test(arguments): Command, out: Output) -> Outcome {
     let mapping = arguments.mapping()?;
     let (mapping, patterns) = (mapping.as_ref(), arguments.patterns(mapping.as_ref())?);
-    let compile = |kind| Filters::new(&patterns, kind == Kind::Stream);
+    let compile = |kind: Kind| Filters::new(&patterns, kind.format().schema());
     let expected = match mapping.map(|mapping| mapping.source.view()) {
         Some(SourceSettings::Queue(_)) => Some(Kind::Queue),
         Some(SourceSettings::Stream(_)) => Some(Kind::Stream),
@@ -94,7 +99,12 @@ pub(super) fn run(Command::Test(arguments): Command, out: Output) -> Outcome {
     let judge = |unwraps| {
         // A mapping's own filters were checked with its file.
         let bad_pattern = |problem| invalid(arguments.pattern.as_deref().unwrap_or(Path::new("")), problem);
-        Ok::<_, Error>(Judge { filters: compile(kind).map_err(bad_pattern)?, unwraps, mapping })
+        Ok::<_, Error>(Judge {
+            filters: compile(kind).map_err(bad_pattern)?,
+            schema: kind.format().schema(),
+            unwraps,
+            mapping,
+        })
     };
     let opens_envelopes = mapping.is_none_or(|mapping| mapping.unwrap && !mapping.has_command());
     let worker = judge(opens_envelopes && !arguments.no_unwrap)?;

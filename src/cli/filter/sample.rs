@@ -10,7 +10,6 @@ use serde_json::Value;
 
 use super::Kind;
 use super::shapes::{Object, Shape};
-use crate::lambda::event;
 use crate::record::{Attribute, AttributeValue, Message, QueueDetails, SourceDetails, StreamDetails};
 use crate::sources::kinesis::user_records;
 
@@ -29,6 +28,7 @@ const STREAM_FACTS: &[&str] = &[
 #[derive(Clone)]
 pub(super) struct Sample {
     pub message: Message,
+    kind: Kind,
     pub is_bare: bool,
     /// The fields that a real record has, and the file does not give.
     pub unknown: Vec<&'static str>,
@@ -70,7 +70,7 @@ impl Sample {
             message.body = Bytes::copy_from_slice(body.as_bytes());
         }
         let sample =
-            Self { message, is_bare: bare_body.is_some(), unknown, region: fields.text("awsRegion") };
+            Self { message, kind, is_bare: bare_body.is_some(), unknown, region: fields.text("awsRegion") };
         Ok(sample.deaggregate().unwrap_or_else(|| vec![sample]))
     }
 
@@ -90,7 +90,7 @@ impl Sample {
         match &self.region {
             Some(region) if name == "awsRegion" => Some(region.as_str().into()),
             _ if self.unknown.contains(&name) => None,
-            _ => event::field(message, name),
+            _ => self.kind.format().field(message, name),
         }
     }
 }

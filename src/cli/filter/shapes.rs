@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use serde_json::value::RawValue;
 
 use super::Kind;
-use crate::lambda::event::{QUEUE_FIELDS, STREAM_FIELDS};
 
 /// What a record has beside the fields that a filter can see, in Lambda's event or in the API's reply.
 const OTHER_QUEUE_FIELDS: &[&str] = &["body", "receiptHandle", "md5OfBody", "md5OfMessageAttributes"];
@@ -81,8 +80,8 @@ impl<'a> Object<'a> {
     /// A key that no record of this kind has.
     fn foreign_key(&self, kind: Kind) -> Option<&str> {
         let known = match kind {
-            Kind::Queue => [QUEUE_FIELDS, OTHER_QUEUE_FIELDS].concat(),
-            Kind::Stream => [STREAM_FIELDS, OTHER_STREAM_FIELDS].concat(),
+            Kind::Queue => [kind.format().schema().fields, OTHER_QUEUE_FIELDS].concat(),
+            Kind::Stream => [kind.format().schema().fields, OTHER_STREAM_FIELDS].concat(),
         };
         self.0.keys().map(String::as_str).find(|key| !known.iter().any(|name| name.eq_ignore_ascii_case(key)))
     }

@@ -28,7 +28,6 @@ use super::rate_limit::RateLimit;
 use super::successes::Successes;
 use super::throughput::ThroughputEstimate;
 use super::{CallId, Item, PerRecord, Policy};
-use crate::lambda::event;
 use crate::record::Failure;
 use crate::source::{DeadRecord, Delivery, Partition, Settlement, Token};
 use crate::telemetry::{Count, Telemetry, Timing};
@@ -132,8 +131,8 @@ impl Dispatcher {
         self.telemetry.metrics().time(Timing::MessageAge, ages);
         for delivery in deliveries {
             let mut job = Job::new(now, delivery);
-            if self.policy.is_function {
-                job.size = job.size.max(event::size(&job.message));
+            if let Some(format) = self.policy.event_format {
+                job.size = job.size.max(format.size(&job.message));
             }
             self.throughput.offered(job.size);
             if job.attempt == 1 {

@@ -26,6 +26,7 @@ impl Desk {
             capabilities: Capabilities { retry_limit, is_log: false },
             takes_batches: true,
             is_function: false,
+            event_format: None,
             leaves_failures: false,
             bisects: true,
             rate_limit: None,

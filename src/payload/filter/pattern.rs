@@ -46,7 +46,7 @@ impl Pattern {
         fields.iter().map(clause).collect::<Result<_, _>>().map(Self)
     }
 
-    pub fn find_leaf(&self, test: fn(&Leaf) -> bool) -> Option<&Leaf> {
+    pub fn find_leaf(&self, test: &dyn Fn(&Leaf) -> bool) -> Option<&Leaf> {
         self.0.iter().find_map(|clause| match clause {
             Clause::Leaf(leaf) => test(leaf).then_some(leaf),
             Clause::Nested { pattern, .. } => pattern.find_leaf(test),

@@ -12,11 +12,10 @@ use super::pattern::{Leaf, Pattern};
 use super::trial::Trial;
 use super::{Effort, Filter};
 use crate::config::nearest;
-use crate::lambda::event;
 use crate::payload::sns;
 use crate::record::Message;
 use crate::source::MappingSettings;
-use crate::sources::SourceSettings;
+use crate::source::event::EventSchema;
 
 const MAX_FILTERS: usize = 20;
 /// What it costs to put an attribute in Lambda's shape. An SNS envelope can bring thousands.
@@ -53,12 +52,11 @@ pub(crate) type Metadata<'a> = &'a dyn Fn(&Message, &str) -> Option<Value>;
 
 impl Filters {
     pub fn compile(settings: &MappingSettings) -> Result<Self, String> {
-        Self::new(&settings.filters, matches!(settings.source.view(), SourceSettings::Stream(_)))
+        Self::new(&settings.filters, settings.source.event_format().schema())
     }
 
-    pub fn new(texts: &[String], is_stream: bool) -> Result<Self, String> {
-        let (body_key, known) =
-            if is_stream { ("data", event::STREAM_FIELDS) } else { ("body", event::QUEUE_FIELDS) };
+    pub fn new(texts: &[String], schema: &EventSchema) -> Result<Self, String> {
+        let &EventSchema { body_key, fields: known, .. } = schema;
         if texts.len() > MAX_FILTERS {
             return Err(format!("`filters` takes at most {MAX_FILTERS} patterns"));
         }
@@ -75,10 +73,11 @@ impl Filters {
                     )));
                 }
             }
-            if is_stream && paths.find(body_key).is_some_and(|data| data.inner.0.is_empty()) {
-                return Err(invalid("on a stream, \"data\" takes an object".into()));
+            if !schema.filters_text_bodies && paths.find(body_key).is_some_and(|body| body.inner.0.is_empty())
+            {
+                return Err(invalid(format!("on {}, {body_key:?} takes an object", schema.source_noun)));
             }
-            if let Some(leaf) = pattern.find_leaf(misreads_attribute) {
+            if let Some(leaf) = pattern.find_leaf(&|leaf| misreads_attribute(leaf, schema)) {
                 return Err(invalid(format!(
                     r#"a record has no value at {:?}. Test an attribute as in {{"messageAttributes": {{"NAME": {{"stringValue": ["a"]}}}}}}, or by its "binaryValue" or "dataType""#,
                     leaf.path.join(".")
@@ -215,8 +214,8 @@ impl Filters {
 }
 
 /// An attribute's name may have dots in it, so only the end of the path is fixed.
-fn misreads_attribute(leaf: &Leaf) -> bool {
-    let ends_at_field = leaf.path.len() >= 3 && event::ATTRIBUTE_FIELDS.contains(&leaf.key.as_str());
+fn misreads_attribute(leaf: &Leaf, schema: &EventSchema) -> bool {
+    let ends_at_field = leaf.path.len() >= 3 && schema.attribute_fields.contains(&leaf.key.as_str());
     leaf.path[0] == "messageAttributes" && !ends_at_field
 }
 
@@ -225,11 +224,24 @@ mod tests {
     use super::*;
     use crate::record::{QueueDetails, SourceDetails};
 
+    const SCHEMA: EventSchema = EventSchema {
+        service_noun: "a test",
+        source_noun: "a test",
+        body_key: "body",
+        filters_text_bodies: true,
+        fields: &[],
+        attribute_fields: &[],
+        identifier_path: "",
+        has_envelopes: false,
+        has_pointers: false,
+        keeps_filtered_records: false,
+    };
+
     fn judge_briefly(pattern: Value, body: String) -> Option<Verdict> {
-        let filters = Filters::new(&[json!({ "body": pattern }).to_string()], false).unwrap();
+        let filters = Filters::new(&[json!({ "body": pattern }).to_string()], &SCHEMA).unwrap();
         let message =
             Message::new("".into(), body.into(), None, SourceDetails::Queue(QueueDetails::default()));
-        filters.judge(&message, &event::field, &Effort::brief(message.size()))
+        filters.judge(&message, &|_, _| None, &Effort::brief(message.size()))
     }
 
     /// Only the last line has a `gift`.

@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+use super::event::KinesisEventFormat;
 use super::{StartingPosition, open};
 use crate::aws::StreamAddress;
 use crate::config::check::{FIFTEEN_MINUTES, SECOND, parses, plain_name, refuse, whole_seconds, within};
 use crate::config::{Backoff, Checked, OnExhausted, SharedSettings, SourceDefaults, TableReader, settings};
 use crate::dead_letter::Destination;
 use crate::record::Error;
+use crate::source::event::EventFormat;
 use crate::source::{MappingSettings, OpenContext, OpenedSource, SourceConfig, SourceType, mapping_builder};
 
 const LONGEST_RETENTION: Duration = Duration::from_hours(365 * 24);
@@ -136,6 +138,10 @@ impl SourceConfig for StreamSettings {
             return refuse("consumer", message);
         }
         Ok(())
+    }
+
+    fn event_format(&self) -> &'static dyn EventFormat {
+        &KinesisEventFormat
     }
 
     fn tumbling_window(&self) -> Option<Duration> {

@@ -3,6 +3,7 @@
 //! A stream can still be described and checked, so the error says what is missing.
 
 mod config;
+mod event;
 mod starting_position;
 
 pub use config::Stream;

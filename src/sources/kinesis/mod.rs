@@ -6,6 +6,7 @@ mod config;
 #[cfg(feature = "cli")]
 mod consumer;
 mod describe;
+pub(super) mod event;
 mod initial_position;
 mod kcl;
 pub(super) mod letters;

@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+use super::event::SqsEventFormat;
 use super::open::open;
 use super::shared_queue::refuse_shared_queue;
 use crate::aws::{Clients, QueueAddress};
 use crate::config::check::{SECOND, TWELVE_HOURS, parses, refuse, whole_seconds, within};
 use crate::config::{Checked, OnExhausted, SharedSettings, SourceDefaults, TableReader, settings};
 use crate::record::Error;
+use crate::source::event::EventFormat;
 use crate::source::{OpenContext, OpenedSource, PlannedMapping, SourceConfig, SourceType, mapping_builder};
 
 pub(crate) const SOURCE_TYPE: SourceType = SourceType {
@@ -91,6 +93,14 @@ impl SourceConfig for QueueSettings {
         earlier: &[PlannedMapping<'_>],
     ) -> Result<(), Error> {
         refuse_shared_queue(clients, mapping, earlier).await
+    }
+
+    fn event_format(&self) -> &'static dyn EventFormat {
+        &SqsEventFormat
+    }
+
+    fn deletes_payloads(&self) -> bool {
+        self.delete_payloads
     }
 
     async fn open(&self, context: OpenContext<'_>) -> Result<OpenedSource, Error> {

@@ -3,6 +3,7 @@
 mod api;
 mod config;
 mod dead_letter;
+pub(super) mod event;
 mod holds;
 mod large_reply;
 mod ledger;

@@ -13,6 +13,7 @@ use crate::lambda::import::join::Pair;
 use crate::lambda::import::{Fallible, unknown};
 use crate::payload::Filters;
 use crate::sources::kinesis::StreamSettings;
+use crate::sources::{QUEUE_EVENTS, STREAM_EVENTS};
 
 /// These are carried over, describe the mapping's state, or ask for what always holds here.
 const HANDLED: &str = "BatchSize BisectBatchOnFunctionError DestinationConfig Enabled EventSourceArn \
@@ -204,7 +205,8 @@ fn filters(draft: &mut Draft, fields: &Fields, is_queue: bool) -> Fallible<()> {
         return Ok(());
     }
     let known: Vec<_> = patterns.iter().filter(|pattern| !unknown::is_in(pattern)).cloned().collect();
-    if let Err(problem) = Filters::new(&known, !is_queue) {
+    let format = if is_queue { QUEUE_EVENTS } else { STREAM_EVENTS };
+    if let Err(problem) = Filters::new(&known, format.schema()) {
         draft.lacks(format!("the worker will refuse its filters: {problem}"));
     }
     draft.list("filters", &patterns);

@@ -1,0 +1,132 @@
+//! How a source's records appear in Lambda's events, which is also the shape that filters see.
+
+// Most of this is used only to run Lambda functions, in this process or from the command.
+#![cfg_attr(not(feature = "cli"), allow(dead_code))]
+
+use std::fmt::Debug;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use bytes::Bytes;
+use serde_json::Value;
+
+use crate::aws::Arn;
+use crate::record::{Message, Window};
+
+/// The bytes of a record's field names in an event, and of those of its values that are short.
+pub(crate) const RECORD_OVERHEAD: usize = 768;
+
+/// All that payloads, filters, traces and Lambda functions know of a source's records.
+pub(crate) trait EventFormat: Debug + Sync {
+    fn schema(&self) -> &'static EventSchema;
+
+    /// One of the schema's [`fields`](EventSchema::fields), if the record has it.
+    fn field(&self, message: &Message, name: &str) -> Option<Value>;
+
+    /// The record's `eventSourceARN`.
+    fn source_arn<'a>(&self, message: &'a Message) -> &'a str;
+
+    /// Appends the record's JSON, as an element of the event's `Records`.
+    fn write_record(&self, json: &mut Vec<u8>, record: EventRecord<'_>) -> serde_json::Result<()>;
+
+    /// At most how many bytes [`write_record`](Self::write_record) appends.
+    fn size(&self, message: &Message) -> usize;
+
+    /// What a function lists in `batchItemFailures` to fail this record. Records may share it.
+    fn item_identifier<'a>(&self, message: &'a Message) -> &'a str;
+
+    /// How to read a list of failures, given the first record of the batch that is in it.
+    fn partial_response(&self, first_failed: &Message) -> PartialResponse;
+
+    /// The producer's X-Ray header, if the source carries one outside the attributes.
+    fn trace_header<'a>(&self, _message: &'a Message) -> Option<&'a str> {
+        None
+    }
+
+    /// A made-up item identifier for the record of this number, for `pollwright invoke`.
+    #[cfg(feature = "cli")]
+    fn sample_identifier(&self, number: usize) -> String;
+
+    /// A made-up ARN for a source of this name.
+    #[cfg(feature = "cli")]
+    fn sample_arn(&self, region: &str, name: &str) -> String;
+
+    /// A record as the source would have delivered it.
+    #[cfg(feature = "cli")]
+    fn sample_record(&self, sample: SampleRecord<'_>) -> Message;
+}
+
+/// What is the same for all of a source's records.
+pub(crate) struct EventSchema {
+    /// The service and the source as errors name them, as in "an SQS" event and on "a queue".
+    pub service_noun: &'static str,
+    pub source_noun: &'static str,
+    /// The key under which a filter finds the body.
+    pub body_key: &'static str,
+    /// Whether a filter can test the body as plain text, and not only as a JSON object.
+    pub filters_text_bodies: bool,
+    /// The fields beside the body that a filter can see.
+    pub fields: &'static [&'static str],
+    /// The fields of each of the `messageAttributes`.
+    pub attribute_fields: &'static [&'static str],
+    /// Where a record of an event has its item identifier, as a JSON pointer.
+    pub identifier_path: &'static str,
+    /// Whether a body may be an SNS envelope.
+    pub has_envelopes: bool,
+    /// Whether a body may point to a payload in S3.
+    pub has_pointers: bool,
+    /// Whether a record that was filtered out stays in the source, and so can be replayed.
+    pub keeps_filtered_records: bool,
+}
+
+/// A record on its way into a function's event.
+#[derive(Clone, Copy)]
+pub(crate) struct EventRecord<'a> {
+    pub message: &'a Message,
+    /// The retries in place so far. In Lambda, each would have been a delivery.
+    pub reruns: u32,
+    pub mapping: &'a str,
+}
+
+/// What a function's `batchItemFailures` says of the records from the first that it lists.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum PartialResponse {
+    /// Each listed record failed, and the others succeeded.
+    EachFailed,
+    /// The first failed. The other listed records may not have run, and the unlisted ones succeeded.
+    ListedAreUntried,
+    /// The first failed, and any record after it may not have run.
+    RestAreUntried,
+}
+
+/// What `pollwright invoke` makes a record of.
+pub(crate) struct SampleRecord<'a> {
+    pub source_arn: &'a str,
+    pub identifier: &'a str,
+    pub body: Bytes,
+    pub sent_at: SystemTime,
+    pub window: Option<Window>,
+}
+
+/// The account of every made-up ARN.
+pub(crate) const SAMPLE_ACCOUNT: &str = "000000000000";
+/// The shard of every made-up record and window.
+pub(crate) const SAMPLE_SHARD: &str = "shardId-000000000000";
+
+/// The `awsRegion` that goes with an `eventSourceARN`.
+pub(crate) fn region_field(source_arn: &str) -> Option<Value> {
+    Arn::parse(source_arn).map(|arn| arn.region.into())
+}
+
+/// The length of text inside a JSON string.
+pub(crate) fn escaped_length(text: &[u8]) -> usize {
+    let length = |byte: &u8| match byte {
+        b'"' | b'\\' | b'\n' | b'\r' | b'\t' => 2,
+        ..b' ' => 6,
+        _ => 1,
+    };
+    text.iter().map(length).sum()
+}
+
+pub(crate) fn epoch_millis(time: SystemTime) -> u128 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis()
+}
