@@ -3,27 +3,32 @@
 use indicatif::ProgressBar;
 use serde_json::{Value, json};
 
-use super::input::Place;
+use super::input::InputLocation;
 use super::output::{progress, warn};
 use super::{interrupt, resources};
+use crate::aws::{Aws, Clients};
 use crate::record::{Error, Outgoing};
 use crate::sender::{EARLIER_NOT_SENT, INTERRUPTED, Sender, StoppedKeys};
+use crate::source::admin::TargetName;
 
 /// Messages are sent this many, or this many bytes, at a time.
 const CHUNK: (usize, usize) = (1000, 8 << 20);
 /// The summary lists this many unsent messages. Standard error has them all.
 const MAX_LISTED: usize = 1000;
 
-pub(super) async fn sender(target: &str, is_stream: bool) -> Result<Sender, Error> {
+pub(super) async fn sender(address: &str, is_stream: bool) -> Result<Sender, Error> {
     let config = resources::environment().await;
-    if is_stream || target.contains(":kinesis:") {
-        Sender::stream(&config, target).await
-    } else {
-        Sender::queue(&config, target).await
+    let aws = Aws::new(config.clone());
+    let mut clients = Clients::new(aws.clone(), fastrand::Rng::new());
+    for admin in crate::sources::admins() {
+        if let Some(target) = admin.send_target(&mut clients, TargetName { address, is_stream }).await? {
+            return Ok(Sender::new(target, aws));
+        }
     }
+    Sender::queue(&config, address).await
 }
 
-pub(super) struct Delivery {
+pub(super) struct BulkSend {
     bar: ProgressBar,
     unsent: usize,
     listed: Vec<Value>,
@@ -31,18 +36,24 @@ pub(super) struct Delivery {
     left_lines: Option<(usize, usize)>,
 }
 
-impl Delivery {
+impl BulkSend {
     pub fn new() -> Self {
         interrupt::listen();
         Self { bar: progress(None), unsent: 0, listed: Vec::new(), left_lines: None }
     }
 
-    pub async fn send(&mut self, sender: &Sender, messages: impl IntoIterator<Item = (Place, Outgoing)>) {
+    pub async fn send(
+        &mut self,
+        sender: &Sender,
+        messages: impl IntoIterator<Item = (InputLocation, Outgoing)>,
+    ) {
         let mut messages = messages.into_iter().peekable();
         let mut stopped = StoppedKeys::default();
         let mut has_given_up = false;
         while messages.peek().is_some() {
-            let (mut chunk, mut failures, mut bytes) = (Vec::new(), Vec::new(), 0);
+            let mut chunk = Vec::new();
+            let mut failures = Vec::new();
+            let mut bytes = 0;
             while let Some((place, message)) =
                 messages.next_if(|_| chunk.len() + failures.len() < CHUNK.0 && bytes < CHUNK.1)
             {
@@ -73,12 +84,12 @@ impl Delivery {
         }
     }
 
-    pub fn fail(&mut self, place: Place, reason: &str) {
+    pub fn fail(&mut self, place: InputLocation, reason: &str) {
         match (place, &mut self.left_lines) {
-            (Place::Line(line), Some((_, last))) if reason == INTERRUPTED && line == *last + 1 => {
+            (InputLocation::Line(line), Some((_, last))) if reason == INTERRUPTED && line == *last + 1 => {
                 *last = line
             }
-            (Place::Line(line), _) if reason == INTERRUPTED => {
+            (InputLocation::Line(line), _) if reason == INTERRUPTED => {
                 self.name_left_lines();
                 self.left_lines = Some((line, line));
             }
@@ -90,9 +101,9 @@ impl Delivery {
         self.unsent += 1;
         if self.listed.len() < MAX_LISTED {
             self.listed.push(match place {
-                Place::Argument(number) => json!({ "argument": number, "reason": reason }),
-                Place::Line(line) => json!({ "line": line, "reason": reason }),
-                Place::Element { line, number } => {
+                InputLocation::Argument(number) => json!({ "argument": number, "reason": reason }),
+                InputLocation::Line(line) => json!({ "line": line, "reason": reason }),
+                InputLocation::Element { line, number } => {
                     json!({ "line": line, "element": number, "reason": reason })
                 }
             });
@@ -106,10 +117,11 @@ impl Delivery {
         self.bar.suspend(|| warn(format!("{lines} not sent: {INTERRUPTED}")));
     }
 
-    pub fn finish(mut self, out: super::Output) -> super::Outcome {
+    pub fn finish(mut self, out: super::Output) -> super::CommandResult {
         self.name_left_lines();
         self.bar.finish_and_clear();
-        let (sent, unsent) = (self.bar.position(), self.unsent);
+        let sent = self.bar.position();
+        let unsent = self.unsent;
         let summary = json!({ "sent": sent, "not_sent": unsent, "failures": self.listed });
         out.sum_up(&summary, format!("{sent} sent, {unsent} not sent"))?;
         Ok(unsent == 0)

@@ -1,16 +1,16 @@
 //! `run`
 
-use super::Outcome;
-use super::resources::Config;
+use super::CommandResult;
+use super::resources::ConfigArgs;
 use crate::lambda::process::{Host, Purpose, start_all};
 use crate::record::Error;
 use crate::source::{Mapping, MappingSettings};
 use crate::worker::Worker;
 
 #[derive(clap::Args)]
-pub(super) struct Arguments {
+pub(super) struct RunArgs {
     #[command(flatten)]
-    config: Config,
+    config: ConfigArgs,
     /// Restart a function's processes when its code is edited
     #[arg(long)]
     watch: bool,
@@ -19,7 +19,7 @@ pub(super) struct Arguments {
     probe: Option<Option<std::net::SocketAddr>>,
 }
 
-pub(super) async fn run(arguments: &Arguments) -> Outcome {
+pub(super) async fn run(arguments: &RunArgs) -> CommandResult {
     if let Some(address) = arguments.probe {
         return super::probe::run(address, Some(&arguments.config.config)).await;
     }

@@ -5,15 +5,15 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::output::{inert, print};
-use super::{Outcome, Output, config_error};
-use crate::lambda::import::{Choice, Options, import};
+use super::{CommandResult, Output, config_error};
+use crate::lambda::import::{Choice, ImportOptions, import};
 
 #[derive(clap::Args)]
 #[command(
     after_help = "The exit code is 0 if the settings are complete, 1 if they lack something that the notes name, \
     and 2 if nothing was written."
 )]
-pub(super) struct Arguments {
+pub(super) struct ImportArgs {
     /// A SAM or CloudFormation template, a serverless.yml, or what `aws lambda` prints about mappings and
     /// functions, in any order. `-` is standard input
     #[arg(default_value = "-")]
@@ -41,7 +41,7 @@ pub(super) struct Arguments {
     command: Vec<String>,
 }
 
-pub(super) fn run(arguments: &Arguments, out: Output) -> Outcome {
+pub(super) fn run(arguments: &ImportArgs, out: Output) -> CommandResult {
     let imported =
         options(arguments).and_then(|options| import(&arguments.files, &options)).map_err(config_error)?;
     if out.json {
@@ -65,12 +65,12 @@ pub(super) fn run(arguments: &Arguments, out: Output) -> Outcome {
 }
 
 /// No error quotes an argument, which may hold a secret.
-fn options(arguments: &Arguments) -> Result<Options, String> {
-    let mut options = Options {
+fn options(arguments: &ImportArgs) -> Result<ImportOptions, String> {
+    let mut options = ImportOptions {
         functions: arguments.function.clone(),
         stage: arguments.stage.clone(),
         region: arguments.region.clone(),
-        ..Options::default()
+        ..ImportOptions::default()
     };
     for text in &arguments.commands {
         let (function, command) = text.split_once('=').ok_or("write --command as FUNCTION=COMMAND")?;

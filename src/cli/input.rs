@@ -16,13 +16,13 @@ const MOST_PROBLEMS: usize = 20;
 
 /// Where a message is in the input. Numbers start at 1.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Place {
+pub(super) enum InputLocation {
     Argument(usize),
     Line(usize),
     Element { line: usize, number: usize },
 }
 
-impl Display for Place {
+impl Display for InputLocation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Argument(number) => write!(f, "argument {number}"),
@@ -32,12 +32,12 @@ impl Display for Place {
     }
 }
 
-pub(super) type Problem = (Place, String);
+pub(super) type InputProblem = (InputLocation, String);
 
 /// One value, as it was written.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Item<'a> {
-    pub place: Place,
+pub(super) struct InputValue<'a> {
+    pub place: InputLocation,
     pub text: &'a str,
 }
 
@@ -73,8 +73,9 @@ fn line_breaks(text: &[u8]) -> usize {
 }
 
 /// The values of a text. Past a flaw, it goes on at the next line that opens an object or an array.
-pub(super) fn values(text: &str) -> impl Iterator<Item = Result<Item<'_>, Problem>> {
-    let (mut rest, mut line) = (text, 1);
+pub(super) fn values(text: &str) -> impl Iterator<Item = Result<InputValue<'_>, InputProblem>> {
+    let mut rest = text;
+    let mut line = 1;
     std::iter::from_fn(move || {
         let start = rest.trim_start();
         line += line_breaks(&rest.as_bytes()[..rest.len() - start.len()]);
@@ -96,10 +97,10 @@ pub(super) fn values(text: &str) -> impl Iterator<Item = Result<Item<'_>, Proble
                 breaks.find(|offset| start[offset + 1..].starts_with(['{', '['])).unwrap_or(start.len())
             }
         };
-        let place = Place::Line(line);
+        let place = InputLocation::Line(line);
         line += line_breaks(&start.as_bytes()[..length]);
         rest = &start[length..];
-        Some(value.map(|text| Item { place, text }).map_err(|problem| (place, problem)))
+        Some(value.map(|text| InputValue { place, text }).map_err(|problem| (place, problem)))
     })
 }
 
@@ -113,15 +114,15 @@ fn not_json(error: &serde_json::Error, first_line: usize) -> String {
 
 /// serde counts lines from the start of the value, and not of the file.
 pub(super) fn without_position(error: &serde_json::Error) -> String {
-    let (text, position) =
-        (error.to_string(), format!(" at line {} column {}", error.line(), error.column()));
+    let text = error.to_string();
+    let position = format!(" at line {} column {}", error.line(), error.column());
     text.strip_suffix(&position).unwrap_or(&text).to_owned()
 }
 
-impl<'a> Item<'a> {
+impl<'a> InputValue<'a> {
     /// An array's elements, or else the value itself.
-    pub fn split(self) -> Vec<Item<'a>> {
-        let (Place::Line(mut line), true) = (self.place, self.text.starts_with('[')) else {
+    pub fn split(self) -> Vec<InputValue<'a>> {
+        let (InputLocation::Line(mut line), true) = (self.place, self.text.starts_with('[')) else {
             return vec![self];
         };
         let elements: Vec<&RawValue> = serde_json::from_str(self.text).expect("it was read as JSON before");
@@ -130,14 +131,14 @@ impl<'a> Item<'a> {
             let offset = element.get().as_ptr().addr() - self.text.as_ptr().addr();
             line += line_breaks(&self.text.as_bytes()[counted..offset]);
             counted = offset;
-            Item { place: Place::Element { line, number }, text: element.get() }
+            InputValue { place: InputLocation::Element { line, number }, text: element.get() }
         };
         (1..).zip(elements).map(locate).collect()
     }
 }
 
 /// Names the first problems and fails, if there are any.
-pub(super) fn refuse_any(problems: impl IntoIterator<Item = Problem>) -> Result<(), Error> {
+pub(super) fn refuse_any(problems: impl IntoIterator<Item = InputProblem>) -> Result<(), Error> {
     let problems: Vec<_> = problems.into_iter().take(MOST_PROBLEMS + 1).collect();
     if let [(place, problem)] = &problems[..] {
         return Err(config_error(format!("nothing was sent, because of {place}: {problem}")));
@@ -173,9 +174,9 @@ mod tests {
     #[test]
     fn values_keep_their_text_and_their_first_line() {
         let items: Vec<_> = values("\n 1.50 \r\n[\n  {},\n  \"a\"\n]\n\nnull").map(Result::unwrap).collect();
-        let describe = |item: Item| format!("{}={}", item.place, item.text);
+        let describe = |item: InputValue| format!("{}={}", item.place, item.text);
         assert_eq!(
-            items.into_iter().flat_map(Item::split).map(describe).collect::<Vec<_>>(),
+            items.into_iter().flat_map(InputValue::split).map(describe).collect::<Vec<_>>(),
             ["line 2=1.50", "line 4 (element 1)={}", "line 5 (element 2)=\"a\"", "line 8=null"]
         );
     }

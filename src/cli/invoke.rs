@@ -5,16 +5,16 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 
 use super::output::inert;
-use super::resources::{self, Config};
-use super::{Outcome, Output, config_error, read_text};
+use super::resources::{self, ConfigArgs};
+use super::{CommandResult, Output, config_error, read_text};
 use crate::lambda::process::{Host, Purpose, Trial};
 
 #[derive(clap::Args)]
 #[group(skip)]
 #[command(group = clap::ArgGroup::new("input").required(true))]
-pub(super) struct Arguments {
+pub(super) struct InvokeArgs {
     #[command(flatten)]
-    config: Config,
+    config: ConfigArgs,
     /// The mapping, if the file has several
     #[arg(long, value_name = "NAME")]
     mapping: Option<String>,
@@ -26,7 +26,7 @@ pub(super) struct Arguments {
     body: Vec<String>,
 }
 
-pub(super) async fn run(arguments: Arguments, out: Output) -> Outcome {
+pub(super) async fn run(arguments: InvokeArgs, out: Output) -> CommandResult {
     let mappings = resources::named(arguments.config.read_all()?.1, arguments.mapping.as_deref())?;
     let mapping = resources::only(mappings)?;
     super::functions::need_command(&mapping)?;

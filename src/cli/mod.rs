@@ -30,10 +30,10 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::record::{AnyError, with_causes};
 use output::Output;
 
-type Fallible<T> = Result<T, AnyError>;
+type CliResult<T> = Result<T, AnyError>;
 
 /// What a command ends with. `Ok(false)` is a plain "no": no match, problems found, or work left undone.
-type Outcome = Fallible<bool>;
+type CommandResult = CliResult<bool>;
 
 /// Create, check, feed and mend Pollwright workers.
 ///
@@ -46,44 +46,44 @@ struct Cli {
     #[arg(long, global = true)]
     json: bool,
     #[command(subcommand)]
-    command: Command,
+    command: CliCommand,
 }
 
 #[derive(Subcommand)]
-enum Command {
+enum CliCommand {
     /// Create a worker project
-    New(new::Arguments),
+    New(new::NewArgs),
     /// Work with an emulator
     #[command(subcommand)]
-    Dev(dev::Command),
+    Dev(dev::DevCommand),
     /// Check the settings against the live resources, consuming nothing
-    Check(resources::Config),
+    Check(resources::ConfigArgs),
     /// Print the least IAM policy for the worker's role, or a queue's policy
-    Policy(policy::Arguments),
+    Policy(policy::PolicyArgs),
     /// Send arguments or a file of JSON to a queue or stream
-    Send(send::Arguments),
+    Send(send::SendArgs),
     /// Show each queue's depth and dead letters, and each shard's owner and lag
-    Status(status::Arguments),
+    Status(status::StatusArgs),
     /// Look at, export, import, redrive or drop dead letters
     #[command(subcommand)]
-    Dlq(dlq::Command),
+    Dlq(dlq::DlqCommand),
     /// Show or reset a stream consumer's checkpoints
     #[command(subcommand)]
-    Checkpoints(checkpoints::Command),
+    Checkpoints(checkpoints::CheckpointsCommand),
     /// Try a filter pattern
     #[command(subcommand)]
-    Filter(filter::Command),
+    Filter(filter::FilterCommand),
     /// Run Lambda functions in any language, as the file's `command`s
     #[cfg(unix)]
-    Run(functions::Arguments),
+    Run(functions::RunArgs),
     /// Run one event through a mapping's function, with no queue or stream
     #[cfg(unix)]
-    Invoke(invoke::Arguments),
+    Invoke(invoke::InvokeArgs),
     /// Exit 0 if a running worker is live, as a container's health check
     #[command(long_flag = "probe")]
-    Probe(probe::Arguments),
+    Probe(probe::ProbeArgs),
     /// Write settings from a SAM template, a serverless.yml, or what `aws lambda` prints
-    Import(import::Arguments),
+    Import(import::ImportArgs),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -95,29 +95,29 @@ pub fn main() -> ExitCode {
     }
     let Cli { json, command } = Cli::parse();
     #[cfg(unix)]
-    let level = if matches!(command, Command::Run(_) | Command::Invoke(_)) { "info" } else { "warn" };
+    let level = if matches!(command, CliCommand::Run(_) | CliCommand::Invoke(_)) { "info" } else { "warn" };
     #[cfg(not(unix))]
     let level = "warn";
     let logs = crate::telemetry::install_logs(level);
     let out = Output { json };
     let run = async {
         match command {
-            Command::New(arguments) => new::run(&arguments, out),
-            Command::Dev(command) => dev::run(command, out).await,
-            Command::Check(config) => check::run(&config, out).await,
-            Command::Policy(arguments) => policy::run(&arguments).await,
-            Command::Send(arguments) => send::run(arguments, out).await,
-            Command::Status(arguments) => status::run(&arguments, out).await,
-            Command::Dlq(command) => dlq::run(command, out).await,
-            Command::Checkpoints(command) => checkpoints::run(command, out).await,
-            Command::Filter(command) => filter::run(command, out),
+            CliCommand::New(arguments) => new::run(&arguments, out),
+            CliCommand::Dev(command) => dev::run(command, out).await,
+            CliCommand::Check(config) => check::run(&config, out).await,
+            CliCommand::Policy(arguments) => policy::run(&arguments).await,
+            CliCommand::Send(arguments) => send::run(arguments, out).await,
+            CliCommand::Status(arguments) => status::run(&arguments, out).await,
+            CliCommand::Dlq(command) => dlq::run(command, out).await,
+            CliCommand::Checkpoints(command) => checkpoints::run(command, out).await,
+            CliCommand::Filter(command) => filter::run(command, out),
             #[cfg(unix)]
-            Command::Run(arguments) => functions::run(&arguments).await,
+            CliCommand::Run(arguments) => functions::run(&arguments).await,
             #[cfg(unix)]
-            Command::Invoke(arguments) => invoke::run(arguments, out).await,
-            Command::Probe(arguments) => probe::run(arguments.address, arguments.config.as_deref()).await,
-            Command::Import(arguments) => import::run(&arguments, out),
-            Command::Completions { shell } => {
+            CliCommand::Invoke(arguments) => invoke::run(arguments, out).await,
+            CliCommand::Probe(arguments) => probe::run(arguments.address, arguments.config.as_deref()).await,
+            CliCommand::Import(arguments) => import::run(&arguments, out),
+            CliCommand::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "pollwright", &mut script);
                 output::print(String::from_utf8_lossy(&script)).map(|()| true)

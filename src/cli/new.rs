@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use include_dir::{Dir, DirEntry, include_dir};
 use serde_json::json;
 
-use super::{Outcome, Output, config_error};
+use super::{CommandResult, Output, config_error};
 
 static TEMPLATE: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/templates/project");
 /// The crate is not published, so a project gets a copy of the source that made it. That resolves
@@ -15,7 +15,7 @@ const MANIFEST: &str = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.
 const LICENCE: &str = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/LICENSE-MIT"));
 
 #[derive(clap::Args)]
-pub(super) struct Arguments {
+pub(super) struct NewArgs {
     /// The folder to create. Its name also names the package and its queue or stream
     name: PathBuf,
     /// Consume a Kinesis stream instead of a queue
@@ -23,7 +23,7 @@ pub(super) struct Arguments {
     stream: bool,
 }
 
-pub(super) fn run(Arguments { name: folder, stream }: &Arguments, out: Output) -> Outcome {
+pub(super) fn run(NewArgs { name: folder, stream }: &NewArgs, out: Output) -> CommandResult {
     // These characters mean nothing special in any template, and suit a package, a queue and a stream.
     let is_plain = |name: &&str| {
         name.len() <= 60

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::table;
 
-type Printed = super::Fallible<()>;
+type Printed = super::CliResult<()>;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Output {

@@ -1,158 +1,130 @@
 //! `policy`
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::resources::{self, Config, Live, LiveSource};
-use super::{Outcome, config_error, output};
+use super::resources::{self, ConfigArgs, MappingResources};
+use super::{CommandResult, config_error, output};
 use crate::aws::{Arn, Clients, START_DEADLINE, call, retry_briefly};
 use crate::config::OnExhausted;
+use crate::record::Error;
 use crate::source::MappingSettings;
-use crate::sources::SourceSettings;
-use crate::sources::kinesis::StartingPosition;
-
-const CONSUME: [&str; 4] =
-    ["sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:ChangeMessageVisibility", "sqs:GetQueueAttributes"];
+use crate::source::admin::Grants;
 
 #[derive(clap::Args)]
-pub(super) struct Arguments {
+pub(super) struct PolicyArgs {
     #[command(flatten)]
-    config: Config,
+    config: ConfigArgs,
     /// Print instead each queue's own policy, by ARN, for a topic or bucket that feeds it, or for the
     /// worker's role in another account
     #[arg(long = "for", value_name = "ARN")]
     principal: Option<String>,
 }
 
-/// Actions, by resource.
-#[derive(Default)]
-struct Grants(BTreeMap<String, BTreeSet<&'static str>>);
-
-impl Grants {
-    fn allow(&mut self, resource: impl Into<String>, actions: &[&'static str]) {
-        self.0.entry(resource.into()).or_default().extend(actions);
-    }
-}
-
-pub(super) async fn run(arguments: &Arguments) -> Outcome {
-    let ((worker, mappings), mut clients) = (arguments.config.read()?, resources::clients().await);
-    let (mut grants, mut keys, mut sources) = (Grants::default(), Vec::new(), Vec::new());
+pub(super) async fn run(arguments: &PolicyArgs) -> CommandResult {
+    let (worker, mappings) = arguments.config.read()?;
+    let mut clients = resources::clients().await;
+    let mut grants = Grants::default();
+    let mut key_statements = Vec::new();
+    let mut sources = Vec::new();
     for mapping in &mappings {
-        let live = resources::find(&mut clients, mapping).await?;
-        keys.extend(grant(&mut grants, mapping, &live).into_iter().flatten());
+        let found = MappingResources::find(&mut clients, mapping).await?;
+        key_statements.extend(grant_source(&mut grants, mapping, &found));
+        grant_payloads(&mut grants, mapping, &found);
+        key_statements.extend(grant_dead_letters(&mut grants, mapping, &found));
         if arguments.principal.is_none() {
-            keys.extend(bucket_keys(&mut clients, mapping, &live).await?);
+            key_statements.extend(bucket_keys(&mut clients, mapping, &found).await?);
         }
-        sources.extend(if let LiveSource::Queue(queue) = live.source { Some(queue.about.arn) } else { None });
+        sources.extend(found.source_arn().map(str::to_owned));
     }
     let policy = match &arguments.principal {
         Some(principal) => queue_policies(principal, &grants, &sources)?,
         None => {
-            if let Some([partition, ..]) =
-                grants.0.keys().filter(|_| worker.scale_in_protection).find_map(|arn| place(arn))
-            {
-                // The task need not be in its source's region or account.
-                grants.allow(format!("arn:{partition}:ecs:*:*:task/*"), &["ecs:UpdateTaskProtection"]);
+            if worker.scale_in_protection {
+                grant_task_protection(&mut grants);
             }
-            let statements = grants.0.iter().map(
-                |(resource, actions)| json!({ "Effect": "Allow", "Action": actions, "Resource": resource }),
-            );
-            let mut seen = BTreeSet::new();
-            document(statements.chain(keys).filter(|statement| seen.insert(statement.to_string())))
+            role_policy(&grants, key_statements)
         }
     };
     output::print(serde_json::to_string_pretty(&policy)?)?;
     Ok(true)
 }
 
+fn role_policy(grants: &Grants, key_statements: Vec<Value>) -> Value {
+    let statements = grants
+        .iter()
+        .map(|(resource, actions)| json!({ "Effect": "Allow", "Action": actions, "Resource": resource }));
+    let mut seen = BTreeSet::new();
+    document(statements.chain(key_statements).filter(|statement| seen.insert(statement.to_string())))
+}
+
 fn document(statements: impl IntoIterator<Item = Value>) -> Value {
     json!({ "Version": "2012-10-17", "Statement": statements.into_iter().collect::<Value>() })
 }
 
-/// An ARN's partition, region and account, if it has all three.
-fn place(arn: &str) -> Option<[String; 3]> {
-    let Arn { partition, region, account, .. } = Arn::parse(arn)?;
-    (!account.is_empty()).then(|| [partition, region, account].map(str::to_owned))
+/// The ARN, if it has an account. A bucket's has none.
+fn with_account(arn: &str) -> Option<Arn<'_>> {
+    Arn::parse(arn).filter(|arn| !arn.account.is_empty())
 }
 
-/// Adds what one mapping needs, and returns the statements for the keys of its source and its dead letters.
-fn grant(grants: &mut Grants, mapping: &MappingSettings, live: &Live) -> [Option<Value>; 2] {
-    let (arn, key) = match &live.source {
-        LiveSource::Queue(queue) => (&*queue.about.arn, &queue.about.kms_key),
-        LiveSource::Stream(consumer) => (&*consumer.api.arn, &consumer.api.kms_key),
-    };
-    let [partition, region, account] = place(arn).unwrap_or_default();
-    let mut dead_letters = mapping.on_exhausted == OnExhausted::DeadLetter;
-    let mut deletes_payloads = false;
-    match mapping.source.view() {
-        SourceSettings::Queue(queue) => {
-            grants.allow(arn, &CONSUME);
-            grants.allow(arn, if mapping.address.contains("://") { &[] } else { &["sqs:GetQueueUrl"] });
-            (dead_letters, deletes_payloads) = (dead_letters && !queue.native_redrive, queue.delete_payloads);
-        }
-        SourceSettings::Stream(stream) => {
-            grants.allow(arn, &["kinesis:DescribeStreamSummary", "kinesis:ListShards"]);
-            if stream.fan_out {
-                let consumer = format!("{arn}/consumer/{}", stream.consumer.as_deref().unwrap_or_default());
-                grants.allow(arn, &["kinesis:RegisterStreamConsumer", "kinesis:DescribeStreamConsumer"]);
-                grants.allow(
-                    format!("{consumer}:*"),
-                    &["kinesis:DescribeStreamConsumer", "kinesis:SubscribeToShard"],
-                );
-                // A consumer that is described by its name is authorised without its time of creation.
-                grants.allow(consumer, &["kinesis:DescribeStreamConsumer"]);
-            } else {
-                grants.allow(arn, &["kinesis:GetShardIterator", "kinesis:GetRecords"]);
-            }
-            // The table is in the worker's account, which an ARN of the stream does not tell.
-            let owner = if mapping.address.starts_with("arn:") { "*" } else { &account };
-            let table = |name| format!("arn:{partition}:dynamodb:{region}:{owner}:table/{name}");
-            grants.allow(
-                table(&stream.lease_table),
-                &[
-                    "dynamodb:DescribeTable",
-                    "dynamodb:CreateTable",
-                    "dynamodb:Query",
-                    "dynamodb:PutItem",
-                    "dynamodb:DeleteItem",
-                ],
-            );
-            if let Some(StartingPosition::Kcl(name)) = &stream.starting_position {
-                grants.allow(table(name), &["dynamodb:Scan"]);
-            }
-        }
+/// A bucket is taken to be in its source's partition.
+fn bucket_arn(found: &MappingResources, path: &str) -> String {
+    let partition = found.source_arn().and_then(Arn::parse).map_or("aws", |arn| arn.partition);
+    format!("arn:{partition}:s3:::{path}")
+}
+
+fn grant_task_protection(grants: &mut Grants) {
+    let Some(Arn { partition, .. }) = grants.iter().find_map(|(arn, _)| with_account(arn)) else { return };
+    // The task need not be in its source's region or account.
+    let tasks = format!("arn:{partition}:ecs:*:*:task/*");
+    grants.allow(tasks, &["ecs:UpdateTaskProtection"]);
+}
+
+/// Returns the statement for the source's KMS key.
+fn grant_source(grants: &mut Grants, mapping: &MappingSettings, found: &MappingResources) -> Option<Value> {
+    let source = found.source.as_ref()?;
+    source.grant(mapping, grants);
+    key_statement(source.arn()?, source.kms_key()?, &["kms:Decrypt"])
+}
+
+fn grant_payloads(grants: &mut Grants, mapping: &MappingSettings, found: &MappingResources) {
+    let Some(bucket) = &mapping.payload_bucket else { return };
+    let objects = bucket_arn(found, &format!("{bucket}/*"));
+    grants.allow(bucket_arn(found, bucket), &["s3:ListBucket"]);
+    grants.allow(&objects, &["s3:GetObject"]);
+    if mapping.source.deletes_payloads() {
+        grants.allow(objects, &["s3:DeleteObject"]);
     }
-    if let Some(bucket) = &mapping.payload_bucket {
-        grants.allow(format!("arn:{partition}:s3:::{bucket}"), &["s3:ListBucket"]);
-        grants.allow(
-            format!("arn:{partition}:s3:::{bucket}/*"),
-            &["s3:GetObject", "s3:DeleteObject"][..=usize::from(deletes_payloads)],
-        );
+}
+
+/// Returns the statement for the dead-letter queue's KMS key.
+fn grant_dead_letters(
+    grants: &mut Grants,
+    mapping: &MappingSettings,
+    found: &MappingResources,
+) -> Option<Value> {
+    let redrives_natively = found.source.as_ref().is_some_and(|source| source.redrives_natively());
+    if mapping.on_exhausted != OnExhausted::DeadLetter || redrives_natively {
+        return None;
     }
-    if let Some((bucket, prefix)) = live.dead_letter_bucket.as_ref().filter(|_| dead_letters) {
-        grants.allow(format!("arn:{partition}:s3:::{bucket}/{prefix}*"), &["s3:PutObject"]);
+    if let Some((bucket, prefix)) = &found.dead_letter_bucket {
+        grants.allow(bucket_arn(found, &format!("{bucket}/{prefix}*")), &["s3:PutObject"]);
     }
-    let target = live.dead_letter_queue.as_ref().map(|queue| &queue.about).filter(|_| dead_letters);
-    target.inspect(|target| grants.allow(&target.arn, &["sqs:GetQueueUrl", "sqs:SendMessage"]));
-    let target_key = target.and_then(|target| {
-        key_statement(&target.arn, &target.kms_key, &["kms:Decrypt", "kms:GenerateDataKey"])
-    });
-    [key_statement(arn, key, &["kms:Decrypt"]), target_key]
+    let dlq = &found.dead_letter_queue.as_ref()?.about;
+    grants.allow(&dlq.arn, &["sqs:GetQueueUrl", "sqs:SendMessage"]);
+    key_statement(&dlq.arn, dlq.kms_key.as_ref()?, &["kms:Decrypt", "kms:GenerateDataKey"])
 }
 
 /// The statements for the default keys of the mapping's buckets.
 async fn bucket_keys(
     clients: &mut Clients,
     mapping: &MappingSettings,
-    live: &Live,
-) -> Result<Vec<Value>, crate::record::Error> {
-    let source = match &live.source {
-        LiveSource::Queue(queue) => &*queue.about.arn,
-        LiveSource::Stream(consumer) => &*consumer.api.arn,
-    };
+    found: &MappingResources,
+) -> Result<Vec<Value>, Error> {
+    let source = found.source_arn().unwrap_or_default();
     let letters =
-        live.dead_letter_bucket.as_ref().filter(|_| mapping.on_exhausted == OnExhausted::DeadLetter);
+        found.dead_letter_bucket.as_ref().filter(|_| mapping.on_exhausted == OnExhausted::DeadLetter);
     let uses = [
         (mapping.payload_bucket.as_ref(), "kms:Decrypt"),
         (letters.map(|(name, _)| name), "kms:GenerateDataKey"),
@@ -160,15 +132,15 @@ async fn bucket_keys(
     let mut statements = Vec::new();
     for (bucket, action) in uses {
         let Some(bucket) = bucket else { continue };
-        let region = place(source).map(|[_, region, _]| region);
-        let request = clients.s3(region.as_deref())?.get_bucket_encryption().bucket(bucket);
+        let region = with_account(source).map(|arn| arn.region);
+        let request = clients.s3(region)?.get_bucket_encryption().bucket(bucket);
         match retry_briefly(&mut clients.rng, || call(START_DEADLINE, request.clone().send())).await {
             Ok(reply) => {
                 let rules = reply.server_side_encryption_configuration.into_iter().flat_map(|it| it.rules);
                 let key = rules
                     .filter_map(|rule| rule.apply_server_side_encryption_by_default?.kms_master_key_id)
                     .next();
-                statements.extend(key_statement(source, &key, &[action]));
+                statements.extend(key.and_then(|key| key_statement(source, &key, &[action])));
             }
             // The bucket may be another account's, or not made yet. The rest of the policy is still of use.
             Err(fault) => {
@@ -184,10 +156,12 @@ async fn bucket_keys(
 }
 
 /// AWS's own keys need no grant. An alias cannot be a resource, so it becomes a condition.
-fn key_statement(resource: &str, key: &Option<String>, actions: &[&str]) -> Option<Value> {
-    let (key, [partition, region, account]) =
-        (key.as_ref().filter(|key| !key.contains("alias/aws/"))?, place(resource)?);
-    let [partition, region, account] = place(key).unwrap_or([partition, region, account]);
+fn key_statement(resource: &str, key: &str, actions: &[&str]) -> Option<Value> {
+    if key.contains("alias/aws/") {
+        return None;
+    }
+    // A key that is not named by its ARN is beside the resource that it encrypts.
+    let Arn { partition, region, account, .. } = with_account(key).or_else(|| with_account(resource))?;
     let statement = |id: &str| json!({ "Effect": "Allow", "Action": actions, "Resource": format!("arn:{partition}:kms:{region}:{account}:key/{id}") });
     let Some((_, alias)) = key.split_once("alias/") else { return Some(statement(key.rsplit('/').next()?)) };
     let mut by_alias = statement("*");
@@ -196,27 +170,23 @@ fn key_statement(resource: &str, key: &Option<String>, actions: &[&str]) -> Opti
     Some(by_alias)
 }
 
-fn queue_policies(
-    principal: &str,
-    grants: &Grants,
-    sources: &[String],
-) -> Result<Value, crate::record::Error> {
+fn queue_policies(principal: &str, grants: &Grants, sources: &[String]) -> Result<Value, Error> {
     let service = Arn::service_of(principal).filter(|service| ["sns", "s3", "iam"].contains(service));
     let service = service.ok_or_else(|| {
         config_error(format!("--for takes the ARN of a topic, a bucket or a role, and not {principal:?}"))
     })?;
-    let queues = grants.0.iter().filter(|(arn, _)| {
+    let queues = grants.iter().filter(|(arn, _)| {
         Arn::service_of(arn) == Some("sqs") && (service == "iam" || sources.contains(arn))
     });
     let policy = |(arn, actions): (&String, _)| {
         let mut statement = json!({ "Effect": "Allow", "Principal": { "AWS": principal }, "Action": actions, "Resource": arn });
         if service != "iam" {
-            (statement["Principal"], statement["Action"]) =
-                (json!({ "Service": format!("{service}.amazonaws.com") }), json!(["sqs:SendMessage"]));
+            statement["Principal"] = json!({ "Service": format!("{service}.amazonaws.com") });
+            statement["Action"] = json!(["sqs:SendMessage"]);
             statement["Condition"] = json!({ "ArnEquals": { "aws:SourceArn": principal } });
         }
         // A bucket's ARN has no account, and its name could pass to a stranger.
-        if let Some([_, _, account]) = place(arn).filter(|_| service == "s3") {
+        if let Some(Arn { account, .. }) = with_account(arn).filter(|_| service == "s3") {
             statement["Condition"]["StringEquals"] = json!({ "aws:SourceAccount": account });
         }
         (arn.clone(), document([statement]))

@@ -8,18 +8,17 @@ use crate::config::{WorkerSettings, nearest};
 use crate::dead_letter::Destination;
 use crate::record::Error;
 use crate::source::MappingSettings;
-use crate::sources::SourceSettings;
-use crate::sources::kinesis::Consumer;
+use crate::source::admin::SourceResource;
 use crate::worker::{check_settings, read_settings};
 
 #[derive(clap::Args)]
-pub(super) struct Config {
+pub(super) struct ConfigArgs {
     /// The worker's settings file
     #[arg(long, value_name = "FILE", env = "POLLWRIGHT_CONFIG")]
     pub config: PathBuf,
 }
 
-impl Config {
+impl ConfigArgs {
     /// The checked settings, with only the mappings that are enabled.
     pub fn read(&self) -> Result<(WorkerSettings, Vec<MappingSettings>), Error> {
         let (worker, mut mappings) = self.read_all()?;
@@ -86,43 +85,47 @@ pub(super) async fn clients() -> Clients {
     Clients::new(Aws::load(None).await, fastrand::Rng::new())
 }
 
-pub(super) enum LiveSource {
-    Queue(Box<LiveQueue>),
-    Stream(Box<Consumer>),
-}
-
 /// What one mapping reads, and where its dead letters go.
-pub(super) struct Live {
-    pub source: LiveSource,
+pub(super) struct MappingResources {
+    /// `None` for a source that cannot be looked up.
+    pub source: Option<Box<dyn SourceResource>>,
     pub dead_letter_queue: Option<LiveQueue>,
     /// The bucket and the prefix.
     pub dead_letter_bucket: Option<(String, String)>,
 }
 
-/// Where a mapping's dead letters go. Its queue's redrive policy says so if the settings do not.
-pub(super) fn dead_letter_address(mapping: &MappingSettings, source: Option<&LiveQueue>) -> Option<String> {
-    let redrive = source.and_then(|queue| queue.about.redrive.as_ref());
-    mapping.dead_letter.clone().or(redrive.map(|redrive| redrive.target.clone()))
+impl MappingResources {
+    pub async fn find(clients: &mut Clients, mapping: &MappingSettings) -> Result<Self, Error> {
+        let source = find_source(clients, mapping).await?;
+        let address = dead_letter_address(mapping, source.as_deref());
+        let mut found = Self { source, dead_letter_queue: None, dead_letter_bucket: None };
+        match address.map(|address| address.parse()).transpose().map_err(Error::Settings)? {
+            Some(Destination::Queue(queue)) => {
+                found.dead_letter_queue = Some(LiveQueue::at(clients, &queue).await?)
+            }
+            Some(Destination::Bucket { name, prefix }) => found.dead_letter_bucket = Some((name, prefix)),
+            None => {}
+        }
+        Ok(found)
+    }
+
+    pub fn source_arn(&self) -> Option<&str> {
+        self.source.as_ref()?.arn()
+    }
 }
 
-pub(super) async fn find(clients: &mut Clients, mapping: &MappingSettings) -> Result<Live, Error> {
-    let (source, address) = match mapping.source.view() {
-        SourceSettings::Queue(_) => {
-            let queue = LiveQueue::find(clients, &mapping.address).await?;
-            let address = dead_letter_address(mapping, Some(&queue));
-            (LiveSource::Queue(Box::new(queue)), address)
-        }
-        SourceSettings::Stream(stream) => {
-            let consumer = Consumer::find(clients, mapping, stream).await?;
-            (LiveSource::Stream(Box::new(consumer)), dead_letter_address(mapping, None))
-        }
-    };
-    let mut live = Live { source, dead_letter_queue: None, dead_letter_bucket: None };
-    if let Some(address) = address {
-        match address.parse().map_err(Error::Settings)? {
-            Destination::Queue(_) => live.dead_letter_queue = Some(LiveQueue::find(clients, &address).await?),
-            Destination::Bucket { name, prefix } => live.dead_letter_bucket = Some((name, prefix)),
-        }
-    }
-    Ok(live)
+pub(super) async fn find_source(
+    clients: &mut Clients,
+    mapping: &MappingSettings,
+) -> Result<Option<Box<dyn SourceResource>>, Error> {
+    let Some(admin) = mapping.source.admin() else { return Ok(None) };
+    admin.find(clients, mapping).await
+}
+
+/// Where a mapping's dead letters go. Its source's redrive policy says so if the settings do not.
+pub(super) fn dead_letter_address(
+    mapping: &MappingSettings,
+    source: Option<&dyn SourceResource>,
+) -> Option<String> {
+    mapping.dead_letter.as_deref().or_else(|| source?.redrive_target()).map(str::to_owned)
 }

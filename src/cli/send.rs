@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use serde_json::value::RawValue;
 
-use super::delivery::{Delivery, sender};
+use super::delivery::{BulkSend, sender};
 use super::dlq::is_exported_letter;
-use super::input::{self, Item, Place, Problem};
+use super::input::{self, InputLocation, InputProblem, InputValue};
 use super::output::{shell_word, warn};
-use super::{Outcome, Output, config_error, not_blank};
+use super::{CommandResult, Output, config_error, not_blank};
 use crate::record::{Error, Outgoing};
 
 #[derive(clap::Args)]
-pub(super) struct Arguments {
+pub(super) struct SendArgs {
     /// A queue's name, URL or ARN, or a stream's ARN
     #[arg(value_parser = not_blank)]
     target: String,
@@ -58,7 +58,7 @@ fn attribute(text: &str) -> Result<(String, String), &'static str> {
     }
 }
 
-pub(super) async fn run(arguments: Arguments, out: Output) -> Outcome {
+pub(super) async fn run(arguments: SendArgs, out: Output) -> CommandResult {
     let mut names = BTreeSet::new();
     if let Some((name, _)) = arguments.attribute.iter().find(|(name, _)| !names.insert(name)) {
         return Err(config_error(format!("the attribute {name} is given twice")).into());
@@ -103,13 +103,13 @@ pub(super) async fn run(arguments: Arguments, out: Output) -> Outcome {
     let check = |(place, message)| rules.check(&message).map_err(|problem| (place, problem));
     input::refuse_any(messages().filter_map(|message| message.and_then(check).err()))?;
 
-    let mut delivery = Delivery::new();
-    delivery.send(&sender, messages().flatten()).await;
+    let mut sending = BulkSend::new();
+    sending.send(&sender, messages().flatten()).await;
     let is_one_array = text.trim_start().starts_with('[') && input::values(&text).nth(1).is_none();
     if is_one_array && !arguments.split {
         warn("the array is one message; --split makes a message of each element");
     }
-    delivery.finish(out)
+    sending.finish(out)
 }
 
 /// The file, if a body is written as curl, the AWS CLI or most commands name one.
@@ -119,10 +119,11 @@ fn file_meant_by(body: &str) -> Option<&str> {
     body.strip_prefix("file://").or(body.strip_prefix("fileb://")).or(is_file.then_some(path))
 }
 
-impl Arguments {
-    fn items<'a>(&'a self, text: &'a str) -> impl Iterator<Item = Result<Item<'a>, Problem>> {
-        let bodies =
-            (1..).zip(&self.bodies).map(|(number, text)| Item { place: Place::Argument(number), text });
+impl SendArgs {
+    fn items<'a>(&'a self, text: &'a str) -> impl Iterator<Item = Result<InputValue<'a>, InputProblem>> {
+        let bodies = (1..)
+            .zip(&self.bodies)
+            .map(|(number, text)| InputValue { place: InputLocation::Argument(number), text });
         let values = input::values(text).flat_map(|value| match value {
             Ok(item) if self.split => item.split().into_iter().map(Ok).collect(),
             other => vec![other],
@@ -130,7 +131,7 @@ impl Arguments {
         bodies.map(Ok).chain(values)
     }
 
-    fn message(&self, item: Item) -> Result<(Place, Outgoing), Problem> {
+    fn message(&self, item: InputValue) -> Result<(InputLocation, Outgoing), InputProblem> {
         let key = match &self.key_field {
             Some(field) => Some(key_in(item.text, field).map_err(|problem| (item.place, problem))?),
             None => self.key.clone(),

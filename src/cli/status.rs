@@ -4,36 +4,36 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::resources::{self, Config};
-use super::{Outcome, Output, output};
+use super::resources::{self, ConfigArgs};
+use super::{CommandResult, Output, output};
 use crate::aws::Clients;
 use crate::aws::sqs::LiveQueue;
 use crate::dead_letter::Destination;
 use crate::record::Error;
 use crate::source::MappingSettings;
-use crate::sources::SourceSettings;
-use crate::sources::kinesis::Consumer;
+use crate::source::admin::{SourceAdmin, SourceResource};
 
 #[derive(clap::Args)]
-pub(super) struct Arguments {
+pub(super) struct StatusArgs {
     #[command(flatten)]
-    config: Config,
+    config: ConfigArgs,
     /// Show it again every five seconds
     #[arg(long)]
     watch: bool,
 }
 
-pub(super) async fn run(arguments: &Arguments, out: Output) -> Outcome {
-    let (mappings, mut clients) = (arguments.config.read_all()?.1, resources::clients().await);
+pub(super) async fn run(arguments: &StatusArgs, out: Output) -> CommandResult {
+    let mappings = arguments.config.read_all()?.1;
+    let mut clients = resources::clients().await;
     loop {
         let mut statuses = Vec::new();
         for mapping in &mappings {
-            statuses.push(Status::find(&mut clients, mapping).await);
+            statuses.push(MappingStatus::find(&mut clients, mapping).await);
         }
         // Each stream may take a lease period to show a dead worker, so they are watched together.
-        join_all(statuses.iter_mut().map(Status::add_shards)).await;
+        join_all(statuses.iter_mut().map(MappingStatus::ask_source)).await;
         if arguments.watch && !out.json && std::io::stdout().is_terminal() {
             output::print("\x1b[2J\x1b[H")?;
         }
@@ -46,8 +46,8 @@ pub(super) async fn run(arguments: &Arguments, out: Output) -> Outcome {
     }
 }
 
-fn show(statuses: &[Status<'_>], out: Output) -> super::Fallible<()> {
-    let rows: Vec<_> = statuses.iter().map(Status::row).collect();
+fn show(statuses: &[MappingStatus<'_>], out: Output) -> super::CliResult<()> {
+    let rows: Vec<_> = statuses.iter().map(MappingStatus::row).collect();
     let mut columns = vec!["mapping", "state", "visible", "in_flight", "delayed", "lag_s", "dead_letters"];
     columns.retain(|&column| column != "state" || rows.iter().any(|row| row["state"] != "enabled"));
     out.table(&columns, &rows)?;
@@ -69,38 +69,26 @@ fn show(statuses: &[Status<'_>], out: Output) -> super::Fallible<()> {
 }
 
 /// What could be found out about one mapping, and why the rest could not.
-struct Status<'a> {
+struct MappingStatus<'a> {
     mapping: &'a MappingSettings,
     figures: Value,
-    consumer: Option<Consumer>,
+    source: Option<Box<dyn SourceResource>>,
     is_unstarted: bool,
     problems: Vec<String>,
 }
 
-impl<'a> Status<'a> {
+impl<'a> MappingStatus<'a> {
     async fn find(clients: &mut Clients, mapping: &'a MappingSettings) -> Self {
-        let mut status =
-            Self { mapping, figures: json!({}), consumer: None, is_unstarted: false, problems: Vec::new() };
-        let mut queue = None;
-        match mapping.source.view() {
-            SourceSettings::Queue(_) => {
-                queue = status.note("", LiveQueue::find(clients, &mapping.address).await);
-                let depth = queue.as_ref().map(|queue| queue.about.depth);
-                for (index, name) in ["visible", "in_flight", "delayed"].into_iter().enumerate() {
-                    status.figures[name] = depth.map(|depth| depth[index]).into();
-                }
-            }
-            SourceSettings::Stream(stream) => {
-                status.consumer = status.note("", Consumer::find(clients, mapping, stream).await);
-                status.figures = json!({ "lag_s": null, "shards": [] });
-            }
-        }
+        let blank_figures = mapping.source.admin().map(SourceAdmin::blank_figures).unwrap_or_default();
+        let figures = blank_figures.into_iter().collect();
+        let mut status = Self { mapping, figures, source: None, is_unstarted: false, problems: Vec::new() };
+        status.source = status.note("", resources::find_source(clients, mapping).await).flatten();
         status.figures["dead_letters"] = Value::Null;
-        if let Some(address) = resources::dead_letter_address(mapping, queue.as_ref())
+        if let Some(address) = resources::dead_letter_address(mapping, status.source.as_deref())
             && let Ok(Destination::Queue(_)) = address.parse()
-            && let Some(dead) = status.note("dead letters: ", LiveQueue::find(clients, &address).await)
+            && let Some(dlq) = status.note("dead letters: ", LiveQueue::find(clients, &address).await)
         {
-            status.figures["dead_letters"] = dead.about.depth.iter().sum::<u64>().into();
+            status.figures["dead_letters"] = dlq.about.depth.iter().sum::<u64>().into();
         }
         status
     }
@@ -109,17 +97,19 @@ impl<'a> Status<'a> {
         result.map_err(|error| self.problems.push(format!("{prefix}{error}"))).ok()
     }
 
-    async fn add_shards(&mut self) {
-        let Some(consumer) = &self.consumer else { return };
-        let report = consumer.report(self.mapping.name()).await;
-        self.figures["lag_s"] = report.shards.iter().filter_map(|shard| shard["lag_s"].as_u64()).max().into();
-        self.figures["shards"] = report.shards.into();
+    async fn ask_source(&mut self) {
+        let Some(source) = &self.source else { return };
+        let report = source.status(self.mapping).await;
+        for (name, figure) in report.figures {
+            self.figures[name] = figure;
+        }
         self.is_unstarted = report.is_unstarted;
         self.problems.extend(report.problems);
     }
 
     fn row(&self) -> Value {
-        let (mut row, has_problem) = (self.figures.clone(), !self.problems.is_empty());
+        let mut row = self.figures.clone();
+        let has_problem = !self.problems.is_empty();
         row["mapping"] = self.mapping.name().into();
         row["state"] = match (self.mapping.enabled, has_problem) {
             (false, _) => "disabled",

@@ -41,7 +41,8 @@ fn column_widths(rows: &[&[String]], width: usize) -> Vec<usize> {
         let widest = |column: usize| rows.iter().map(|row| measure_cell(&row[column])).max().unwrap_or(0);
         (0..rows[0].len()).map(widest).collect()
     };
-    let (mut widths, wanted) = (measure(least_width), measure(widest_line));
+    let mut widths = measure(least_width);
+    let wanted = measure(widest_line);
     while total(&widths) < width {
         let cramped = (0..widths.len()).filter(|&column| widths[column] < wanted[column]);
         let Some(narrowest) = cramped.min_by_key(|&column| widths[column]) else { break };

@@ -22,6 +22,9 @@ pub(crate) struct SourceSyntax<S> {
     /// The keys that only this source has.
     pub own_keys: &'static [&'static str],
     pub defaults: SourceDefaults,
+    /// The source's settings with no key set, for the commands that have no mapping.
+    #[cfg(feature = "cli")]
+    pub unconfigured: fn() -> S,
     pub read: fn(&mut TableReader<'_>) -> Result<S, Error>,
 }
 

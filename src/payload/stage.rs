@@ -181,6 +181,9 @@ pub(crate) struct Unwrapping {
 }
 
 impl Unwrapping {
+    #[cfg(feature = "cli")]
+    pub const ENVELOPES_ONLY: Self = Self { envelopes: true, pointers: false };
+
     /// A mapping that wants neither envelopes opened nor payloads fetched gets the body as it is.
     pub fn new(schema: &EventSchema, unwraps: bool, has_bucket: bool) -> Self {
         Self {

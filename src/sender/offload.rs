@@ -27,7 +27,7 @@ impl Outgoing {
             )
         };
         let stored = aws::retry_briefly(&mut fastrand::Rng::new(), put).await;
-        stored.map_err(|fault| fault.explain("s3:PutObject", &format!("the bucket {bucket}")))?;
+        stored.map_err(|error| error.explain("s3:PutObject", &format!("the bucket {bucket}")))?;
         Ok(self.pointing_to(&pointer))
     }
 

@@ -144,13 +144,13 @@ fn batches<'a>(
 async fn send_batch(target: &dyn SendTarget, batch: Vec<&Outgoing>) -> Vec<Result<(), AwsError>> {
     match target.send(&batch).await {
         Ok(results) => results,
-        Err(fault) if fault.class == ErrorKind::BadRequest && batch.len() > 1 => {
+        Err(error) if error.class == ErrorKind::BadRequest && batch.len() > 1 => {
             let mut results = Vec::new();
             for message in batch {
                 results.push(target.send(&[message]).await.and_then(|mut only| only.remove(0)));
             }
             results
         }
-        Err(fault) => vec![Err(fault); batch.len()],
+        Err(error) => vec![Err(error); batch.len()],
     }
 }

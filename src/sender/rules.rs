@@ -4,7 +4,7 @@ use super::Sender;
 use super::offload::OFFLOAD_THRESHOLD;
 use crate::record::Outgoing;
 
-pub(crate) struct Rules<'a> {
+pub(crate) struct MessageRules<'a> {
     sender: &'a Sender,
     max_size: usize,
 }
@@ -14,12 +14,12 @@ impl Sender {
         self.target.is_fifo()
     }
 
-    pub(crate) async fn rules(&self) -> Rules<'_> {
-        Rules { sender: self, max_size: self.target.max_message_size().await }
+    pub(crate) async fn rules(&self) -> MessageRules<'_> {
+        MessageRules { sender: self, max_size: self.target.max_message_size().await }
     }
 }
 
-impl Rules<'_> {
+impl MessageRules<'_> {
     pub fn check(&self, message: &Outgoing) -> Result<(), String> {
         let mut message = message.clone();
         if self.sender.offload.is_some() && message.size() > OFFLOAD_THRESHOLD {

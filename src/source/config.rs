@@ -58,6 +58,12 @@ pub(crate) trait SourceConfig: Any + Debug + Send + Sync + RefUnwindSafe {
         false
     }
 
+    /// Its part of the `pollwright` command.
+    #[cfg(feature = "cli")]
+    fn admin(&self) -> Option<&dyn super::admin::SourceAdmin> {
+        None
+    }
+
     /// Finds the source, and makes it ready to be read. It must consume nothing yet.
     async fn open(&self, context: OpenContext<'_>) -> Result<OpenedSource, Error>;
 }

@@ -3,6 +3,8 @@
 //! A source offers deliveries and revokes those that it lost. Dispatch announces room and settles
 //! each delivery exactly once. Dispatch decides; the source carries it out.
 
+#[cfg(feature = "cli")]
+pub(crate) mod admin;
 mod budget;
 mod builder;
 mod config;

@@ -6,8 +6,6 @@ pub(crate) mod kinesis;
 pub(crate) mod sharded;
 pub(crate) mod sqs;
 
-#[cfg(feature = "cli")]
-use crate::source::event::EventFormat;
 use crate::source::{SourceConfig, SourceType};
 
 /// Every type of source that a settings file can name.
@@ -18,12 +16,6 @@ pub(crate) const REGISTRY: &[SourceType] = &[sqs::SOURCE_TYPE, kinesis::SOURCE_T
 pub(crate) fn detached_settings() -> crate::source::MappingSettings {
     crate::source::Mapping::from(sqs::Queue::new("pollwright")).0
 }
-
-/// The formats that `filter test` and `import` try a pattern on, where there is no mapping to ask.
-#[cfg(feature = "cli")]
-pub(crate) const QUEUE_EVENTS: &dyn EventFormat = &sqs::event::SqsEventFormat;
-#[cfg(feature = "cli")]
-pub(crate) const STREAM_EVENTS: &dyn EventFormat = &kinesis::event::KinesisEventFormat;
 
 /// For code that does not yet reach a source through its traits.
 pub(crate) enum SourceSettings<'a> {
@@ -38,4 +30,19 @@ impl dyn SourceConfig {
             None => SourceSettings::Stream(self.downcast_ref().expect("a source is a queue or a stream")),
         }
     }
+}
+
+/// Each source of the registry with no key set, for the commands that have no mapping to ask.
+#[cfg(feature = "cli")]
+pub(crate) fn unconfigured() -> impl Iterator<Item = &'static dyn SourceConfig> {
+    use std::sync::{Arc, LazyLock};
+
+    static SOURCES: LazyLock<Vec<Arc<dyn SourceConfig>>> =
+        LazyLock::new(|| REGISTRY.iter().map(|source| (source.unconfigured)()).collect());
+    SOURCES.iter().map(|source| &**source)
+}
+
+#[cfg(feature = "cli")]
+pub(crate) fn admins() -> impl Iterator<Item = &'static dyn crate::source::admin::SourceAdmin> {
+    unconfigured().filter_map(|source| source.admin())
 }

@@ -6,75 +6,69 @@ mod reset;
 use futures_util::future::join_all;
 
 use super::output::inert;
-use super::resources::{self, Config};
-use super::{Outcome, Output, config_error};
-use crate::aws::Clients;
+use super::resources::{self, ConfigArgs};
+use super::{CommandResult, Output, config_error};
+use crate::aws::{Aws, Clients};
 use crate::record::Error;
 use crate::source::MappingSettings;
-use crate::sources::SourceSettings;
-use crate::sources::kinesis::{Consumer, StreamSettings};
+use crate::source::admin::CheckpointAdmin;
 
 #[derive(clap::Subcommand)]
-pub(super) enum Command {
+pub(super) enum CheckpointsCommand {
     /// Show each shard's checkpoint
-    Show(Selection),
+    Show(StreamSelection),
     /// Replay or skip a stream's records, after showing which. Stop its workers first
-    Reset(reset::Arguments),
+    Reset(reset::ResetArgs),
 }
 
 #[derive(clap::Args)]
-pub(super) struct Selection {
+pub(super) struct StreamSelection {
     #[command(flatten)]
-    config: Config,
+    config: ConfigArgs,
     /// The mapping, if the file has several streams. It may be disabled
     #[arg(long, value_name = "NAME")]
     mapping: Option<String>,
 }
 
-impl Selection {
-    /// At least one mapping, each of a stream.
+impl StreamSelection {
+    /// At least one mapping, each of a source that keeps checkpoints.
     fn streams(&self) -> Result<Vec<MappingSettings>, Error> {
         let mut mappings = resources::named(self.config.read_all()?.1, self.mapping.as_deref())?;
-        mappings.retain(|mapping| matches!(mapping.source.view(), SourceSettings::Stream(_)));
+        mappings.retain(|mapping| checkpoints_of(mapping).is_ok());
         match (&self.mapping, mappings.is_empty()) {
             (_, false) => Ok(mappings),
-            (Some(name), true) => {
-                Err(config_error(format!("{name:?} reads a queue, which has no checkpoints")))
-            }
+            (Some(name), true) => Err(has_no_checkpoints(name)),
             (None, true) => Err(config_error("the file has no stream mapping")),
         }
     }
 }
 
-fn stream_of(mapping: &MappingSettings) -> &StreamSettings {
-    match mapping.source.view() {
-        SourceSettings::Stream(stream) => stream,
-        SourceSettings::Queue(_) => unreachable!("only streams are selected"),
-    }
+fn checkpoints_of(mapping: &MappingSettings) -> Result<&dyn CheckpointAdmin, Error> {
+    let checkpoints = mapping.source.admin().and_then(|admin| admin.checkpoints());
+    checkpoints.ok_or_else(|| has_no_checkpoints(mapping.name()))
 }
 
-async fn find(clients: &mut Clients, mapping: &MappingSettings) -> Result<Consumer, Error> {
-    Consumer::find(clients, mapping, stream_of(mapping)).await
+fn has_no_checkpoints(mapping: &str) -> Error {
+    config_error(format!("{mapping:?} reads a queue, which has no checkpoints"))
 }
 
-pub(super) async fn run(command: Command, out: Output) -> Outcome {
+pub(super) async fn run(command: CheckpointsCommand, out: Output) -> CommandResult {
     match command {
-        Command::Show(selection) => show(&selection, out).await,
-        Command::Reset(arguments) => reset::run(&arguments, out).await,
+        CheckpointsCommand::Show(selection) => show(&selection, out).await,
+        CheckpointsCommand::Reset(arguments) => reset::run(&arguments, out).await,
     }
 }
 
-async fn show(selection: &Selection, out: Output) -> Outcome {
-    let (mappings, mut clients) = (selection.streams()?, resources::clients().await);
-    let mut reports = Vec::new();
-    for mapping in &mappings {
-        let consumer = find(&mut clients, mapping).await;
-        reports.push(async move {
-            let report = consumer?.report(mapping.name()).await;
-            Ok::<_, Error>((report.shards, report.problems))
-        });
-    }
-    let (mut rows, mut is_whole) = (Vec::new(), true);
+async fn show(selection: &StreamSelection, out: Output) -> CommandResult {
+    let mappings = selection.streams()?;
+    let aws = Aws::load(None).await;
+    // Each stream may take a lease period to show a dead worker, so they are watched together.
+    let reports = mappings.iter().map(async |mapping| {
+        let mut clients = Clients::new(aws.clone(), fastrand::Rng::new());
+        checkpoints_of(mapping)?.show(&mut clients, mapping).await
+    });
+    let mut rows = Vec::new();
+    let mut is_whole = true;
     for (mapping, report) in mappings.iter().zip(join_all(reports).await) {
         let (shards, problems) = report.unwrap_or_else(|error| (Vec::new(), vec![error.to_string()]));
         rows.extend(shards);

@@ -6,26 +6,24 @@ use std::time::SystemTime;
 use serde_json::{Value, json};
 
 use crate::cli::output::shell_word;
-use crate::sources::kinesis::{Plan, Span, Step};
+use crate::source::admin::{RecordSpan, ResetPreview, ShardChange};
 
 pub(super) struct Preview<'a> {
-    pub plan: &'a Plan,
+    pub plan: &'a ResetPreview,
     pub config: &'a Path,
     pub mapping: &'a str,
-    pub stream: &'a str,
-    pub consumer: &'a str,
 }
 
 impl Preview<'_> {
     pub fn lines(&self) -> Vec<String> {
         let mut lines = vec![
             format!("Mapping:  {}", self.mapping),
-            format!("Stream:   {}", self.stream),
-            format!("Consumer: {}", self.consumer),
+            format!("Stream:   {}", self.plan.stream),
+            format!("Consumer: {}", self.plan.consumer),
         ];
-        for step in &self.plan.steps {
-            lines.extend([String::new(), step.shard.to_string()]);
-            lines.extend(self.describe(step).into_iter().map(|line| format!("  {line}")));
+        for change in &self.plan.changes {
+            lines.extend([String::new(), change.shard.clone()]);
+            lines.extend(Self::describe(change).into_iter().map(|line| format!("  {line}")));
         }
         lines.extend([String::new(), format!("In all, this {}.", self.totals())]);
         if self.plan.has_live_workers {
@@ -35,65 +33,67 @@ impl Preview<'_> {
         lines
     }
 
-    fn describe(&self, step: &Step) -> Vec<String> {
-        let mut lines = vec![format!("from {}", step.from), format!("to   {}", step.to)];
-        for (verb, span) in [("skips", &step.skipped), ("replays", &step.replayed)] {
+    fn describe(change: &ShardChange) -> Vec<String> {
+        let mut lines = vec![format!("from {}", change.from), format!("to   {}", change.to)];
+        for (verb, span) in [("skips", &change.skipped), ("replays", &change.replayed)] {
             if !span.is_nothing() {
                 lines.push(format!("{verb} {}{}", amount([span]), arrival(span)));
             }
         }
-        if step.skipped.is_nothing() && step.replayed.is_nothing() {
+        if change.skipped.is_nothing() && change.replayed.is_nothing() {
             lines.push("skips and replays nothing".into());
         }
-        if step.had_lagging_keys {
+        if change.had_lagging_keys {
             lines.push("some keys were further on, so going back repeats their records".into());
         }
-        let ancestors = self.plan.waits_for(step);
-        if !ancestors.is_empty() {
-            lines.push(format!("waits for {}, which this does not reset", ancestors.join(" and ")));
+        if !change.waits_for.is_empty() {
+            lines.push(format!("waits for {}, which this does not reset", change.waits_for.join(" and ")));
         }
         lines
     }
 
     fn totals(&self) -> String {
-        let skipped = amount(self.plan.steps.iter().map(|step| &step.skipped));
-        let replayed = amount(self.plan.steps.iter().map(|step| &step.replayed));
+        let skipped = amount(self.plan.changes.iter().map(|change| &change.skipped));
+        let replayed = amount(self.plan.changes.iter().map(|change| &change.replayed));
         format!("skips {skipped} and replays {replayed}")
     }
 
     pub fn question(&self) -> String {
-        let name = self.stream.rsplit('/').next().unwrap_or(self.stream);
-        format!("Reset the consumer {} of the stream {name}, which {}?", self.consumer, self.totals())
+        let name = self.plan.stream.rsplit('/').next().unwrap_or(&self.plan.stream);
+        format!("Reset the consumer {} of the stream {name}, which {}?", self.plan.consumer, self.totals())
     }
 
     fn undo(&self) -> String {
         let config = self.config.to_string_lossy();
         let start = ["pollwright", "checkpoints", "reset", "--config", &config, "--mapping", self.mapping];
-        let shards = self.plan.steps.iter().map(|step| format!("--shard {}={}", step.shard, step.from));
+        let shards =
+            self.plan.changes.iter().map(|change| format!("--shard {}={}", change.shard, change.from));
         start.into_iter().map(shell_word).chain(shards).collect::<Vec<_>>().join(" ")
     }
 
     pub fn json(&self, is_dry_run: bool) -> Value {
-        let span = |span: &Span| {
-            let (first, last) = (span.first.map(timestamp), span.last.map(timestamp));
+        let span = |span: &RecordSpan| {
+            let first = span.first.map(timestamp);
+            let last = span.last.map(timestamp);
             json!({ "records": span.records, "exact": !span.is_cut_short, "first": first, "last": last })
         };
-        let change = |step: &Step| {
+        let describe = |change: &ShardChange| {
             json!({
-                "shard": *step.shard, "from": step.from.to_string(), "to": step.to.to_string(),
-                "skipped": span(&step.skipped), "replayed": span(&step.replayed),
+                "shard": change.shard, "from": change.from, "to": change.to,
+                "skipped": span(&change.skipped), "replayed": span(&change.replayed),
             })
         };
         json!({
-            "mapping": self.mapping, "stream": self.stream, "consumer": self.consumer,
-            "shards": self.plan.steps.len(), "dry_run": is_dry_run, "undo": self.undo(),
-            "changes": self.plan.steps.iter().map(change).collect::<Value>(),
+            "mapping": self.mapping, "stream": self.plan.stream, "consumer": self.plan.consumer,
+            "shards": self.plan.changes.len(), "dry_run": is_dry_run, "undo": self.undo(),
+            "changes": self.plan.changes.iter().map(describe).collect::<Value>(),
         })
     }
 }
 
-fn amount<'a>(spans: impl IntoIterator<Item = &'a Span>) -> String {
-    let (mut records, mut is_cut_short) = (0, false);
+fn amount<'a>(spans: impl IntoIterator<Item = &'a RecordSpan>) -> String {
+    let mut records = 0;
+    let mut is_cut_short = false;
     for span in spans {
         records += span.records;
         is_cut_short |= span.is_cut_short;
@@ -106,7 +106,7 @@ fn amount<'a>(spans: impl IntoIterator<Item = &'a Span>) -> String {
     }
 }
 
-fn arrival(span: &Span) -> String {
+fn arrival(span: &RecordSpan) -> String {
     match (span.first.map(timestamp), span.last.map(timestamp)) {
         (Some(first), Some(last)) => format!(", from {first} to {last}"),
         (Some(first), None) => format!(", from {first} on"),

@@ -1,22 +1,22 @@
 //! `checkpoints reset`
 
 use super::preview::Preview;
-use super::{Selection, find, stream_of};
+use super::{StreamSelection, checkpoints_of};
 use crate::cli::output::{self, inert};
-use crate::cli::{Outcome, Output, config_error, resources};
+use crate::cli::{CommandResult, Output, config_error, resources};
 use crate::record::Error;
-use crate::sources::kinesis::{Request, Target};
+use crate::source::admin::{PlannedReset, ResetPosition, ResetScope};
 
 #[derive(clap::Args)]
-pub(in crate::cli) struct Arguments {
+pub(in crate::cli) struct ResetArgs {
     #[command(flatten)]
-    selection: Selection,
+    selection: StreamSelection,
     /// trim_horizon, latest, or a time such as 2026-01-31T12:00:00Z. With one --shard, also after:SEQUENCE
-    #[arg(long, value_name = "POSITION", required_unless_present = "shard")]
-    to: Option<Target>,
+    #[arg(long, value_name = "POSITION", required_unless_present = "shard", value_parser = parse_position)]
+    to: Option<ResetPosition>,
     /// Reset only this shard, to its own position or else to --to. May be repeated
     #[arg(long, value_name = "ID[=POSITION]", value_parser = parse_shard)]
-    shard: Vec<(String, Option<Target>)>,
+    shard: Vec<(String, Option<ResetPosition>)>,
     /// Show what would be skipped or replayed, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -25,50 +25,50 @@ pub(in crate::cli) struct Arguments {
     yes: bool,
 }
 
-fn parse_shard(text: &str) -> Result<(String, Option<Target>), String> {
+/// The settings are not read yet, so any source's notation passes. The mapping's own source reads it again.
+fn parse_position(text: &str) -> Result<ResetPosition, String> {
+    let sources = crate::sources::admins().filter_map(|admin| admin.checkpoints());
+    let parsed = sources.map(|source| source.parse_position(text)).reduce(|first, next| first.or(next));
+    parsed.unwrap_or_else(|| Err("no source keeps checkpoints".into()))
+}
+
+fn parse_shard(text: &str) -> Result<(String, Option<ResetPosition>), String> {
     match text.split_once('=') {
-        Some((shard, position)) => Ok((shard.into(), Some(position.parse()?))),
+        Some((shard, position)) => Ok((shard.into(), Some(parse_position(position)?))),
         None => Ok((text.into(), None)),
     }
 }
 
-impl Arguments {
-    fn request(&self) -> Result<Request, Error> {
+impl ResetArgs {
+    fn scope(&self) -> Result<ResetScope, Error> {
         let followers = self.shard.iter().filter(|(_, own)| own.is_none()).count();
         match &self.to {
-            Some(Target::Exact(place)) if followers != 1 => {
-                return Err(config_error(format!(
-                    "{place} is a position in one shard; name it with --shard"
-                )));
+            Some(ResetPosition { text, is_in_one_shard: true }) if followers != 1 => {
+                return Err(config_error(format!("{text} is a position in one shard; name it with --shard")));
             }
-            Some(target) if self.shard.is_empty() => return Ok(Request::Everything(target.clone())),
+            Some(position) if self.shard.is_empty() => return Ok(ResetScope::Everything(position.clone())),
             Some(_) if followers == 0 => {
                 return Err(config_error("every --shard has its own position, so --to would move none"));
             }
             _ => {}
         }
-        let with_target = |(shard, own): &(String, Option<Target>)| match own.as_ref().or(self.to.as_ref()) {
-            Some(target) => Ok((shard.clone(), target.clone())),
-            None => Err(config_error(format!("{shard} has no position; add --to"))),
-        };
-        self.shard.iter().map(with_target).collect::<Result<_, _>>().map(Request::Shards)
+        let with_position =
+            |(shard, own): &(String, Option<ResetPosition>)| match own.as_ref().or(self.to.as_ref()) {
+                Some(position) => Ok((shard.clone(), position.clone())),
+                None => Err(config_error(format!("{shard} has no position; add --to"))),
+            };
+        self.shard.iter().map(with_position).collect::<Result<_, _>>().map(ResetScope::Shards)
     }
 }
 
-pub(super) async fn run(arguments: &Arguments, out: Output) -> Outcome {
-    let (request, mapping) = (arguments.request()?, resources::only(arguments.selection.streams()?)?);
-    let consumer = find(&mut resources::clients().await, &mapping).await?;
-    let plan = consumer.plan(&request).await?;
-    if plan.has_live_workers && !arguments.dry_run {
-        return Err(consumer.workers_in_the_way().into());
-    }
-    let preview = Preview {
-        plan: &plan,
-        config: &arguments.selection.config.config,
-        mapping: mapping.name(),
-        stream: &consumer.api.arn,
-        consumer: stream_of(&mapping).consumer.as_deref().unwrap_or_default(),
-    };
+pub(super) async fn run(arguments: &ResetArgs, out: Output) -> CommandResult {
+    let scope = arguments.scope()?;
+    let mapping = resources::only(arguments.selection.streams()?)?;
+    let mut clients = resources::clients().await;
+    let PlannedReset { preview: plan, apply } =
+        checkpoints_of(&mapping)?.plan_reset(&mut clients, &mapping, &scope, arguments.dry_run).await?;
+    let preview =
+        Preview { plan: &plan, config: &arguments.selection.config.config, mapping: mapping.name() };
     // This goes where the question goes, so that nobody is asked about a plan that went to a file.
     for line in preview.lines() {
         if arguments.dry_run && !out.json {
@@ -82,8 +82,8 @@ pub(super) async fn run(arguments: &Arguments, out: Output) -> Outcome {
         return Ok(true);
     }
     output::confirm(&inert(&preview.question()), arguments.yes)?;
-    consumer.reset(&plan).await?;
-    let done = format!("{}: {} checkpoints were reset", mapping.name(), plan.steps.len());
+    apply.await?;
+    let done = format!("{}: {} checkpoints were reset", mapping.name(), plan.changes.len());
     out.sum_up(&preview.json(false), done)?;
     Ok(true)
 }

@@ -2,27 +2,27 @@
 
 use std::time::Duration;
 
-use super::Letter;
+use super::DlqMessage;
 use crate::aws::{self, AwsError, retry_briefly};
-use crate::cli::Fallible;
+use crate::cli::CliResult;
 
 const DEADLINE: Duration = Duration::from_secs(30);
 /// No letter is this large, so whatever it is stays unread.
 const MAX_LETTER_SIZE: i64 = 32 << 20;
 
-pub(super) struct Bucket {
+pub(super) struct BucketReader {
     client: aws_sdk_s3::Client,
     name: String,
     prefix: String,
     after: Option<String>,
 }
 
-impl Bucket {
+impl BucketReader {
     pub fn new(client: aws_sdk_s3::Client, name: String, prefix: String) -> Self {
         Self { client, name, prefix, after: None }
     }
 
-    pub async fn next(&mut self, count: usize) -> Fallible<Vec<Letter>> {
+    pub async fn next(&mut self, count: usize) -> CliResult<Vec<DlqMessage>> {
         let list = self.client.list_objects_v2().bucket(&self.name).prefix(&self.prefix);
         let list = list.max_keys(count as i32).set_start_after(self.after.clone());
         let page = retry_briefly(&mut fastrand::Rng::new(), || aws::call(DEADLINE, list.clone().send()))
@@ -33,7 +33,7 @@ impl Bucket {
             let Some(key) = object.key() else { continue };
             let json = if object.size > Some(MAX_LETTER_SIZE) { Vec::new() } else { self.get(key).await? };
             let arrived_at = object.last_modified.and_then(|time| time.try_into().ok());
-            letters.push(Letter::from_stream(&json, key.into(), arrived_at));
+            letters.push(DlqMessage::from_stream(&json, key.into(), arrived_at));
             self.after = Some(key.into());
         }
         Ok(letters)
@@ -51,7 +51,7 @@ impl Bucket {
             .map_err(|fault| self.explain(&fault, "s3:GetObject"))
     }
 
-    pub async fn delete(&self, keys: &[String]) -> Fallible<()> {
+    pub async fn delete(&self, keys: &[String]) -> CliResult<()> {
         for key in keys {
             let delete =
                 || aws::call(DEADLINE, self.client.delete_object().bucket(&self.name).key(key).send());

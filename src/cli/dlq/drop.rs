@@ -6,36 +6,43 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::time::{Instant, sleep_until};
 
-use super::pass::{Plan, pass};
-use super::queue::SET_ASIDE;
-use super::{Letter, Selection, Shelf};
+use super::pass::{PassPlan, pass};
+use super::queue::KEPT_VISIBILITY;
+use super::{DlqMessage, DlqReader, DlqSelection};
 use crate::aws::sqs::MAX_ENTRIES;
 use crate::cli::output::{confirm, inert, warn};
-use crate::cli::{Fallible, Outcome, Output, config_error, interrupt};
+use crate::cli::{CliResult, CommandResult, Output, config_error, interrupt};
 
 /// Counted letters must still be hidden when they are deleted.
-const TIME_TO_ANSWER: Duration = SET_ASIDE.saturating_sub(Duration::from_secs(5 * 60));
+const TIME_TO_ANSWER: Duration = KEPT_VISIBILITY.saturating_sub(Duration::from_secs(5 * 60));
 
-pub(super) async fn run(selection: &Selection, shelf: &mut Shelf, is_agreed: bool, out: Output) -> Outcome {
-    let (mut plan, deadline) = (Plan::deleting(), Instant::now() + TIME_TO_ANSWER);
-    let depth = shelf.uncountable_depth().filter(|_| selection.is_everything());
+pub(super) async fn run(
+    selection: &DlqSelection,
+    reader: &mut DlqReader,
+    is_agreed: bool,
+    out: Output,
+) -> CommandResult {
+    let mut plan = PassPlan::deleting();
+    let deadline = Instant::now() + TIME_TO_ANSWER;
+    let depth = reader.uncountable_depth().filter(|_| selection.is_everything());
     let counts_first = !is_agreed && depth.is_none();
     if let Some(depth) = depth.filter(|_| !is_agreed) {
         ask(format!("all {depth} dead letters in {}", selection.queue), deadline).await?;
         plan.limit = depth as usize;
     }
 
-    let (mut counted, mut unreadable) = (Vec::new(), 0);
-    let judge = async |letters: &[Letter]| {
+    let mut counted = Vec::new();
+    let mut unreadable = 0;
+    let judge = async |letters: &[DlqMessage]| {
         // What is no dead letter at all, in a bucket, is somebody's file.
-        let is_letter = |letter: &Letter| letter.original.is_ok();
+        let is_letter = |letter: &DlqMessage| letter.original.is_ok();
         unreadable += letters.iter().filter(|letter| !is_letter(letter)).count();
         if counts_first {
             counted.extend(letters.iter().filter(|letter| is_letter(letter)).map(|letter| letter.id.clone()));
         }
         Ok(letters.iter().map(|letter| is_letter(letter) && !counts_first).collect())
     };
-    let tally = pass(selection, shelf, Plan { counts_first, ..plan }, judge).await?;
+    let tally = pass(selection, reader, PassPlan { counts_first, ..plan }, judge).await?;
     if counts_first && tally.was_interrupted {
         return Err("interrupted, so nothing was dropped".into());
     }
@@ -48,7 +55,7 @@ pub(super) async fn run(selection: &Selection, shelf: &mut Shelf, is_agreed: boo
                 warn(format!("interrupted, so {} of the {} stay", counted.len() - deleted, counted.len()));
                 break;
             }
-            shelf
+            reader
                 .delete(ids)
                 .await
                 .map_err(|error| format!("stopped after {deleted} were dropped: {error}"))?;
@@ -63,7 +70,7 @@ pub(super) async fn run(selection: &Selection, shelf: &mut Shelf, is_agreed: boo
     Ok(unreadable == 0 && tally.is_complete && deleted == counted.len())
 }
 
-async fn ask(what: String, deadline: Instant) -> Fallible<()> {
+async fn ask(what: String, deadline: Instant) -> CliResult<()> {
     if !std::io::stdin().is_terminal() {
         let advice = "nothing was changed, as there is no terminal to ask on; pass --yes to go on";
         return Err(config_error(format!("this would delete {what}; {advice}")).into());

@@ -6,18 +6,18 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::pass::{Plan, pass};
-use super::{Letter, Selection, Shelf, exported};
+use super::pass::{PassPlan, pass};
+use super::{DlqMessage, DlqReader, DlqSelection, exported};
 use crate::cli::output::inert_json;
-use crate::cli::{Outcome, Output, config_error};
+use crate::cli::{CommandResult, Output, config_error};
 
 pub(super) async fn run(
-    selection: &Selection,
-    shelf: &mut Shelf,
+    selection: &DlqSelection,
+    reader: &mut DlqReader,
     path: Option<&Path>,
     delete: bool,
     out: Output,
-) -> Outcome {
+) -> CommandResult {
     let create = |path: &Path| {
         ExportFile::create(path, delete).map_err(|error| match error.kind() {
             io::ErrorKind::AlreadyExists => config_error(format!(
@@ -27,8 +27,9 @@ pub(super) async fn run(
             _ => config_error(format!("cannot create {}: {error}", path.display())),
         })
     };
-    let (mut file, mut unreadable) = (path.map(create).transpose()?, 0);
-    let write = async |letters: &[Letter]| {
+    let mut file = path.map(create).transpose()?;
+    let mut unreadable = 0;
+    let write = async |letters: &[DlqMessage]| {
         let lines: String =
             letters.iter().map(|letter| inert_json(exported::write(letter).to_string()) + "\n").collect();
         match (&mut file, path) {
@@ -43,7 +44,7 @@ pub(super) async fn run(
         unreadable += letters.iter().filter(|letter| letter.original.is_err()).count();
         Ok(letters.iter().map(|letter| delete && letter.original.is_ok()).collect())
     };
-    let passed = pass(selection, shelf, Plan { deletes: delete, ..Plan::reading() }, write).await;
+    let passed = pass(selection, reader, PassPlan { deletes: delete, ..PassPlan::reading() }, write).await;
     if let Some(path) = path.filter(|_| passed.is_err() && file.is_some_and(|file| file.length == 0)) {
         // It would only stand in the way of the next try.
         let _ = std::fs::remove_file(path);

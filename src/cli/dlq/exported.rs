@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-use super::Letter;
+use super::DlqMessage;
 use crate::cli::input::without_position;
 use crate::record::{Attribute, AttributeValue, Outgoing};
 
@@ -24,7 +24,7 @@ pub(super) const KEYS: [&str; 11] = [
     "trace_header",
 ];
 
-pub(super) fn write(letter: &Letter) -> Value {
+pub(super) fn write(letter: &DlqMessage) -> Value {
     let text_or_base64 = |name: &str, bytes: &[u8]| match str::from_utf8(bytes) {
         Ok(text) => (name.to_owned(), Value::from(text)),
         Err(_) => (format!("{name}_base64"), base64_simd::STANDARD.encode_to_string(bytes).into()),
@@ -77,13 +77,13 @@ pub(in crate::cli) fn is_exported_letter(json: &str) -> bool {
 }
 
 /// A letter read back from an export.
-pub(super) struct Exported {
+pub(super) struct ExportedLetter {
     /// What tells it from every other dead letter, unless editing has removed that.
     pub identity: Option<String>,
     pub origin: Option<String>,
     pub held_in: Option<String>,
     pub failure: Value,
-    pub position: Option<Position>,
+    pub position: Option<ExportedPosition>,
     /// `None` if `export` could not read the letter, and so left it where it was.
     pub message: Option<Outgoing>,
 }
@@ -91,14 +91,14 @@ pub(super) struct Exported {
 /// An unknown key is refused, since it is most likely an edit that missed the body.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Fields<'a> {
+struct ExportedFields<'a> {
     id: Option<String>,
     arrived_at: Option<String>,
     origin: Option<String>,
     held_in: Option<String>,
     #[serde(default)]
     failure: Value,
-    position: Option<Position>,
+    position: Option<ExportedPosition>,
     #[serde(borrow)]
     body: Option<&'a RawValue>,
     body_base64: Option<String>,
@@ -111,7 +111,7 @@ struct Fields<'a> {
 
 #[derive(Deserialize)]
 #[serde(expecting = "a position as `dlq export` writes it")]
-pub(super) struct Position {
+pub(super) struct ExportedPosition {
     /// Where a stream's record was, as `SHARD:SEQUENCE[:SUB]`.
     pub record: Option<String>,
     pub consumer: Option<String>,
@@ -128,16 +128,16 @@ struct AttributeFields<'a> {
     value_base64: Option<String>,
 }
 
-pub(super) fn read(json: &str) -> Result<Exported, String> {
+pub(super) fn read(json: &str) -> Result<ExportedLetter, String> {
     const NO_LETTER: &str = "it is not a letter as `dlq export` writes them";
     if !json.starts_with('{') {
         return Err(format!("{NO_LETTER}, which is an object"));
     }
-    let fields: Fields =
+    let fields: ExportedFields =
         serde_json::from_str(json).map_err(|error| format!("{NO_LETTER}: {}", without_position(&error)))?;
     let identity = fields.id.map(|id| format!("{id} {}", fields.arrived_at.unwrap_or_default()));
-    let Fields { origin, held_in, failure, position, .. } = fields;
-    let mut letter = Exported { identity, origin, held_in, failure, position, message: None };
+    let ExportedFields { origin, held_in, failure, position, .. } = fields;
+    let mut letter = ExportedLetter { identity, origin, held_in, failure, position, message: None };
     let has_content = fields.body.is_some() || fields.body_base64.is_some() || fields.attributes.is_some();
     if !has_content && letter.identity.is_some() {
         return Ok(letter);

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Selection;
+use super::DlqSelection;
 use crate::aws::sqs::LiveQueue;
 use crate::aws::{self, Arn, Clients, QueueAddress, START_DEADLINE, retry_briefly};
 use crate::cli::config_error;
@@ -10,28 +10,27 @@ use crate::cli::output::warn;
 use crate::config::WorkerSettings;
 use crate::record::Error;
 use crate::source::MappingSettings;
-use crate::sources::SourceSettings;
 use crate::worker::read_settings;
 
 /// How far a queue is taken to hold dead letters.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Trust {
+pub(super) enum DlqTrust {
     /// Every message is one.
     Whole,
-    /// A queue redrives to it, but it may take live work too. Only messages with a sign are deleted.
-    Signed,
-    /// Only its messages speak for it, and a letter that is moved to a live queue keeps its sign.
+    /// A queue redrives to it, but it may take live work too. Only messages with a mark are deleted.
+    Marked,
+    /// Only its messages speak for it, and a letter that is moved to a live queue keeps its mark.
     ReadOnly,
 }
 
-pub(super) struct Standing {
-    pub trust: Trust,
+pub(super) struct Admission {
+    pub trust: DlqTrust,
     /// The ARN of the one queue that redrives here, for letters that do not say where they are from.
     pub only_source: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy)]
-struct Evidence {
+struct DlqEvidence {
     /// Whether some queue's redrive policy names it. `None` if SQS would not say.
     is_redrive_target: Option<bool>,
     has_redrive_policy: bool,
@@ -41,18 +40,18 @@ struct Evidence {
     has_dlq_name: bool,
 }
 
-impl Evidence {
+impl DlqEvidence {
     /// Fails with the reason to take it for a live queue.
-    fn trust(self) -> Result<Trust, &'static str> {
+    fn trust(self) -> Result<DlqTrust, &'static str> {
         if self.is_source_in_settings {
             return Err("the settings file names it as a source");
         }
         if self.is_dead_letter_in_settings || self.has_dlq_name {
-            return Ok(Trust::Whole);
+            return Ok(DlqTrust::Whole);
         }
         match (self.has_redrive_policy, self.is_redrive_target) {
-            (false, Some(true)) => Ok(Trust::Signed),
-            (false, _) => Ok(Trust::ReadOnly),
+            (false, Some(true)) => Ok(DlqTrust::Marked),
+            (false, _) => Ok(DlqTrust::ReadOnly),
             // SQS marks what it moves to either, so no message could settle it.
             (true, Some(true)) => Err(
                 "a queue redrives to it, but it has a redrive policy of its own, as has a live queue behind a \
@@ -70,17 +69,15 @@ impl Evidence {
 pub(super) async fn admit(
     clients: &mut Clients,
     queue: &LiveQueue,
-    selection: &Selection,
+    selection: &DlqSelection,
     deletes: bool,
-) -> Result<Standing, Error> {
-    let (arn, mappings) = (&queue.about.arn, mappings(selection.config.as_deref())?);
+) -> Result<Admission, Error> {
+    let arn = &queue.about.arn;
+    let mappings = mappings(selection.config.as_deref())?;
     let sources = sources(queue).await;
-    let mut queues = Vec::new();
-    for mapping in mappings.iter().filter(|mapping| matches!(mapping.source.view(), SourceSettings::Queue(_)))
-    {
-        queues.push(mapping.address.as_str());
-    }
-    let mut evidence = Evidence {
+    let queues: Vec<&str> =
+        mappings.iter().filter_map(|mapping| mapping.source.admin()?.consumed_queue(mapping)).collect();
+    let mut evidence = DlqEvidence {
         is_redrive_target: sources.as_ref().map(|sources| !sources.is_empty()),
         has_redrive_policy: queue.about.redrive.is_some(),
         is_source_in_settings: queues.iter().any(|address| names(address, arn)),
@@ -98,7 +95,7 @@ pub(super) async fn admit(
     }
     let label = &queue.endpoint.label;
     let trust = match evidence.trust() {
-        _ if selection.assume_dlq => Trust::Whole,
+        _ if selection.assume_dlq => DlqTrust::Whole,
         Ok(trust) => trust,
         Err(reason) => {
             let onward = queue.about.redrive.as_ref().and_then(|redrive| Arn::parse(&redrive.target));
@@ -114,7 +111,7 @@ pub(super) async fn admit(
             });
         }
     };
-    if deletes && trust == Trust::ReadOnly {
+    if deletes && trust == DlqTrust::ReadOnly {
         let reason = match evidence.is_redrive_target {
             Some(_) => "no queue redrives to it",
             None => {
@@ -124,7 +121,7 @@ pub(super) async fn admit(
         return Err(refusal(label, &format!("{reason}, so nothing in it is deleted")));
     }
     let only_source = sources.filter(|sources| sources.len() == 1).and_then(|mut sources| sources.pop());
-    Ok(Standing { trust, only_source })
+    Ok(Admission { trust, only_source })
 }
 
 pub(super) fn refusal(label: &str, reason: &str) -> Error {
@@ -176,7 +173,7 @@ pub(super) fn names(address: &str, arn: &str) -> bool {
         && agree(&address.account, &queue.account)
 }
 
-/// The only sign of a queue that SNS fills, as SNS adds nothing to a message.
+/// The only mark of a queue that SNS fills, as SNS adds nothing to a message.
 pub(super) fn has_dlq_name(arn: &str) -> bool {
     let name = arn.trim_end_matches(".fifo").to_ascii_lowercase().replace(['-', '_'], "");
     ["dlq", "deadletter", "deadletters", "deadletterqueue"].iter().any(|ending| name.ends_with(ending))

@@ -4,17 +4,17 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
 use super::{exported, restore};
-use crate::cli::delivery::{Delivery, sender};
-use crate::cli::input::{self, Item, Place, Problem};
+use crate::cli::delivery::{BulkSend, sender};
+use crate::cli::input::{self, InputLocation, InputProblem, InputValue};
 use crate::cli::output::warn;
-use crate::cli::{Outcome, Output, config_error, not_blank};
+use crate::cli::{CommandResult, Output, config_error, not_blank};
 use crate::dead_letter::hash;
 use crate::record::Outgoing;
 
 const NO_BODY: &str = "it has no body, as when `export` cannot read a letter and leaves it where it is";
 
 #[derive(clap::Args)]
-pub(in crate::cli) struct Arguments {
+pub(in crate::cli) struct DlqImportArgs {
     /// What `dlq export` wrote, or - for standard input
     file: PathBuf,
     /// Send them to this queue, or this stream's ARN, instead
@@ -25,21 +25,22 @@ pub(in crate::cli) struct Arguments {
     dry_run: bool,
 }
 
-struct Returning {
-    place: Place,
+struct ImportedMessage {
+    place: InputLocation,
     identity: Option<String>,
     /// The stream that it was in, and where.
-    position: Option<(String, Position)>,
+    position: Option<(String, RecordOrder)>,
     message: Outgoing,
 }
 
-pub(super) async fn run(arguments: &Arguments, out: Output) -> Outcome {
+pub(super) async fn run(arguments: &DlqImportArgs, out: Output) -> CommandResult {
     let (by_target, bodiless) = read(&input::read(&arguments.file)?, arguments.to.as_deref())?;
     if by_target.is_empty() && bodiless.is_empty() {
         // An edit that failed leaves such a file, and success would invite deleting the export.
         return Err(config_error(format!("{} holds no letters", arguments.file.display())).into());
     }
-    let (mut batches, mut problems) = (Vec::new(), Vec::new());
+    let mut batches = Vec::new();
+    let mut problems = Vec::new();
     for (target, mut letters) in by_target {
         let sender = sender(&target, false).await.map_err(|error| {
             let message = format!("nothing was sent, because of the target of {}: {error}", letters[0].place);
@@ -68,22 +69,23 @@ pub(super) async fn run(arguments: &Arguments, out: Output) -> Outcome {
         bodiless.iter().for_each(|place| warn(format!("{place} would not be sent: {NO_BODY}")));
         return Ok(bodiless.is_empty());
     }
-    let mut delivery = Delivery::new();
+    let mut sending = BulkSend::new();
     for place in bodiless {
-        delivery.fail(place, NO_BODY);
+        sending.fail(place, NO_BODY);
     }
     for (_, sender, letters) in batches {
-        delivery.send(&sender, letters.into_iter().map(|letter| (letter.place, letter.message))).await;
+        sending.send(&sender, letters.into_iter().map(|letter| (letter.place, letter.message))).await;
     }
-    delivery.finish(out)
+    sending.finish(out)
 }
 
-type ByTarget = BTreeMap<String, Vec<Returning>>;
+type ByTarget = BTreeMap<String, Vec<ImportedMessage>>;
 
 /// Also returns the places of letters that were exported without a body.
-fn read(text: &str, to: Option<&str>) -> Result<(ByTarget, Vec<Place>), crate::record::Error> {
-    let (mut by_target, mut bodiless) = (ByTarget::new(), Vec::new());
-    let mut add = |Item { place, text }: Item| -> Result<(), Problem> {
+fn read(text: &str, to: Option<&str>) -> Result<(ByTarget, Vec<InputLocation>), crate::record::Error> {
+    let mut by_target = ByTarget::new();
+    let mut bodiless = Vec::new();
+    let mut add = |InputValue { place, text }: InputValue| -> Result<(), InputProblem> {
         let mut letter = exported::read(text).map_err(|problem| (place, problem))?;
         let Some(mut message) = letter.message.take() else {
             bodiless.push(place);
@@ -103,8 +105,8 @@ fn read(text: &str, to: Option<&str>) -> Result<(ByTarget, Vec<Place>), crate::r
             ));
         }
         let record = letter.position.and_then(|position| position.record);
-        let position = letter.origin.zip(record.as_deref().and_then(Position::parse));
-        by_target.entry(target).or_default().push(Returning {
+        let position = letter.origin.zip(record.as_deref().and_then(RecordOrder::parse));
+        by_target.entry(target).or_default().push(ImportedMessage {
             place,
             identity: letter.identity,
             position,
@@ -121,37 +123,39 @@ fn read(text: &str, to: Option<&str>) -> Result<(ByTarget, Vec<Place>), crate::r
 
 /// Sorts as one key's records were put: a child shard has a higher id than its parents.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Position {
+struct RecordOrder {
     shard: String,
     digits: usize,
     sequence_number: String,
     sub_sequence: Option<u32>,
 }
 
-impl Position {
+impl RecordOrder {
     fn parse(record: &str) -> Option<Self> {
         let mut parts = record.split(':');
-        let (shard, sequence_number) = (parts.next()?.to_owned(), parts.next()?.to_owned());
+        let shard = parts.next()?.to_owned();
+        let sequence_number = parts.next()?.to_owned();
         let sub_sequence = parts.next().and_then(|number| number.parse().ok());
         Some(Self { shard, digits: sequence_number.len(), sequence_number, sub_sequence })
     }
 }
 
 /// A standard queue gives up a stream's letters in any order. Letters with no position keep their places.
-fn restore_stream_order(letters: &mut Vec<Returning>) {
+fn restore_stream_order(letters: &mut Vec<ImportedMessage>) {
     let has_position: Vec<bool> = letters.iter().map(|letter| letter.position.is_some()).collect();
     let (mut records, others): (Vec<_>, Vec<_>) = letters.drain(..).partition(|it| it.position.is_some());
     records.sort_by(|a, b| a.position.cmp(&b.position));
-    let (mut records, mut others) = (records.into_iter(), others.into_iter());
+    let mut records = records.into_iter();
+    let mut others = others.into_iter();
     letters
         .extend(has_position.into_iter().filter_map(|has| if has { records.next() } else { others.next() }));
 }
 
 /// A deduplication id is new for each letter, each edit of it and each copy of its line. It is the same
 /// when the same file is imported again, so a run that was cut short can be repeated.
-fn prepare_for_fifo(letters: &mut [Returning], may_invent_groups: bool) {
+fn prepare_for_fifo(letters: &mut [ImportedMessage], may_invent_groups: bool) {
     let mut copies = HashMap::<String, usize>::new();
-    for Returning { identity, message, .. } in letters {
+    for ImportedMessage { identity, message, .. } in letters {
         let identity = identity.clone().unwrap_or_else(|| fastrand::u128(..).to_string());
         if may_invent_groups {
             message.key.get_or_insert_with(|| hash(&identity));

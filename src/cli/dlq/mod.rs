@@ -1,45 +1,45 @@
 //! `dlq peek`, `export`, `import`, `redrive` and `drop`
 
 mod bucket;
+mod count_reset;
 mod drop;
 mod export;
 mod exported;
 mod guard;
 mod import;
-mod letter;
+mod message;
 mod pass;
 mod pattern;
 mod peek;
 mod queue;
+mod reader;
 mod redrive;
-mod renewal;
 mod restore;
-mod shelf;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use super::{Outcome, Output, config_error, not_blank};
+use super::{CommandResult, Output, config_error, not_blank};
 pub(super) use exported::is_exported_letter;
-use letter::Letter;
-use pattern::Pattern;
-use shelf::Shelf;
+use message::DlqMessage;
+use pattern::DlqFilter;
+use reader::DlqReader;
 
 #[derive(clap::Subcommand)]
-pub(super) enum Command {
+pub(super) enum DlqCommand {
     #[command(flatten)]
-    Read(Read),
+    Read(DlqReadCommand),
     /// Send an export's letters back to where they came from, edited or not
-    Import(import::Arguments),
+    Import(import::DlqImportArgs),
 }
 
 /// The commands that read dead letters where they lie.
 #[derive(clap::Subcommand)]
-pub(super) enum Read {
+pub(super) enum DlqReadCommand {
     /// Show a sample, grouped by reason
     Peek {
         #[command(flatten)]
-        selection: Selection,
+        selection: DlqSelection,
         /// How many letters to look at
         #[arg(long, default_value = "100")]
         limit: NonZeroUsize,
@@ -47,7 +47,7 @@ pub(super) enum Read {
     /// Write them all as JSON Lines
     Export {
         #[command(flatten)]
-        selection: Selection,
+        selection: DlqSelection,
         /// A new file to write to, instead of standard output
         #[arg(long, short, value_name = "FILE")]
         output: Option<PathBuf>,
@@ -58,7 +58,7 @@ pub(super) enum Read {
     /// Send them back to where they came from
     Redrive {
         #[command(flatten)]
-        selection: Selection,
+        selection: DlqSelection,
         /// Send them to this queue, or this stream's ARN, instead
         #[arg(long, value_name = "TARGET", value_parser = not_blank)]
         to: Option<String>,
@@ -69,7 +69,7 @@ pub(super) enum Read {
     /// Delete them
     Drop {
         #[command(flatten)]
-        selection: Selection,
+        selection: DlqSelection,
         /// Do not ask first
         #[arg(long)]
         yes: bool,
@@ -77,7 +77,7 @@ pub(super) enum Read {
 }
 
 #[derive(clap::Args)]
-pub(super) struct Selection {
+pub(super) struct DlqSelection {
     /// The dead-letter queue, or s3://BUCKET/PREFIX
     #[arg(value_parser = not_blank)]
     queue: String,
@@ -85,8 +85,8 @@ pub(super) struct Selection {
     #[arg(long, value_name = "TEXT", value_parser = not_blank)]
     reason: Option<String>,
     /// Only letters that match this pattern, over "body", "key", "attributes", "failure" and an export's other keys
-    #[arg(long, value_name = "PATTERN", value_parser = Pattern::new)]
-    filter: Option<Pattern>,
+    #[arg(long, value_name = "PATTERN", value_parser = DlqFilter::new)]
+    filter: Option<DlqFilter>,
     /// The worker's settings file, which tells its sources from its dead-letter queues [env: POLLWRIGHT_CONFIG]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -95,8 +95,8 @@ pub(super) struct Selection {
     assume_dlq: bool,
 }
 
-impl Selection {
-    fn takes(&self, letter: &Letter) -> bool {
+impl DlqSelection {
+    fn takes(&self, letter: &DlqMessage) -> bool {
         self.reason.as_ref().is_none_or(|text| letter.reason().contains(text))
             && self.filter.as_ref().is_none_or(|pattern| pattern.matches(letter))
     }
@@ -113,15 +113,17 @@ impl Selection {
     }
 }
 
-pub(super) async fn run(command: Command, out: Output) -> Outcome {
+pub(super) async fn run(command: DlqCommand, out: Output) -> CommandResult {
     let command = match command {
-        Command::Import(arguments) => return import::run(&arguments, out).await,
-        Command::Read(command) => command,
+        DlqCommand::Import(arguments) => return import::run(&arguments, out).await,
+        DlqCommand::Read(command) => command,
     };
     let (selection, deletes) = match &command {
-        Read::Peek { selection, .. } => (selection, false),
-        Read::Export { selection, delete, .. } => (selection, *delete),
-        Read::Redrive { selection, .. } | Read::Drop { selection, .. } => (selection, true),
+        DlqReadCommand::Peek { selection, .. } => (selection, false),
+        DlqReadCommand::Export { selection, delete, .. } => (selection, *delete),
+        DlqReadCommand::Redrive { selection, .. } | DlqReadCommand::Drop { selection, .. } => {
+            (selection, true)
+        }
     };
     if deletes && selection.has_blank_part() {
         return Err(config_error(format!(
@@ -131,15 +133,17 @@ pub(super) async fn run(command: Command, out: Output) -> Outcome {
         ))
         .into());
     }
-    let mut shelf = Shelf::open(selection, deletes).await?;
+    let mut reader = DlqReader::open(selection, deletes).await?;
     let outcome = match &command {
-        Read::Peek { limit, .. } => peek::run(selection, &mut shelf, limit.get(), out).await,
-        Read::Export { output, delete, .. } => {
-            export::run(selection, &mut shelf, output.as_deref(), *delete, out).await
+        DlqReadCommand::Peek { limit, .. } => peek::run(selection, &mut reader, limit.get(), out).await,
+        DlqReadCommand::Export { output, delete, .. } => {
+            export::run(selection, &mut reader, output.as_deref(), *delete, out).await
         }
-        Read::Redrive { to, rate, .. } => redrive::run(selection, &mut shelf, to.clone(), *rate, out).await,
-        Read::Drop { yes, .. } => drop::run(selection, &mut shelf, *yes, out).await,
+        DlqReadCommand::Redrive { to, rate, .. } => {
+            redrive::run(selection, &mut reader, to.clone(), *rate, out).await
+        }
+        DlqReadCommand::Drop { yes, .. } => drop::run(selection, &mut reader, *yes, out).await,
     };
-    let closed = shelf.close().await;
+    let closed = reader.close().await;
     Ok(outcome? & closed?)
 }

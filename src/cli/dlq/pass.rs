@@ -2,13 +2,13 @@
 
 use std::time::SystemTime;
 
-use super::queue::Queue;
-use super::{Letter, Selection, Shelf};
+use super::queue::QueueReader;
+use super::{DlqMessage, DlqReader, DlqSelection};
 use crate::cli::output::{progress, warn};
-use crate::cli::{Fallible, interrupt};
+use crate::cli::{CliResult, interrupt};
 
 #[derive(Clone, Copy)]
-pub(super) struct Plan {
+pub(super) struct PassPlan {
     /// The most letters in hand at once.
     pub batch: usize,
     /// The most letters to read.
@@ -23,7 +23,7 @@ pub(super) struct Plan {
     pub is_sample: bool,
 }
 
-impl Plan {
+impl PassPlan {
     pub fn reading() -> Self {
         let cutoff = SystemTime::now();
         Self { batch: 100, limit: usize::MAX, cutoff, deletes: false, counts_first: false, is_sample: false }
@@ -35,7 +35,7 @@ impl Plan {
 }
 
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct PassTally {
     pub met: u64,
     pub chosen: u64,
     pub deleted: u64,
@@ -45,37 +45,40 @@ pub(super) struct Tally {
 
 /// Gives `act` the chosen letters, a batch at a time. It says for each whether to delete it.
 pub(super) async fn pass(
-    selection: &Selection,
-    shelf: &mut Shelf,
-    plan: Plan,
-    mut act: impl AsyncFnMut(&[Letter]) -> Fallible<Vec<bool>>,
-) -> Fallible<Tally> {
+    selection: &DlqSelection,
+    reader: &mut DlqReader,
+    plan: PassPlan,
+    mut act: impl AsyncFnMut(&[DlqMessage]) -> CliResult<Vec<bool>>,
+) -> CliResult<PassTally> {
     interrupt::listen();
     let takes_all = plan.deletes && !plan.counts_first && selection.is_everything();
-    shelf.begin((!takes_all).then_some(plan.limit)).await?;
+    reader.begin((!takes_all).then_some(plan.limit)).await?;
 
-    let (bar, mut tally, mut doubtful) = (progress(shelf.depth()), Tally::default(), 0);
-    let most = shelf.depth().map_or(u64::MAX, |depth| 2 * depth + 1000).min(plan.limit as u64);
+    let bar = progress(reader.depth());
+    let mut tally = PassTally::default();
+    let mut doubtful = 0;
+    let most = reader.depth().map_or(u64::MAX, |depth| 2 * depth + 1000).min(plan.limit as u64);
     let mut obstacle = None;
     let work = async {
         while bar.position() < most && !interrupt::has_come() {
-            obstacle = shelf.queue().and_then(Queue::obstacle);
+            obstacle = reader.queue().and_then(QueueReader::obstacle);
             if obstacle.is_some() {
                 break;
             }
             let room = usize::try_from(most - bar.position()).unwrap_or(usize::MAX);
-            let letters = shelf.next(plan.batch.min(room)).await?;
+            let letters = reader.next(plan.batch.min(room)).await?;
             if letters.is_empty() {
                 break;
             }
             bar.inc(letters.len() as u64);
-            let (mut chosen, mut staying) = (Vec::new(), Vec::new());
+            let mut chosen = Vec::new();
+            let mut staying = Vec::new();
             for letter in letters {
                 let is_old = letter.arrived_at <= Some(plan.cutoff);
                 tally.met += u64::from(is_old);
                 if !is_old || !selection.takes(&letter) {
                     staying.push(letter.id);
-                } else if plan.deletes && shelf.doubts(&letter) {
+                } else if plan.deletes && reader.doubts(&letter) {
                     doubtful += 1;
                     staying.push(letter.id);
                 } else {
@@ -88,30 +91,30 @@ pub(super) async fn pass(
             for (letter, leaves) in chosen.into_iter().zip(verdicts) {
                 if leaves { &mut leaving } else { &mut staying }.push(letter.id);
             }
-            shelf.delete(&leaving).await?;
+            reader.delete(&leaving).await?;
             tally.deleted += leaving.len() as u64;
-            shelf.keep(&staying).await?;
+            reader.keep(&staying).await?;
         }
         Ok(())
     };
-    let worked: Fallible<()> = work.await;
+    let worked: CliResult<()> = work.await;
     bar.finish_and_clear();
     worked?;
 
     tally.was_interrupted = interrupt::has_come();
     let has_its_sample = plan.is_sample && bar.position() >= plan.limit as u64;
-    let unmet = if has_its_sample { 0 } else { shelf.depth().unwrap_or(0).saturating_sub(tally.met) };
+    let unmet = if has_its_sample { 0 } else { reader.depth().unwrap_or(0).saturating_sub(tally.met) };
     if !selection.is_everything() {
         warn(format!("{} of {} matched", tally.chosen + doubtful, tally.met));
     }
     if tally.was_interrupted {
-        let remain = shelf
+        let remain = reader
             .depth()
             .map(|depth| format!("; about {} remain in the queue", depth.saturating_sub(tally.deleted)));
         warn(format!("interrupted after {} letters were read{}", tally.met, remain.unwrap_or_default()));
     } else if let Some(obstacle) = &obstacle {
         warn(obstacle);
-    } else if let Some(queue) = shelf.queue().filter(|_| unmet > 0) {
+    } else if let Some(queue) = reader.queue().filter(|_| unmet > 0) {
         warn(format!("about {unmet} letters were not reached: {}", queue.why_unreached()));
     }
     if doubtful > 0 {

@@ -4,7 +4,7 @@
 
 use serde_json::Value;
 
-use super::{Letter, exported};
+use super::{DlqMessage, exported};
 use crate::config::nearest;
 use crate::payload::Filter;
 use crate::record::Pointer;
@@ -14,13 +14,13 @@ const POSITION_KEYS: [&str; 3] = ["consumer", "record", "arrived_at"];
 const ATTRIBUTE_KEYS: [&str; 3] = ["type", "value", "value_base64"];
 
 #[derive(Clone)]
-pub(super) struct Pattern {
+pub(super) struct DlqFilter {
     filter: Filter,
     /// It can match a body for lacking a field.
     tests_absence: bool,
 }
 
-impl Pattern {
+impl DlqFilter {
     pub fn new(text: &str) -> Result<Self, String> {
         let filter = Filter::new(&crate::cli::not_blank(text)?).map_err(|error| error.to_string())?;
         let json: Value = serde_json::from_str(text).map_err(|error| error.to_string())?;
@@ -44,7 +44,7 @@ impl Pattern {
         Ok(Self { filter, tests_absence })
     }
 
-    pub fn matches(&self, letter: &Letter) -> bool {
+    pub fn matches(&self, letter: &DlqMessage) -> bool {
         let opened = letter.opened();
         let is_offloaded =
             letter.original.iter().flat_map(|it| it.attributes.keys()).any(|it| Pointer::is_marker(it));
@@ -160,7 +160,7 @@ mod tests {
             (r#"{"key": [{"anything-but": ["a", ""]}]}"#, "blank text"),
             (r#"{"key": [{"wildcard": "*"}]}"#, "blank text"),
         ] {
-            let problem = Pattern::new(pattern).err().unwrap_or_else(|| panic!("{pattern} was taken"));
+            let problem = DlqFilter::new(pattern).err().unwrap_or_else(|| panic!("{pattern} was taken"));
             assert!(problem.contains(advice), "{problem}");
         }
     }
@@ -169,6 +169,6 @@ mod tests {
     fn every_value_of_a_letter_can_be_tested() {
         let pattern = r#"{"body": {"any": {"thing": [""]}}, "failure.attempts": [3], "position": [null],
             "attributes": {"a.b": {"value": ["c"]}}, "origin": [{"suffix": ":jobs"}], "key": [{"exists": true}]}"#;
-        assert_eq!(Pattern::new(pattern).err(), None);
+        assert_eq!(DlqFilter::new(pattern).err(), None);
     }
 }

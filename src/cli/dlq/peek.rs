@@ -4,19 +4,25 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::pass::{Plan, pass};
-use super::{Letter, Selection, Shelf};
+use super::pass::{PassPlan, pass};
+use super::{DlqMessage, DlqReader, DlqSelection};
 use crate::cli::output::warn;
-use crate::cli::{Outcome, Output};
+use crate::cli::{CommandResult, Output};
 use crate::record::without_middle;
 
 const EXAMPLE_LENGTH: usize = 80;
 /// A longer line of a reason is shown by its two ends.
 const LONGEST_LINE: usize = 200;
 
-pub(super) async fn run(selection: &Selection, shelf: &mut Shelf, limit: usize, out: Output) -> Outcome {
-    let (mut groups, mut any_cut) = (BTreeMap::<String, (u64, Value)>::new(), false);
-    let mut describe = |letter: &Letter| {
+pub(super) async fn run(
+    selection: &DlqSelection,
+    reader: &mut DlqReader,
+    limit: usize,
+    out: Output,
+) -> CommandResult {
+    let mut groups = BTreeMap::<String, (u64, Value)>::new();
+    let mut any_cut = false;
+    let mut describe = |letter: &DlqMessage| {
         let body = letter.original.as_ref().map(|original| String::from_utf8_lossy(&original.body));
         let body = body.unwrap_or_default();
         let mut example: String = body.chars().take(EXAMPLE_LENGTH).collect();
@@ -28,13 +34,14 @@ pub(super) async fn run(selection: &Selection, shelf: &mut Shelf, limit: usize, 
         let reason = letter.reason();
         json!({ "reason": in_short(reason), "example_reason": reason, "origin": letter.origin, "example": example })
     };
-    let count = async |letters: &[Letter]| {
+    let count = async |letters: &[DlqMessage]| {
         for letter in letters {
             groups.entry(in_short(letter.reason())).or_insert_with(|| (0, describe(letter))).0 += 1;
         }
         Ok(vec![false; letters.len()])
     };
-    let tally = pass(selection, shelf, Plan { limit, is_sample: true, ..Plan::reading() }, count).await?;
+    let tally =
+        pass(selection, reader, PassPlan { limit, is_sample: true, ..PassPlan::reading() }, count).await?;
     let mut groups: Vec<_> = groups.into_values().collect();
     groups.sort_by_key(|&(count, _)| std::cmp::Reverse(count));
     groups.iter_mut().for_each(|(count, row)| row["count"] = (*count).into());

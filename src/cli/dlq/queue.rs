@@ -8,47 +8,47 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::guard::{self, Standing, Trust};
-use super::letter::Sign;
-use super::renewal::Renewal;
-use super::{Letter, Selection};
+use super::count_reset::ReceiveCountReset;
+use super::guard::{self, Admission, DlqTrust};
+use super::message::FailureMark;
+use super::{DlqMessage, DlqSelection};
 use crate::aws::sqs::{LiveQueue, MAX_ENTRIES};
 use crate::aws::{Arn, Clients, ErrorKind, retry_briefly};
-use crate::cli::{Fallible, Outcome};
+use crate::cli::{CliResult, CommandResult};
 use crate::sources::sqs;
 
 /// Long enough for a batch to be sent on, retries included.
-const IN_HAND: Duration = Duration::from_secs(45);
-pub(super) const SET_ASIDE: Duration = Duration::from_secs(15 * 60);
+const RECEIVE_VISIBILITY: Duration = Duration::from_secs(45);
+pub(super) const KEPT_VISIBILITY: Duration = Duration::from_secs(15 * 60);
 const WAIT: Duration = Duration::from_secs(1);
 const DEADLINE: Duration = Duration::from_secs(30);
 /// More than this cannot be read and asked about before the first of them are visible again.
 const MOST_COUNTED: u64 = 10_000;
-/// The most messages that are searched for a sign, if none of them had room for one.
+/// The most messages that are searched for a mark, if none of them had room for one.
 const LONGEST_SEARCH: usize = 100;
 
-pub(super) struct Queue {
+pub(super) struct QueueReader {
     live: LiveQueue,
-    standing: Standing,
-    /// Letters that were read in the search for a sign, and that the pass has yet to meet.
-    ahead: Vec<Letter>,
+    admission: Admission,
+    /// Letters that were read in the search for a mark, and that the pass has yet to meet.
+    ahead: Vec<DlqMessage>,
     /// By id, the turn and the latest receipt of each letter that was read and not deleted.
     receipts: HashMap<String, (usize, Arc<str>)>,
     seen: HashSet<u64>,
     hasher: RandomState,
     empty_replies: u32,
-    renewal: Option<Renewal>,
+    count_reset: Option<ReceiveCountReset>,
 }
 
-impl Queue {
-    pub async fn open(clients: &mut Clients, selection: &Selection, deletes: bool) -> Fallible<Self> {
+impl QueueReader {
+    pub async fn open(clients: &mut Clients, selection: &DlqSelection, deletes: bool) -> CliResult<Self> {
         let live = LiveQueue::find(clients, &selection.queue).await?;
-        let standing = guard::admit(clients, &live, selection, deletes).await?;
+        let admission = guard::admit(clients, &live, selection, deletes).await?;
         Ok(Self {
             // It copies and deletes, which must never happen to what may be live work.
-            renewal: Renewal::of(&live).filter(|_| standing.trust == Trust::Whole),
+            count_reset: ReceiveCountReset::of(&live).filter(|_| admission.trust == DlqTrust::Whole),
             live,
-            standing,
+            admission,
             ahead: Vec::new(),
             receipts: HashMap::new(),
             seen: HashSet::new(),
@@ -71,8 +71,8 @@ impl Queue {
         self.depth() > most
     }
 
-    pub fn doubts(&self, letter: &Letter) -> bool {
-        self.standing.trust != Trust::Whole && letter.sign == Sign::Absent
+    pub fn doubts(&self, letter: &DlqMessage) -> bool {
+        self.admission.trust != DlqTrust::Whole && letter.mark == FailureMark::Absent
     }
 
     pub fn why_unreached(&self) -> String {
@@ -90,28 +90,28 @@ impl Queue {
 
     /// Why no more letters may be read, if that is so.
     pub fn obstacle(&self) -> Option<String> {
-        self.renewal.as_ref()?.obstacle()
+        self.count_reset.as_ref()?.obstacle()
     }
 
-    pub async fn begin(&mut self, leaves_up_to: Option<usize>) -> Fallible<()> {
-        if let (Some(renewal), Some(limit)) = (&self.renewal, leaves_up_to) {
-            renewal.admit(self.depth(), limit)?;
+    pub async fn begin(&mut self, leaves_up_to: Option<usize>) -> CliResult<()> {
+        if let (Some(count_reset), Some(limit)) = (&self.count_reset, leaves_up_to) {
+            count_reset.admit(self.depth(), limit)?;
         }
-        if self.standing.trust == Trust::Whole { Ok(()) } else { self.search_for_a_sign().await }
+        if self.admission.trust == DlqTrust::Whole { Ok(()) } else { self.search_for_a_mark().await }
     }
 
     /// Reads as few messages as it can, since each receive of live work counts as an attempt.
-    async fn search_for_a_sign(&mut self) -> Fallible<()> {
+    async fn search_for_a_mark(&mut self) -> CliResult<()> {
         loop {
             let letters = self.receive(MAX_ENTRIES).await?;
             let is_over = letters.is_empty();
             self.ahead.extend(letters);
-            let count = |sign| self.ahead.iter().filter(|letter| letter.sign == sign).count();
-            if count(Sign::Present) > 0 || self.ahead.is_empty() {
+            let count = |mark| self.ahead.iter().filter(|letter| letter.mark == mark).count();
+            if count(FailureMark::Present) > 0 || self.ahead.is_empty() {
                 let ids: Vec<_> = self.ahead.iter().map(|letter| letter.id.clone()).collect();
                 return self.keep(&ids).await;
             }
-            if is_over || count(Sign::Absent) >= MAX_ENTRIES || self.ahead.len() >= LONGEST_SEARCH {
+            if is_over || count(FailureMark::Absent) >= MAX_ENTRIES || self.ahead.len() >= LONGEST_SEARCH {
                 let reason =
                     format!("of {} messages read, none bears a sign of having failed", self.ahead.len());
                 return Err(guard::refusal(&self.live.endpoint.label, &reason).into());
@@ -119,29 +119,31 @@ impl Queue {
         }
     }
 
-    pub async fn next(&mut self, count: usize) -> Fallible<Vec<Letter>> {
+    pub async fn next(&mut self, count: usize) -> CliResult<Vec<DlqMessage>> {
         if self.ahead.is_empty() {
             return self.receive(count.min(MAX_ENTRIES)).await;
         }
         Ok(self.ahead.drain(..count.min(self.ahead.len())).collect())
     }
 
-    async fn receive(&mut self, count: usize) -> Fallible<Vec<Letter>> {
-        let (endpoint, arn, mut letters) = (self.live.endpoint.clone(), self.arn().into(), Vec::new());
+    async fn receive(&mut self, count: usize) -> CliResult<Vec<DlqMessage>> {
+        let endpoint = self.live.endpoint.clone();
+        let arn = self.arn().into();
+        let mut letters = Vec::new();
         // One empty reply can be chance.
         while letters.is_empty() && self.empty_replies < 2 {
-            let receive = || sqs::receive(&endpoint, &arn, count, WAIT, IN_HAND, None);
+            let receive = || sqs::receive(&endpoint, &arn, count, WAIT, RECEIVE_VISIBILITY, None);
             let reply = retry_briefly(&mut fastrand::Rng::new(), receive)
                 .await
                 .map_err(|fault| fault.explain("sqs:ReceiveMessage", &endpoint.label))?;
             self.empty_replies = if reply.is_empty() { self.empty_replies + 1 } else { 0 };
             let mut repeats = Vec::new();
             for received in reply {
-                if let Some(renewal) = &mut self.renewal {
-                    renewal.note(&received.message, received.receive_count);
+                if let Some(count_reset) = &mut self.count_reset {
+                    count_reset.note(&received.message, received.receive_count);
                 }
-                let mut letter = Letter::from_queue(Arc::unwrap_or_clone(received.message));
-                letter.origin = letter.origin.or_else(|| self.standing.only_source.clone());
+                let mut letter = DlqMessage::from_queue(Arc::unwrap_or_clone(received.message));
+                letter.origin = letter.origin.or_else(|| self.admission.only_source.clone());
                 self.receipts.insert(letter.id.clone(), (self.seen.len(), received.receipt));
                 if self.seen.insert(self.hasher.hash_one(&letter.id)) {
                     letters.push(letter);
@@ -154,13 +156,14 @@ impl Queue {
         Ok(letters)
     }
 
-    pub async fn keep(&self, ids: &[String]) -> Fallible<()> {
-        self.change_visibility(&self.receipts_of(ids), SET_ASIDE).await
+    pub async fn keep(&self, ids: &[String]) -> CliResult<()> {
+        self.change_visibility(&self.receipts_of(ids), KEPT_VISIBILITY).await
     }
 
-    pub async fn delete(&mut self, ids: &[String]) -> Fallible<()> {
+    pub async fn delete(&mut self, ids: &[String]) -> CliResult<()> {
         for ids in ids.chunks(MAX_ENTRIES) {
-            let (endpoint, receipts) = (&self.live.endpoint, self.receipts_of(ids));
+            let endpoint = &self.live.endpoint;
+            let receipts = self.receipts_of(ids);
             let delete =
                 || async { sqs::delete(endpoint, &receipts).await?.into_iter().collect::<Result<(), _>>() };
             retry_briefly(&mut fastrand::Rng::new(), delete)
@@ -168,15 +171,15 @@ impl Queue {
                 .map_err(|fault| fault.explain("sqs:DeleteMessage", &endpoint.label))?;
             for id in ids {
                 self.receipts.remove(id);
-                self.renewal.iter_mut().for_each(|renewal| renewal.forget(id));
+                self.count_reset.iter_mut().for_each(|count_reset| count_reset.forget(id));
             }
         }
         Ok(())
     }
 
-    pub async fn close(mut self) -> Outcome {
-        let (replaced, is_safe) = match self.renewal.take() {
-            Some(renewal) => renewal.send_copies().await,
+    pub async fn close(mut self) -> CommandResult {
+        let (replaced, is_safe) = match self.count_reset.take() {
+            Some(count_reset) => count_reset.send_copies().await,
             None => (Vec::new(), true),
         };
         let deleted = self.delete(&replaced).await;
@@ -191,7 +194,7 @@ impl Queue {
         ids.iter().filter_map(|id| self.receipts.get(id)).map(|(_, receipt)| &**receipt).collect()
     }
 
-    async fn change_visibility(&self, receipts: &[&str], timeout: Duration) -> Fallible<()> {
+    async fn change_visibility(&self, receipts: &[&str], timeout: Duration) -> CliResult<()> {
         let endpoint = &self.live.endpoint;
         for receipts in receipts.chunks(MAX_ENTRIES) {
             let entries: Vec<_> = receipts.iter().map(|&receipt| (receipt, timeout)).collect();

@@ -6,10 +6,10 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::time::{Instant, sleep_until};
 
-use super::pass::{Plan, pass};
-use super::{Letter, Selection, Shelf, guard};
+use super::pass::{PassPlan, pass};
+use super::{DlqMessage, DlqReader, DlqSelection, guard};
 use crate::cli::output::warn;
-use crate::cli::{Outcome, Output, config_error, delivery};
+use crate::cli::{CommandResult, Output, config_error, delivery};
 use crate::record::Outgoing;
 use crate::sender::{Sender, StoppedKeys};
 
@@ -21,22 +21,23 @@ pub(super) fn rate(text: &str) -> Result<f64, &'static str> {
 }
 
 pub(super) async fn run(
-    selection: &Selection,
-    shelf: &mut Shelf,
+    selection: &DlqSelection,
+    reader: &mut DlqReader,
     to: Option<String>,
     rate: Option<f64>,
     out: Output,
-) -> Outcome {
-    if to.as_ref().zip(shelf.queue()).is_some_and(|(to, queue)| guard::names(to, queue.arn())) {
+) -> CommandResult {
+    if to.as_ref().zip(reader.queue()).is_some_and(|(to, queue)| guard::names(to, queue.arn())) {
         return Err(config_error(
             "--to names the dead-letter queue itself, which would only erase each letter's reason and origin",
         )
         .into());
     }
-    let mut redrive = Redrive::new(to, rate);
-    let plan = Plan { batch: redrive.batch(), ..Plan::deleting() };
-    let tally = pass(selection, shelf, plan, async |letters| Ok(redrive.send(letters).await)).await?;
-    let (sent, failed) = (tally.deleted, tally.chosen - tally.deleted);
+    let mut redrive = Redriver::new(to, rate);
+    let plan = PassPlan { batch: redrive.batch(), ..PassPlan::deleting() };
+    let tally = pass(selection, reader, plan, async |letters| Ok(redrive.send(letters).await)).await?;
+    let sent = tally.deleted;
+    let failed = tally.chosen - tally.deleted;
     let summary = json!({ "redriven": sent, "failed": failed, "left": tally.met - sent });
     out.sum_up(
         &summary,
@@ -45,7 +46,7 @@ pub(super) async fn run(
     Ok(failed == 0 && tally.is_complete)
 }
 
-struct Redrive {
+struct Redriver {
     to: Option<String>,
     rate: Option<f64>,
     next_batch: Instant,
@@ -54,7 +55,7 @@ struct Redrive {
     complaints: usize,
 }
 
-impl Redrive {
+impl Redriver {
     fn new(to: Option<String>, rate: Option<f64>) -> Self {
         Self {
             to,
@@ -72,7 +73,7 @@ impl Redrive {
     }
 
     /// Whether each letter was sent.
-    async fn send(&mut self, letters: &[Letter]) -> Vec<bool> {
+    async fn send(&mut self, letters: &[DlqMessage]) -> Vec<bool> {
         sleep_until(self.next_batch).await;
         self.next_batch = Instant::now()
             + self.rate.map_or(Duration::ZERO, |rate| Duration::from_secs_f64(letters.len() as f64 / rate));
@@ -92,7 +93,7 @@ impl Redrive {
             }
         }
         for (target, places) in by_target {
-            let batch: Vec<&Letter> = places.iter().map(|&place| &letters[place]).collect();
+            let batch: Vec<&DlqMessage> = places.iter().map(|&place| &letters[place]).collect();
             places
                 .into_iter()
                 .zip(self.send_to(target, &batch).await)
@@ -111,7 +112,7 @@ impl Redrive {
         results.iter().map(Result::is_ok).collect()
     }
 
-    async fn send_to(&mut self, target: String, letters: &[&Letter]) -> Vec<Result<(), String>> {
+    async fn send_to(&mut self, target: String, letters: &[&DlqMessage]) -> Vec<Result<(), String>> {
         if !self.senders.contains_key(&target) {
             self.senders.insert(
                 target.clone(),
@@ -122,7 +123,7 @@ impl Redrive {
             Ok(sender) => sender,
             Err(problem) => return vec![Err(problem.clone()); letters.len()],
         };
-        let prepare = |letter: &&Letter| {
+        let prepare = |letter: &&DlqMessage| {
             let mut message: Outgoing = letter.original.clone().unwrap_or_default();
             if sender.is_fifo() {
                 // Unlike any id that the message has had, yet the same if this command is killed and run again.

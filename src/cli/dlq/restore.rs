@@ -2,21 +2,21 @@
 
 use serde_json::json;
 
-use super::exported::{Exported, Position};
+use super::exported::{ExportedLetter, ExportedPosition};
 use super::guard::{has_dlq_name, names};
-use super::letter::NO_REASON;
+use super::message::NO_REASON;
 use crate::dead_letter::{FailureNote, StreamLetter};
 use crate::record::Outgoing;
 
 /// Whether the target keeps the letter, rather than runs it.
-pub(super) fn is_dead_letter_queue(target: &str, letter: &Exported) -> bool {
+pub(super) fn is_dead_letter_queue(target: &str, letter: &ExportedLetter) -> bool {
     let is = |queue: &Option<String>| queue.as_ref().is_some_and(|arn| names(target, arn));
     let has_the_name = has_dlq_name(target) && !target.contains(":kinesis:");
     is(&letter.held_in) || (has_the_name && !is(&letter.origin))
 }
 
 /// The message with its reason and origin, in the form that a worker gives them.
-pub(super) fn as_dead_letter(letter: &Exported, message: Outgoing) -> Result<Outgoing, String> {
+pub(super) fn as_dead_letter(letter: &ExportedLetter, message: Outgoing) -> Result<Outgoing, String> {
     let note: Option<FailureNote> = serde_json::from_value(letter.failure.clone())
         .map_err(|error| format!("its `failure` is not as `dlq export` wrote it: {error}"))?;
     let note = match (note, &letter.origin) {
@@ -33,7 +33,11 @@ pub(super) fn as_dead_letter(letter: &Exported, message: Outgoing) -> Result<Out
     Ok(note.attach_to(Outgoing { key: message.key, ..Outgoing::new(record.to_json()) }))
 }
 
-fn stream_letter(note: &FailureNote, position: &Position, message: &Outgoing) -> Option<StreamLetter> {
+fn stream_letter(
+    note: &FailureNote,
+    position: &ExportedPosition,
+    message: &Outgoing,
+) -> Option<StreamLetter> {
     let mut record = position.record.as_ref()?.split(':');
     let letter = json!({
         "version": note.version, "reason": note.reason, "attempts": note.attempts, "origin": note.origin,

@@ -9,7 +9,7 @@ use crate::source::MappingSettings;
 use crate::source::event::EventSchema;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Fate {
+pub(super) enum SampleVerdict {
     Match,
     Mismatch,
     /// It is a near miss, or is rejected before the filters see it.
@@ -29,21 +29,23 @@ pub(super) struct Judge<'a> {
 
 impl Judge<'_> {
     /// Fails if the answer depends on something that the sample does not have.
-    pub fn fate(&self, sample: &Sample) -> Result<Fate, String> {
+    pub fn verdict(&self, sample: &Sample) -> Result<SampleVerdict, String> {
         let mut message = Arc::new(sample.message.clone());
         let bucket = self.mapping.and_then(|mapping| mapping.payload_bucket.as_deref());
         match Unwrapping::new(self.schema, self.unwraps, bucket.is_some()).open(&mut message) {
             Ok(Opened::Body) => {}
             Ok(Opened::Pointer(pointer)) => {
                 return match follow(&mut message, pointer, bucket) {
-                    Payload::Failed(failure) if self.mapping.is_some() => Ok(Fate::Kept(failure.to_string())),
+                    Payload::Failed(failure) if self.mapping.is_some() => {
+                        Ok(SampleVerdict::Kept(failure.to_string()))
+                    }
                     _ => {
                         Err("its body points to S3, and filters see the payload; give that as the body"
                             .into())
                     }
                 };
             }
-            Err(failure) => return Ok(Fate::Kept(failure.to_string())),
+            Err(failure) => return Ok(SampleVerdict::Kept(failure.to_string())),
         }
         let field = |message: &_, name: &str| sample.field(message, name);
         let verdict = self.filters.judge(&message, &field, &Effort::unlimited());
@@ -51,20 +53,20 @@ impl Judge<'_> {
         if verdict != Verdict::Match
             && let Some(name) = sample.unknown.iter().find(|name| self.filters.reads(name))
         {
-            let advice = if matches!(*name, "body" | "data") { ", or pass `--as body`" } else { "" };
+            let advice = if *name == self.schema.body_key { ", or pass `--as body`" } else { "" };
             return Err(format!(
                 "a filter tests {name:?}, which a real record has and this lacks; add it{advice}"
             ));
         }
         Ok(match verdict {
-            Verdict::Match => Fate::Match,
-            Verdict::Mismatch => Fate::Mismatch,
+            Verdict::Match => SampleVerdict::Match,
+            Verdict::Mismatch => SampleVerdict::Mismatch,
             Verdict::NearMiss { reason, blames_filter: false }
                 if self.mapping.is_some_and(Screen::passes_over) =>
             {
-                Fate::PassedOver(reason)
+                SampleVerdict::PassedOver(reason)
             }
-            Verdict::NearMiss { reason, .. } => Fate::Kept(reason),
+            Verdict::NearMiss { reason, .. } => SampleVerdict::Kept(reason),
         })
     }
 }

@@ -1,6 +1,7 @@
 //! `filter test`
 
 mod judge;
+mod kind;
 mod patterns;
 mod report;
 mod sample;
@@ -10,29 +11,28 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use judge::Judge;
-use report::Line;
+use kind::RecordKind;
+use report::SampleResult;
 use sample::Sample;
 use shapes::{Reading, Shape};
 
-use super::resources::{self, Config};
-use super::{Outcome, Output, config_error, read_text};
+use super::resources::{self, ConfigArgs};
+use super::{CommandResult, Output, config_error, read_text};
 use crate::payload::Filters;
 use crate::record::Error;
 use crate::source::MappingSettings;
-use crate::source::event::EventFormat;
-use crate::sources::{QUEUE_EVENTS, STREAM_EVENTS, SourceSettings};
 
 /// A reply of Kinesis has at most 10 MiB of data, and Lambda's event 6 MiB.
 const MAX_FILE_SIZE: u64 = 64 << 20;
 
 #[derive(clap::Subcommand)]
-pub(super) enum Command {
+pub(super) enum FilterCommand {
     /// Say what a worker would do with each record. Exit 0 if all match, 1 if not, and 2 if a file is invalid
-    Test(Arguments),
+    Test(FilterTestArgs),
 }
 
 #[derive(clap::Args)]
-pub(super) struct Arguments {
+pub(super) struct FilterTestArgs {
     /// A pattern or Lambda's FilterCriteria, or a file with one. It takes the place of the mapping's filters
     #[arg(long, value_name = "FILE")]
     pattern: Option<PathBuf>,
@@ -53,40 +53,19 @@ pub(super) struct Arguments {
     no_unwrap: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Kind {
-    Queue,
-    Stream,
-}
-
-impl Kind {
-    fn format(self) -> &'static dyn EventFormat {
-        if self == Self::Queue { QUEUE_EVENTS } else { STREAM_EVENTS }
-    }
-
-    fn body_key(self) -> &'static str {
-        self.format().schema().body_key
-    }
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.format().schema().source_noun)
-    }
-}
-
-pub(super) fn run(Command::Test(arguments): Command, out: Output) -> Outcome {
+pub(super) fn run(FilterCommand::Test(arguments): FilterCommand, out: Output) -> CommandResult {
     let mapping = arguments.mapping()?;
-    let (mapping, patterns) = (mapping.as_ref(), arguments.patterns(mapping.as_ref())?);
-    let compile = |kind: Kind| Filters::new(&patterns, kind.format().schema());
-    let expected = match mapping.map(|mapping| mapping.source.view()) {
-        Some(SourceSettings::Queue(_)) => Some(Kind::Queue),
-        Some(SourceSettings::Stream(_)) => Some(Kind::Stream),
-        None => match (compile(Kind::Queue), compile(Kind::Stream)) {
-            (Ok(_), Err(_)) => Some(Kind::Queue),
-            (Err(_), Ok(_)) => Some(Kind::Stream),
-            _ => None,
-        },
+    let mapping = mapping.as_ref();
+    let patterns = arguments.patterns(mapping)?;
+    let compile = |kind: RecordKind| Filters::new(&patterns, kind.schema());
+    let expected = match mapping {
+        Some(mapping) => Some(RecordKind::of(mapping).ok_or_else(|| {
+            config_error(format!("`filter test` reads only the records of {}", RecordKind::service_names()))
+        })?),
+        None => {
+            let mut fitting = RecordKind::all().filter(|&kind| compile(kind).is_ok());
+            fitting.next().filter(|_| fitting.next().is_none())
+        }
     };
 
     let text = read(&arguments.event)?;
@@ -94,14 +73,14 @@ pub(super) fn run(Command::Test(arguments): Command, out: Output) -> Outcome {
     let shapes = shapes.map_err(|problem| invalid(&arguments.event, problem))?;
     let kind = match (expected, &shapes[0]) {
         (Some(kind), _) | (None, &Shape::Record(kind, _)) => kind,
-        (None, Shape::Body(_)) => Kind::Queue,
+        (None, Shape::Body(_)) => RecordKind::usual(),
     };
     let judge = |unwraps| {
         // A mapping's own filters were checked with its file.
         let bad_pattern = |problem| invalid(arguments.pattern.as_deref().unwrap_or(Path::new("")), problem);
         Ok::<_, Error>(Judge {
             filters: compile(kind).map_err(bad_pattern)?,
-            schema: kind.format().schema(),
+            schema: kind.schema(),
             unwraps,
             mapping,
         })
@@ -111,14 +90,16 @@ pub(super) fn run(Command::Test(arguments): Command, out: Output) -> Outcome {
     // A pattern alone does not say whether a function or a Rust handler is behind it.
     let function = (mapping.is_none() && worker.unwraps).then(|| judge(false)).transpose()?;
 
-    let (arn, mut lines, mut has_attributes) = (mapping.and_then(source_arn), Vec::new(), false);
+    let arn = mapping.and_then(source_arn);
+    let mut lines = Vec::new();
+    let mut has_attributes = false;
     for (number, shape) in (1..).zip(shapes) {
         let bad_record = |problem| invalid(&arguments.event, format!("record {number}: {problem}"));
         for sample in Sample::read(shape, kind, arn).map_err(bad_record)? {
-            let fate = worker.fate(&sample).map_err(bad_record)?;
-            let as_function = function.as_ref().and_then(|function| function.fate(&sample).ok());
+            let verdict = worker.verdict(&sample).map_err(bad_record)?;
+            let as_function = function.as_ref().and_then(|function| function.verdict(&sample).ok());
             has_attributes |= !sample.message.attributes.is_empty();
-            lines.push(Line::new(number, &sample, fate, as_function));
+            lines.push(SampleResult::new(number, &sample, verdict, as_function));
         }
     }
     let all_match = report::print(&lines, out)?;
@@ -131,13 +112,13 @@ pub(super) fn run(Command::Test(arguments): Command, out: Output) -> Outcome {
     Ok(all_match)
 }
 
-/// A record's `eventSourceARN`, if the settings tell it. With fan-out, a function gets its consumer's.
+/// A record's `eventSourceARN`, if the settings tell it.
 fn source_arn(mapping: &MappingSettings) -> Option<&str> {
-    let fans_out = matches!(mapping.source.view(), SourceSettings::Stream(stream) if stream.fan_out);
-    Some(&*mapping.address).filter(|address| address.starts_with("arn:") && !fans_out)
+    let has_source_arn = mapping.source.admin()?.samples()?.has_source_arn();
+    Some(&*mapping.address).filter(|address| has_source_arn && address.starts_with("arn:"))
 }
 
-impl Arguments {
+impl FilterTestArgs {
     fn mapping(&self) -> Result<Option<MappingSettings>, Error> {
         let needs_config = self.pattern.is_none() || self.mapping.is_some();
         let default = std::env::var_os("POLLWRIGHT_CONFIG").filter(|_| needs_config);
@@ -148,7 +129,7 @@ impl Arguments {
                 (None, false) => Ok(None),
             };
         };
-        let mappings = resources::named(Config { config }.read_all()?.1, self.mapping.as_deref())?;
+        let mappings = resources::named(ConfigArgs { config }.read_all()?.1, self.mapping.as_deref())?;
         resources::only(mappings).map(Some)
     }
 

@@ -1,14 +1,9 @@
 //! Finds the records in a sample file, or says why it cannot tell what they are.
 
-use std::collections::BTreeMap;
-
 use serde_json::value::RawValue;
 
-use super::Kind;
-
-/// What a record has beside the fields that a filter can see, in Lambda's event or in the API's reply.
-const OTHER_QUEUE_FIELDS: &[&str] = &["body", "receiptHandle", "md5OfBody", "md5OfMessageAttributes"];
-const OTHER_STREAM_FIELDS: &[&str] = &["data", "kinesis", "invokeIdentityArn"];
+use super::RecordKind;
+use crate::source::admin::SampleObject;
 
 const AS_BODY: &str = "pass `--as body` if it is one message's body";
 
@@ -23,81 +18,14 @@ pub(super) enum Reading {
 
 pub(super) enum Shape<'a> {
     Body(&'a str),
-    Record(Kind, Object<'a>),
-}
-
-/// Lambda's events and the API's replies have the same names, in different cases.
-#[derive(Default)]
-pub(super) struct Object<'a>(pub BTreeMap<String, &'a RawValue>);
-
-impl<'a> Object<'a> {
-    pub fn parse(json: &'a RawValue) -> Option<Self> {
-        serde_json::from_str(json.get()).ok().map(Self)
-    }
-
-    /// Null counts as absent.
-    pub fn get(&self, name: &str) -> Option<&'a RawValue> {
-        let found = self.0.iter().find(|(key, _)| key.eq_ignore_ascii_case(name));
-        found.map(|(_, value)| *value).filter(|value| value.get() != "null")
-    }
-
-    /// A string's content, or any other value as it is written.
-    pub fn text(&self, name: &str) -> Option<String> {
-        let json = self.get(name)?.get();
-        Some(serde_json::from_str(json).unwrap_or_else(|_| json.into()))
-    }
-
-    pub fn object(&self, name: &str) -> Option<Self> {
-        Self::parse(self.get(name)?)
-    }
-
-    fn list(&self, name: &str) -> Option<Vec<&'a RawValue>> {
-        serde_json::from_str(self.0.get(name)?.get()).ok()
-    }
-
-    fn has(&self, name: &str) -> bool {
-        self.get(name).is_some()
-    }
-
-    /// The kind of record, if it has fields that only AWS would put together.
-    fn evident_kind(&self) -> Option<Kind> {
-        let source = self.text("eventSource");
-        let is_from = |name| source.as_deref() == Some(name);
-        let has_receipt = self.has("receiptHandle") || self.has("md5OfBody");
-        let has_position = self.has("sequenceNumber") && self.has("partitionKey");
-        if is_from("aws:sqs") || (self.has("body") && has_receipt) {
-            Some(Kind::Queue)
-        } else if is_from("aws:kinesis")
-            || self.object("kinesis").is_some_and(|inner| inner.has("data"))
-            || (self.has("data") && has_position && self.foreign_key(Kind::Stream).is_none())
-        {
-            Some(Kind::Stream)
-        } else {
-            None
-        }
-    }
-
-    /// A key that no record of this kind has.
-    fn foreign_key(&self, kind: Kind) -> Option<&str> {
-        let known = match kind {
-            Kind::Queue => [kind.format().schema().fields, OTHER_QUEUE_FIELDS].concat(),
-            Kind::Stream => [kind.format().schema().fields, OTHER_STREAM_FIELDS].concat(),
-        };
-        self.0.keys().map(String::as_str).find(|key| !known.iter().any(|name| name.eq_ignore_ascii_case(key)))
-    }
-
-    /// The kind of record, if it has nothing but a record's fields, as one that was written by hand does.
-    fn plain_kind(&self) -> Option<Kind> {
-        let mut kinds = [Kind::Queue, Kind::Stream].into_iter();
-        kinds.find(|&kind| !self.0.is_empty() && self.foreign_key(kind).is_none())
-    }
+    Record(RecordKind, SampleObject<'a>),
 }
 
 /// `expected` is the kind of source that the filters are for, if they say.
 pub(super) fn find(
     text: &str,
     reading: Option<Reading>,
-    expected: Option<Kind>,
+    expected: Option<RecordKind>,
 ) -> Result<Vec<Shape<'_>>, String> {
     let start = text.trim_start();
     if start.is_empty() {
@@ -132,7 +60,11 @@ fn line_of(value: &RawValue, text: &str) -> usize {
     1 + text[..offset].matches('\n').count()
 }
 
-fn shapes_of(value: &RawValue, is_record: bool, expected: Option<Kind>) -> Result<Vec<Shape<'_>>, String> {
+fn shapes_of(
+    value: &RawValue,
+    is_record: bool,
+    expected: Option<RecordKind>,
+) -> Result<Vec<Shape<'_>>, String> {
     let body = || Ok(vec![Shape::Body(value.get())]);
     if let Ok(items) = serde_json::from_str::<Vec<&RawValue>>(value.get()) {
         return match batch(&items, is_record)? {
@@ -142,31 +74,30 @@ fn shapes_of(value: &RawValue, is_record: bool, expected: Option<Kind>) -> Resul
             None => Err(format!("this list may be one body or several; {AS_BODY}, or else write JSON Lines")),
         };
     }
-    let Some(object) = Object::parse(value) else {
+    let Some(object) = SampleObject::parse(value) else {
         return Err(format!("this is no JSON object; {AS_BODY} as it stands, quotes and all"));
     };
     if let Some(items) = object.list("Records").or_else(|| object.list("Messages")) {
         return batch(&items, is_record)?.map_or_else(body, Ok);
     }
-    if let Some(kind) = object.evident_kind() {
+    if let Some(kind) = RecordKind::evident_in(&object) {
         return Ok(vec![Shape::Record(kind, object)]);
     }
-    let kind = expected.or(object.plain_kind()).unwrap_or(Kind::Queue);
-    let (key, foreign_key) = (kind.body_key(), object.foreign_key(kind));
+    let kind = expected.or(RecordKind::fitting(&object)).unwrap_or_else(RecordKind::usual);
+    let key = kind.body_key();
+    let foreign_key = kind.foreign_key(&object);
     // Alone, "Body" or "Data" is as likely to be a body's own field.
     let is_plain = foreign_key.is_none() && (object.0.len() > 1 || object.0.contains_key(key));
     if is_record || is_plain {
         return Ok(vec![Shape::Record(kind, object)]);
     }
-    let doubt = match (foreign_key, object.plain_kind()) {
+    let doubt = match (foreign_key, RecordKind::fitting(&object)) {
         (Some(foreign), _) if object.has(key) => format!("{key:?} as a record does, but also {foreign:?}"),
         (Some(_), Some(other)) if object.has(other.body_key()) => {
             format!("only the fields of {other}'s record, but the filter is for {kind}")
         }
         (None, Some(_)) if object.has(key) => "only a field that a record has too".into(),
-        (None, Some(_))
-            if object.has("messageAttributes") || object.has("attributes") || kind == Kind::Stream =>
-        {
+        (None, Some(_)) if kind.samples.is_record_by_itself(&object) => {
             return Ok(vec![Shape::Record(kind, object)]);
         }
         _ => return body(),
@@ -179,12 +110,13 @@ fn batch<'a>(items: &[&'a RawValue], is_record: bool) -> Result<Option<Vec<Shape
     if items.is_empty() {
         return Err(format!("the list of records is empty; {AS_BODY}"));
     }
-    let (mut records, mut other) = (Vec::new(), None);
+    let mut records = Vec::new();
+    let mut other = None;
     for (number, item) in (1..).zip(items) {
-        let object = Object::parse(item).unwrap_or_default();
-        let by_body = [Kind::Queue, Kind::Stream].into_iter().find(|kind| object.has(kind.body_key()));
-        let written = if is_record { by_body } else { by_body.and(object.plain_kind()) };
-        match (object.evident_kind().or(written), object.text("eventSource")) {
+        let object = SampleObject::parse(item).unwrap_or_default();
+        let by_body = RecordKind::all().find(|kind| object.has(kind.body_key()));
+        let written = if is_record { by_body } else { by_body.and(RecordKind::fitting(&object)) };
+        match (RecordKind::evident_in(&object).or(written), object.text("eventSource")) {
             (Some(kind), _) => records.push(Shape::Record(kind, object)),
             (None, Some(source)) if source == "aws:sns" => {
                 return Err("this is the event of a function that SNS calls, which a queue never gets; \
@@ -192,7 +124,8 @@ fn batch<'a>(items: &[&'a RawValue], is_record: bool) -> Result<Option<Vec<Shape
                     .into());
             }
             (None, Some(source)) if source.starts_with("aws:") && source != "aws:s3" => {
-                return Err(format!("this is an event of {source:?}, not of SQS or Kinesis; {AS_BODY}"));
+                let services = RecordKind::service_names();
+                return Err(format!("this is an event of {source:?}, not of {services}; {AS_BODY}"));
             }
             (None, None) if by_body.is_some() => {
                 let doubt = "has a body as a record does, but also fields that no record has";
@@ -204,6 +137,8 @@ fn batch<'a>(items: &[&'a RawValue], is_record: bool) -> Result<Option<Vec<Shape
     match other {
         None => Ok(Some(records)),
         Some(_) if records.is_empty() && !is_record => Ok(None),
-        Some(number) => Err(format!("item {number} of the list is no record of SQS or Kinesis")),
+        Some(number) => {
+            Err(format!("item {number} of the list is no record of {}", RecordKind::service_names()))
+        }
     }
 }

@@ -2,14 +2,14 @@
 
 use serde_json::{Map, Value};
 
-use super::Fallible;
-use super::fields::Fields;
-use super::found::{Found, Function, FunctionId, Mapping, Origin};
+use super::found::{Found, FoundFunction, FoundMapping, FunctionId, MappingOrigin};
+use crate::source::admin::import::ImportResult;
+use crate::source::admin::import::fields::LambdaFields;
 
 const EXPECTED: &str = "expected a SAM or CloudFormation template, a serverless.yml, or the output of `aws lambda` \
     get-event-source-mapping, list-event-source-mappings, get-function, get-function-configuration or list-functions";
 
-pub(super) fn read(value: &Value, found: &mut Found) -> Fallible<()> {
+pub(super) fn read(value: &Value, found: &mut Found) -> ImportResult<()> {
     if ["NextToken", "NextMarker"]
         .iter()
         .any(|key| value[key].as_str().is_some_and(|token| !token.is_empty()))
@@ -19,7 +19,7 @@ pub(super) fn read(value: &Value, found: &mut Found) -> Fallible<()> {
     read_item(value, false, found)
 }
 
-fn read_item(value: &Value, is_listed: bool, found: &mut Found) -> Fallible<()> {
+fn read_item(value: &Value, is_listed: bool, found: &mut Found) -> ImportResult<()> {
     let list = value.get("EventSourceMappings").or(value.get("Functions")).unwrap_or(value);
     if let Some(items) = list.as_array() {
         return items.iter().try_for_each(|item| read_item(item, true, found));
@@ -42,27 +42,28 @@ fn read_item(value: &Value, is_listed: bool, found: &mut Found) -> Fallible<()> 
     Ok(())
 }
 
-fn id(fields: &Fields) -> Fallible<FunctionId> {
+fn id(fields: &LambdaFields) -> ImportResult<FunctionId> {
     let address = fields.text("FunctionArn")?.or(fields.text("FunctionName")?);
     Ok(FunctionId::parse(&address.unwrap_or_default()))
 }
 
-fn mapping(map: &Map<String, Value>, is_listed: bool) -> Fallible<Mapping> {
-    let (fields, mut doubts) = (Fields(map.clone()), Vec::new());
+fn mapping(map: &Map<String, Value>, is_listed: bool) -> ImportResult<FoundMapping> {
+    let fields = LambdaFields(map.clone());
+    let mut doubts = Vec::new();
     let may_hide_filters = is_listed && fields.has("KMSKeyArn") && !fields.has("FilterCriteria");
     if may_hide_filters {
         doubts.push("its filters are encrypted, and a list leaves them out; import it from `get-event-source-mapping`".into());
     } else if fields.has("FilterCriteriaError") {
         doubts.push("Lambda could not decrypt its filters; add them as `filters`".into());
     }
-    Ok(Mapping { function: id(&fields)?, fields, origin: Origin::Lambda, doubts })
+    Ok(FoundMapping { function: id(&fields)?, fields, origin: MappingOrigin::Lambda, doubts })
 }
 
-fn function(map: &Map<String, Value>) -> Fallible<Function> {
-    let fields = Fields(map.clone());
+fn function(map: &Map<String, Value>) -> ImportResult<FoundFunction> {
+    let fields = LambdaFields(map.clone());
     let mut id = id(&fields)?;
     // A published version is not `$LATEST`, even where its ARN has no qualifier.
     let version = fields.text("Version")?.filter(|version| version != "$LATEST");
     id.qualifier = id.qualifier.or(version);
-    Ok(Function { id, fields, declared: None })
+    Ok(FoundFunction { id, fields, declared: None })
 }

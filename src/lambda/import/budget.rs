@@ -4,20 +4,20 @@ use std::cell::Cell;
 
 use serde_json::Value;
 
-use super::Fallible;
+use crate::source::admin::import::ImportResult;
 
 const MAX_DEPTH: usize = 128;
 const MAX_WEIGHT: usize = 128 << 20;
 
 #[derive(Default)]
-pub(super) struct Budget {
+pub(super) struct ExpansionBudget {
     depth: Cell<usize>,
     spent: Cell<usize>,
 }
 
-impl Budget {
+impl ExpansionBudget {
     /// Takes one step down, and pays for what it makes.
-    pub fn step(&self, work: impl FnOnce() -> Fallible<Value>) -> Fallible<Value> {
+    pub fn step(&self, work: impl FnOnce() -> ImportResult<Value>) -> ImportResult<Value> {
         if self.depth.get() == MAX_DEPTH {
             return Err(format!("a value refers to itself, or references are nested over {MAX_DEPTH} deep"));
         }
@@ -28,7 +28,7 @@ impl Budget {
         Ok(value)
     }
 
-    pub fn spend(&self, bytes: usize) -> Fallible<()> {
+    pub fn spend(&self, bytes: usize) -> ImportResult<()> {
         self.spent.set(self.spent.get().saturating_add(bytes));
         if self.spent.get() > MAX_WEIGHT {
             return Err("its references expand to over 128 MiB".into());

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::found::{FunctionId, Report};
+use super::found::FunctionId;
 use super::join::Pair;
-use super::{Choice, Fallible, Options};
+use super::{Choice, ImportOptions};
+use crate::source::admin::import::{ImportReport, ImportResult};
 
 impl Pair<'_> {
     /// A name with no alias means every alias.
@@ -21,9 +22,9 @@ impl Pair<'_> {
 
 pub(super) fn apply<'a>(
     mut pairs: Vec<Pair<'a>>,
-    options: &'a Options,
-    report: &mut Report,
-) -> Fallible<Vec<Pair<'a>>> {
+    options: &'a ImportOptions,
+    report: &mut ImportReport,
+) -> ImportResult<Vec<Pair<'a>>> {
     if let Some(name) = options.functions.iter().find(|name| !pairs.iter().any(|pair| pair.answers_to(name)))
     {
         return Err(no_such_function("--function", name, &pairs));
@@ -48,7 +49,7 @@ pub(super) fn apply<'a>(
 }
 
 /// Gives each pair its choice. No choice may reach two functions.
-fn assign<'a, T>(choices: &'a [Choice<T>], option: &str, pairs: &[Pair]) -> Fallible<Vec<Option<&'a T>>> {
+fn assign<'a, T>(choices: &'a [Choice<T>], option: &str, pairs: &[Pair]) -> ImportResult<Vec<Option<&'a T>>> {
     let mut assigned = vec![None; pairs.len()];
     for Choice { function, value } in choices {
         let is_meant =

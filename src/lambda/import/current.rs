@@ -2,19 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use super::found::{Found, Mapping, Origin, Report};
-use super::unknown;
+use super::found::{Found, FoundMapping, MappingOrigin};
+use crate::source::admin::import::{ImportReport, unknown};
 
 /// What Lambda says of a mapping outranks what a template meant it to be.
-pub(super) fn mappings<'a>(found: &'a Found, report: &mut Report) -> Vec<&'a Mapping> {
+pub(super) fn mappings<'a>(found: &'a Found, report: &mut ImportReport) -> Vec<&'a FoundMapping> {
     let all = without_repeats(&found.mappings);
-    let mut groups = BTreeMap::<_, (Vec<Entry>, Vec<Entry>)>::new();
+    let mut groups = BTreeMap::<_, (Vec<MappingEntry>, Vec<MappingEntry>)>::new();
     for (place, &mapping) in all.iter().enumerate() {
         let (live, declared) = groups.entry((&mapping.function.name, mapping.likely_service())).or_default();
         let resource = mapping.resource();
-        let entry =
-            Entry { place, mapping, resource, name: resource.split("/consumer/").next().unwrap_or("") };
-        if mapping.origin == Origin::Lambda { live.push(entry) } else { declared.push(entry) }
+        let entry = MappingEntry {
+            place,
+            mapping,
+            resource,
+            name: resource.split("/consumer/").next().unwrap_or(""),
+        };
+        if mapping.origin == MappingOrigin::Lambda { live.push(entry) } else { declared.push(entry) }
     }
     let mut is_replaced = vec![false; all.len()];
     for (live, declared) in groups.into_values() {
@@ -27,19 +31,19 @@ pub(super) fn mappings<'a>(found: &'a Found, report: &mut Report) -> Vec<&'a Map
 }
 
 #[derive(Clone, Copy)]
-struct Entry<'a> {
+struct MappingEntry<'a> {
     place: usize,
-    mapping: &'a Mapping,
+    mapping: &'a FoundMapping,
     resource: &'a str,
     /// The queue or the stream, whichever fan-out consumer reads it.
     name: &'a str,
 }
 
-impl Entry<'_> {
+impl MappingEntry<'_> {
     fn id(&self) -> &str {
         match &self.mapping.origin {
-            Origin::Template { logical_id, .. } => logical_id,
-            Origin::Lambda => "",
+            MappingOrigin::Template { logical_id, .. } => logical_id,
+            MappingOrigin::Lambda => "",
         }
     }
 
@@ -50,12 +54,12 @@ impl Entry<'_> {
 
 /// Takes the mappings of one function's name and one service. Each live one replaces at most one.
 fn replaced<'a>(
-    mut live: Vec<Entry<'a>>,
-    mut declared: Vec<Entry<'a>>,
-    report: &mut Report,
-) -> Vec<Entry<'a>> {
+    mut live: Vec<MappingEntry<'a>>,
+    mut declared: Vec<MappingEntry<'a>>,
+    report: &mut ImportReport,
+) -> Vec<MappingEntry<'a>> {
     let mut replaced = Vec::new();
-    let is_exact: fn(&Entry, &Entry) -> bool = |one, other| {
+    let is_exact: fn(&MappingEntry, &MappingEntry) -> bool = |one, other| {
         one.resource == other.resource && one.mapping.function.qualifier == other.mapping.function.qualifier
     };
     for is_match in [is_exact, |one, other| one.name == other.name] {
@@ -82,8 +86,9 @@ fn replaced<'a>(
     replaced
 }
 
-fn without_repeats(mappings: &[Mapping]) -> Vec<&Mapping> {
-    let (mut kept, mut places) = (Vec::new(), BTreeMap::new());
+fn without_repeats(mappings: &[FoundMapping]) -> Vec<&FoundMapping> {
+    let mut kept = Vec::new();
+    let mut places = BTreeMap::new();
     for mapping in mappings {
         let place = match mapping.fields.0.get("UUID").filter(|_| mapping.fields.has("UUID")) {
             Some(uuid) => {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::yaml::{self, Dialect};
-use super::{Fallible, unknown};
+use crate::source::admin::import::{ImportResult, unknown};
 
 /// CloudFormation stops at 1 MB. A list of several thousand functions fits in this.
 const MAX_SIZE: u64 = 16 << 20;
@@ -19,7 +19,7 @@ pub(super) struct Document {
 }
 
 impl Document {
-    pub fn read(path: &Path) -> Fallible<Self> {
+    pub fn read(path: &Path) -> ImportResult<Self> {
         let is_stdin = path == "-";
         let name = if is_stdin { "standard input".into() } else { path.display().to_string() };
         let mut bytes = Vec::new();
@@ -38,7 +38,7 @@ impl Document {
     }
 
     /// There may be several, as when a shell loop appends to one file.
-    pub fn values(&self, dialect: Dialect) -> Fallible<Vec<Value>> {
+    pub fn values(&self, dialect: Dialect) -> ImportResult<Vec<Value>> {
         let values: Vec<Value> = if self.text.trim_start().starts_with(['{', '[']) {
             let values = serde_json::Deserializer::from_str(&self.text).into_iter();
             values.collect::<Result<_, _>>().map_err(|error| format!("not valid JSON: {error}"))?

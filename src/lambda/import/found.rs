@@ -1,33 +1,20 @@
 //! What the files describe, whichever kind they are.
 
-use super::fields::Fields;
-use super::unknown;
+use super::source::ImportedSource;
 use crate::aws::Arn;
+use crate::source::admin::import::fields::LambdaFields;
+use crate::source::admin::import::{ImportReport, unknown};
 
 #[derive(Default)]
 pub(super) struct Found {
-    pub functions: Vec<Function>,
-    pub mappings: Vec<Mapping>,
-    pub report: Report,
+    pub functions: Vec<FoundFunction>,
+    pub mappings: Vec<FoundMapping>,
+    pub report: ImportReport,
 }
 
-#[derive(Default)]
-pub(super) struct Report {
-    pub notes: Vec<String>,
-    pub is_incomplete: bool,
-}
-
-impl Report {
-    /// Something that the settings should have, and do not.
-    pub fn lacks(&mut self, note: String) {
-        self.notes.push(note);
-        self.is_incomplete = true;
-    }
-}
-
-pub(super) struct Function {
+pub(super) struct FoundFunction {
     pub id: FunctionId,
-    pub fields: Fields,
+    pub fields: LambdaFields,
     /// `None` if Lambda itself described it.
     pub declared: Option<Declared>,
 }
@@ -43,15 +30,15 @@ pub(super) struct Declared {
     pub notes: Vec<String>,
 }
 
-pub(super) struct Mapping {
+pub(super) struct FoundMapping {
     pub function: FunctionId,
-    pub fields: Fields,
-    pub origin: Origin,
+    pub fields: LambdaFields,
+    pub origin: MappingOrigin,
     /// Why it may not exist, or may lack something that it must not run without.
     pub doubts: Vec<String>,
 }
 
-impl Mapping {
+impl FoundMapping {
     /// The ARN of its source, or nothing.
     pub fn source(&self) -> &str {
         self.fields.0.get("EventSourceArn").and_then(|arn| arn.as_str()).unwrap_or_default().trim()
@@ -62,16 +49,23 @@ impl Mapping {
         let in_arn = Arn::service_of(self.source());
         match (in_arn.filter(|service| !unknown::is_in(service)), &self.origin) {
             (Some(service), _) => Some(service),
-            (None, Origin::Template { service: Some(service), .. }) => Some(service),
+            (None, MappingOrigin::Template { service: Some(service), .. }) => Some(service),
             (None, _) if self.fields.has("Topics") => Some("kafka"),
             (None, _) if self.fields.has("Queues") => Some("mq"),
             (None, _) => None,
         }
     }
 
-    /// Every stream has a starting position, and no queue does.
-    pub fn likely_service(&self) -> &str {
-        self.service().unwrap_or(if self.fields.has("StartingPosition") { "kinesis" } else { "sqs" })
+    /// The source that would read it here. If its service is unknown, its fields tell.
+    pub fn imported_source(&self) -> Option<ImportedSource> {
+        ImportedSource::all().find(|source| match self.service() {
+            Some(service) => source.import.service() == service,
+            None => source.import.is_likely(&self.fields),
+        })
+    }
+
+    pub fn likely_service(&self) -> Option<&str> {
+        self.service().or_else(|| Some(self.imported_source()?.import.service()))
     }
 
     /// The source's ARN after the account, less the number that ends a fan-out consumer's.
@@ -81,7 +75,7 @@ impl Mapping {
 }
 
 #[derive(Clone, PartialEq)]
-pub(super) enum Origin {
+pub(super) enum MappingOrigin {
     Lambda,
     /// With the service that it reads, if the template says so apart from the ARN.
     Template {

@@ -9,15 +9,14 @@ mod budget;
 mod choices;
 mod current;
 mod document;
-mod fields;
 mod found;
 mod join;
 mod runtime;
 mod serverless;
 mod settings;
+mod source;
 mod stack;
 mod template;
-mod unknown;
 mod yaml;
 
 use std::collections::BTreeMap;
@@ -28,14 +27,13 @@ use serde_json::Value;
 use document::Document;
 use found::Found;
 use stack::Stack;
-use unknown::Unknowns;
 use yaml::Dialect;
 
-/// An error names its cause, and quotes no value that could be a secret.
-type Fallible<T> = Result<T, String>;
+use crate::source::admin::import::ImportResult;
+use crate::source::admin::import::unknown::Unknowns;
 
 #[derive(Default)]
-pub(crate) struct Options {
+pub(crate) struct ImportOptions {
     /// Import only these functions. Empty for all.
     pub functions: Vec<String>,
     pub commands: Vec<Choice<Vec<String>>>,
@@ -63,9 +61,12 @@ pub(crate) struct Imported {
 }
 
 /// A path of `-` is standard input.
-pub(crate) fn import(paths: &[PathBuf], options: &Options) -> Fallible<Imported> {
-    let documents: Vec<Document> = paths.iter().map(|path| Document::read(path)).collect::<Fallible<_>>()?;
-    let (unknowns, mut found, mut stack) = (Unknowns::default(), Found::default(), Stack::default());
+pub(crate) fn import(paths: &[PathBuf], options: &ImportOptions) -> ImportResult<Imported> {
+    let documents: Vec<Document> =
+        paths.iter().map(|path| Document::read(path)).collect::<ImportResult<_>>()?;
+    let unknowns = Unknowns::default();
+    let mut found = Found::default();
+    let mut stack = Stack::default();
 
     // Templates wait until all that the other files say about their stack is known.
     let mut templates = Vec::new();
@@ -93,7 +94,7 @@ pub(crate) fn import(paths: &[PathBuf], options: &Options) -> Fallible<Imported>
 
     let mut unused: Vec<&String> = options.parameters.keys().collect();
     for (place, (document, value)) in templates.iter().enumerate() {
-        let context = Context { document, place, options, stack: &stack, unknowns: &unknowns };
+        let context = TemplateContext { document, place, options, stack: &stack, unknowns: &unknowns };
         let read = if is_serverless(value) { serverless::read } else { template::read };
         let used = read(value, context, &mut found).map_err(|problem| document.blame(&problem))?;
         unused.retain(|name| !used.contains(name));
@@ -122,11 +123,11 @@ fn is_serverless(value: &Value) -> bool {
 
 /// What a template or a `serverless.yml` is read with.
 #[derive(Clone, Copy)]
-struct Context<'a> {
+struct TemplateContext<'a> {
     document: &'a Document,
     /// Which template this is. The same logical ID in two of them is two resources.
     place: usize,
-    options: &'a Options,
+    options: &'a ImportOptions,
     stack: &'a Stack,
     unknowns: &'a Unknowns,
 }

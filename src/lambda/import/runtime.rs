@@ -3,7 +3,7 @@
 const JAVA_CLIENT: &str = "com.amazonaws.services.lambda.runtime.api.client.AWSLambda";
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Runtime {
+pub(super) enum LambdaRuntime {
     Python,
     Node,
     Ruby,
@@ -13,7 +13,7 @@ pub(super) enum Runtime {
     Provided,
 }
 
-impl Runtime {
+impl LambdaRuntime {
     pub fn parse(name: &str) -> Option<Self> {
         match name.split(|c: char| !c.is_ascii_alphabetic()).next()? {
             "python" => Some(Self::Python),

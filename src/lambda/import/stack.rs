@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::Fallible;
 use crate::aws::Arn;
+use crate::source::admin::import::ImportResult;
 
 #[derive(Default)]
 pub(super) struct Stack {
@@ -20,7 +20,7 @@ pub(super) struct Stack {
 
 impl Stack {
     /// Returns whether the value describes a stack.
-    pub fn read(&mut self, value: &Value) -> Fallible<bool> {
+    pub fn read(&mut self, value: &Value) -> ImportResult<bool> {
         let keys = ["StackResources", "StackResourceSummaries", "Stacks"];
         let Some(items) = keys.iter().find_map(|key| value[key].as_array()) else { return Ok(false) };
         self.has_parameters |= value["Stacks"].is_array();

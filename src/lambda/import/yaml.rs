@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use granit_parser::{Event, Parser, ScalarStyle, Tag};
 use serde_json::{Map, Value, json};
 
-use super::Fallible;
 use super::budget::weight;
+use crate::source::admin::import::ImportResult;
 
 const MAX_DEPTH: usize = 64;
 /// For all that anchors and aliases copy, in bytes of memory.
@@ -22,7 +22,7 @@ pub(super) enum Dialect {
 }
 
 /// Returns each document that is not empty.
-pub(super) fn parse(text: &str, dialect: Dialect) -> Fallible<Vec<Value>> {
+pub(super) fn parse(text: &str, dialect: Dialect) -> ImportResult<Vec<Value>> {
     let mut builder =
         Builder { dialect, open: Vec::new(), anchors: BTreeMap::new(), copied: 0, documents: Vec::new() };
     for event in Parser::new_from_str(text) {
@@ -53,7 +53,7 @@ struct Collection {
 }
 
 impl Builder {
-    fn take(&mut self, event: Event<'_>) -> Fallible<()> {
+    fn take(&mut self, event: Event<'_>) -> ImportResult<()> {
         match event {
             Event::SequenceStart { anchor_id, tag, .. } => self.begin(json!([]), anchor_id, tag.as_deref()),
             Event::MappingStart { anchor_id, tag, .. } => self.begin(json!({}), anchor_id, tag.as_deref()),
@@ -79,20 +79,20 @@ impl Builder {
         }
     }
 
-    fn begin(&mut self, value: Value, anchor: usize, tag: Option<&Tag>) -> Fallible<()> {
+    fn begin(&mut self, value: Value, anchor: usize, tag: Option<&Tag>) -> ImportResult<()> {
         self.check_depth(1)?;
         self.open.push(Collection { value, key: None, anchor, tag: tag.cloned() });
         Ok(())
     }
 
-    fn check_depth(&self, more: usize) -> Fallible<()> {
+    fn check_depth(&self, more: usize) -> ImportResult<()> {
         if self.open.len() + more > MAX_DEPTH {
             return Err(format!("it is nested over {MAX_DEPTH} deep"));
         }
         Ok(())
     }
 
-    fn count_copy(&mut self, value: &Value) -> Fallible<()> {
+    fn count_copy(&mut self, value: &Value) -> ImportResult<()> {
         self.copied += weight(value);
         if self.copied > MAX_COPIED {
             return Err("its aliases expand to over 16 MiB".into());
@@ -100,7 +100,7 @@ impl Builder {
         Ok(())
     }
 
-    fn add(&mut self, value: Value, anchor: usize) -> Fallible<()> {
+    fn add(&mut self, value: Value, anchor: usize) -> ImportResult<()> {
         if anchor != 0 {
             self.count_copy(&value)?;
             self.anchors.insert(anchor, value.clone());
@@ -131,7 +131,7 @@ fn depth(value: &Value) -> usize {
 }
 
 /// `<<` brings in other maps' keys. The map's own win, and then those of the earlier map.
-fn with_merged_keys(mut value: Value) -> Fallible<Value> {
+fn with_merged_keys(mut value: Value) -> ImportResult<Value> {
     let Some(map) = value.as_object_mut() else { return Ok(value) };
     let others = match map.remove("<<") {
         None => Vec::new(),

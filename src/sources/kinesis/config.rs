@@ -28,6 +28,8 @@ pub(crate) const SOURCE_TYPE: SourceType = SourceType {
         // A failed record holds up its key, so a stream retries sooner than a queue.
         backoff: Backoff { initial: SECOND, max: Duration::from_mins(1) },
     },
+    #[cfg(feature = "cli")]
+    unconfigured: || Arc::new(StreamSettings::default()),
     read,
 };
 
@@ -150,6 +152,11 @@ impl SourceConfig for StreamSettings {
 
     fn has_batch_settings(&self) -> bool {
         self.parallelism > 1
+    }
+
+    #[cfg(feature = "cli")]
+    fn admin(&self) -> Option<&dyn crate::source::admin::SourceAdmin> {
+        Some(self)
     }
 
     async fn open(&self, context: OpenContext<'_>) -> Result<OpenedSource, Error> {

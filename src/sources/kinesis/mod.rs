@@ -1,5 +1,7 @@
 //! The Kinesis source: its calls, its quotas, KPL aggregates and the KCL's table. `sharded` does the rest.
 
+#[cfg(feature = "cli")]
+mod admin;
 mod aggregate;
 mod api;
 mod config;
@@ -19,7 +21,5 @@ mod stream;
 
 pub use config::Stream;
 pub(crate) use config::{SOURCE_TYPE, StreamSettings};
-#[cfg(feature = "cli")]
-pub(crate) use consumer::{Consumer, Plan, Request, Span, Step, Target, user_records};
 use open::open;
 pub use starting_position::StartingPosition;

@@ -20,6 +20,8 @@ pub(crate) const SOURCE_TYPE: SourceType = SourceType {
     noun: "queue",
     own_keys: QueueSettings::KEYS,
     defaults: SourceDefaults::USUAL,
+    #[cfg(feature = "cli")]
+    unconfigured: || Arc::new(QueueSettings::default()),
     read,
 };
 
@@ -101,6 +103,11 @@ impl SourceConfig for QueueSettings {
 
     fn deletes_payloads(&self) -> bool {
         self.delete_payloads
+    }
+
+    #[cfg(feature = "cli")]
+    fn admin(&self) -> Option<&dyn crate::source::admin::SourceAdmin> {
+        Some(self)
     }
 
     async fn open(&self, context: OpenContext<'_>) -> Result<OpenedSource, Error> {

@@ -1,5 +1,7 @@
 //! The SQS source: polling, holding messages hidden, and settling them.
 
+#[cfg(feature = "cli")]
+mod admin;
 mod api;
 mod config;
 mod dead_letter;
@@ -14,10 +16,7 @@ mod received;
 mod shared_queue;
 mod source;
 
+#[cfg(feature = "cli")]
+pub(crate) use api::{change_visibility, delete, receive};
 pub use config::Queue;
 pub(crate) use config::{QueueSettings, SOURCE_TYPE};
-#[cfg(feature = "cli")]
-pub(crate) use {
-    api::{change_visibility, delete, receive},
-    open::{BACKSTOP, retry_limit},
-};

@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 
 use crate::aws::Arn;
-use crate::lambda::import::Fallible;
-use crate::lambda::import::fields::{entries, scalar};
 use crate::lambda::import::template::HINTS;
-use crate::lambda::import::unknown::{self, Unknowns};
+use crate::source::admin::import::ImportResult;
+use crate::source::admin::import::fields::{entries, scalar};
+use crate::source::admin::import::unknown::{self, Unknowns};
 
 /// The events that make a mapping, with the service that each reads unless it says otherwise.
 const KINDS: [(&str, Option<&str>); 6] = [
@@ -40,7 +40,7 @@ const RENAMED: [(&str, &str); 11] = [
 /// For streams too, where Lambda's own is 100.
 const DEFAULT_BATCH_SIZE: u32 = 10;
 
-pub(super) struct Reader<'a> {
+pub(super) struct EventReader<'a> {
     /// The function's key under `functions`.
     pub key: &'a str,
     pub target: Value,
@@ -48,9 +48,9 @@ pub(super) struct Reader<'a> {
     pub unknowns: &'a Unknowns,
 }
 
-impl Reader<'_> {
+impl EventReader<'_> {
     /// `None` for an event that makes no mapping.
-    pub fn mapping(&self, event: &Value) -> Fallible<Option<Value>> {
+    pub fn mapping(&self, event: &Value) -> ImportResult<Option<Value>> {
         let Some(&(kind, service)) = KINDS.iter().find(|(kind, _)| event.get(kind).is_some()) else {
             return Ok(None);
         };

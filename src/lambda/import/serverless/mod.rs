@@ -10,22 +10,23 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::budget::{Budget, weight};
-use super::fields::{entries, scalar};
+use super::budget::{ExpansionBudget, weight};
 use super::found::Found;
-use super::{Context, Fallible, template, unknown};
+use super::{TemplateContext, template};
+use crate::source::admin::import::fields::{entries, scalar};
+use crate::source::admin::import::{ImportResult, unknown};
 use overrides::merge;
 use service::{Service, logical_id};
-use variables::Variables;
+use variables::ServerlessVariables;
 
 /// Returns the names that `--parameter` may set.
-pub(super) fn read(root: &Value, context: Context, found: &mut Found) -> Fallible<Vec<String>> {
+pub(super) fn read(root: &Value, context: TemplateContext, found: &mut Found) -> ImportResult<Vec<String>> {
     if !root["provider"]["variableSyntax"].is_null() {
         return Err("`provider.variableSyntax` is not supported; import the output of `serverless print`, \
             without that key"
             .into());
     }
-    let variables = Variables::new(root, context);
+    let variables = ServerlessVariables::new(root, context);
     let service = variables.get(&["service"])?;
     let service = Service {
         name: scalar(service.get("name").unwrap_or(&service)).ok_or("`service` is not a name")?,
@@ -65,9 +66,11 @@ pub(super) fn read(root: &Value, context: Context, found: &mut Found) -> Fallibl
         }
         Ok(merged)
     };
-    let (functions, resources) = (section("functions")?, section("resources")?);
+    let functions = section("functions")?;
+    let resources = section("resources")?;
 
-    let (mut template, budget) = (json!({ "Resources": {} }), Budget::default());
+    let mut template = json!({ "Resources": {} });
+    let budget = ExpansionBudget::default();
     for (key, function) in entries(&functions).filter(|(_, function)| !function.is_null()) {
         if let Some(text) = unknown::text_of(function).or(unknown::text_of(&function["events"])) {
             lacks(format!("{key} is skipped, since it needs {}", context.unknowns.meaning(text)));

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::lambda::import::fields::entries;
-use crate::lambda::import::unknown;
+use crate::source::admin::import::fields::entries;
+use crate::source::admin::import::unknown;
 
 pub(super) fn apply(
     template: &mut Value,

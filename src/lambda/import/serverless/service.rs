@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::events;
-use crate::lambda::import::fields::{entries, is_blank};
+use crate::lambda::import::TemplateContext;
 use crate::lambda::import::template::HINTS;
-use crate::lambda::import::{Context, Fallible, unknown};
+use crate::source::admin::import::fields::{entries, is_blank};
+use crate::source::admin::import::{ImportResult, unknown};
 
 const DEFAULT_TIMEOUT: u32 = 6;
 const DEFAULT_MEMORY: u32 = 1024;
@@ -32,10 +33,10 @@ impl Service {
         &self,
         key: &str,
         function: &Value,
-        context: Context,
+        context: TemplateContext,
         resources: &mut Value,
         lacks: &mut impl FnMut(String),
-    ) -> Fallible<()> {
+    ) -> ImportResult<()> {
         if !function.is_object() {
             return Err("it is not a map".into());
         }
@@ -54,7 +55,7 @@ impl Service {
         let has_long_names = !is_blank(&self.provider["kinesis"]["consumerNamingMode"]);
         let consumer_suffix =
             if has_long_names { format!("{}{}", self.name, self.stage) } else { String::new() };
-        let reader = events::Reader { key, target, consumer_suffix, unknowns: context.unknowns };
+        let reader = events::EventReader { key, target, consumer_suffix, unknowns: context.unknowns };
 
         let mut others = BTreeSet::new();
         let events = match &function["events"] {
@@ -110,7 +111,7 @@ impl Service {
         Ok(())
     }
 
-    fn properties(&self, key: &str, function: &Value, context: Context) -> Value {
+    fn properties(&self, key: &str, function: &Value, context: TemplateContext) -> Value {
         let inherited = |key: &str, default: Value| {
             [&function[key], &self.provider[key]]
                 .into_iter()
@@ -152,7 +153,7 @@ impl Service {
         })
     }
 
-    fn code(&self, function: &Value, runtime: &Value, context: Context) -> Value {
+    fn code(&self, function: &Value, runtime: &Value, context: TemplateContext) -> Value {
         let artifact = function["package"].get("artifact").or(self.package.get("artifact"));
         let is_packaged_alone =
             [&function["package"], &self.package].iter().any(|package| package["individually"] == true);

@@ -58,7 +58,8 @@ fn source_name(text: &str) -> Option<&str> {
 
 /// The first `wanted` that is in no quotes, braces or brackets.
 fn find_outside(text: &str, wanted: char) -> Option<usize> {
-    let (mut depth, mut quote) = (0_usize, None);
+    let mut depth = 0_usize;
+    let mut quote = None;
     for (place, c) in text.char_indices() {
         match (quote, c) {
             (Some(open), _) => quote = quote.filter(|_| c != open),

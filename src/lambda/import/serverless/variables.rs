@@ -7,11 +7,12 @@ use std::rc::Rc;
 use serde_json::{Map, Value};
 
 use super::syntax::{Term, capabilities, next_variable};
-use crate::lambda::import::budget::Budget;
+use crate::lambda::import::TemplateContext;
+use crate::lambda::import::budget::ExpansionBudget;
 use crate::lambda::import::document::Document;
-use crate::lambda::import::fields::scalar;
 use crate::lambda::import::yaml::Dialect;
-use crate::lambda::import::{Context, Fallible, unknown};
+use crate::source::admin::import::fields::scalar;
+use crate::source::admin::import::{ImportResult, unknown};
 
 /// What these hold can reach a function's environment through `Ref` or `Fn::FindInMap`.
 const REFERABLE: [&str; 3] = ["Parameters", "Mappings", "stackParameters"];
@@ -25,10 +26,10 @@ pub(super) enum Env {
     Keep,
 }
 
-pub(super) struct Variables<'a> {
+pub(super) struct ServerlessVariables<'a> {
     root: &'a Value,
-    context: Context<'a>,
-    budget: Budget,
+    context: TemplateContext<'a>,
+    budget: ExpansionBudget,
     /// Such a file may set any variable for the deploy, so no fallback can be trusted.
     has_dotenv: bool,
     files: RefCell<BTreeMap<String, Rc<Value>>>,
@@ -38,8 +39,8 @@ pub(super) struct Variables<'a> {
     pub unset: RefCell<BTreeSet<String>>,
 }
 
-impl<'a> Variables<'a> {
-    pub fn new(root: &'a Value, context: Context<'a>) -> Self {
+impl<'a> ServerlessVariables<'a> {
+    pub fn new(root: &'a Value, context: TemplateContext<'a>) -> Self {
         let (budget, files, asked, unset) = Default::default();
         let mut neighbours = context.document.folder.join(".").read_dir().into_iter().flatten().flatten();
         let has_dotenv = root["useDotenv"] == true
@@ -50,20 +51,20 @@ impl<'a> Variables<'a> {
     }
 
     /// The value at a path of the file, with all that it holds resolved.
-    pub fn get(&self, path: &[&str]) -> Fallible<Value> {
+    pub fn get(&self, path: &[&str]) -> ImportResult<Value> {
         self.deep(&self.walk(self.root, path, Env::Read)?, Env::Read)
     }
 
-    pub fn stage(&self) -> Fallible<String> {
+    pub fn stage(&self) -> ImportResult<String> {
         self.setting(self.context.options.stage.as_deref(), "stage", "dev")
     }
 
-    pub fn region(&self) -> Fallible<String> {
+    pub fn region(&self) -> ImportResult<String> {
         let deployed = self.context.stack.pseudo_parameter("AWS::Region");
         self.setting(self.context.options.region.as_deref().or(deployed), "region", "us-east-1")
     }
 
-    fn setting(&self, given: Option<&str>, key: &str, default: &str) -> Fallible<String> {
+    fn setting(&self, given: Option<&str>, key: &str, default: &str) -> ImportResult<String> {
         match given {
             Some(given) => Ok(given.into()),
             None => {
@@ -73,7 +74,7 @@ impl<'a> Variables<'a> {
     }
 
     /// Text in `value` is final already. What a list or a map holds is not.
-    fn deep(&self, value: &Value, env: Env) -> Fallible<Value> {
+    fn deep(&self, value: &Value, env: Env) -> ImportResult<Value> {
         let inner = |value, env| self.deep(&self.shallow(value, env)?, env);
         self.budget.step(|| match value {
             Value::Array(items) => items.iter().map(|item| inner(item, env)).collect(),
@@ -92,7 +93,7 @@ impl<'a> Variables<'a> {
     }
 
     /// Resolves text, but not what a list or a map holds, which may refer to its own neighbours.
-    fn shallow(&self, value: &Value, env: Env) -> Fallible<Value> {
+    fn shallow(&self, value: &Value, env: Env) -> ImportResult<Value> {
         match value {
             Value::String(text) => self.interpolate(text, env),
             other => self.budget.step(|| Ok(other.clone())),
@@ -100,7 +101,7 @@ impl<'a> Variables<'a> {
     }
 
     /// Null if there is nothing at the path.
-    fn walk(&self, mut value: &Value, path: &[&str], env: Env) -> Fallible<Value> {
+    fn walk(&self, mut value: &Value, path: &[&str], env: Env) -> ImportResult<Value> {
         for (place, key) in path.iter().enumerate() {
             if value.is_string() {
                 return match self.shallow(value, Env::Read)? {
@@ -116,9 +117,10 @@ impl<'a> Variables<'a> {
         self.shallow(value, env)
     }
 
-    fn interpolate(&self, text: &str, env: Env) -> Fallible<Value> {
+    fn interpolate(&self, text: &str, env: Env) -> ImportResult<Value> {
         self.budget.step(|| {
-            let (mut result, mut rest) = (String::new(), text);
+            let mut result = String::new();
+            let mut rest = text;
             while let Some((before, variable, after)) = next_variable(rest) {
                 let is_whole = rest.len() == text.len() && before.is_empty() && after.is_empty();
                 rest = after;
@@ -144,7 +146,7 @@ impl<'a> Variables<'a> {
     }
 
     /// `None` if no term has a value.
-    fn first_of(&self, capabilities: &[Term], env: Env) -> Fallible<Option<Value>> {
+    fn first_of(&self, capabilities: &[Term], env: Env) -> ImportResult<Option<Value>> {
         for (place, term) in capabilities.iter().enumerate() {
             let is_last = place + 1 == capabilities.len();
             let (name, argument, address) = match *term {
@@ -184,7 +186,7 @@ impl<'a> Variables<'a> {
         Ok(None)
     }
 
-    fn text(&self, text: &str) -> Fallible<String> {
+    fn text(&self, text: &str) -> ImportResult<String> {
         Ok(scalar(&self.interpolate(text, Env::Read)?).unwrap_or_default())
     }
 
@@ -193,7 +195,7 @@ impl<'a> Variables<'a> {
     }
 
     /// Null lets the fallback apply. An unknown does not, since the deploy may well have found a value.
-    fn source(&self, name: &str, argument: &str, address: &str, env: Env) -> Fallible<Value> {
+    fn source(&self, name: &str, argument: &str, address: &str, env: Env) -> ImportResult<Value> {
         let options = self.context.options;
         let path: Vec<&str> = address.split('.').filter(|key| !key.is_empty()).collect();
         Ok(match (name, address) {
@@ -232,7 +234,7 @@ impl<'a> Variables<'a> {
         self.context.options.parameters.get(name).cloned()
     }
 
-    fn parameter(&self, name: &str, env: Env) -> Fallible<Value> {
+    fn parameter(&self, name: &str, env: Env) -> ImportResult<Value> {
         if let Some(given) = self.given(name) {
             return Ok(given.into());
         }
@@ -259,7 +261,7 @@ impl<'a> Variables<'a> {
         Ok(if has_dashboard { in_dashboard() } else { Value::Null })
     }
 
-    fn environment(&self, name: &str, fallbacks: &[Term], env: Env) -> Fallible<Value> {
+    fn environment(&self, name: &str, fallbacks: &[Term], env: Env) -> ImportResult<Value> {
         if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
             return Ok(self.unknown("the value of an environment variable with an unusual name"));
         }
@@ -285,7 +287,7 @@ impl<'a> Variables<'a> {
         }
     }
 
-    fn file(&self, path: &str) -> Fallible<Rc<Value>> {
+    fn file(&self, path: &str) -> ImportResult<Rc<Value>> {
         if let Some(value) = self.files.borrow().get(path) {
             return Ok(value.clone());
         }

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::draft::Draft;
 use crate::aws::Arn;
 use crate::config::FunctionAddress;
-use crate::lambda::import::fields::{Fields, Maybe, scalar};
 use crate::lambda::import::join::Pair;
-use crate::lambda::import::runtime::Runtime;
-use crate::lambda::import::{Fallible, unknown};
+use crate::lambda::import::runtime::LambdaRuntime;
+use crate::source::admin::import::draft::Draft;
+use crate::source::admin::import::fields::{LambdaFields, Maybe, scalar};
+use crate::source::admin::import::{ImportResult, unknown};
 
 /// What a function may depend on, and does not get here.
 const LEFT_BEHIND: [(&str, &str); 2] = [
@@ -18,7 +18,7 @@ const LEFT_BEHIND: [(&str, &str); 2] = [
     ("FileSystemConfigs", "its file system is not carried over; mount it at the same path"),
 ];
 
-pub(super) fn write(draft: &mut Draft, pair: &Pair, pairs: &[Pair]) -> Fallible<()> {
+pub(super) fn write(draft: &mut Draft, pair: &Pair, pairs: &[Pair]) -> ImportResult<()> {
     let address = pair.id.address();
     if !pair.id.name.is_empty() {
         if !unknown::is_in(&address) && address.parse::<FunctionAddress>().is_err() {
@@ -53,7 +53,8 @@ pub(super) fn write(draft: &mut Draft, pair: &Pair, pairs: &[Pair]) -> Fallible<
         None => write_unknown_timeout(draft),
         timeout => draft.seconds("handler_timeout", timeout),
     }
-    if let Some(client) = runtime(fields)?.and_then(Runtime::client).filter(|_| pair.command.is_none()) {
+    if let Some(client) = runtime(fields)?.and_then(LambdaRuntime::client).filter(|_| pair.command.is_none())
+    {
         let name = fields.text("Runtime")?.unwrap_or_default();
         draft.note(format!("Lambda supplied {name} and its runtime client; here it needs {client}"));
     }
@@ -94,17 +95,17 @@ fn write_unknown_timeout(draft: &mut Draft) {
     draft.seconds("handler_timeout", Some(Maybe::Unknown(unknown)));
 }
 
-fn runtime(fields: &Fields) -> Fallible<Option<Runtime>> {
-    Ok(fields.text("Runtime")?.and_then(|name| Runtime::parse(&name)))
+fn runtime(fields: &LambdaFields) -> ImportResult<Option<LambdaRuntime>> {
+    Ok(fields.text("Runtime")?.and_then(|name| LambdaRuntime::parse(&name)))
 }
 
 /// The inner error says why there is none.
-fn own_command(fields: &Fields) -> Fallible<Result<Vec<String>, &'static str>> {
+fn own_command(fields: &LambdaFields) -> ImportResult<Result<Vec<String>, &'static str>> {
     if fields.text("PackageType")?.is_some_and(|kind| kind == "Image") {
         let config =
             if fields.has("ImageConfigResponse") { "ImageConfigResponse.ImageConfig" } else { "ImageConfig" };
-        let (entry_point, arguments) =
-            (fields.list(&format!("{config}.EntryPoint"))?, fields.list(&format!("{config}.Command"))?);
+        let entry_point = fields.list(&format!("{config}.EntryPoint"))?;
+        let arguments = fields.list(&format!("{config}.Command"))?;
         return Ok(match (entry_point, arguments) {
             (Maybe::Known(entry_point @ [_, ..]), Maybe::Known(arguments @ [_, ..])) => {
                 Ok(entry_point.iter().chain(arguments).filter_map(scalar).collect())
@@ -154,7 +155,7 @@ fn layer_names(layers: &Value) -> String {
 }
 
 /// It is a table of its own, so it comes last.
-pub(super) fn write_environment(draft: &mut Draft, pair: &Pair) -> Fallible<()> {
+pub(super) fn write_environment(draft: &mut Draft, pair: &Pair) -> ImportResult<()> {
     let Some(fields) = pair.configuration else { return Ok(()) };
     let mut env = lambdas_variables(pair, fields)?;
     match fields.0.get("Environment").map(|environment| &environment["Variables"]) {
@@ -185,12 +186,12 @@ pub(super) fn write_environment(draft: &mut Draft, pair: &Pair) -> Fallible<()> 
 }
 
 /// Those that Lambda derives from the configuration. The worker supplies the rest.
-fn lambdas_variables(pair: &Pair, fields: &Fields) -> Fallible<BTreeMap<String, String>> {
+fn lambdas_variables(pair: &Pair, fields: &LambdaFields) -> ImportResult<BTreeMap<String, String>> {
     let memory = fields.number("MemorySize", 1..=i64::MAX)?.map(|size| match size {
         Maybe::Known(size) => size.to_string(),
         Maybe::Unknown(text) => text,
     });
-    let is_managed = runtime(fields)?.is_some_and(|runtime| runtime != Runtime::Provided);
+    let is_managed = runtime(fields)?.is_some_and(|runtime| runtime != LambdaRuntime::Provided);
     let execution = fields.text("Runtime")?.filter(|name| is_managed && name != "nodejs");
     let format = fields.text("LoggingConfig.LogFormat")?.filter(|format| format != "Text");
     let default_level = (format.as_deref() == Some("JSON")).then(|| "INFO".to_owned());

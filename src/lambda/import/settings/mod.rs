@@ -1,36 +1,38 @@
 //! Writing the settings file.
 
-mod draft;
 mod function;
 mod shared_queues;
 mod source;
-mod variables;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::fields::Maybe;
-use super::found::Report;
+use super::Imported;
 use super::join::Pair;
-use super::unknown::{self, Unknowns};
-use super::{Fallible, Imported};
-use draft::Draft;
+use super::source::ImportedSource;
+use crate::source::admin::import::draft::{self, Draft};
+use crate::source::admin::import::fields::Maybe;
+use crate::source::admin::import::unknown::{self, Unknowns};
+use crate::source::admin::import::variables::VariableNames;
+use crate::source::admin::import::{ImportReport, ImportResult};
 use shared_queues::SharedQueues;
-use variables::Variables;
 
 /// The worker reads no more than this.
 const MAX_SIZE: usize = 1 << 20;
 
-pub(super) fn write(pairs: &[Pair], unknowns: &Unknowns, mut report: Report) -> Fallible<Imported> {
-    let mut variables = Variables::new(unknowns);
-    let (mut toml, mut names, mut owners) = (String::new(), Names::default(), BTreeMap::new());
-    let (mut readers, mut queues) = (BTreeMap::new(), SharedQueues::default());
+pub(super) fn write(pairs: &[Pair], unknowns: &Unknowns, mut report: ImportReport) -> ImportResult<Imported> {
+    let mut variables = VariableNames::new(unknowns);
+    let mut toml = String::new();
+    let mut names = Names::default();
+    let mut owners = BTreeMap::new();
+    let mut readers = BTreeMap::new();
+    let mut queues = SharedQueues::default();
     for note in &report.notes {
         toml += &draft::comment(note);
     }
     for pair in pairs {
         let label = label(pair);
         let name = names.unique(&label[..label.len().min(120)]);
-        if pair.is_supported() {
+        if let Some(source) = pair.mapping.imported_source() {
             // A function's mappings share its variables, which its first one names.
             let owner = owners.entry((pair.function_number, &pair.id.qualifier)).or_insert(name.clone());
             // The consumer holds the checkpoints, so it depends on no other mapping, unless a namesake has it.
@@ -38,8 +40,8 @@ pub(super) fn write(pairs: &[Pair], unknowns: &Unknowns, mut report: Report) -> 
                 *readers.entry((pair.mapping.source(), label.clone())).or_insert(pair.function_number);
             let consumer = if reader == pair.function_number { &label } else { &name };
             let mut draft = Draft::new(&name, owner, &mut variables);
-            let is_enabled =
-                fill(&mut draft, pair, pairs, consumer).map_err(|problem| format!("{name}: {problem}"))?;
+            let is_enabled = fill(&mut draft, source, pair, pairs, consumer)
+                .map_err(|problem| format!("{name}: {problem}"))?;
             if is_enabled && let Some(other) = queues.rival(&name, pair.mapping, &draft.filters) {
                 draft.lacks(format!(
                     "the worker will refuse it, since {other} reads the same queue with other filters, and each \
@@ -49,9 +51,9 @@ pub(super) fn write(pairs: &[Pair], unknowns: &Unknowns, mut report: Report) -> 
             toml += &draft.finish(&mut report);
         } else {
             let service = pair.service().unwrap_or_default();
-            let note = format!(
-                "{name}: skipped, since only SQS and Kinesis are supported, and its source is {service}"
-            );
+            let supported = ImportedSource::service_names();
+            let note =
+                format!("{name}: skipped, since only {supported} are supported, and its source is {service}");
             toml += &draft::comment(&note);
             report.lacks(note);
         }
@@ -96,13 +98,19 @@ impl Names {
 }
 
 /// Returns whether the mapping may run.
-fn fill(draft: &mut Draft, pair: &Pair, pairs: &[Pair], consumer: &str) -> Fallible<bool> {
+fn fill(
+    draft: &mut Draft,
+    source: ImportedSource,
+    pair: &Pair,
+    pairs: &[Pair],
+    consumer: &str,
+) -> ImportResult<bool> {
     draft.doubts.extend(pair.mapping.doubts.iter().cloned());
     function::write(draft, pair, pairs)?;
-    let is_queue = source::write(draft, pair, consumer)?;
+    source::write(draft, source, pair, consumer)?;
     let reserved = pair.reservation.map(|fields| fields.number("ReservedConcurrentExecutions", 0..=i64::MAX));
     let reserved = reserved.transpose()?.flatten();
-    concurrency(draft, pair, pairs, reserved.clone(), is_queue)?;
+    concurrency(draft, pair, pairs, reserved.clone(), source)?;
     let is_enabled = enabled(draft, pair, reserved == Some(Maybe::Known(0)))?;
     function::write_environment(draft, pair)?;
     Ok(is_enabled)
@@ -113,8 +121,8 @@ fn concurrency(
     pair: &Pair,
     pairs: &[Pair],
     reserved: Option<Maybe<i64>>,
-    is_queue: bool,
-) -> Fallible<()> {
+    source: ImportedSource,
+) -> ImportResult<()> {
     let most = pair.mapping.fields.number("ScalingConfig.MaximumConcurrency", 1..=100_000)?;
     let sharers =
         pairs.iter().filter(|other| other.function_number == pair.function_number && other.is_supported());
@@ -138,19 +146,15 @@ fn concurrency(
             draft.text("concurrency", &unknown);
         }
         (Some(limit), None) | (None, Some(limit)) => draft.maybe("concurrency", limit),
-        (None, None) if is_queue => {
-            draft.note("Lambda scaled this queue by itself; set `concurrency`, which is per worker, and 10 by default");
-        }
         (None, None) => {
-            draft.note(
-                "Lambda ran every shard at once; set `concurrency`, which is per worker, and 10 by default",
-            );
+            let scaling = source.import.scaling();
+            draft.note(format!("{scaling}; set `concurrency`, which is per worker, and 10 by default"));
         }
     }
     Ok(())
 }
 
-fn enabled(draft: &mut Draft, pair: &Pair, is_throttled: bool) -> Fallible<bool> {
+fn enabled(draft: &mut Draft, pair: &Pair, is_throttled: bool) -> ImportResult<bool> {
     let fields = &pair.mapping.fields;
     let state = fields.text("State")?.unwrap_or_default().to_lowercase();
     let is_stopped = match &*state {

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::lambda::import::found::Mapping;
-use crate::lambda::import::unknown;
+use crate::lambda::import::found::FoundMapping;
 use crate::payload::canonical_pattern;
+use crate::source::admin::import::unknown;
 
-struct Reader<'a> {
+struct QueueConsumer<'a> {
     name: String,
     arn: &'a str,
     patterns: BTreeSet<String>,
@@ -14,23 +14,23 @@ struct Reader<'a> {
 
 /// The readers so far, by their queue's name.
 #[derive(Default)]
-pub(super) struct SharedQueues<'a>(BTreeMap<&'a str, Vec<Reader<'a>>>);
+pub(super) struct SharedQueues<'a>(BTreeMap<&'a str, Vec<QueueConsumer<'a>>>);
 
 impl<'a> SharedQueues<'a> {
     /// Adds a mapping, and returns the name of an earlier one that filters its queue differently.
-    pub fn rival(&mut self, name: &str, mapping: &'a Mapping, filters: &[String]) -> Option<String> {
-        if mapping.likely_service() != "sqs" {
+    pub fn rival(&mut self, name: &str, mapping: &'a FoundMapping, filters: &[String]) -> Option<String> {
+        if !mapping.imported_source()?.import.readers_compete() {
             return None;
         }
-        let (arn, patterns) =
-            (mapping.source(), filters.iter().map(|text| canonical_pattern(text)).collect());
+        let arn = mapping.source();
+        let patterns = filters.iter().map(|text| canonical_pattern(text)).collect();
         let readers = self.0.entry(mapping.resource()).or_default();
         let rival = readers.iter().find(|other| {
             other.patterns != patterns
                 && (other.arn == arn || unknown::is_in(other.arn) || unknown::is_in(arn))
         });
         let rival = rival.map(|other| other.name.clone());
-        readers.push(Reader { name: name.into(), arn, patterns });
+        readers.push(QueueConsumer { name: name.into(), arn, patterns });
         rival
     }
 }

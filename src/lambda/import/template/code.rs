@@ -4,17 +4,17 @@ use std::path::{Component, Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::lambda::import::fields::Fields;
-use crate::lambda::import::runtime::Runtime;
-use crate::lambda::import::{Fallible, unknown};
+use crate::lambda::import::runtime::LambdaRuntime;
+use crate::source::admin::import::fields::LambdaFields;
+use crate::source::admin::import::{ImportResult, unknown};
 
 /// The inner error says why there is none. `base` is the template's own folder.
 pub(super) fn folder(
     id: &str,
     resource: &Value,
-    fields: &Fields,
+    fields: &LambdaFields,
     base: &Path,
-) -> Fallible<Result<String, &'static str>> {
+) -> ImportResult<Result<String, &'static str>> {
     let metadata = &resource["Metadata"];
     let is_sam = resource["Type"] == "AWS::Serverless::Function";
     if fields.text("PackageType")?.is_some_and(|kind| kind == "Image") {
@@ -31,8 +31,10 @@ pub(super) fn folder(
         None => return Ok(Err("it is in S3")),
     };
     let is_archive = [".zip", ".jar"].iter().any(|ending| path.to_lowercase().ends_with(ending));
-    let is_compiled =
-        fields.text("Runtime")?.and_then(|name| Runtime::parse(&name)).is_some_and(Runtime::is_compiled);
+    let is_compiled = fields
+        .text("Runtime")?
+        .and_then(|name| LambdaRuntime::parse(&name))
+        .is_some_and(LambdaRuntime::is_compiled);
     let is_built = metadata.get("SamResourceId").is_some() && path == id;
     let needs_build = is_sam && !is_built && (is_compiled || metadata.get("BuildMethod").is_some());
     Ok(match () {

@@ -3,19 +3,19 @@
 use serde_json::Value;
 
 use super::intrinsics::Resolver;
-use crate::lambda::import::fields::{entries, scalar};
-use crate::lambda::import::{Fallible, unknown};
+use crate::source::admin::import::fields::{entries, scalar};
+use crate::source::admin::import::{ImportResult, unknown};
 
 impl Resolver<'_> {
-    pub fn condition(&self, name: &str) -> Fallible<Option<bool>> {
+    pub fn condition(&self, name: &str) -> ImportResult<Option<bool>> {
         self.truth(&self.template["Conditions"][name])
     }
 
-    fn truth(&self, expression: &Value) -> Fallible<Option<bool>> {
+    fn truth(&self, expression: &Value) -> ImportResult<Option<bool>> {
         Ok(self.budget.step(|| self.decide(expression).map(Value::from))?.as_bool())
     }
 
-    fn decide(&self, expression: &Value) -> Fallible<Option<bool>> {
+    fn decide(&self, expression: &Value) -> ImportResult<Option<bool>> {
         let Some((name, argument)) = entries(expression).next() else {
             return Ok(scalar(expression).and_then(|text| text.parse().ok()));
         };
@@ -26,7 +26,7 @@ impl Resolver<'_> {
             ("Fn::And" | "Fn::Or", _) => {
                 let decisive = name == "Fn::Or";
                 let truths: Vec<_> =
-                    arguments.iter().map(|inner| self.truth(inner)).collect::<Fallible<_>>()?;
+                    arguments.iter().map(|inner| self.truth(inner)).collect::<ImportResult<_>>()?;
                 if truths.contains(&Some(decisive)) {
                     Some(decisive)
                 } else {
@@ -34,7 +34,8 @@ impl Resolver<'_> {
                 }
             }
             ("Fn::Equals", [left, right]) => {
-                let (left, right) = (self.resolve(left)?, self.resolve(right)?);
+                let left = self.resolve(left)?;
+                let right = self.resolve(right)?;
                 let is_equal =
                     left == right || scalar(&left).is_some_and(|left| Some(left) == scalar(&right));
                 let is_known = !unknown::is_within(&left) && !unknown::is_within(&right);

@@ -5,15 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value};
 
-use crate::lambda::import::budget::Budget;
-use crate::lambda::import::fields::scalar;
-use crate::lambda::import::{Context, Fallible, unknown};
+use crate::lambda::import::TemplateContext;
+use crate::lambda::import::budget::ExpansionBudget;
+use crate::source::admin::import::fields::scalar;
+use crate::source::admin::import::{ImportResult, unknown};
 
 pub(super) struct Resolver<'a> {
     pub template: &'a Value,
-    pub context: Context<'a>,
+    pub context: TemplateContext<'a>,
     pub implied: BTreeMap<&'static str, String>,
-    pub budget: Budget,
+    pub budget: ExpansionBudget,
     pub defaults: RefCell<BTreeSet<String>>,
 }
 
@@ -27,15 +28,19 @@ pub(super) fn intrinsic(value: &Value) -> Option<(&str, &Value)> {
 }
 
 impl<'a> Resolver<'a> {
-    pub fn new(template: &'a Value, context: Context<'a>, implied: BTreeMap<&'static str, String>) -> Self {
-        Self { template, context, implied, budget: Budget::default(), defaults: RefCell::default() }
+    pub fn new(
+        template: &'a Value,
+        context: TemplateContext<'a>,
+        implied: BTreeMap<&'static str, String>,
+    ) -> Self {
+        Self { template, context, implied, budget: ExpansionBudget::default(), defaults: RefCell::default() }
     }
 
     pub fn defaults_used(&self) -> Vec<String> {
         self.defaults.borrow().iter().cloned().collect()
     }
 
-    pub fn resolve(&self, value: &Value) -> Fallible<Value> {
+    pub fn resolve(&self, value: &Value) -> ImportResult<Value> {
         Ok(match self.evaluate(value)? {
             Value::String(text) => self.without_dynamic_references(&text).into(),
             other => other,
@@ -43,7 +48,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// Leaves a dynamic reference in text as it is, since it may be only a piece of one.
-    fn evaluate(&self, value: &Value) -> Fallible<Value> {
+    fn evaluate(&self, value: &Value) -> ImportResult<Value> {
         self.budget.step(|| match (intrinsic(value), value) {
             (Some((name, argument)), _) => {
                 let result = self.call(name, argument)?;
@@ -54,7 +59,7 @@ impl<'a> Resolver<'a> {
             // `AWS::NoValue` is null, and removes its place.
             (None, Value::Array(items)) => {
                 let items: Vec<Value> =
-                    items.iter().map(|item| self.resolve(item)).collect::<Fallible<_>>()?;
+                    items.iter().map(|item| self.resolve(item)).collect::<ImportResult<_>>()?;
                 Ok(items.into_iter().filter(|item| !item.is_null()).collect())
             }
             (None, Value::Object(map)) => {
@@ -70,7 +75,7 @@ impl<'a> Resolver<'a> {
         })
     }
 
-    pub fn text(&self, value: &Value) -> Fallible<Option<String>> {
+    pub fn text(&self, value: &Value) -> ImportResult<Option<String>> {
         Ok(scalar(&self.evaluate(value)?))
     }
 
@@ -78,7 +83,7 @@ impl<'a> Resolver<'a> {
         self.context.unknowns.anonymous(meaning).into()
     }
 
-    fn call(&self, name: &str, argument: &Value) -> Fallible<Option<Value>> {
+    fn call(&self, name: &str, argument: &Value) -> ImportResult<Option<Value>> {
         let arguments = argument.as_array().map_or(std::slice::from_ref(argument), Vec::as_slice);
         Ok(match (name, arguments) {
             ("Ref", [name]) => self.text(name)?.map(|name| self.reference(&name)).transpose()?,
@@ -118,13 +123,15 @@ impl<'a> Resolver<'a> {
         })
     }
 
-    fn texts(&self, values: &[Value]) -> Fallible<Option<Vec<String>>> {
+    fn texts(&self, values: &[Value]) -> ImportResult<Option<Vec<String>>> {
         values.iter().map(|value| self.text(value)).collect()
     }
 
-    fn join(&self, separator: &Value, items: &Value) -> Fallible<Option<Value>> {
+    fn join(&self, separator: &Value, items: &Value) -> ImportResult<Option<Value>> {
         let items = match items {
-            Value::Array(items) => items.iter().map(|item| self.evaluate(item)).collect::<Fallible<_>>()?,
+            Value::Array(items) => {
+                items.iter().map(|item| self.evaluate(item)).collect::<ImportResult<_>>()?
+            }
             other => self.evaluate(other)?,
         };
         let (Some(separator), Value::Array(items)) = (self.text(separator)?, items) else { return Ok(None) };
@@ -133,7 +140,7 @@ impl<'a> Resolver<'a> {
         Ok(texts.map(|texts| texts.join(&separator).into()))
     }
 
-    fn split(&self, separator: &Value, text: &Value) -> Fallible<Option<Value>> {
+    fn split(&self, separator: &Value, text: &Value) -> ImportResult<Option<Value>> {
         let (Some(separator), Some(text)) = (self.text(separator)?, scalar(&self.resolve(text)?)) else {
             return Ok(None);
         };
@@ -145,9 +152,10 @@ impl<'a> Resolver<'a> {
         Ok((is_safe && is_valid).then(|| text.split(&separator).collect()))
     }
 
-    fn substitute(&self, text: &str, variables: &Value) -> Fallible<Option<Value>> {
+    fn substitute(&self, text: &str, variables: &Value) -> ImportResult<Option<Value>> {
         self.budget.spend(text.len())?;
-        let (mut result, mut rest) = (String::new(), text);
+        let mut result = String::new();
+        let mut rest = text;
         while let Some((before, after)) = rest.split_once("${") {
             result += before;
             if let Some(after) = after.strip_prefix('!') {
@@ -175,7 +183,8 @@ impl<'a> Resolver<'a> {
 
     /// CloudFormation fetches `{{resolve:...}}` as it deploys.
     fn without_dynamic_references(&self, text: &str) -> String {
-        let (mut result, mut rest) = (String::new(), text);
+        let mut result = String::new();
+        let mut rest = text;
         while let Some((before, after)) = rest.split_once("{{resolve:")
             && let Some((reference, after)) = after.split_once("}}")
         {

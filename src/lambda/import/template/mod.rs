@@ -10,9 +10,10 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::fields::{Fields, entries, scalar};
-use super::found::{Declared, Found, Function, FunctionId, Mapping, Origin};
-use super::{Context, Fallible, unknown};
+use super::TemplateContext;
+use super::found::{Declared, Found, FoundFunction, FoundMapping, FunctionId, MappingOrigin};
+use crate::source::admin::import::fields::{LambdaFields, entries, scalar};
+use crate::source::admin::import::{ImportResult, unknown};
 use intrinsics::Resolver;
 
 /// What is read of a function. The rest, such as its policies, is never resolved.
@@ -26,17 +27,21 @@ const DEFAULTS: [(&str, u32); 2] = [("Timeout", 3), ("MemorySize", 128)];
 pub(super) const HINTS: &str = "Pollwright::Hints";
 
 /// Returns the names that `--parameter` may set.
-pub(super) fn read(template: &Value, context: Context, found: &mut Found) -> Fallible<Vec<String>> {
+pub(super) fn read(
+    template: &Value,
+    context: TemplateContext,
+    found: &mut Found,
+) -> ImportResult<Vec<String>> {
     read_with(template, context, BTreeMap::new(), found)
 }
 
 /// `implied` has the values of pseudo parameters that the template's tool would choose.
 pub(super) fn read_with(
     template: &Value,
-    context: Context,
+    context: TemplateContext,
     implied: BTreeMap<&'static str, String>,
     found: &mut Found,
-) -> Fallible<Vec<String>> {
+) -> ImportResult<Vec<String>> {
     let resolver = Resolver::new(template, context, implied);
     for name in macros(template) {
         let note =
@@ -81,7 +86,7 @@ fn read_resource(
     id: &str,
     resource: &Value,
     found: &mut Found,
-) -> Fallible<Option<FunctionId>> {
+) -> ImportResult<Option<FunctionId>> {
     let mut doubts = Vec::new();
     if let Some(condition) = resource["Condition"].as_str() {
         match resolver.condition(condition)? {
@@ -106,13 +111,13 @@ fn read_resource(
                 found.report.lacks(format!("{id}: skipped, since its properties are unknown"));
                 return Ok(None);
             };
-            let fields = Fields(fields);
+            let fields = LambdaFields(fields);
             let function = FunctionId::parse(&fields.text("FunctionName")?.ok_or("it has no FunctionName")?);
             let service = resource["Metadata"][HINTS]["service"].as_str().map(Into::into);
-            found.mappings.push(Mapping {
+            found.mappings.push(FoundMapping {
                 function,
                 fields,
-                origin: Origin::Template { logical_id: id.into(), service },
+                origin: MappingOrigin::Template { logical_id: id.into(), service },
                 doubts,
             });
         }
@@ -143,9 +148,9 @@ fn function(
     resource: &Value,
     doubts: &[String],
     found: &mut Found,
-) -> Fallible<()> {
+) -> ImportResult<()> {
     let properties = resolver.properties(id)?;
-    let mut fields = Fields::default();
+    let mut fields = LambdaFields::default();
     for key in FUNCTION_PROPERTIES.split_whitespace() {
         if let Some(value) = properties.get(key) {
             fields.0.insert(key.into(), resolver.resolve(value)?);
@@ -173,6 +178,6 @@ fn function(
     let aliases = alias.into_iter().chain(scalar(&hints["alias"])).collect();
     let folder = code::folder(id, resource, &fields, &resolver.context.document.folder)?;
     let declared = Some(Declared { labels, aliases, folder, notes });
-    found.functions.push(Function { id: FunctionId::parse(&arn), fields, declared });
+    found.functions.push(FoundFunction { id: FunctionId::parse(&arn), fields, declared });
     Ok(())
 }

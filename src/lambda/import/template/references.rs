@@ -4,9 +4,9 @@ use serde_json::Value;
 
 use super::intrinsics::Resolver;
 use super::sam::with_globals;
-use crate::lambda::import::fields::scalar;
-use crate::lambda::import::unknown::Name;
-use crate::lambda::import::{Fallible, unknown};
+use crate::source::admin::import::fields::scalar;
+use crate::source::admin::import::unknown::Name;
+use crate::source::admin::import::{ImportResult, unknown};
 
 /// Those that `--parameter` may set.
 pub(super) const PSEUDO_PARAMETERS: [&str; 3] = ["AWS::AccountId", "AWS::Region", "AWS::StackName"];
@@ -29,7 +29,7 @@ const HINT: &str = "or import `aws cloudformation describe-stack-resources` too"
 
 impl Resolver<'_> {
     /// A resource's properties as written, with SAM's `Globals` where they apply.
-    pub fn properties(&self, id: &str) -> Fallible<Value> {
+    pub fn properties(&self, id: &str) -> ImportResult<Value> {
         self.budget.step(|| Ok(self.merged_properties(&self.template["Resources"][id])))
     }
 
@@ -50,7 +50,7 @@ impl Resolver<'_> {
         with_globals(&globals, &resource["Properties"])
     }
 
-    pub fn reference(&self, name: &str) -> Fallible<Value> {
+    pub fn reference(&self, name: &str) -> ImportResult<Value> {
         self.budget.step(|| {
             if name == "AWS::NoValue" {
                 return Ok(Value::Null);
@@ -65,7 +65,7 @@ impl Resolver<'_> {
         })
     }
 
-    pub fn attribute(&self, id: &str, attribute: &str) -> Fallible<Value> {
+    pub fn attribute(&self, id: &str, attribute: &str) -> ImportResult<Value> {
         self.budget.step(|| {
             let kind = self.kind(id);
             let named = NAMED.iter().find(|named| named.0 == kind);
@@ -122,7 +122,7 @@ impl Resolver<'_> {
         self.template["Resources"][id]["Type"].as_str().unwrap_or_default()
     }
 
-    fn property(&self, id: &str, key: &str) -> Fallible<Option<String>> {
+    fn property(&self, id: &str, key: &str) -> ImportResult<Option<String>> {
         let value = self.resolve(&self.template["Resources"][id]["Properties"][key])?;
         Ok(scalar(&value).map(|text| text.trim().to_owned()).filter(|text| !text.is_empty()))
     }
@@ -131,7 +131,7 @@ impl Resolver<'_> {
         self.context.unknowns.add(Name::InTemplate { place: self.context.place, name }, meaning, is_word)
     }
 
-    fn name(&self, id: &str) -> Fallible<String> {
+    fn name(&self, id: &str) -> ImportResult<String> {
         let property =
             NAMED.iter().find(|named| named.0 == self.kind(id)).map_or("TableName", |named| named.1);
         if self.context.stack.physical_ids.contains_key(id) {
@@ -148,7 +148,7 @@ impl Resolver<'_> {
         self.named(format!("{id} number"), format!("the number of the version {id}"), true)
     }
 
-    fn resource(&self, id: &str) -> Fallible<String> {
+    fn resource(&self, id: &str) -> ImportResult<String> {
         let physical = self.context.stack.physical_ids.get(id);
         let text = |value: Value| scalar(&value).unwrap_or_default();
         let property = |key| Ok::<_, String>(self.property(id, key)?.unwrap_or_default());
@@ -192,7 +192,7 @@ impl Resolver<'_> {
     }
 
     /// SAM lets a template call the alias of `AutoPublishAlias` `Function.Alias`.
-    fn published_alias(&self, name: &str) -> Fallible<Option<String>> {
+    fn published_alias(&self, name: &str) -> ImportResult<Option<String>> {
         let Some(id) = name.strip_suffix(".Alias") else { return Ok(None) };
         let alias = self.text(&self.properties(id)?["AutoPublishAlias"])?;
         Ok(alias.zip(scalar(&self.attribute(id, "Arn")?)).map(|(alias, arn)| format!("{arn}:{alias}")))
@@ -206,7 +206,8 @@ impl Resolver<'_> {
         if !name.starts_with("AWS::") {
             return None;
         }
-        let (options, unknowns) = (self.context.options, self.context.unknowns);
+        let options = self.context.options;
+        let unknowns = self.context.unknowns;
         let region = options.region.as_ref().filter(|_| name == "AWS::Region");
         let given = options.parameters.get(name).or(region).map(String::as_str);
         let known = given

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use serde_json::{Map, Value};
 
 use super::intrinsics::{Resolver, intrinsic};
-use crate::lambda::import::fields::{Fields, entries, is_blank, scalar};
-use crate::lambda::import::found::{Found, FunctionId, Mapping, Origin};
-use crate::lambda::import::{Fallible, unknown};
+use crate::lambda::import::found::{Found, FoundMapping, FunctionId, MappingOrigin};
+use crate::source::admin::import::fields::{LambdaFields, entries, is_blank, scalar};
+use crate::source::admin::import::{ImportResult, unknown};
 
 /// Each type of event that makes a mapping, with its service and the property that has its source.
 const SOURCES: [(&str, &str, &str); 7] = [
@@ -42,11 +42,11 @@ pub(super) fn with_globals(global: &Value, own: &Value) -> Value {
 pub(super) fn read_events(
     resolver: &Resolver,
     id: &str,
-    function: &Fields,
+    function: &LambdaFields,
     target: &FunctionId,
     doubts: &[String],
     found: &mut Found,
-) -> Fallible<Vec<String>> {
+) -> ImportResult<Vec<String>> {
     let Some(events) = function.0.get("Events").filter(|events| !events.is_null()) else {
         return Ok(Vec::new());
     };
@@ -88,8 +88,13 @@ pub(super) fn read_events(
         if unknown::text_of(properties).is_some() {
             doubts.push("the event's properties are unknown; add them".into());
         }
-        let origin = Origin::Template { logical_id, service: Some(service.into()) };
-        found.mappings.push(Mapping { function: target.clone(), fields: Fields(fields), origin, doubts });
+        let origin = MappingOrigin::Template { logical_id, service: Some(service.into()) };
+        found.mappings.push(FoundMapping {
+            function: target.clone(),
+            fields: LambdaFields(fields),
+            origin,
+            doubts,
+        });
     }
     let others = Vec::from_iter(others).join(", ");
     Ok((!others.is_empty())

@@ -5,10 +5,11 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tokio::time::{Instant, sleep};
 
-use super::place::start_of;
-use super::{Consumer, PAGE_GAP};
+use super::resume_point::start_of;
+use super::{PAGE_GAP, StreamConsumer};
 use crate::aws::{AwsError, retry_briefly};
 use crate::source::Token;
+use crate::source::admin::RecordSpan;
 use crate::sources::kinesis::aggregate::KplAggregate;
 use crate::sources::kinesis::reader::{ShardReader, is_unknown_position};
 use crate::sources::sharded::buffer::{RecordBuffer, UserRecord};
@@ -25,29 +26,11 @@ const MOST_TIME: Duration = Duration::from_secs(10);
 const FIRST_PAGE: usize = 100;
 const LATER_PAGES: usize = 5_000;
 
-/// Some of a shard's records.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Span {
-    pub records: usize,
-    /// Counting stopped at its bound, so there may be more.
-    pub is_cut_short: bool,
-    /// When the first arrived.
-    pub first: Option<SystemTime>,
-    /// When the last arrived. If counting stopped, it is when the records end at the latest, if that is known.
-    pub last: Option<SystemTime>,
-}
-
-impl Span {
-    pub fn is_nothing(&self) -> bool {
-        self.records == 0 && !self.is_cut_short
-    }
-}
-
 /// Tells which of a shard's records, taken in order, a worker with a certain lease would handle.
-struct Reader {
+struct ResumedWorker {
     /// `None` if the shard is finished.
     start: Option<Start>,
-    progress: CheckpointTracker,
+    tracker: CheckpointTracker,
     has_started: bool,
     /// No record after this one is finished.
     highest: Option<ShardPosition>,
@@ -56,9 +39,10 @@ struct Reader {
     records_seen: u64,
 }
 
-impl Reader {
+impl ResumedWorker {
     fn new(lease: &Lease, origin: &Start) -> Self {
-        let (start, checkpoint) = (start_of(lease, origin), &lease.checkpoint);
+        let start = start_of(lease, origin);
+        let checkpoint = &lease.checkpoint;
         let time = match start {
             Some(Start::Time(time)) => Some(time),
             Some(_) => checkpoint.as_of_ms.and_then(time_of),
@@ -66,7 +50,7 @@ impl Reader {
         };
         Self {
             start,
-            progress: CheckpointTracker::resume(checkpoint.clone(), false),
+            tracker: CheckpointTracker::resume(checkpoint.clone(), false),
             has_started: false,
             highest: checkpoint.through.clone().max(checkpoint.runs.as_ref().map(|runs| runs.last.clone())),
             time,
@@ -83,12 +67,13 @@ impl Reader {
         // A KCL checkpoint names a record's last part by its number, and a plain record as part 0.
         let by_number =
             ShardPosition { sub_sequence: Some(next.sub_sequence.unwrap_or(0)), ..position_of(next) };
-        if !self.has_started || self.progress.last_read() == Some(&by_number) {
+        if !self.has_started || self.tracker.last_read() == Some(&by_number) {
             return false;
         }
         self.records_seen += 1;
-        let (token, key) = (Token(self.records_seen), next.record.key.as_ref());
-        self.progress.read(token, key, position_of(next), next.record.arrived_at)
+        let token = Token(self.records_seen);
+        let key = next.record.key.as_ref();
+        self.tracker.read(token, key, position_of(next), next.record.arrived_at)
     }
 
     fn handles_all_since(&self, time: SystemTime) -> bool {
@@ -113,16 +98,16 @@ fn position_of(next: &UserRecord) -> ShardPosition {
 }
 
 /// A lease, and the stored start that goes with it.
-pub(super) type State<'a> = (&'a Lease, &'a Start);
+pub(super) type LeaseState<'a> = (&'a Lease, &'a Start);
 
-impl Consumer {
+impl StreamConsumer {
     /// The records that a worker would handle in the old state, and not in the new.
     pub(super) async fn skipped(
         &self,
         shard: &str,
-        old: State<'_>,
-        new: State<'_>,
-    ) -> Result<Span, AwsError> {
+        old: LeaseState<'_>,
+        new: LeaseState<'_>,
+    ) -> Result<RecordSpan, AwsError> {
         let from = start_of(old.0, old.1);
         match self.count(shard, from, old, new).await {
             // The checkpoint has expired, so a worker would go on from the oldest record.
@@ -137,9 +122,9 @@ impl Consumer {
     pub(super) async fn replayed(
         &self,
         shard: &str,
-        old: State<'_>,
-        new: State<'_>,
-    ) -> Result<Span, AwsError> {
+        old: LeaseState<'_>,
+        new: LeaseState<'_>,
+    ) -> Result<RecordSpan, AwsError> {
         self.count(shard, start_of(new.0, new.1), new, old).await
     }
 
@@ -147,15 +132,19 @@ impl Consumer {
         &self,
         shard: &str,
         from: Option<Start>,
-        wanted: State<'_>,
-        except: State<'_>,
-    ) -> Result<Span, AwsError> {
-        let (mut span, stop_at) = (Span::default(), Instant::now() + MOST_TIME);
+        wanted: LeaseState<'_>,
+        except: LeaseState<'_>,
+    ) -> Result<RecordSpan, AwsError> {
+        let mut span = RecordSpan::default();
+        let stop_at = Instant::now() + MOST_TIME;
         let Some(mut from) = from else { return Ok(span) };
-        let (mut wanted, mut except) = (Reader::new(wanted.0, wanted.1), Reader::new(except.0, except.1));
-        let (feed, mut limit) = (tokio::sync::Mutex::new(ShardReader::default()), FIRST_PAGE);
+        let mut wanted = ResumedWorker::new(wanted.0, wanted.1);
+        let mut except = ResumedWorker::new(except.0, except.1);
+        let reader = tokio::sync::Mutex::new(ShardReader::default());
+        let mut limit = FIRST_PAGE;
         'pages: while Instant::now() < stop_at {
-            let read = || async { feed.lock().await.read(&self.api, shard, from.clone(), limit, None).await };
+            let read =
+                || async { reader.lock().await.read(&self.api, shard, from.clone(), limit, None).await };
             let page = retry_briefly(&mut fastrand::Rng::new(), read).await?;
             // A quiet shard takes many empty pages to cross, and what follows them may not matter.
             let read_up_to = self.clock.at(page.asked_at).checked_sub(page.behind).unwrap_or(UNIX_EPOCH);
@@ -165,12 +154,13 @@ impl Consumer {
                 from = Start::After(Arc::clone(&last.sequence));
             } else if from != Start::Oldest && Retention(self.api.retention).may_have_expired(page.behind) {
                 // An expired sequence number gives no error, only pages like this one.
-                (from, *feed.lock().await) = (Start::Oldest, ShardReader::default());
+                (from, *reader.lock().await) = (Start::Oldest, ShardReader::default());
             }
             let mut buffer = RecordBuffer::<KplAggregate>::default();
             buffer.fill(page.records, None, usize::MAX);
             while let Some(next) = buffer.take(true) {
-                let (is_wanted, is_excepted) = (wanted.handles(&next), except.handles(&next));
+                let is_wanted = wanted.handles(&next);
+                let is_excepted = except.handles(&next);
                 if is_wanted && !is_excepted {
                     if span.records == MOST_RECORDS {
                         break 'pages;
@@ -190,6 +180,6 @@ impl Consumer {
             sleep(PAGE_GAP).await;
         }
         let last = except.time.map(|time| span.last.map_or(time, |last| last.max(time)));
-        Ok(Span { is_cut_short: true, first: span.first.or(wanted.time), last, ..span })
+        Ok(RecordSpan { is_cut_short: true, first: span.first.or(wanted.time), last, ..span })
     }
 }

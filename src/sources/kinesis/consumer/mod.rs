@@ -1,24 +1,20 @@
 //! A stream's consumer as an operator sees it, from outside the fleet.
 
 mod count;
-mod place;
 mod plan;
 mod reset;
+mod resume_point;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-pub(crate) use count::Span;
-pub(crate) use place::Target;
-pub(crate) use plan::{Plan, Request, Step};
+pub(crate) use resume_point::ResetTarget;
 
-use super::aggregate::KplAggregate;
 use super::api::KinesisApi;
 use super::describe::describe;
 use super::reader::ShardReader;
@@ -29,7 +25,7 @@ use crate::sources::kinesis::StreamSettings;
 use crate::sources::sharded::checkpoint::ShardPosition;
 use crate::sources::sharded::clock::AwsClock;
 use crate::sources::sharded::leases::{Heartbeat, LEASE_PERIOD, Lease, LeaseTable, Row};
-use crate::sources::sharded::stream::{Aggregate, RecordPage, Start};
+use crate::sources::sharded::stream::{RecordPage, Start};
 use crate::telemetry::Telemetry;
 
 const MOST_EMPTY_PAGES: usize = 20;
@@ -38,24 +34,24 @@ const PAGE_GAP: Duration = Duration::from_millis(400);
 const SHARDS_AT_ONCE: usize = 16;
 const HEARTBEAT_POLL: Duration = Duration::from_millis(500);
 
-type Leases = BTreeMap<Arc<str>, Lease>;
+type LeasesByShard = BTreeMap<Arc<str>, Lease>;
 
 /// A row for each shard, and what could not be found out.
 #[derive(Default)]
-pub(crate) struct Report {
+pub(crate) struct ConsumerReport {
     pub shards: Vec<Value>,
     pub problems: Vec<String>,
     /// No worker has run this consumer yet.
     pub is_unstarted: bool,
 }
 
-pub(crate) struct Consumer {
+pub(crate) struct StreamConsumer {
     pub api: KinesisApi,
     table: LeaseTable,
     clock: AwsClock,
 }
 
-impl Consumer {
+impl StreamConsumer {
     pub async fn find(
         clients: &mut Clients,
         settings: &MappingSettings,
@@ -88,28 +84,29 @@ impl Consumer {
         }
     }
 
-    async fn leases_by_shard(&self) -> Result<Leases, Error> {
+    pub async fn leases_by_shard(&self) -> Result<LeasesByShard, Error> {
         Ok(self.rows::<Lease>().await?.into_iter().map(|lease| (Arc::clone(&lease.shard), lease)).collect())
     }
 
-    pub async fn leases(&self) -> Result<usize, Error> {
-        Ok(self.rows::<Lease>().await?.len())
-    }
-
     /// A shard's lag costs a read of the shard.
-    pub async fn report(&self, mapping: &str) -> Report {
+    pub async fn report(&self, mapping: &str) -> ConsumerReport {
         let report = self.try_report(mapping).await;
-        report.unwrap_or_else(|error| Report { problems: vec![error.to_string()], ..Report::default() })
+        report.unwrap_or_else(|error| ConsumerReport {
+            problems: vec![error.to_string()],
+            ..ConsumerReport::default()
+        })
     }
 
-    async fn try_report(&self, mapping: &str) -> Result<Report, Error> {
-        let (listing, mut report) =
-            (self.api.find_shards(&mut fastrand::Rng::new()).await?, Report::default());
+    async fn try_report(&self, mapping: &str) -> Result<ConsumerReport, Error> {
+        let listing = self.api.find_shards(&mut fastrand::Rng::new()).await?;
+        let mut report = ConsumerReport::default();
         let origin = self.rows::<Start>().await?.pop();
         let dead = self.dead_owners().await?;
-        let (leases, unread) = (self.leases_by_shard().await?, Lease::default());
+        let leases = self.leases_by_shard().await?;
+        let unread = Lease::default();
         report.is_unstarted = origin.is_none() && leases.is_empty();
-        let (origin, is_unstarted) = (origin.unwrap_or(Start::Oldest), report.is_unstarted);
+        let origin = origin.unwrap_or(Start::Oldest);
+        let is_unstarted = report.is_unstarted;
         let row = async |(shard, parents): (&Arc<str>, &Vec<Arc<str>>)| {
             let lease = leases.get(shard).unwrap_or(&unread);
             let is_open = |parent: &Arc<str>| {
@@ -123,7 +120,7 @@ impl Consumer {
                 None if parents.iter().any(is_open) => "waits for a parent",
                 None => "free",
             };
-            let lag = match place::start_of(lease, &origin) {
+            let lag = match resume_point::start_of(lease, &origin) {
                 // The first worker decides where reading starts.
                 _ if is_unstarted => Ok(None),
                 Some(from) => self.lag(shard, from, lease.checkpoint.resume_after()).await.map(Some),
@@ -148,7 +145,8 @@ impl Consumer {
     async fn dead_owners(&self) -> Result<BTreeSet<Arc<str>>, Error> {
         let mut silent: BTreeSet<_> =
             self.rows::<Lease>().await?.into_iter().filter_map(|lease| lease.owner).collect();
-        let (before, give_up_at) = (self.rows::<Heartbeat>().await?, Instant::now() + LEASE_PERIOD);
+        let before = self.rows::<Heartbeat>().await?;
+        let give_up_at = Instant::now() + LEASE_PERIOD;
         while !silent.is_empty() && Instant::now() < give_up_at {
             tokio::time::sleep(HEARTBEAT_POLL).await;
             for heartbeat in self.rows::<Heartbeat>().await? {
@@ -178,25 +176,19 @@ impl Consumer {
 
     async fn first_page(&self, shard: &str, from: Start) -> Result<RecordPage, Error> {
         let page = retry_briefly(&mut fastrand::Rng::new(), || async {
-            let mut feed = ShardReader::default();
-            let mut page = feed.read(&self.api, shard, from.clone(), 1, None).await?;
+            let mut reader = ShardReader::default();
+            let mut page = reader.read(&self.api, shard, from.clone(), 1, None).await?;
             // From an old position in a quiet shard, Kinesis sends empty pages that seem far behind.
             for _ in 0..MOST_EMPTY_PAGES {
                 if !page.records.is_empty() || page.behind.is_zero() || page.is_last {
                     break;
                 }
                 tokio::time::sleep(PAGE_GAP).await;
-                page = feed.read(&self.api, shard, from.clone(), 1, None).await?;
+                page = reader.read(&self.api, shard, from.clone(), 1, None).await?;
             }
             Ok(page)
         })
         .await;
         page.map_err(|fault| Error::Aws(fault.explain("kinesis:GetRecords", &self.api.label)))
     }
-}
-
-/// The keys and data of the records inside a KPL aggregate. `None` for any other data.
-pub(crate) fn user_records(data: &[u8]) -> Option<Vec<(Arc<str>, Bytes)>> {
-    let mut parts = KplAggregate::open(data)?;
-    Some(std::iter::from_fn(|| parts.take()).map(|part| (part.key, part.data)).collect())
 }

@@ -3,79 +3,78 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::Leases;
-use super::count::Span;
-use super::place::{Mark, Place, Target};
+use super::LeasesByShard;
+use super::resume_point::{ResetTarget, ResumeFrom, ResumePoint};
+use crate::source::admin::{RecordSpan, ResetScope, ShardChange};
 use crate::sources::sharded::checkpoint::ms_of;
 use crate::sources::sharded::clock::AwsClock;
 use crate::sources::sharded::leases::{Heartbeat, Lease};
 use crate::sources::sharded::stream::{ShardListing, Start};
 
-pub(crate) enum Request {
-    Everything(Target),
-    Shards(Vec<(String, Target)>),
-}
-
 /// What a reset does to one shard.
-pub(crate) struct Step {
+pub(super) struct ResetStep {
     pub shard: Arc<str>,
-    pub from: Place,
-    pub to: Place,
+    pub from: ResumePoint,
+    pub to: ResumePoint,
     /// Records after `from` were finished too, so going back there repeats them.
     pub had_lagging_keys: bool,
-    pub skipped: Span,
-    pub replayed: Span,
+    pub skipped: RecordSpan,
+    pub replayed: RecordSpan,
 }
 
-impl Step {
+impl ResetStep {
     /// Whether it goes back to a time that the ancestor's replay reaches, and so to before its own first record.
     fn starts_within(&self, ancestor: &Self) -> bool {
-        let Mark::Since(start) = self.to.0 else { return false };
-        let asked_for = if let Mark::Since(time) = ancestor.to.0 { time } else { None };
-        let Span { first, last, is_cut_short, .. } = ancestor.replayed;
+        let ResumeFrom::Since(start) = self.to.0 else { return false };
+        let asked_for = if let ResumeFrom::Since(time) = ancestor.to.0 { time } else { None };
+        let RecordSpan { first, last, is_cut_short, .. } = ancestor.replayed;
         start <= asked_for.max(if is_cut_short { first } else { last })
     }
 }
 
 /// The lease table as it was read, and what is to become of it.
-pub(crate) struct Plan {
-    pub steps: Vec<Step>,
+pub(crate) struct ResetPlan {
+    pub(super) steps: Vec<ResetStep>,
     pub has_live_workers: bool,
     pub(super) heartbeats: Vec<Heartbeat>,
     pub(super) listing: ShardListing,
-    pub(super) leases: Leases,
+    pub(super) leases: LeasesByShard,
     pub(super) origin: Start,
 }
 
-impl Plan {
+impl ResetPlan {
     /// Adds a step for each shard that is asked for, parents first. Its records are not counted yet.
-    pub(super) fn add_steps(&mut self, request: &Request, clock: AwsClock) -> Result<(), String> {
+    pub(super) fn add_steps(
+        &mut self,
+        scope: &ResetScope<ResetTarget>,
+        clock: AwsClock,
+    ) -> Result<(), String> {
         let mut places = BTreeMap::new();
-        match request {
-            Request::Everything(target) => {
-                let place = target.place(clock)?;
+        match scope {
+            ResetScope::Everything(target) => {
+                let place = target.resolve(clock)?;
                 places.extend(self.listing.keys().map(|shard| (Arc::clone(shard), place.clone())));
             }
-            Request::Shards(targets) => {
+            ResetScope::Shards(targets) => {
                 for (shard, target) in targets {
-                    if places.insert(self.find(shard)?, target.place(clock)?).is_some() {
+                    if places.insert(self.find(shard)?, target.resolve(clock)?).is_some() {
                         return Err(format!("{shard} is named twice"));
                     }
                 }
             }
         }
         for (shard, to) in places {
-            if to.0 == Mark::Finished && self.descendants(&shard).is_empty() {
+            if to.0 == ResumeFrom::Finished && self.descendants(&shard).is_empty() {
                 return Err(format!("{shard} is open, so it cannot be finished; use `latest`"));
             }
             let lease = self.old_lease(&shard);
-            self.steps.push(Step {
-                from: Place::of(&lease, &self.origin),
+            self.steps.push(ResetStep {
+                from: ResumePoint::of(&lease, &self.origin),
                 had_lagging_keys: !lease.checkpoint.behind.is_empty() || lease.checkpoint.runs.is_some(),
                 shard,
                 to,
-                skipped: Span::default(),
-                replayed: Span::default(),
+                skipped: RecordSpan::default(),
+                replayed: RecordSpan::default(),
             });
         }
         Ok(())
@@ -100,7 +99,7 @@ impl Plan {
         found
     }
 
-    fn step(&self, shard: &Arc<str>) -> Option<&Step> {
+    fn step(&self, shard: &Arc<str>) -> Option<&ResetStep> {
         self.steps.binary_search_by(|step| step.shard.cmp(shard)).ok().map(|index| &self.steps[index])
     }
 
@@ -130,14 +129,29 @@ impl Plan {
         Ok(())
     }
 
+    /// The steps, as the command shows them.
+    pub fn changes(&self) -> Vec<ShardChange> {
+        let change = |step: &ResetStep| ShardChange {
+            shard: step.shard.to_string(),
+            from: step.from.to_string(),
+            to: step.to.to_string(),
+            had_lagging_keys: step.had_lagging_keys,
+            skipped: step.skipped.clone(),
+            replayed: step.replayed.clone(),
+            waits_for: self.waits_for(step),
+        };
+        self.steps.iter().map(change).collect()
+    }
+
     /// The unfinished ancestors that a step's shard waits for, and that the reset leaves where they are.
-    pub fn waits_for(&self, step: &Step) -> Vec<&str> {
-        let (mut family, mut waited_for) = (BTreeSet::from([&step.shard]), Vec::new());
+    fn waits_for(&self, step: &ResetStep) -> Vec<String> {
+        let mut family = BTreeSet::from([&step.shard]);
+        let mut waited_for = Vec::new();
         for (shard, parents) in self.listing.iter().rev() {
             if family.contains(shard) {
                 family.extend(parents);
                 if self.step(shard).is_none() && !self.old_lease(shard).finished {
-                    waited_for.push(&**shard);
+                    waited_for.push(shard.to_string());
                 }
             }
         }
@@ -153,10 +167,10 @@ impl Plan {
     /// No shard starts before the stored start, so that becomes the earliest time that a shard is at.
     pub(super) fn new_origin(&self) -> Start {
         let times = self.listing.keys().filter_map(|shard| {
-            let stays = || Place::of(&self.old_lease(shard), &self.origin);
+            let stays = || ResumePoint::of(&self.old_lease(shard), &self.origin);
             match self.step(shard).map_or_else(stays, |step| step.to.clone()).0 {
-                Mark::Since(time) => Some(time),
-                Mark::After(_) | Mark::Finished => None,
+                ResumeFrom::Since(time) => Some(time),
+                ResumeFrom::After(_) | ResumeFrom::Finished => None,
             }
         });
         times.min().map_or(self.origin.clone(), |time| time.map_or(Start::Oldest, Start::Time))
@@ -166,7 +180,7 @@ impl Plan {
     pub(super) fn pinned_lease(&self, shard: &Arc<str>, new_origin: &Start) -> Lease {
         let mut lease = self.old_lease(shard);
         if *new_origin != self.origin
-            && let Mark::Since(Some(time)) = Place::of(&lease, &self.origin).0
+            && let ResumeFrom::Since(Some(time)) = ResumePoint::of(&lease, &self.origin).0
         {
             lease.checkpoint.quiet_until_ms = Some(ms_of(time));
         }

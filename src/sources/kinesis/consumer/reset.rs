@@ -8,20 +8,23 @@ use std::sync::Arc;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::{Instant, sleep};
 
-use super::place::Mark;
-use super::{Consumer, HEARTBEAT_POLL, Plan, Request, SHARDS_AT_ONCE, Span, Step};
+use super::plan::{ResetPlan, ResetStep};
+use super::resume_point::ResumeFrom;
+use super::{HEARTBEAT_POLL, ResetTarget, SHARDS_AT_ONCE, StreamConsumer};
 use crate::aws::{AwsError, retry_briefly};
 use crate::record::Error;
+use crate::source::admin::{RecordSpan, ResetScope};
 use crate::sources::kinesis::reader::is_unknown_position;
 use crate::sources::sharded::leases::{Heartbeat, LEASE_PERIOD, Lease, Row, TICK, WriteCondition};
 use crate::sources::sharded::stream::Start;
 
-impl Consumer {
+impl StreamConsumer {
     /// Changes nothing.
-    pub async fn plan(&self, request: &Request) -> Result<Plan, Error> {
+    pub async fn plan(&self, scope: &ResetScope<ResetTarget>) -> Result<ResetPlan, Error> {
         let listing = self.api.find_shards(&mut fastrand::Rng::new()).await?;
         // Rows of workers that crashed stay behind, so only a heartbeat that moves shows a live one.
-        let (heartbeats, give_up_at) = (self.rows::<Heartbeat>().await?, Instant::now() + LEASE_PERIOD);
+        let heartbeats = self.rows::<Heartbeat>().await?;
+        let give_up_at = Instant::now() + LEASE_PERIOD;
         let mut has_live_workers = false;
         while !heartbeats.is_empty() && !has_live_workers && Instant::now() < give_up_at {
             sleep(HEARTBEAT_POLL).await;
@@ -36,8 +39,8 @@ impl Consumer {
                 self.api.label
             )));
         };
-        let mut plan = Plan { steps: Vec::new(), has_live_workers, heartbeats, listing, leases, origin };
-        plan.add_steps(request, self.clock).map_err(Error::Settings)?;
+        let mut plan = ResetPlan { steps: Vec::new(), has_live_workers, heartbeats, listing, leases, origin };
+        plan.add_steps(scope, self.clock).map_err(Error::Settings)?;
         let counts = stream::iter(&plan.steps).map(|step| self.count_step(&plan, step));
         let counts: Vec<_> = counts.buffered(SHARDS_AT_ONCE).try_collect().await?;
         for (step, count) in plan.steps.iter_mut().zip(counts) {
@@ -46,7 +49,7 @@ impl Consumer {
         plan.check_order().map_err(Error::Settings)?;
         for step in &mut plan.steps {
             // To open it again would only make its children wait.
-            if step.from.0 == Mark::Finished && step.replayed.is_nothing() {
+            if step.from.0 == ResumeFrom::Finished && step.replayed.is_nothing() {
                 step.to = step.from.clone();
             }
         }
@@ -57,11 +60,17 @@ impl Consumer {
         Ok(self.rows::<Heartbeat>().await?.iter().any(|heartbeat| !before.contains(heartbeat)))
     }
 
-    async fn count_step(&self, plan: &Plan, step: &Step) -> Result<(Span, Span), Error> {
-        let (old, new) = (plan.old_lease(&step.shard), step.to.lease(&Start::Oldest));
-        let (old, new) = ((&old, &plan.origin), (&new, &Start::Oldest));
+    async fn count_step(
+        &self,
+        plan: &ResetPlan,
+        step: &ResetStep,
+    ) -> Result<(RecordSpan, RecordSpan), Error> {
+        let old = plan.old_lease(&step.shard);
+        let new = step.to.lease(&Start::Oldest);
+        let old = (&old, &plan.origin);
+        let new = (&new, &Start::Oldest);
         let failed = |fault: AwsError| match step.to.0 {
-            Mark::After(_) if is_unknown_position(&fault) => {
+            ResumeFrom::After(_) if is_unknown_position(&fault) => {
                 Error::Settings(format!("{} is no position in {}: {fault}", step.to, step.shard))
             }
             _ => Error::Aws(fault.explain("kinesis:GetRecords", &self.api.label)),
@@ -75,7 +84,7 @@ impl Consumer {
         Error::Aws(format!("workers hold the leases of {stream}, so nothing was changed; stop them first"))
     }
 
-    pub async fn reset(&self, plan: &Plan) -> Result<(), Error> {
+    pub async fn reset(&self, plan: &ResetPlan) -> Result<(), Error> {
         if self.has_beaten_since(&plan.heartbeats).await? {
             return Err(self.workers_in_the_way());
         }
@@ -98,7 +107,7 @@ impl Consumer {
         result
     }
 
-    async fn write_plan(&self, plan: &Plan, me: &Arc<str>) -> Result<(), Error> {
+    async fn write_plan(&self, plan: &ResetPlan, me: &Arc<str>) -> Result<(), Error> {
         let origin = plan.new_origin();
         self.take_leases(plan, &origin, me).await?;
         let cut_short = |problem: String| {
@@ -120,7 +129,7 @@ impl Consumer {
     /// Takes every lease, or else gives back those that it took.
     ///
     /// Each is pinned as it is taken, so a reset that is killed once the start has moved drags no shard along.
-    async fn take_leases(&self, plan: &Plan, origin: &Start, me: &Arc<str>) -> Result<(), Error> {
+    async fn take_leases(&self, plan: &ResetPlan, origin: &Start, me: &Arc<str>) -> Result<(), Error> {
         for (taken, shard) in plan.listing.keys().enumerate() {
             let old = plan.pinned_lease(shard, origin);
             let has_row = plan.leases.contains_key(shard);
@@ -146,7 +155,7 @@ impl Consumer {
         Ok(())
     }
 
-    async fn release(&self, plan: &Plan, lease: Lease) -> Result<bool, Error> {
+    async fn release(&self, plan: &ResetPlan, lease: Lease) -> Result<bool, Error> {
         let taken_at = plan.old_lease(&lease.shard).revision + 1;
         let lease = Lease { owner: None, revision: taken_at + 1, ..lease };
         self.write_lease(&lease, WriteCondition::Revision(taken_at)).await

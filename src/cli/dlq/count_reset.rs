@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use super::letter::NO_REASON;
+use super::message::NO_REASON;
 use crate::aws::sqs::{LiveQueue, MAX_ENTRIES};
 use crate::cli::output::warn;
 use crate::cli::{config_error, delivery, resources};
@@ -21,7 +21,7 @@ const MOST_HELD: usize = 64 << 20;
 /// About what a copy takes beside its body and attributes.
 const COPY_OVERHEAD: usize = 512;
 
-pub(super) struct Renewal {
+pub(super) struct ReceiveCountReset {
     arn: String,
     label: String,
     is_fifo: bool,
@@ -40,7 +40,7 @@ struct Replacement {
     message: Outgoing,
 }
 
-impl Renewal {
+impl ReceiveCountReset {
     pub fn of(queue: &LiveQueue) -> Option<Self> {
         let redrive = queue.about.redrive.as_ref()?;
         Some(Self {

@@ -1,32 +1,32 @@
 //! The dead letters in a queue or a bucket, read once through.
 
-use super::bucket::Bucket;
-use super::queue::Queue;
-use super::{Letter, Selection};
-use crate::cli::{Fallible, Outcome, resources};
+use super::bucket::BucketReader;
+use super::queue::QueueReader;
+use super::{DlqMessage, DlqSelection};
+use crate::cli::{CliResult, CommandResult, resources};
 use crate::dead_letter::Destination;
 use crate::record::Error;
 
-pub(super) enum Shelf {
-    Queue(Box<Queue>),
-    Bucket(Bucket),
+pub(super) enum DlqReader {
+    Queue(Box<QueueReader>),
+    Bucket(BucketReader),
 }
 
-impl Shelf {
+impl DlqReader {
     /// Reads no letter yet.
-    pub async fn open(selection: &Selection, deletes: bool) -> Fallible<Self> {
+    pub async fn open(selection: &DlqSelection, deletes: bool) -> CliResult<Self> {
         let mut clients = resources::clients().await;
         Ok(match selection.queue.parse().map_err(Error::Settings)? {
             Destination::Bucket { name, prefix } => {
-                Self::Bucket(Bucket::new(clients.s3(None)?, name, prefix))
+                Self::Bucket(BucketReader::new(clients.s3(None)?, name, prefix))
             }
             Destination::Queue(_) => {
-                Self::Queue(Box::new(Queue::open(&mut clients, selection, deletes).await?))
+                Self::Queue(Box::new(QueueReader::open(&mut clients, selection, deletes).await?))
             }
         })
     }
 
-    pub fn queue(&self) -> Option<&Queue> {
+    pub fn queue(&self) -> Option<&QueueReader> {
         match self {
             Self::Queue(queue) => Some(queue),
             Self::Bucket(_) => None,
@@ -35,21 +35,21 @@ impl Shelf {
 
     /// About how many letters there were at the start, if that is known.
     pub fn depth(&self) -> Option<u64> {
-        self.queue().map(Queue::depth)
+        self.queue().map(QueueReader::depth)
     }
 
     /// The depth, if the letters cannot all be held at once to be counted.
     pub fn uncountable_depth(&self) -> Option<u64> {
-        self.queue().filter(|queue| queue.is_uncountable()).map(Queue::depth)
+        self.queue().filter(|queue| queue.is_uncountable()).map(QueueReader::depth)
     }
 
     /// Whether this may be live work, which must not be deleted.
-    pub fn doubts(&self, letter: &Letter) -> bool {
+    pub fn doubts(&self, letter: &DlqMessage) -> bool {
         self.queue().is_some_and(|queue| queue.doubts(letter))
     }
 
     /// Refuses a pass that would do harm. `leaves_up_to` is how many letters it may read and leave.
-    pub async fn begin(&mut self, leaves_up_to: Option<usize>) -> Fallible<()> {
+    pub async fn begin(&mut self, leaves_up_to: Option<usize>) -> CliResult<()> {
         match self {
             Self::Queue(queue) => queue.begin(leaves_up_to).await,
             Self::Bucket(_) => Ok(()),
@@ -57,7 +57,7 @@ impl Shelf {
     }
 
     /// Up to `count` letters that this pass has not met. None means that it is over.
-    pub async fn next(&mut self, count: usize) -> Fallible<Vec<Letter>> {
+    pub async fn next(&mut self, count: usize) -> CliResult<Vec<DlqMessage>> {
         match self {
             Self::Queue(queue) => queue.next(count).await,
             Self::Bucket(bucket) => bucket.next(count).await,
@@ -65,14 +65,14 @@ impl Shelf {
     }
 
     /// Leaves these letters where they are.
-    pub async fn keep(&self, ids: &[String]) -> Fallible<()> {
+    pub async fn keep(&self, ids: &[String]) -> CliResult<()> {
         match self {
             Self::Queue(queue) => queue.keep(ids).await,
             Self::Bucket(_) => Ok(()),
         }
     }
 
-    pub async fn delete(&mut self, ids: &[String]) -> Fallible<()> {
+    pub async fn delete(&mut self, ids: &[String]) -> CliResult<()> {
         match self {
             Self::Queue(queue) => queue.delete(ids).await,
             Self::Bucket(bucket) => bucket.delete(ids).await,
@@ -80,7 +80,7 @@ impl Shelf {
     }
 
     /// Gives back every letter that was not deleted. False if some are left at risk.
-    pub async fn close(self) -> Outcome {
+    pub async fn close(self) -> CommandResult {
         match self {
             Self::Queue(queue) => queue.close().await,
             Self::Bucket(_) => Ok(true),

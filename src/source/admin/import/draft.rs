@@ -2,16 +2,16 @@
 
 use std::fmt::Display;
 
-use super::variables::Variables;
-use crate::lambda::import::fields::Maybe;
-use crate::lambda::import::found::Report;
-use crate::lambda::import::unknown::{Name, Part, Unknowns};
+use super::ImportReport;
+use super::fields::Maybe;
+use super::unknown::{Name, TextPart, Unknowns};
+use super::variables::VariableNames;
 
-pub(super) struct Draft<'a, 'b> {
+pub(crate) struct Draft<'a, 'b> {
     name: &'a str,
     /// The name of the function's first mapping.
     owner: &'a str,
-    variables: &'a mut Variables<'b>,
+    variables: &'a mut VariableNames<'b>,
     lines: String,
     /// What the variables in the next line mean.
     meanings: Vec<String>,
@@ -26,7 +26,7 @@ pub(super) struct Draft<'a, 'b> {
 }
 
 impl<'a, 'b> Draft<'a, 'b> {
-    pub fn new(name: &'a str, owner: &'a str, variables: &'a mut Variables<'b>) -> Self {
+    pub fn new(name: &'a str, owner: &'a str, variables: &'a mut VariableNames<'b>) -> Self {
         let (lines, meanings, notes, requests, doubts, filters) = Default::default();
         let mut draft = Self {
             name,
@@ -106,7 +106,7 @@ impl<'a, 'b> Draft<'a, 'b> {
         self.lines += "\n[mapping.env]\n";
     }
 
-    pub fn finish(self, report: &mut Report) -> String {
+    pub fn finish(self, report: &mut ImportReport) -> String {
         let comments: String = self.notes.iter().map(|note| comment(note)).collect();
         for note in self.notes.iter().chain(&self.requests) {
             let note = format!("{}: {note}", self.name);
@@ -122,7 +122,7 @@ impl<'a, 'b> Draft<'a, 'b> {
         let mut parts = self.unknowns().parts(text);
         // The settings file would read `$` and `${NAME}` together as a literal `${NAME}`.
         let has_dollar =
-            parts.windows(2).any(|pair| matches!(pair, [Part::Text(text), _] if text.ends_with('$')));
+            parts.windows(2).any(|pair| matches!(pair, [TextPart::Text(text), _] if text.ends_with('$')));
         let whole;
         if has_dollar || text.contains(char::REPLACEMENT_CHARACTER) {
             let why = if has_dollar {
@@ -136,8 +136,8 @@ impl<'a, 'b> Draft<'a, 'b> {
         let mut written = String::new();
         for part in parts {
             match part {
-                Part::Text(text) => written += &text.replace("${", "$${"),
-                Part::Unknown(number, unknown) => {
+                TextPart::Text(text) => written += &text.replace("${", "$${"),
+                TextPart::Unknown(number, unknown) => {
                     let variable = self.variables.name(number, &unknown, &format!("{} {key}", self.name));
                     if let Name::Exact { default: Some(default), .. } = &unknown.name {
                         written += &format!("${{{variable}:-{default}}}");
@@ -172,6 +172,6 @@ fn basic_string(text: &str) -> String {
     format!("\"{}\"", text.chars().map(escape).collect::<String>())
 }
 
-pub(super) fn comment(text: &str) -> String {
+pub(crate) fn comment(text: &str) -> String {
     format!("# {}\n", text.replace(steers, " "))
 }

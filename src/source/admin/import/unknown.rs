@@ -11,7 +11,7 @@ use serde_json::Value;
 const MARK: char = '\0';
 
 #[derive(Clone)]
-pub(super) struct Unknown {
+pub(crate) struct Unknown {
     pub name: Name,
     /// What to set it to. It never quotes the input's values.
     pub meaning: String,
@@ -20,7 +20,7 @@ pub(super) struct Unknown {
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Name {
+pub(crate) enum Name {
     /// This very variable of the worker's environment.
     Exact { variable: String, default: Option<String> },
     /// Something that one template names.
@@ -30,7 +30,7 @@ pub(super) enum Name {
 }
 
 #[derive(Default)]
-pub(super) struct Unknowns {
+pub(crate) struct Unknowns {
     all: RefCell<Vec<Unknown>>,
     named: RefCell<BTreeMap<Name, usize>>,
 }
@@ -74,19 +74,21 @@ impl Unknowns {
         self.named.borrow().keys().filter_map(variable).collect()
     }
 
-    pub fn parts<'a>(&self, text: &'a str) -> Vec<Part<'a>> {
+    pub fn parts<'a>(&self, text: &'a str) -> Vec<TextPart<'a>> {
         let all = self.all.borrow();
         let part = |(place, piece): (usize, &'a str)| match piece.parse::<usize>() {
-            Ok(number) if place % 2 == 1 && number < all.len() => Part::Unknown(number, all[number].clone()),
-            _ => Part::Text(piece),
+            Ok(number) if place % 2 == 1 && number < all.len() => {
+                TextPart::Unknown(number, all[number].clone())
+            }
+            _ => TextPart::Text(piece),
         };
         text.split(MARK).enumerate().map(part).collect()
     }
 
     pub fn within(&self, text: &str) -> Vec<Unknown> {
         let unknown = |part| match part {
-            Part::Unknown(_, unknown) => Some(unknown),
-            Part::Text(_) => None,
+            TextPart::Unknown(_, unknown) => Some(unknown),
+            TextPart::Text(_) => None,
         };
         self.parts(text).into_iter().filter_map(unknown).collect()
     }
@@ -97,21 +99,21 @@ impl Unknowns {
     }
 }
 
-pub(super) enum Part<'a> {
+pub(crate) enum TextPart<'a> {
     Text(&'a str),
     Unknown(usize, Unknown),
 }
 
-pub(super) fn is_in(text: &str) -> bool {
+pub(crate) fn is_in(text: &str) -> bool {
     text.contains(MARK)
 }
 
 /// The text, if the value is itself unknown in part or whole.
-pub(super) fn text_of(value: &Value) -> Option<&str> {
+pub(crate) fn text_of(value: &Value) -> Option<&str> {
     value.as_str().filter(|text| is_in(text))
 }
 
-pub(super) fn is_within(value: &Value) -> bool {
+pub(crate) fn is_within(value: &Value) -> bool {
     match value {
         Value::Array(items) => items.iter().any(is_within),
         Value::Object(map) => map.iter().any(|(key, value)| is_in(key) || is_within(value)),

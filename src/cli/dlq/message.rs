@@ -10,7 +10,6 @@ use crate::aws::sqs::MAX_MESSAGE_SIZE;
 use crate::dead_letter::{FailureNote, StreamLetter};
 use crate::payload::Unwrapping;
 use crate::record::{Attribute, Message, Outgoing, QueueDetails, SourceDetails};
-use crate::sources::QUEUE_EVENTS;
 
 pub(super) const NO_REASON: &str = "(none given: SQS moved it, or the note did not fit)";
 /// About what a note with a long reason takes.
@@ -18,17 +17,17 @@ const NOTE_SIZE: usize = 4 << 10;
 
 /// Whether a message itself shows that it is a dead letter.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Sign {
+pub(super) enum FailureMark {
     Present,
     /// It has none, but a worker's note would not have fitted.
     NoRoom,
     Absent,
 }
 
-pub(super) struct Letter {
+pub(super) struct DlqMessage {
     /// Its message id, or its key in the bucket.
     pub id: String,
-    pub sign: Sign,
+    pub mark: FailureMark,
     pub arrived_at: Option<SystemTime>,
     /// The record as it was before it failed, or why it cannot be read.
     pub original: Result<Outgoing, String>,
@@ -41,7 +40,7 @@ pub(super) struct Letter {
     pub position: Option<Value>,
 }
 
-impl Letter {
+impl DlqMessage {
     pub fn from_queue(message: Message) -> Self {
         let SourceDetails::Queue(details) = message.source else { unreachable!("a queue delivered it") };
         let size = crate::record::message_size(&message.body, &message.attributes);
@@ -68,12 +67,12 @@ impl Letter {
         let origin = details.dead_letter_source_arn.or(note.as_ref().map(|note| note.origin.clone()));
         // A letter that SQS's own redrive has returned to its origin keeps its note, and is live again.
         let has_failed_elsewhere = origin.as_ref().is_some_and(|origin| **origin != *details.queue_arn);
-        let sign = if has_failed_elsewhere || failed_in_another_service(&attributes, &message.body) {
-            Sign::Present
+        let mark = if has_failed_elsewhere || failed_in_another_service(&attributes, &message.body) {
+            FailureMark::Present
         } else if has_room {
-            Sign::Absent
+            FailureMark::Absent
         } else {
-            Sign::NoRoom
+            FailureMark::NoRoom
         };
         let key = details.group_id.as_deref().map(str::to_owned);
         let original = match note.as_ref().filter(|note| note.version > 1) {
@@ -87,7 +86,7 @@ impl Letter {
         };
         Self {
             id: message.id.to_string(),
-            sign,
+            mark,
             arrived_at: details.sent_at,
             original,
             note,
@@ -103,7 +102,7 @@ impl Letter {
         let letter = read.as_ref().ok();
         Self {
             id,
-            sign: Sign::Present,
+            mark: FailureMark::Present,
             held_in: None,
             arrived_at,
             note: letter.map(StreamLetter::note),
@@ -128,7 +127,7 @@ impl Letter {
         let source = SourceDetails::Queue(QueueDetails::default());
         let mut message = Arc::new(Message::new("".into(), body, None, source));
         // A damaged envelope stays as it is.
-        let _ = Unwrapping::new(QUEUE_EVENTS.schema(), true, false).open(&mut message);
+        let _ = Unwrapping::ENVELOPES_ONLY.open(&mut message);
         Some(message)
     }
 }

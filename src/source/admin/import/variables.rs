@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::lambda::import::unknown::{Name, Unknown, Unknowns};
+use super::unknown::{Name, Unknown, Unknowns};
 
-pub(super) struct Variables<'a> {
+pub(crate) struct VariableNames<'a> {
     pub unknowns: &'a Unknowns,
     names: BTreeMap<usize, String>,
     taken: BTreeSet<String>,
@@ -13,7 +13,7 @@ pub(super) struct Variables<'a> {
     lacking: BTreeMap<(String, String), String>,
 }
 
-impl<'a> Variables<'a> {
+impl<'a> VariableNames<'a> {
     pub fn new(unknowns: &'a Unknowns) -> Self {
         let (names, required, lacking) = Default::default();
         Self { unknowns, names, taken: unknowns.exact_names().into_iter().collect(), required, lacking }

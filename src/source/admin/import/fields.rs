@@ -4,17 +4,17 @@ use std::ops::RangeInclusive;
 
 use serde_json::{Map, Value};
 
-use super::{Fallible, unknown};
+use super::{ImportResult, unknown};
 
 #[derive(Clone, PartialEq)]
-pub(super) enum Maybe<T> {
+pub(crate) enum Maybe<T> {
     Known(T),
     /// Text with a placeholder.
     Unknown(String),
 }
 
 /// A single value as text, as CloudFormation would pass it on.
-pub(super) fn scalar(value: &Value) -> Option<String> {
+pub(crate) fn scalar(value: &Value) -> Option<String> {
     match value {
         Value::String(text) => Some(text.clone()),
         Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
@@ -22,11 +22,11 @@ pub(super) fn scalar(value: &Value) -> Option<String> {
     }
 }
 
-pub(super) fn entries(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
+pub(crate) fn entries(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
     value.as_object().into_iter().flatten()
 }
 
-pub(super) fn is_blank(value: &Value) -> bool {
+pub(crate) fn is_blank(value: &Value) -> bool {
     match value {
         Value::String(text) => text.trim().is_empty(),
         Value::Array(items) => items.is_empty(),
@@ -37,11 +37,11 @@ pub(super) fn is_blank(value: &Value) -> bool {
 
 /// A path has dots between its keys. A field of the wrong type is an error, and never passes for unset.
 #[derive(Clone, Default, PartialEq)]
-pub(super) struct Fields(pub Map<String, Value>);
+pub(crate) struct LambdaFields(pub Map<String, Value>);
 
-impl Fields {
+impl LambdaFields {
     /// What is under an unknown is unknown too.
-    pub fn get(&self, path: &str) -> Fallible<Option<&Value>> {
+    pub fn get(&self, path: &str) -> ImportResult<Option<&Value>> {
         let mut keys = path.split('.');
         let mut value = keys.next().and_then(|key| self.0.get(key));
         for key in keys {
@@ -59,24 +59,24 @@ impl Fields {
         self.0.get(key).is_some_and(|value| !is_blank(value))
     }
 
-    pub fn text(&self, path: &str) -> Fallible<Option<String>> {
+    pub fn text(&self, path: &str) -> ImportResult<Option<String>> {
         let Some(value) = self.get(path)? else { return Ok(None) };
         Ok(Some(scalar(value).ok_or(format!("{path} is not text"))?.trim().into()))
     }
 
     /// Other tools write 2 as `2.0` or `"2"`.
-    pub fn number(&self, path: &str, range: RangeInclusive<i64>) -> Fallible<Option<Maybe<i64>>> {
+    pub fn number(&self, path: &str, range: RangeInclusive<i64>) -> ImportResult<Option<Maybe<i64>>> {
         self.parsed(path, &format!("a whole number from {} to {}", range.start(), range.end()), |text| {
             let whole = text.parse::<f64>().ok().filter(|number| number.fract() == 0.0)?;
             Some(whole as i64).filter(|number| range.contains(number))
         })
     }
 
-    pub fn switch(&self, path: &str) -> Fallible<Option<Maybe<bool>>> {
+    pub fn switch(&self, path: &str) -> ImportResult<Option<Maybe<bool>>> {
         self.parsed(path, "true or false", |text| text.to_lowercase().parse().ok())
     }
 
-    pub fn list(&self, path: &str) -> Fallible<Maybe<&[Value]>> {
+    pub fn list(&self, path: &str) -> ImportResult<Maybe<&[Value]>> {
         match self.get(path)? {
             None => Ok(Maybe::Known(&[])),
             Some(Value::Array(items)) => Ok(Maybe::Known(items)),
@@ -92,7 +92,7 @@ impl Fields {
         path: &str,
         what: &str,
         parse: impl Fn(&str) -> Option<T>,
-    ) -> Fallible<Option<Maybe<T>>> {
+    ) -> ImportResult<Option<Maybe<T>>> {
         let Some(value) = self.get(path)? else { return Ok(None) };
         if let Some(text) = unknown::text_of(value) {
             return Ok(Some(Maybe::Unknown(text.into())));

@@ -12,12 +12,12 @@ use crate::sources::sharded::clock::AwsClock;
 use crate::sources::sharded::leases::Lease;
 use crate::sources::sharded::stream::Start;
 
-/// Where reading goes on. Its text parses as a [`Target`], so that a reset can be undone.
+/// Where reading goes on. Its text parses as a [`ResetTarget`], so that a reset can be undone.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Place(pub(super) Mark);
+pub(crate) struct ResumePoint(pub(super) ResumeFrom);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Mark {
+pub(super) enum ResumeFrom {
     /// From the records that arrived at this time, or with `None` from the oldest.
     Since(Option<SystemTime>),
     After(ShardPosition),
@@ -30,14 +30,14 @@ pub(super) fn start_of(lease: &Lease, origin: &Start) -> Option<Start> {
     (!lease.finished).then(|| Start::resuming(lease.checkpoint.resume_after(), quiet_until, origin))
 }
 
-impl Place {
+impl ResumePoint {
     /// Where keys lag, this is before the one that lags most.
     pub(super) fn of(lease: &Lease, origin: &Start) -> Self {
         Self(match (start_of(lease, origin), lease.checkpoint.resume_after()) {
-            (None, _) => Mark::Finished,
-            (_, Some(position)) => Mark::After(position.clone()),
-            (Some(Start::Time(time)), None) => Mark::Since(Some(time)),
-            (Some(_), None) => Mark::Since(None),
+            (None, _) => ResumeFrom::Finished,
+            (_, Some(position)) => ResumeFrom::After(position.clone()),
+            (Some(Start::Time(time)), None) => ResumeFrom::Since(Some(time)),
+            (Some(_), None) => ResumeFrom::Since(None),
         })
     }
 
@@ -45,59 +45,59 @@ impl Place {
     pub(super) fn lease(&self, origin: &Start) -> Lease {
         let mut checkpoint = Checkpoint::default();
         match &self.0 {
-            Mark::After(position) => checkpoint.through = Some(position.clone()),
-            Mark::Since(Some(time)) if *origin != Start::Time(*time) => {
+            ResumeFrom::After(position) => checkpoint.through = Some(position.clone()),
+            ResumeFrom::Since(Some(time)) if *origin != Start::Time(*time) => {
                 checkpoint.quiet_until_ms = Some(ms_of(*time));
             }
-            Mark::Since(_) | Mark::Finished => {}
+            ResumeFrom::Since(_) | ResumeFrom::Finished => {}
         }
-        Lease { checkpoint, finished: self.0 == Mark::Finished, ..Lease::default() }
+        Lease { checkpoint, finished: self.0 == ResumeFrom::Finished, ..Lease::default() }
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for ResumePoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
-            Mark::Since(None) => f.write_str("trim_horizon"),
-            Mark::Since(Some(time)) => jiff::Timestamp::try_from(*time).unwrap_or_default().fmt(f),
-            Mark::After(position) => write!(f, "after:{}", String::from(position.clone())),
-            Mark::Finished => f.write_str("finished"),
+            ResumeFrom::Since(None) => f.write_str("trim_horizon"),
+            ResumeFrom::Since(Some(time)) => jiff::Timestamp::try_from(*time).unwrap_or_default().fmt(f),
+            ResumeFrom::After(position) => write!(f, "after:{}", String::from(position.clone())),
+            ResumeFrom::Finished => f.write_str("finished"),
         }
     }
 }
 
 /// A position that was asked for. `latest` becomes a time once AWS's clock is known.
 #[derive(Debug, Clone)]
-pub(crate) enum Target {
+pub(crate) enum ResetTarget {
     Start(StartingPosition),
     /// It makes sense in one shard only.
-    Exact(Place),
+    Exact(ResumePoint),
 }
 
-impl FromStr for Target {
+impl FromStr for ResetTarget {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
         if let Some(position) = text.strip_prefix("after:") {
-            return Ok(Self::Exact(Place(Mark::After(position.to_owned().try_into()?))));
+            return Ok(Self::Exact(ResumePoint(ResumeFrom::After(position.to_owned().try_into()?))));
         }
         if text == "finished" {
-            return Ok(Self::Exact(Place(Mark::Finished)));
+            return Ok(Self::Exact(ResumePoint(ResumeFrom::Finished)));
         }
         let position = parse_position(text);
         position.map(Self::Start).map_err(|advice| format!("{advice}; for one shard, also after:SEQUENCE"))
     }
 }
 
-impl Target {
+impl ResetTarget {
     /// Times are stored in whole milliseconds, so they are also shown and counted that way.
-    pub(super) fn place(&self, clock: AwsClock) -> Result<Place, &'static str> {
+    pub(super) fn resolve(&self, clock: AwsClock) -> Result<ResumePoint, &'static str> {
         match self {
             Self::Exact(place) => Ok(place.clone()),
             Self::Start(position) => match first_start(position, clock) {
                 None => Err("that time is in the future"),
-                Some(Start::Time(time)) => Ok(Place(Mark::Since(time_of(ms_of(time))))),
-                Some(_) => Ok(Place(Mark::Since(None))),
+                Some(Start::Time(time)) => Ok(ResumePoint(ResumeFrom::Since(time_of(ms_of(time))))),
+                Some(_) => Ok(ResumePoint(ResumeFrom::Since(None))),
             },
         }
     }

@@ -1,0 +1,86 @@
+//! Creates resources for `dev up`. Any mapping may need queues and buckets, as destinations.
+
+use std::collections::HashMap;
+
+use aws_sdk_s3::types::CreateBucketConfiguration;
+use aws_sdk_sqs::types::QueueAttributeName;
+use serde_json::{Value, json};
+
+use crate::aws::sqs::LiveQueue;
+use crate::aws::{self, AwsError, Clients, ErrorKind, QueueAddress, START_DEADLINE};
+use crate::record::Error;
+
+const FOURTEEN_DAYS: &str = "1209600";
+
+/// A resource that exists is left as it is.
+pub(crate) struct Emulator {
+    pub clients: Clients,
+    rows: Vec<Value>,
+}
+
+impl Emulator {
+    pub fn new(clients: Clients) -> Self {
+        Self { clients, rows: Vec::new() }
+    }
+
+    /// The kind, name and state of each resource so far.
+    pub fn rows(&self) -> &[Value] {
+        &self.rows
+    }
+
+    /// Notes the result of a call that creates a resource.
+    pub fn note<T>(&mut self, kind: &str, name: &str, created: Result<T, AwsError>) -> Result<(), Error> {
+        match created {
+            Ok(_) => self.add_row(kind, name, "created"),
+            Err(error) if error.class == ErrorKind::Busy => self.add_row(kind, name, "exists"),
+            Err(error) => return Err(Error::Aws(error.explain("creating", &format!("the {kind} {name}")))),
+        }
+        Ok(())
+    }
+
+    fn add_row(&mut self, kind: &str, name: &str, state: &str) {
+        self.rows.push(json!({ "kind": kind, "name": name, "state": state }));
+    }
+
+    /// Returns the queue's ARN.
+    pub async fn dead_letter_queue(&mut self, address: &QueueAddress) -> Result<String, Error> {
+        let attributes = HashMap::from([(QueueAttributeName::MessageRetentionPeriod, FOURTEEN_DAYS.into())]);
+        self.queue(address, attributes).await
+    }
+
+    /// Returns the queue's ARN.
+    pub async fn queue(
+        &mut self,
+        address: &QueueAddress,
+        mut attributes: HashMap<QueueAttributeName, String>,
+    ) -> Result<String, Error> {
+        let address = QueueAddress { url: None, ..address.clone() };
+        let client = self.clients.endpoint(&address, "queue", None)?.client;
+        if address.is_fifo() {
+            attributes.insert(QueueAttributeName::FifoQueue, "true".into());
+        }
+        let look_up = client.get_queue_url().queue_name(&address.name);
+        if aws::call(START_DEADLINE, look_up.send()).await.is_ok() {
+            self.add_row("queue", &address.name, "exists");
+        } else {
+            let create = client.create_queue().queue_name(&address.name).set_attributes(Some(attributes));
+            self.note("queue", &address.name, aws::call(START_DEADLINE, create.send()).await)?;
+        }
+        Ok(LiveQueue::at(&mut self.clients, &address).await?.about.arn)
+    }
+
+    pub async fn bucket(&mut self, name: &str) -> Result<(), Error> {
+        let client = self.clients.s3(None)?;
+        if self.clients.check_bucket(name, None).await.is_ok() {
+            self.add_row("bucket", name, "exists");
+            return Ok(());
+        }
+        // S3 refuses a location constraint that names its first region.
+        let region = client.config().region().map(ToString::to_string).filter(|region| region != "us-east-1");
+        let location = region.map(|region| {
+            CreateBucketConfiguration::builder().location_constraint((&*region).into()).build()
+        });
+        let create = client.create_bucket().bucket(name).set_create_bucket_configuration(location);
+        self.note("bucket", name, aws::call(START_DEADLINE, create.send()).await)
+    }
+}

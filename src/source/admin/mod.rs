@@ -1,0 +1,158 @@
+//! What the `pollwright` command asks of a source. Every operation is optional.
+
+mod checkpoints;
+mod emulator;
+pub(crate) mod import;
+mod policy;
+mod samples;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde_json::Value;
+
+pub(crate) use checkpoints::{
+    CheckpointAdmin, PlannedReset, RecordSpan, ResetPosition, ResetPreview, ResetScope, ShardChange,
+};
+pub(crate) use emulator::Emulator;
+pub(crate) use import::MappingImport;
+pub(crate) use policy::Grants;
+pub(crate) use samples::{SampleFormat, SampleObject};
+
+use crate::aws::sqs::LiveQueue;
+use crate::aws::{Clients, SendTarget};
+use crate::record::Error;
+use crate::source::MappingSettings;
+
+/// A source's part of each subcommand.
+///
+/// `import`, `send` and `filter test` may have no mapping. They ask each source of the registry, with its
+/// default settings.
+#[async_trait(?Send)]
+pub(crate) trait SourceAdmin {
+    /// The service in a sentence, such as "SQS".
+    fn service_name(&self) -> &'static str;
+
+    /// Looks up what the mapping reads, for `check`, `policy` and `status`. It consumes nothing.
+    async fn find(
+        &self,
+        _clients: &mut Clients,
+        _mapping: &MappingSettings,
+    ) -> Result<Option<Box<dyn SourceResource>>, Error> {
+        Ok(None)
+    }
+
+    /// The source's fields in `status`, as they are when it cannot be found.
+    fn blank_figures(&self) -> Figures {
+        Figures::new()
+    }
+
+    /// Creates what the mapping reads, for `dev up`. The mapping's `dead_letter` exists by then.
+    async fn provision(&self, _emulator: &mut Emulator, _mapping: &MappingSettings) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// The variable that sets the endpoint of the source's service. `dev up` refuses one that leads to AWS.
+    fn endpoint_variable(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// Finds the target of `send` or `dlq redrive`, if it is of this source's kind. One that no source
+    /// claims is an SQS queue.
+    async fn send_target(
+        &self,
+        _clients: &mut Clients,
+        _target: TargetName<'_>,
+    ) -> Result<Option<Box<dyn SendTarget>>, Error> {
+        Ok(None)
+    }
+
+    /// The address of the SQS queue that the mapping consumes, which the `dlq` commands must leave alone.
+    fn consumed_queue<'a>(&self, _mapping: &'a MappingSettings) -> Option<&'a str> {
+        None
+    }
+
+    fn checkpoints(&self) -> Option<&dyn CheckpointAdmin> {
+        None
+    }
+
+    fn samples(&self) -> Option<&dyn SampleFormat> {
+        None
+    }
+
+    fn import(&self) -> Option<&dyn MappingImport> {
+        None
+    }
+}
+
+/// A queue or stream that exists, with the settings of the mapping that reads it.
+#[async_trait(?Send)]
+pub(crate) trait SourceResource {
+    fn arn(&self) -> Option<&str> {
+        None
+    }
+
+    /// The KMS key that encrypts its records.
+    fn kms_key(&self) -> Option<&str> {
+        None
+    }
+
+    /// How long it keeps a record.
+    fn retention(&self) -> Option<Duration> {
+        None
+    }
+
+    /// Where the service itself moves records that keep failing.
+    fn redrive_target(&self) -> Option<&str> {
+        None
+    }
+
+    /// Whether the mapping leaves all dead-lettering to the service, and so sends no dead letters itself.
+    fn redrives_natively(&self) -> bool {
+        false
+    }
+
+    /// What `check` finds wrong with it.
+    async fn check(
+        &self,
+        _mapping: &MappingSettings,
+        _dead_letter_queue: Option<&LiveQueue>,
+    ) -> CheckFindings {
+        CheckFindings::default()
+    }
+
+    /// Allows what a worker needs to read it, for `policy`.
+    fn grant(&self, _mapping: &MappingSettings, _grants: &mut Grants) {}
+
+    /// What `status` shows. It may take a while, so all mappings are asked at once.
+    async fn status(&self, _mapping: &MappingSettings) -> SourceReport {
+        SourceReport::default()
+    }
+}
+
+/// A target as the user wrote it.
+#[derive(Clone, Copy)]
+pub(crate) struct TargetName<'a> {
+    pub address: &'a str,
+    /// `--stream` says that a bare name is a stream's.
+    pub is_stream: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct CheckFindings {
+    pub problems: Vec<String>,
+    /// Advice, which does not fail the check.
+    pub notes: Vec<String>,
+}
+
+/// Fields of a mapping's row. The table shows `visible`, `in_flight`, `delayed`, `lag_s` and `shards`.
+pub(crate) type Figures = Vec<(&'static str, Value)>;
+
+/// What could be found out about a source, and why the rest could not.
+#[derive(Default)]
+pub(crate) struct SourceReport {
+    pub figures: Figures,
+    pub problems: Vec<String>,
+    /// No worker has read it yet.
+    pub is_unstarted: bool,
+}

@@ -1,0 +1,54 @@
+//! `checkpoints show` and `checkpoints reset`, on the lease table.
+
+use async_trait::async_trait;
+use serde_json::Value;
+
+use crate::aws::Clients;
+use crate::record::Error;
+use crate::source::MappingSettings;
+use crate::source::admin::{CheckpointAdmin, PlannedReset, ResetPosition, ResetPreview, ResetScope};
+use crate::sources::kinesis::config::StreamSettings;
+use crate::sources::kinesis::consumer::{ResetTarget, StreamConsumer};
+
+#[async_trait(?Send)]
+impl CheckpointAdmin for StreamSettings {
+    async fn show(
+        &self,
+        clients: &mut Clients,
+        mapping: &MappingSettings,
+    ) -> Result<(Vec<Value>, Vec<String>), Error> {
+        let report = StreamConsumer::find(clients, mapping, self).await?.report(mapping.name()).await;
+        Ok((report.shards, report.problems))
+    }
+
+    fn parse_position(&self, text: &str) -> Result<ResetPosition, String> {
+        Ok(match text.parse()? {
+            ResetTarget::Exact(position) => {
+                ResetPosition { text: position.to_string(), is_in_one_shard: true }
+            }
+            ResetTarget::Start(_) => ResetPosition { text: text.into(), is_in_one_shard: false },
+        })
+    }
+
+    async fn plan_reset(
+        &self,
+        clients: &mut Clients,
+        mapping: &MappingSettings,
+        scope: &ResetScope,
+        is_dry_run: bool,
+    ) -> Result<PlannedReset, Error> {
+        let scope = scope.parse().map_err(Error::Settings)?;
+        let consumer = StreamConsumer::find(clients, mapping, self).await?;
+        let plan = consumer.plan(&scope).await?;
+        if plan.has_live_workers && !is_dry_run {
+            return Err(consumer.workers_in_the_way());
+        }
+        let preview = ResetPreview {
+            stream: consumer.api.arn.to_string(),
+            consumer: self.consumer.clone().unwrap_or_default(),
+            has_live_workers: plan.has_live_workers,
+            changes: plan.changes(),
+        };
+        Ok(PlannedReset { preview, apply: Box::pin(async move { consumer.reset(&plan).await }) })
+    }
+}
