@@ -30,9 +30,11 @@
 //! | Run as a program, or inside one | [`main`], [`Worker::run`], [`Worker::start`] |
 //! | Test without AWS | the `sim` module, behind the feature of that name |
 //!
-//! Delivery is at least once, so a handler must bear seeing a message twice.
+//! Delivery is at least once, so a handler must tolerate seeing a message twice.
 
 #![warn(missing_docs)]
+// On docs.rs, this marks each item with the feature that it needs.
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod aws;
 #[cfg(feature = "cli")]
@@ -58,6 +60,12 @@ mod worker;
 
 /// For implementing [`Handler`] or [`BatchHandler`] on a struct.
 pub use async_trait::async_trait;
+/// For [`Worker::sdk_config`] and [`Sender::queue`].
+pub use aws_config::SdkConfig;
+/// What a [`LogEvents`] holds.
+pub use aws_lambda_events::cloudwatch_logs::LogData;
+/// One record of an [`S3Notification`].
+pub use aws_lambda_events::s3::S3EventRecord;
 /// For implementing [`Body`].
 pub use bytes::Bytes;
 pub use config::OnExhausted;
@@ -69,16 +77,23 @@ pub use handler::{BatchHandler, Blocking, Handler, Outcomes, WithState, blocking
 pub use idempotency::{Idempotency, Idempotent};
 #[cfg(feature = "lambda")]
 pub use lambda::{lambda_function, lambda_service};
+/// The version of the crate that [`lambda_function`] and [`lambda_service`] take functions from.
+#[cfg(feature = "lambda")]
+pub use lambda_runtime;
 pub use payload::{Binary, Body, EventBridge, Filter, FilterError, LogEvents, S3Notification, Text};
 pub use record::{
     Attribute, AttributeValue, Error, Failure, FailureKind, Outgoing, QueueDetails, Record, ResultExt,
     Signals, SourceDetails, StreamDetails, Window,
 };
 pub use sender::{SendError, Sender};
+/// The error of [`Outgoing::json`].
+pub use serde_json::Error as JsonError;
 pub use source::Mapping;
 pub use sources::kinesis::{StartingPosition, Stream};
 pub use sources::sqs::Queue;
 pub use telemetry::{Health, MappingHealth, MappingState};
+/// The type of [`Record::deadline`]. It follows tokio's clock, which tests can pause.
+pub use tokio::time::Instant;
 pub use worker::{Handle, Worker, main};
 
 /// Compiles and runs the examples in the manual.
