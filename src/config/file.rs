@@ -176,3 +176,96 @@ fn check_handler_keys(mapping: &SharedSettings) -> Result<(), Error> {
         },
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::config::check::within;
+    use crate::config::{Backoff, settings};
+
+    settings! {
+        struct BrokerSettings {}
+
+        keys, with builder methods in broker_methods! {
+            prefetch: u32 = 20,
+                fn(messages: u32) => messages,
+                check within(1..=100);
+        }
+    }
+
+    #[derive(Default)]
+    struct BrokerBuilder {
+        source: BrokerSettings,
+    }
+
+    impl BrokerBuilder {
+        broker_methods!(source);
+    }
+
+    const BROKER: SourceSyntax<Option<BrokerSettings>> = SourceSyntax {
+        key: "amqp",
+        noun: "broker",
+        own_keys: BrokerSettings::KEYS,
+        defaults: SourceDefaults {
+            batch_size: 7,
+            backoff: Backoff { initial: Duration::from_secs(2), max: Duration::from_secs(3) },
+        },
+        read: |table| {
+            let mut broker = BrokerSettings::default();
+            broker.read_keys(table)?;
+            Ok(Some(broker))
+        },
+    };
+
+    const PIPE: SourceSyntax<Option<BrokerSettings>> = SourceSyntax {
+        key: "fifo",
+        noun: "pipe",
+        own_keys: &[],
+        defaults: SourceDefaults::USUAL,
+        read: |_| Ok(None),
+    };
+
+    fn read(keys: &str) -> Result<FileMapping<Option<BrokerSettings>>, Error> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, format!("[[mapping]]\nhandler = 'ship'\n{keys}")).unwrap();
+        Ok(read_file(file.path(), &mut WorkerSettings::default(), &[PIPE, BROKER])?.remove(0))
+    }
+
+    #[test]
+    fn a_registered_source_brings_its_own_keys_and_defaults() {
+        let mapping = read("amqp = 'orders'\nprefetch = 5").unwrap();
+        assert_eq!(mapping.shared.name(), "orders");
+        assert_eq!(mapping.shared.batch_size(), 7);
+        assert_eq!(mapping.shared.backoff, BROKER.defaults.backoff);
+        assert_eq!(mapping.source.unwrap().prefetch, 5);
+    }
+
+    #[test]
+    fn one_declaration_checks_the_file_and_the_builder() {
+        let from_file = read("amqp = 'orders'\nprefetch = 101").unwrap().source.unwrap();
+        let from_code = BrokerBuilder::default().prefetch(101).source;
+        for broker in [from_file, from_code] {
+            assert_eq!(
+                broker.check_keys().unwrap_err().message,
+                "`prefetch` is 101; use a value from 1 to 100"
+            );
+        }
+    }
+
+    #[test]
+    fn errors_name_the_registered_sources() {
+        for (keys, ending) in [
+            ("", ":1: this mapping has no `fifo` or `amqp`; add one, with a name or ARN"),
+            ("amqb = 'orders'", ":3: unknown key `amqb`; did you mean `amqp`?"),
+            (
+                "fifo = 'a'\nprefetch = 5",
+                ":4: `prefetch` is for brokers, and this mapping reads a pipe; remove it",
+            ),
+        ] {
+            let message = read(keys).err().unwrap().to_string();
+            assert!(message.ends_with(ending), "{message}");
+        }
+    }
+}

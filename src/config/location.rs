@@ -60,7 +60,8 @@ pub(crate) fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) 
     let plain = |text: &str| text.to_lowercase().replace(['_', '-', ' '], "");
     let known: Vec<&str> = known.into_iter().collect();
     let likeness = |candidate: &str| {
-        let (word, candidate) = (plain(word), plain(candidate));
+        let word = plain(word);
+        let candidate = plain(candidate);
         strsim::jaro_winkler(&word, &candidate).max(strsim::normalized_damerau_levenshtein(&word, &candidate))
     };
     match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {

@@ -120,6 +120,7 @@ settings! {
             fn(on: bool) => on;
 
         /// The one bucket that large-payload pointers may name. Needs the `s3` feature.
+        #[cfg_attr(docsrs, doc(cfg(feature = "s3")))]
         payload_bucket: Option<String> = None,
             fn(bucket: impl Into<String>) => Some(bucket.into()),
             check bucket_name;

@@ -56,7 +56,7 @@ pub use stream::SimStream;
 pub use transport::Server;
 
 use crate::record::Error;
-use crate::worker::{EngineRuntime, Handle, Schedule, Worker};
+use crate::worker::{EngineRuntime, Handle, LoopScheduler, Worker};
 
 const REGION: &str = "us-east-1";
 const ACCOUNT: &str = "000000000000";
@@ -206,7 +206,7 @@ impl Sim {
         &self,
         worker: Worker,
         config: SdkConfig,
-        schedule: Schedule,
+        schedule: LoopScheduler,
     ) -> Result<Handle, Error> {
         let seed = self.world.lock().rng.u64(..);
         worker.on_runtime(EngineRuntime::Simulator { config, seed, schedule }).start().await

@@ -11,13 +11,15 @@ pub struct Mapping(pub(crate) MappingSettings);
 /// The builder has two fields: `shared` holds the shared settings, and `source` its own.
 macro_rules! mapping_builder {
     ($builder:ident) => {
-        // The block keeps these imports, which the methods' signatures need, out of the caller's module.
-        const _: () = {
+        // The module keeps these imports, which the methods' signatures need, out of the caller's module.
+        mod shared_keys {
             use std::sync::Arc;
             use std::time::Duration;
 
             use $crate::config::{Backoff, OnExhausted, shared_methods};
             use $crate::source::{Mapping, MappingSettings};
+
+            use super::$builder;
 
             /// The settings that every source has.
             impl $builder {
@@ -35,7 +37,7 @@ macro_rules! mapping_builder {
                     Self(MappingSettings { shared: builder.shared, source: Arc::new(builder.source) })
                 }
             }
-        };
+        }
     };
 }
 

@@ -10,7 +10,7 @@ use tracing::{info, warn};
 
 use super::engine::{Engine, EngineRuntime};
 use super::mapping::{Command, MappingLoop};
-use super::plan::{Binding, Plan};
+use super::plan::{Binding, WorkerPlan};
 use super::protection::protect;
 use super::shutdown::time_to_finish;
 use crate::aws::{Aws, Clients};
@@ -40,9 +40,10 @@ impl Services {
 }
 
 impl Engine {
-    /// The simulator has no sockets, agent or CloudWatch to offer.
+    /// Starts the health server, EMF and scale-in protection. None of them runs under the simulator.
     pub async fn start_services(&self) -> Result<Services, Error> {
-        let (settings, mut services) = (&self.plan.settings, Services::default());
+        let settings = &self.plan.settings;
+        let mut services = Services::default();
         if !matches!(self.plan.engine_runtime, EngineRuntime::OwnThread(_)) {
             return Ok(services);
         }
@@ -80,7 +81,7 @@ impl Engine {
         &self,
         errors: &mpsc::UnboundedSender<Error>,
     ) -> Result<Vec<(mpsc::UnboundedSender<Command>, MappingLoop)>, Error> {
-        let Plan { settings: worker, mappings, engine_runtime } = &self.plan;
+        let WorkerPlan { settings: worker, mappings, engine_runtime } = &self.plan;
         let (aws, mut rng) = match engine_runtime {
             EngineRuntime::OwnThread(config) => (Aws::load(config.clone()).await, fastrand::Rng::new()),
             #[cfg(feature = "sim")]
@@ -113,7 +114,8 @@ impl Engine {
             let store = payload_store(settings, &mut clients)?;
             let payloads = Payloads::new(settings, handler.wants_raw_bodies(), store, &fetch_memory)?;
             let policy = Policy::new(settings, &**handler, capabilities);
-            let (runtime, runtime_gone) = (self.callers_runtime.clone(), self.runtime_gone.clone());
+            let runtime = self.callers_runtime.clone();
+            let runtime_gone = self.runtime_gone.clone();
             let (command_sender, commands) = mpsc::unbounded_channel();
             let mapping = MappingLoop {
                 source,

@@ -11,30 +11,30 @@ use tokio::task::JoinSet;
 use tracing::info;
 
 use super::Handle;
-use super::handle::Request;
+use super::handle::ControlRequest;
 use super::mapping::Command;
 use super::os_signals::{OsSignals, Stop};
-use super::plan::Plan;
+use super::plan::WorkerPlan;
 use crate::record::Error;
 use crate::telemetry::{HealthState, NonBlockingLogs, flush_limit};
 
 /// Where the engine runs, and what it talks to.
 #[derive(Clone)]
 pub(crate) enum EngineRuntime {
-    /// A thread of its own, so that a handler that blocks cannot stop the extensions.
+    /// A thread of its own, so that a handler that blocks cannot stop visibility extensions or lease heartbeats.
     OwnThread(Option<SdkConfig>),
     /// The caller's runtime, whose clock may be paused.
     #[cfg(feature = "sim")]
-    Simulator { config: SdkConfig, seed: u64, schedule: Schedule },
+    Simulator { config: SdkConfig, seed: u64, schedule: LoopScheduler },
 }
 
 /// Wraps each mapping's loop, and so decides when it runs.
 #[cfg(feature = "sim")]
-pub(crate) type Schedule = Arc<dyn Fn(Task) -> Task + Send + Sync>;
-type Task = BoxFuture<'static, ()>;
+pub(crate) type LoopScheduler = Arc<dyn Fn(LoopTask) -> LoopTask + Send + Sync>;
+type LoopTask = BoxFuture<'static, ()>;
 
 impl EngineRuntime {
-    fn schedule(&self, task: Task) -> Task {
+    fn schedule(&self, task: LoopTask) -> LoopTask {
         match self {
             Self::OwnThread(_) => task,
             #[cfg(feature = "sim")]
@@ -50,7 +50,7 @@ impl Default for EngineRuntime {
 }
 
 /// Returns once every source is open.
-pub(super) async fn launch(plan: Plan, hears_signals: bool) -> Result<Handle, Error> {
+pub(super) async fn launch(plan: WorkerPlan, hears_signals: bool) -> Result<Handle, Error> {
     let health_state: Vec<_> =
         plan.mappings.iter().map(|mapping| HealthState::new(mapping.settings.name())).collect();
     let (request_sender, requests) = mpsc::unbounded_channel();
@@ -94,10 +94,10 @@ pub(super) async fn launch(plan: Plan, hears_signals: bool) -> Result<Handle, Er
 }
 
 pub(super) struct Engine {
-    pub plan: Plan,
+    pub plan: WorkerPlan,
     pub health_state: Vec<HealthState>,
-    requests: mpsc::UnboundedReceiver<Request>,
-    pub own_requests: mpsc::WeakUnboundedSender<Request>,
+    requests: mpsc::UnboundedReceiver<ControlRequest>,
+    pub own_requests: mpsc::WeakUnboundedSender<ControlRequest>,
     pub callers_runtime: runtime::Handle,
     pub runtime_gone: Arc<SetOnce<()>>,
 }
@@ -127,7 +127,8 @@ impl Engine {
                 let _ = mapping.send(command);
             }
         };
-        let (mut is_paused, mut is_aside) = (false, false);
+        let mut is_paused = false;
+        let mut is_aside = false;
         let mut result = loop {
             tokio::select! {
                 biased;
@@ -137,9 +138,9 @@ impl Engine {
                 _ = self.runtime_gone.wait() => break Err(Error::Engine("the handlers' runtime has shut down".into())),
                 request = self.requests.recv() => {
                     match request {
-                        Some(Request::Pause(pause)) => is_paused = pause,
-                        Some(Request::StepAside(aside)) => is_aside = aside,
-                        Some(Request::Shutdown) | None => break Ok(()),
+                        Some(ControlRequest::Pause(pause)) => is_paused = pause,
+                        Some(ControlRequest::StepAside(aside)) => is_aside = aside,
+                        Some(ControlRequest::Shutdown) | None => break Ok(()),
                     }
                     command_all(Command::Pause(is_paused || is_aside));
                 }

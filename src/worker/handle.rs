@@ -6,9 +6,9 @@ use crate::record::Error;
 use crate::telemetry::{Health, HealthState};
 
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Request {
+pub(super) enum ControlRequest {
     Pause(bool),
-    /// A pause of the worker's own, which leaves the user's as it is.
+    /// A pause that lets ECS stop the task. It is tracked apart from the user's pause.
     StepAside(bool),
     Shutdown,
 }
@@ -19,7 +19,7 @@ pub(super) enum Request {
 #[derive(Debug, Clone)]
 #[must_use = "dropping the handle shuts the worker down"]
 pub struct Handle {
-    pub(super) requests: mpsc::UnboundedSender<Request>,
+    pub(super) requests: mpsc::UnboundedSender<ControlRequest>,
     pub(super) ending: watch::Receiver<Option<Result<(), Error>>>,
     pub(super) health_state: Vec<HealthState>,
 }
@@ -31,19 +31,19 @@ impl Handle {
     }
 
     /// Starts no more polls or calls until [`resume`](Self::resume). Running calls finish. The few
-    /// records that are already here, or that an open poll brings, stay hidden and wait.
+    /// records that are already here, or that an open poll brings, wait, and their visibility timeouts are extended.
     pub fn pause(&self) {
-        let _ = self.requests.send(Request::Pause(true));
+        let _ = self.requests.send(ControlRequest::Pause(true));
     }
 
     /// Undoes [`pause`](Self::pause).
     pub fn resume(&self) {
-        let _ = self.requests.send(Request::Pause(false));
+        let _ = self.requests.send(ControlRequest::Pause(false));
     }
 
     /// Shuts down as for SIGTERM, and waits for the end.
     pub async fn shutdown(&self) -> Result<(), Error> {
-        let _ = self.requests.send(Request::Shutdown);
+        let _ = self.requests.send(ControlRequest::Shutdown);
         self.wait().await
     }
 

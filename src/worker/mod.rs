@@ -26,7 +26,7 @@ use aws_config::SdkConfig;
 
 pub(crate) use engine::EngineRuntime;
 #[cfg(feature = "sim")]
-pub(crate) use engine::Schedule;
+pub(crate) use engine::LoopScheduler;
 pub use entry::main;
 pub use handle::Handle;
 pub(crate) use probe::probe;

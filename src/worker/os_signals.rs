@@ -19,7 +19,7 @@ pub(crate) enum Stop {
 }
 
 pub(crate) struct OsSignals {
-    listeners: Listeners,
+    listeners: SignalListeners,
     history: History,
 }
 
@@ -41,7 +41,7 @@ impl History {
 
 impl OsSignals {
     pub fn listen() -> io::Result<Self> {
-        Ok(Self { listeners: Listeners::new()?, history: History::default() })
+        Ok(Self { listeners: SignalListeners::new()?, history: History::default() })
     }
 
     /// Waits for the next signal, or for ever if nothing listens.
@@ -63,14 +63,14 @@ impl OsSignals {
 }
 
 #[cfg(unix)]
-struct Listeners {
+struct SignalListeners {
     terminate: Signal,
     interrupt: Signal,
     hangup: Option<Signal>,
 }
 
 #[cfg(unix)]
-impl Listeners {
+impl SignalListeners {
     fn new() -> io::Result<Self> {
         // Asked once, since a worker's own listener changes the answer for good.
         static HANGUP_KILLS: std::sync::LazyLock<bool> = std::sync::LazyLock::new(hangup_kills);
@@ -97,14 +97,14 @@ fn hangup_kills() -> bool {
 }
 
 #[cfg(windows)]
-struct Listeners {
+struct SignalListeners {
     terminate: tokio::signal::windows::CtrlShutdown,
     interrupt: tokio::signal::windows::CtrlC,
     hangup: Option<tokio::signal::windows::CtrlClose>,
 }
 
 #[cfg(windows)]
-impl Listeners {
+impl SignalListeners {
     fn new() -> io::Result<Self> {
         use tokio::signal::windows::{ctrl_c, ctrl_close, ctrl_shutdown};
         Ok(Self { terminate: ctrl_shutdown()?, interrupt: ctrl_c()?, hangup: Some(ctrl_close()?) })
@@ -117,7 +117,8 @@ mod tests {
 
     #[test]
     fn only_a_deliberate_second_signal_stops_at_once() {
-        let (mut history, start) = (History::default(), Instant::now());
+        let mut history = History::default();
+        let start = Instant::now();
         for (millis, is_hangup, stop) in [
             (0, true, Stop::Drain),
             (5000, false, Stop::Drain),

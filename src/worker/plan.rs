@@ -18,7 +18,7 @@ pub(super) struct Binding {
     pub handler: Arc<dyn AnyHandler>,
 }
 
-pub(super) struct Plan {
+pub(super) struct WorkerPlan {
     pub settings: WorkerSettings,
     /// Only those that are enabled.
     pub mappings: Vec<Binding>,
@@ -26,7 +26,7 @@ pub(super) struct Plan {
 }
 
 impl Worker {
-    pub(super) fn into_plan(self) -> Result<Plan, Error> {
+    pub(super) fn into_plan(self) -> Result<WorkerPlan, Error> {
         let Self { mut settings, mut mappings, registered, registered_twice, settings_file, engine_runtime } =
             self;
         if let Some(name) = registered_twice {
@@ -53,11 +53,11 @@ impl Worker {
         mappings.retain(|mapping| mapping.settings.enabled);
         mappings.iter().try_for_each(Binding::check_windows)?;
         mappings.iter().for_each(Binding::warn_of_idle_keys);
-        Ok(Plan { settings, mappings, engine_runtime })
+        Ok(WorkerPlan { settings, mappings, engine_runtime })
     }
 }
 
-impl Plan {
+impl WorkerPlan {
     /// The checks between mappings that may have to call AWS.
     pub async fn preflight(&self, clients: &mut Clients) -> Result<(), Error> {
         let mappings: Vec<_> = self.mappings.iter().map(Binding::planned).collect();

@@ -184,6 +184,7 @@ fn may_be_one_stream(one: &str, other: &str) -> bool {
 /// ```
 #[derive(Debug, Clone)]
 #[must_use]
+#[cfg_attr(docsrs, doc(cfg(feature = "kinesis")))]
 pub struct Stream {
     shared: SharedSettings,
     source: StreamSettings,

@@ -32,7 +32,8 @@ settings! {
     }
 
     keys, with builder methods in queue_methods! {
-        /// How long a dead worker's messages stay hidden. The queue's own timeout by default.
+        /// The visibility timeout of received messages, which is how long they stay hidden if the worker
+        /// dies. The queue's own timeout by default.
         ///
         /// It need not cover the handler's time, since a live worker extends it.
         visibility_timeout: Option<Duration> = None,

@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-use super::handle::Request;
+use super::handle::ControlRequest;
 use crate::telemetry::{Count, HealthState, MappingState};
 use policy::{Answer, Change, Protection, Work};
 
@@ -17,23 +17,26 @@ const LOOK_EVERY: Duration = Duration::from_millis(200);
 const COMPLAIN_EVERY: Duration = Duration::from_secs(60);
 
 /// Follows one mapping's calls.
-struct Watch {
+struct CallTracker {
     health_state: HealthState,
     timeout: Duration,
-    /// At the last look, the calls under way and the records invoked so far.
-    seen: (usize, u64),
+    /// The calls that were running at the last look.
+    seen_calls: usize,
+    /// The records that had been invoked by then.
+    seen_invoked: u64,
     deadline: Instant,
 }
 
-impl Watch {
+impl CallTracker {
     /// A time by which every running call will have timed out, if any runs.
     fn deadline(&mut self, now: Instant) -> Option<Instant> {
-        let (calls, invoked) =
-            (self.health_state.read().calls, self.health_state.telemetry().metrics().get(Count::Invoked));
-        if calls > self.seen.0 || invoked > self.seen.1 {
+        let calls = self.health_state.read().calls;
+        let invoked = self.health_state.telemetry().metrics().get(Count::Invoked);
+        if calls > self.seen_calls || invoked > self.seen_invoked {
             self.deadline = now + self.timeout;
         }
-        self.seen = (calls, invoked);
+        self.seen_calls = calls;
+        self.seen_invoked = invoked;
         (calls > 0).then_some(self.deadline)
     }
 }
@@ -44,20 +47,27 @@ pub(super) async fn protect(
     agent: String,
     mappings: Vec<(HealthState, Duration)>,
     time_to_finish: Duration,
-    requests: mpsc::WeakUnboundedSender<Request>,
+    requests: mpsc::WeakUnboundedSender<ControlRequest>,
 ) {
     let now = Instant::now();
-    let mut watches: Vec<_> = mappings
+    let mut trackers: Vec<_> = mappings
         .into_iter()
-        .map(|(health_state, timeout)| Watch { health_state, timeout, seen: (0, 0), deadline: now })
+        .map(|(health_state, timeout)| CallTracker {
+            health_state,
+            timeout,
+            seen_calls: 0,
+            seen_invoked: 0,
+            deadline: now,
+        })
         .collect();
-    let mut protection = Protection::new(now, watches.iter().map(|it| it.timeout).max().unwrap_or_default());
-    let (mut was_paused, mut complained_at) = (false, None::<Instant>);
-    while !watches.iter().all(|watch| watch.health_state.read().state == MappingState::Stopped) {
+    let mut protection = Protection::new(now, trackers.iter().map(|it| it.timeout).max().unwrap_or_default());
+    let mut was_paused = false;
+    let mut complained_at = None::<Instant>;
+    while !trackers.iter().all(|tracker| tracker.health_state.read().state == MappingState::Stopped) {
         let now = Instant::now();
         let work = Work {
-            deadline: watches.iter_mut().filter_map(|watch| watch.deadline(now)).max(),
-            has_long_calls: watches
+            deadline: trackers.iter_mut().filter_map(|tracker| tracker.deadline(now)).max(),
+            has_long_calls: trackers
                 .iter()
                 .any(|it| it.health_state.telemetry().metrics().longest_call() > time_to_finish),
         };
@@ -77,13 +87,14 @@ pub(super) async fn protect(
             }
         }
         let is_paused = protection.is_paused();
-        if std::mem::replace(&mut was_paused, is_paused) != is_paused {
+        if is_paused != was_paused {
+            was_paused = is_paused;
             if is_paused {
                 info!("starting no more calls for now, so that ECS can stop this task");
             } else {
                 info!("starting calls again");
             }
-            requests.upgrade().map(|requests| requests.send(Request::StepAside(is_paused)));
+            requests.upgrade().map(|requests| requests.send(ControlRequest::StepAside(is_paused)));
         }
         tokio::time::sleep(LOOK_EVERY).await;
     }

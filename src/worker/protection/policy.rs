@@ -45,7 +45,7 @@ pub(super) enum Answer {
 }
 
 #[derive(Debug, Clone, Copy)]
-enum Phase {
+enum ProtectionPhase {
     Working,
     Finishing,
     Unprotected { until: Instant, is_paused: bool },
@@ -53,7 +53,7 @@ enum Phase {
 
 pub(super) struct Protection {
     longest_stretch: Duration,
-    phase: Phase,
+    phase: ProtectionPhase,
     /// From when and until when protection has been granted.
     granted: Option<(Instant, Instant)>,
     /// The same end, counting requests whose outcome is unknown.
@@ -71,7 +71,7 @@ impl Protection {
         Self {
             // Stepping aside idles the slots while the last calls end, so it has to be rare beside their length.
             longest_stretch: (4 * longest_timeout).max(Duration::from_secs(60 * 60)),
-            phase: Phase::Working,
+            phase: ProtectionPhase::Working,
             granted: None,
             possibly_until: None,
             blocked_since: None,
@@ -84,7 +84,10 @@ impl Protection {
 
     /// Whether the worker should start no calls.
     pub fn is_paused(&self) -> bool {
-        matches!(self.phase, Phase::Finishing | Phase::Unprotected { is_paused: true, .. })
+        matches!(
+            self.phase,
+            ProtectionPhase::Finishing | ProtectionPhase::Unprotected { is_paused: true, .. }
+        )
     }
 
     pub fn may_be_protected(&self, now: Instant) -> bool {
@@ -99,7 +102,7 @@ impl Protection {
         self.granted.take_if(|(_, until)| now >= *until);
         self.phase = self.next_phase(now, work);
         let is_idle = self.last_busy.is_none_or(|time| now - time >= IDLE_AFTER);
-        if is_idle || matches!(self.phase, Phase::Unprotected { .. }) {
+        if is_idle || matches!(self.phase, ProtectionPhase::Unprotected { .. }) {
             return (self.may_be_protected(now) && now >= self.next_release).then_some(Change::Release);
         }
         // A call that blocks its thread can run past its deadline.
@@ -114,20 +117,20 @@ impl Protection {
         Some(Change::Protect { minutes: minutes.min(MAX_MINUTES) })
     }
 
-    fn next_phase(&self, now: Instant, work: Work) -> Phase {
+    fn next_phase(&self, now: Instant, work: Work) -> ProtectionPhase {
         // A task that is not protected is in nobody's way, so it has no reason to stop working.
         let is_in_the_way = self.granted.is_some_and(|(since, _)| {
             now - since >= self.longest_stretch
                 || self.blocked_since.is_some_and(|since| now - since >= BLOCKED_PATIENCE)
         });
         match self.phase {
-            Phase::Unprotected { until, .. } if now < until => self.phase,
+            ProtectionPhase::Unprotected { until, .. } if now < until => self.phase,
             // Short calls can go on meanwhile, since a shutdown lets them finish.
-            Phase::Finishing if is_in_the_way && work.deadline.is_none() => {
-                Phase::Unprotected { until: now + UNPROTECTED_FOR, is_paused: work.has_long_calls }
+            ProtectionPhase::Finishing if is_in_the_way && work.deadline.is_none() => {
+                ProtectionPhase::Unprotected { until: now + UNPROTECTED_FOR, is_paused: work.has_long_calls }
             }
-            _ if is_in_the_way => Phase::Finishing,
-            _ => Phase::Working,
+            _ if is_in_the_way => ProtectionPhase::Finishing,
+            _ => ProtectionPhase::Working,
         }
     }
 
