@@ -4,6 +4,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use super::histogram::Histogram;
+
 /// Declares an enum of figures, each with its name for Prometheus and for CloudWatch.
 macro_rules! figures {
     ($kind:ident { $($variant:ident: $prometheus:literal),* $(,)? }) => {
@@ -48,7 +50,8 @@ struct Timer {
     max: AtomicU64,
     /// The same maximum, never reset.
     longest: AtomicU64,
-    histogram: OnceLock<metrics::Histogram>,
+    /// Kept only where it can be scraped.
+    histogram: OnceLock<Histogram>,
 }
 
 impl Metrics {
@@ -61,11 +64,18 @@ impl Metrics {
     }
 
     pub fn time(&self, timing: Timing, times: impl IntoIterator<Item = Duration>) {
-        let (timer, mut count, mut sum, mut max) = (&self.timings[timing as usize], 0, 0_u64, 0);
+        let timer = &self.timings[timing as usize];
+        let mut count = 0;
+        let mut sum = 0_u64;
+        let mut max = 0;
         for time in times {
             let micros = time.as_micros() as u64;
-            (count, sum, max) = (count + 1, sum.wrapping_add(micros), micros.max(max));
-            timer.histogram.get().inspect(|histogram| histogram.record(time));
+            count += 1;
+            sum = sum.wrapping_add(micros);
+            max = max.max(micros);
+            if let Some(histogram) = timer.histogram.get() {
+                histogram.record(time);
+            }
         }
         timer.count.fetch_add(count, Relaxed);
         timer.sum.fetch_add(sum, Relaxed);
@@ -89,8 +99,14 @@ impl Metrics {
         (retention > 0).then(|| 100.0 * age / retention as f64)
     }
 
-    pub(super) fn feed(&self, timing: Timing, histogram: metrics::Histogram) {
-        let _ = self.timings[timing as usize].histogram.set(histogram);
+    pub(super) fn keep_histograms(&self) {
+        for timer in &self.timings {
+            timer.histogram.get_or_init(Histogram::default);
+        }
+    }
+
+    pub(super) fn histogram(&self, timing: Timing) -> Option<&Histogram> {
+        self.timings[timing as usize].histogram.get()
     }
 
     /// The mean and the maximum in seconds since the last take, if anything was timed.

@@ -2,10 +2,12 @@
 
 mod emf;
 mod health;
+mod histogram;
 mod logs;
 mod metrics;
 #[cfg(feature = "otel")]
 mod otel;
+mod prometheus;
 mod recorder;
 mod relay;
 mod server;
@@ -13,11 +15,11 @@ mod span_fields;
 mod spool;
 mod stdio;
 
-pub(crate) use self::metrics::{Count, Metrics, Timing};
 pub(crate) use emf::Emf;
 pub(crate) use health::HealthState;
 pub use health::{Health, MappingHealth, MappingState};
 pub(crate) use logs::install_logs;
+pub(crate) use metrics::{Count, Metrics, Timing};
 #[cfg(feature = "otel")]
 pub(crate) use otel::continue_traces;
 pub(crate) use recorder::{Next, Telemetry};
