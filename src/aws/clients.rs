@@ -94,7 +94,7 @@ impl Clients {
             .set_queue_owner_aws_account_id(account.map(str::to_owned));
         let reply = retry_briefly(&mut self.rng, || call(START_DEADLINE, request.clone().send())).await;
         let url =
-            reply.map_err(|fault| Error::Aws(fault.explain("sqs:GetQueueUrl", &queue.label)))?.queue_url;
+            reply.map_err(|error| Error::Aws(error.explain("sqs:GetQueueUrl", &queue.label)))?.queue_url;
         let url = url
             .ok_or_else(|| Error::Aws(format!("the endpoint gave no URL for {}; is it SQS?", queue.label)))?;
         Ok(QueueEndpoint { url, ..queue })
@@ -140,8 +140,8 @@ impl Clients {
     pub async fn check_bucket(&mut self, name: &str, fallback_region: Option<&str>) -> Result<(), Error> {
         let request = self.s3(fallback_region)?.head_bucket().bucket(name);
         match retry_briefly(&mut self.rng, || call(START_DEADLINE, request.clone().send())).await {
-            Err(fault) if fault.class != super::ErrorKind::Denied => {
-                Err(Error::Aws(fault.explain("s3:ListBucket", &format!("the bucket {name}"))))
+            Err(error) if error.class != super::ErrorKind::Denied => {
+                Err(Error::Aws(error.explain("s3:ListBucket", &format!("the bucket {name}"))))
             }
             _ => Ok(()),
         }

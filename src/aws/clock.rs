@@ -13,13 +13,13 @@ const TOLERANCE_SECONDS: u64 = 60;
 
 /// Clones share the correction.
 #[derive(Debug, Clone)]
-pub(super) struct Clock {
+pub(super) struct CorrectedClock {
     local: SharedTimeSource,
     /// How many seconds AWS's clock is ahead of the local one.
     offset: Arc<AtomicI64>,
 }
 
-impl Clock {
+impl CorrectedClock {
     pub fn new(local: SharedTimeSource) -> Self {
         Self { local, offset: Arc::default() }
     }
@@ -44,9 +44,10 @@ impl Clock {
     }
 }
 
-impl TimeSource for Clock {
+impl TimeSource for CorrectedClock {
     fn now(&self) -> SystemTime {
-        let (local, offset) = (self.local.now(), self.offset());
+        let local = self.local.now();
+        let offset = self.offset();
         let gap = Duration::from_secs(offset.unsigned_abs());
         let corrected = if offset < 0 { local.checked_sub(gap) } else { local.checked_add(gap) };
         corrected.unwrap_or(local)

@@ -10,11 +10,11 @@ use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_credential_types::provider::SharedCredentialsProvider;
 use aws_smithy_runtime_api::client::identity::SharedIdentityCache;
 
-use super::clock::Clock;
+use super::clock::CorrectedClock;
 use super::credentials::{CredentialCache, DefaultChain, Runner};
-use super::pool::{Pool, Transport};
+use super::pool::{ConnectionPool, Transport};
 use super::signing::Signing;
-use super::tls::Trust;
+use super::tls::TrustedRoots;
 use crate::record::Error;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(3100);
@@ -38,7 +38,7 @@ impl Aws {
             Some(config) => config,
             None => aws_config::load_defaults(BehaviorVersion::latest()).await,
         };
-        let (trust, runner) = match (Trust::of(&config), Runner::thread()) {
+        let (trust, runner) = match (TrustedRoots::of(&config), Runner::thread()) {
             (Ok(trust), Ok(runner)) => (trust, runner),
             (Err(error), _) | (_, Err(error)) => return Self::assemble(config, Err(error), Runner::Task),
         };
@@ -54,14 +54,14 @@ impl Aws {
     pub fn new(config: SdkConfig) -> Self {
         let transport = match config.http_client() {
             Some(client) => Ok(Transport::Given(client)),
-            None => Trust::of(&config).map(Transport::Own),
+            None => TrustedRoots::of(&config).map(Transport::Own),
         };
         Self::assemble(config, transport, Runner::Task)
     }
 
     /// Turns off the SDK's retries and timeouts, since the engine has its own and two layers multiply.
     fn assemble(config: SdkConfig, transport: Result<Transport, Error>, runner: Runner) -> Self {
-        let clock = Clock::new(config.time_source().unwrap_or_default());
+        let clock = CorrectedClock::new(config.time_source().unwrap_or_default());
         let credentials = config
             .credentials_provider()
             .map(|provider| CredentialCache::new(provider, runner, clock.clone()));
@@ -99,7 +99,7 @@ impl Aws {
         if self.config.credentials_provider().is_none() {
             return Err(Error::Aws("the given SdkConfig has no credentials provider".into()));
         }
-        let pool = Pool::new(self.transport.clone()?, Arc::clone(&self.signing));
+        let pool = ConnectionPool::new(self.transport.clone()?, Arc::clone(&self.signing));
         Ok(self.config.to_builder().region(Region::new(region.to_owned())).http_client(pool).build())
     }
 

@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::signing::Signing;
-use super::tls::Trust;
+use super::tls::TrustedRoots;
 
 /// Every deadline is longer than this. A call that is given up sooner was only cancelled.
 const SHORTEST_TIMEOUT: Duration = Duration::from_millis(500);
@@ -26,7 +26,7 @@ const SHORTEST_TIMEOUT: Duration = Duration::from_millis(500);
 /// Where new connections come from.
 #[derive(Debug, Clone)]
 pub(super) enum Transport {
-    Own(Trust),
+    Own(TrustedRoots),
     /// The HTTP client of a caller's configuration, or the simulator's.
     Given(SharedHttpClient),
 }
@@ -52,19 +52,19 @@ impl Transport {
 
 /// The HTTP client of one SDK client, whose calls all have the same connector settings.
 #[derive(Debug)]
-pub(super) struct Pool {
+pub(super) struct ConnectionPool {
     transport: Transport,
     signing: Arc<Signing>,
     current: Mutex<Option<(Arc<AtomicBool>, SharedHttpConnector)>>,
 }
 
-impl Pool {
+impl ConnectionPool {
     pub fn new(transport: Transport, signing: Arc<Signing>) -> Self {
         Self { transport, signing, current: Mutex::default() }
     }
 }
 
-impl HttpClient for Pool {
+impl HttpClient for ConnectionPool {
     fn http_connector(
         &self,
         settings: &HttpConnectorSettings,
@@ -116,7 +116,7 @@ impl HttpConnector for Generation {
         } else {
             self.shared.call(request)
         };
-        let wait = Wait { since: Some(Instant::now()), is_retired: Arc::clone(&self.is_retired) };
+        let wait = PendingReply { since: Some(Instant::now()), is_retired: Arc::clone(&self.is_retired) };
         let signature = self.signing.signature();
         HttpConnectorFuture::new(async move {
             let mut response = reply.await?;
@@ -128,18 +128,18 @@ impl HttpConnector for Generation {
 }
 
 /// The wait for a reply. If it is dropped unanswered, as at a deadline, it retires the pool.
-struct Wait {
+struct PendingReply {
     since: Option<Instant>,
     is_retired: Arc<AtomicBool>,
 }
 
-impl Wait {
+impl PendingReply {
     fn end(mut self) {
         self.since = None;
     }
 }
 
-impl Drop for Wait {
+impl Drop for PendingReply {
     fn drop(&mut self) {
         if self.since.is_some_and(|since| since.elapsed() >= SHORTEST_TIMEOUT) {
             self.is_retired.store(true, Relaxed);

@@ -39,8 +39,8 @@ where
     let delays: Vec<_> = (2..20).map(|failures| retry_delay(failures, Duration::from_secs(5), rng)).collect();
     attempt
         .retry(delays.into_iter())
-        .when(|fault| fault.class.is_retryable() && Instant::now() < give_up_at)
-        .notify(|fault, _| warn!(reason = fault.to_string(), "a call to AWS failed; will retry"))
+        .when(|error| error.class.is_retryable() && Instant::now() < give_up_at)
+        .notify(|error, _| warn!(reason = error.to_string(), "a call to AWS failed; will retry"))
         .await
 }
 
@@ -108,13 +108,15 @@ impl SharedBackoff {
         if self.failures > 2 {
             info!(mapping = self.telemetry.mapping(), "{} works again", self.permission);
         }
-        (self.failures, self.has_worked, self.refused_since) = (0, true, None);
+        self.failures = 0;
+        self.has_worked = true;
+        self.refused_since = None;
     }
 
     /// Pauses calls, and logs why. Calls that fail during a pause count as the one that began it.
-    pub fn failed(&mut self, now: Instant, fault: &AwsError) {
+    pub fn failed(&mut self, now: Instant, error: &AwsError) {
         self.probe_is_out = false;
-        self.telemetry.count(Count::Throttles, usize::from(fault.class == ErrorKind::Throttled));
+        self.telemetry.count(Count::Throttles, usize::from(error.class == ErrorKind::Throttled));
         if self.paused_until.is_some_and(|until| now < until) {
             // A call from before the pause may have succeeded meanwhile.
             self.failures = self.failures.max(1);
@@ -124,12 +126,13 @@ impl SharedBackoff {
             self.failures = 0;
         }
         // Throttling says that there are too many calls already, so it starts further along.
-        self.failures = (self.failures + 1).max(if fault.class == ErrorKind::Throttled { 3 } else { 1 });
+        self.failures = (self.failures + 1).max(if error.class == ErrorKind::Throttled { 3 } else { 1 });
         let delay = retry_delay(self.failures, self.cap, &mut self.rng);
         self.paused_until = Some(now + delay);
-        let (mapping, retry_in_ms, reason) =
-            (self.telemetry.mapping(), delay.as_millis() as u64, self.explain(fault));
-        if fault.class.is_retryable() {
+        let mapping = self.telemetry.mapping();
+        let retry_in_ms = delay.as_millis() as u64;
+        let reason = self.explain(error);
+        if error.class.is_retryable() {
             warn!(mapping, retry_in_ms, reason, "a call to AWS failed; will retry");
         } else {
             error!(mapping, retry_in_ms, reason, "a call to AWS was refused; will retry");
@@ -139,13 +142,13 @@ impl SharedBackoff {
     /// Whether to stop the worker. A call that has never worked is set up wrongly. One that has may
     /// be caught in a change of policy, so it gets a minute. So does a resource that is missing, since
     /// it was there at start.
-    pub fn is_fatal(&mut self, now: Instant, fault: &AwsError) -> bool {
+    pub fn is_fatal(&mut self, now: Instant, error: &AwsError) -> bool {
         self.probe_is_out = false;
-        if fault.class.is_retryable() || fault.class == ErrorKind::Credentials {
+        if error.class.is_retryable() || error.class == ErrorKind::Credentials {
             self.refused_since = None;
             return false;
         }
-        if !self.has_worked && fault.class != ErrorKind::Missing {
+        if !self.has_worked && error.class != ErrorKind::Missing {
             return true;
         }
         // A refusal long ago, of a call that was then no longer needed, is not part of this one.
@@ -155,8 +158,8 @@ impl SharedBackoff {
         now - *self.refused_since.get_or_insert(now) >= REFUSAL_PATIENCE
     }
 
-    pub fn explain(&self, fault: &AwsError) -> String {
-        fault.explain(self.permission, &self.resource)
+    pub fn explain(&self, error: &AwsError) -> String {
+        error.explain(self.permission, &self.resource)
     }
 
     /// The wait before one entry of a batch is sent again.

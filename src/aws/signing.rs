@@ -7,13 +7,13 @@ use aws_smithy_types::DateTime;
 use aws_smithy_types::date_time::Format;
 
 use super::ErrorKind;
-use super::clock::Clock;
+use super::clock::CorrectedClock;
 use super::credentials::CredentialCache;
 
 /// Shared by all of a worker's clients, so that what one learns serves the rest.
 #[derive(Debug)]
 pub(super) struct Signing {
-    pub clock: Clock,
+    pub clock: CorrectedClock,
     pub corrects_clock: bool,
     pub credentials: Option<CredentialCache>,
 }

@@ -22,8 +22,9 @@ pub(crate) async fn prepare_table(
     label: &str,
     rng: &mut fastrand::Rng,
 ) -> Result<bool, Error> {
-    let failed = |permission, fault: AwsError| Error::Aws(fault.explain(permission, label));
-    let (give_up_at, mut is_new) = (Instant::now() + CREATION_PATIENCE, false);
+    let failed = |permission, error: AwsError| Error::Aws(error.explain(permission, label));
+    let give_up_at = Instant::now() + CREATION_PATIENCE;
+    let mut is_new = false;
     while Instant::now() < give_up_at {
         let describe = || call(START_DEADLINE, client.describe_table().table_name(name).send());
         match retry_briefly(rng, describe).await.map(|reply| reply.table) {
@@ -31,14 +32,14 @@ pub(crate) async fn prepare_table(
                 return check_shape(&table, label).map(|()| is_new);
             }
             Ok(_) => {}
-            Err(fault) if fault.class == ErrorKind::Missing => match create(client, name).await {
+            Err(error) if error.class == ErrorKind::Missing => match create(client, name).await {
                 // Another worker may be creating it too.
-                Err(fault) if !fault.class.is_retryable() => {
-                    return Err(failed("dynamodb:CreateTable", fault));
+                Err(error) if !error.class.is_retryable() => {
+                    return Err(failed("dynamodb:CreateTable", error));
                 }
                 result => is_new |= result.is_ok(),
             },
-            Err(fault) => return Err(failed("dynamodb:DescribeTable", fault)),
+            Err(error) => return Err(failed("dynamodb:DescribeTable", error)),
         }
         sleep(Duration::from_millis(500)).await;
     }

@@ -21,9 +21,9 @@ const VARIABLE: &str = "AWS_CA_BUNDLE";
 
 /// A bundle of certificates, or else the system's.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Trust(Option<TlsContext>);
+pub(super) struct TrustedRoots(Option<TlsContext>);
 
-impl Trust {
+impl TrustedRoots {
     /// Reads `AWS_CA_BUNDLE`, or else the profile's `ca_bundle`. The Rust SDK ignores both.
     pub fn of(config: &SdkConfig) -> Result<Self, Error> {
         let key = ServiceConfigKey::builder().service_id("pollwright").env(VARIABLE).profile("ca_bundle");

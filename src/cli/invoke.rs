@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::output::inert;
 use super::resources::{self, ConfigArgs};
 use super::{CommandResult, Output, config_error, read_text};
-use crate::lambda::process::{Host, Purpose, Trial};
+use crate::lambda::process::{Host, Purpose, SampleInvocation};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -30,17 +30,17 @@ pub(super) async fn run(arguments: InvokeArgs, out: Output) -> CommandResult {
     let mappings = resources::named(arguments.config.read_all()?.1, arguments.mapping.as_deref())?;
     let mapping = resources::only(mappings)?;
     super::functions::need_command(&mapping)?;
-    let trial = match &arguments.event {
-        None => Trial::of_bodies(mapping, arguments.body),
+    let invocation = match &arguments.event {
+        None => SampleInvocation::of_bodies(mapping, arguments.body),
         Some(file) => {
             let text = read_text(if file == "-" { "/dev/stdin".as_ref() } else { file })?;
-            Trial::of_event(mapping, text).map_err(|problem| {
+            SampleInvocation::of_event(mapping, text).map_err(|problem| {
                 config_error(format!("{}: {problem}; for a record's body, use --body", file.display()))
             })?
         }
     };
     let host = Host::new(Purpose::Invoke).await?;
-    let findings = trial.run(&host).await?;
+    let findings = invocation.run(&host).await?;
     host.processes_ended().await;
     let text = findings.response.as_deref().map(String::from_utf8_lossy);
     if out.json {

@@ -23,7 +23,7 @@ const WAIT: Duration = Duration::from_secs(2);
 /// Allows for clocks that differ, and for the write that ends a claim.
 const CLAIM_MARGIN: Duration = Duration::from_secs(5);
 
-type Item = HashMap<String, AttributeValue>;
+type ClaimRow = HashMap<String, AttributeValue>;
 
 #[derive(Debug, Clone)]
 pub(super) struct Claims {
@@ -35,7 +35,7 @@ pub(super) struct Claims {
 }
 
 /// The right to do one piece of work. If it is dropped unended, as at a timeout, it is given up.
-pub(super) struct Claim(Option<(Arc<Claims>, Item, String)>);
+pub(super) struct Claim(Option<(Arc<Claims>, ClaimRow, String)>);
 
 pub(super) fn in_progress() -> Failure {
     Failure::postponed(WAIT, "a duplicate is in progress")
@@ -73,7 +73,7 @@ impl Claims {
     pub async fn take(self: &Arc<Self>, key: String, signals: Signals) -> Result<Option<Claim>, Failure> {
         // A key may be long or private, so its hash is stored.
         let hash: String = Sha256::digest(key).iter().map(|byte| format!("{byte:02x}")).collect();
-        let key = Item::from([
+        let key = ClaimRow::from([
             ("scope".into(), S(format!("{} {hash}", self.scope))),
             ("id".into(), S("once".into())),
         ]);
@@ -105,7 +105,7 @@ impl Claims {
     }
 
     /// Writes the row unless another worker's is in force. The token makes it safe to repeat.
-    async fn put(&self, key: &Item, token: &str, state: &str, lasts: Duration) -> Result<bool, AwsError> {
+    async fn put(&self, key: &ClaimRow, token: &str, state: &str, lasts: Duration) -> Result<bool, AwsError> {
         let now = self.clock.now().duration_since(UNIX_EPOCH).unwrap_or_default();
         let request = (self.client.put_item().table_name(&self.table).set_item(Some(key.clone())))
             .item("version", N(VERSION.into()))
@@ -118,7 +118,7 @@ impl Claims {
         passed(retry_briefly(&mut fastrand::Rng::new(), || aws::call(DEADLINE, request.clone().send())).await)
     }
 
-    async fn end(&self, key: Item, token: String, is_finished: bool) {
+    async fn end(&self, key: ClaimRow, token: String, is_finished: bool) {
         let result = if is_finished {
             self.put(&key, &token, "finished", self.memory).await
         } else {

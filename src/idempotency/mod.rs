@@ -114,7 +114,8 @@ impl<T: Send + 'static, H: BatchHandler<T>> BatchHandler<T> for Idempotent<T, H>
         }
         let mut keys = HashSet::new();
         let mut take = |record: &Record<T>| {
-            let (key, signals) = ((self.key)(record), record.signals());
+            let key = (self.key)(record);
+            let signals = record.signals();
             let is_first = keys.insert(key.clone());
             // Were both to race for the claim, the later might win and then wait for the earlier for ever.
             async move { if is_first { self.claims.take(key, signals).await } else { Err(claims::in_progress()) } }
@@ -122,8 +123,9 @@ impl<T: Send + 'static, H: BatchHandler<T>> BatchHandler<T> for Idempotent<T, H>
         let takes: Vec<_> = records.iter().map(&mut take).collect();
         let taken: Vec<_> = stream::iter(takes).buffered(CALLS_AT_ONCE).collect().await;
 
-        let (mut outcomes, mut fresh, mut claims) =
-            (Outcomes::new(), Vec::new(), Vec::<(String, Claim)>::new());
+        let mut outcomes = Outcomes::new();
+        let mut fresh = Vec::new();
+        let mut claims = Vec::<(String, Claim)>::new();
         for (record, taken) in records.into_iter().zip(taken) {
             match taken {
                 Ok(Some(claim)) => {

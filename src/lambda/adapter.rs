@@ -9,8 +9,8 @@ use lambda_runtime::{Diagnostic, LambdaEvent, Service, service_fn};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::context::{Context, Identity};
-use super::function::{Function, Invoke, settings_of};
+use super::context::{Identity, InvocationContext};
+use super::function::{Invoke, LambdaFunction, settings_of};
 use crate::handler::BatchHandler;
 use crate::payload::{Binary, Body};
 use crate::record::{Failure, FailureKind, Signals};
@@ -51,7 +51,7 @@ where
         + 'static,
     E: DeserializeOwned + Send + 'static,
 {
-    Function(InProcess(service, PhantomData))
+    LambdaFunction(InProcess(service, PhantomData))
 }
 
 struct InProcess<S, E>(S, PhantomData<fn(E)>);
@@ -84,14 +84,17 @@ fn context(source_arn: &str, signals: &Signals) -> lambda_runtime::Context {
     /// The whole worker is one execution environment.
     static LOG_STREAM: OnceLock<String> = OnceLock::new();
     let identity = Identity::new(settings_of(signals), |_| None);
-    let (ours, mut context) =
-        (Context::new(&identity, source_arn, signals), lambda_runtime::Context::default());
-    (context.request_id, context.deadline) = (ours.request_id, ours.deadline_ms);
-    (context.invoked_function_arn, context.xray_trace_id) = (ours.function_arn, Some(ours.trace_id));
+    let ours = InvocationContext::new(&identity, source_arn, signals);
+    let mut context = lambda_runtime::Context::default();
+    context.request_id = ours.request_id;
+    context.deadline = ours.deadline_ms;
+    context.invoked_function_arn = ours.function_arn;
+    context.xray_trace_id = Some(ours.trace_id);
     let config = Arc::make_mut(&mut context.env_config);
     config.log_stream = LOG_STREAM.get_or_init(|| identity.new_log_stream()).clone();
     config.memory = identity.memory_mb.parse().unwrap_or_default();
-    (config.function_name, config.version, config.log_group) =
-        (identity.address.name, identity.version, identity.log_group);
+    config.function_name = identity.address.name;
+    config.version = identity.version;
+    config.log_group = identity.log_group;
     context
 }

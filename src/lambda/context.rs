@@ -61,14 +61,14 @@ fn as_function_name(text: &str) -> String {
     text.replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "-")
 }
 
-pub(super) struct Context {
+pub(super) struct InvocationContext {
     pub request_id: String,
     pub deadline_ms: u64,
     pub function_arn: String,
     pub trace_id: String,
 }
 
-impl Context {
+impl InvocationContext {
     pub fn new(identity: &Identity, source_arn: &str, signals: &Signals) -> Self {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         let id = format!("{:032x}", fastrand::u128(..));

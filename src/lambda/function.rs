@@ -25,9 +25,9 @@ pub(super) fn settings_of(signals: &Signals) -> &MappingSettings {
     signals.settings().unwrap_or_else(|| LazyLock::force(&DETACHED))
 }
 
-pub(super) struct Function<I>(pub I);
+pub(super) struct LambdaFunction<I>(pub I);
 
-impl<I: Invoke> Function<I> {
+impl<I: Invoke> LambdaFunction<I> {
     async fn call(
         &self,
         records: &[Record<Binary>],
@@ -47,9 +47,10 @@ impl<I: Invoke> Function<I> {
 }
 
 #[async_trait]
-impl<I: Invoke> BatchHandler<Binary> for Function<I> {
+impl<I: Invoke> BatchHandler<Binary> for LambdaFunction<I> {
     async fn handle_batch(&self, records: Vec<Record<Binary>>) -> Result<Outcomes, Failure> {
-        let (signals, window) = (records[0].signals(), records[0].window());
+        let signals = records[0].signals();
+        let window = records[0].window();
         if let Some(window) = window.filter(|window| window.state::<WindowState>().0.len() > MAX_STATE_SIZE) {
             self.call(&[], Some((window, WindowEnding::Early)), &signals).await?;
             window.set_state(WindowState::default());

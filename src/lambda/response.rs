@@ -103,7 +103,9 @@ fn with_finite_numbers(json: &str) -> Cow<'_, str> {
     if !json.starts_with(['{', '[']) || !NON_FINITE.iter().any(|word| json.contains(word)) {
         return json.into();
     }
-    let (mut finite, mut is_in_string, mut is_escaped) = (json.to_owned(), false, false);
+    let mut finite = json.to_owned();
+    let mut is_in_string = false;
+    let mut is_escaped = false;
     for (place, character) in json.char_indices() {
         match character {
             _ if is_escaped => is_escaped = false,

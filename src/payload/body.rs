@@ -59,7 +59,8 @@ fn undecodable(error: serde_json::Error) -> Failure {
     let failure = Failure::reject(format!("the body does not decode: {error}"));
     // serde quotes the value that it could not use. The dead letter may say so, but a log may not.
     if error.is_data() && !error.to_string().starts_with("missing field") {
-        let (line, column) = (error.line(), error.column());
+        let line = error.line();
+        let column = error.column();
         return failure
             .logged_as(format!("the body does not decode: unexpected value at line {line} column {column}"));
     }

@@ -27,7 +27,8 @@ impl Fetcher {
     ) -> Option<Reservation> {
         let first = items.iter().position(|item| pointer_of(item.as_ref()).is_some())?;
         let mut reservation = self.memory.reserve(self.expected_bytes(&items[first..])).await;
-        let (mut held, mut failed_keys) = (0, HashSet::new());
+        let mut held = 0;
+        let mut failed_keys = HashSet::new();
         for current in items.iter_mut().map(T::as_mut) {
             let message = Arc::clone(current);
             // What stands behind a failure will not run in this call.

@@ -48,14 +48,14 @@ pub(super) fn members<'a>(
     each: impl FnMut(&'a RawValue, &'a RawValue),
 ) -> serde_json::Result<()> {
     let mut deserializer = serde_json::Deserializer::from_str(json);
-    deserializer.deserialize_map(Members(each))?;
+    deserializer.deserialize_map(MemberVisitor(each))?;
     deserializer.end()
 }
 
 /// Calls `each` with every element of an array.
 pub(crate) fn elements<'a>(json: &'a str, each: impl FnMut(&'a RawValue)) -> serde_json::Result<()> {
     let mut deserializer = serde_json::Deserializer::from_str(json);
-    deserializer.deserialize_seq(Elements(each))?;
+    deserializer.deserialize_seq(ElementVisitor(each))?;
     deserializer.end()
 }
 
@@ -74,9 +74,9 @@ pub(crate) fn pick<'a, const N: usize>(
     Ok(values)
 }
 
-struct Members<F>(F);
+struct MemberVisitor<F>(F);
 
-impl<'a, F: FnMut(&'a RawValue, &'a RawValue)> Visitor<'a> for Members<F> {
+impl<'a, F: FnMut(&'a RawValue, &'a RawValue)> Visitor<'a> for MemberVisitor<F> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -91,9 +91,9 @@ impl<'a, F: FnMut(&'a RawValue, &'a RawValue)> Visitor<'a> for Members<F> {
     }
 }
 
-struct Elements<F>(F);
+struct ElementVisitor<F>(F);
 
-impl<'a, F: FnMut(&'a RawValue)> Visitor<'a> for Elements<F> {
+impl<'a, F: FnMut(&'a RawValue)> Visitor<'a> for ElementVisitor<F> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

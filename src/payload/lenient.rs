@@ -26,7 +26,7 @@ struct Lenient<'a> {
     depth: usize,
 }
 
-type Members<'a> = MapDeserializer<'a, std::vec::IntoIter<(Lenient<'a>, Lenient<'a>)>, Error>;
+type LenientMembers<'a> = MapDeserializer<'a, std::vec::IntoIter<(Lenient<'a>, Lenient<'a>)>, Error>;
 
 impl<'a> Lenient<'a> {
     fn is_sound(self) -> bool {
@@ -37,7 +37,7 @@ impl<'a> Lenient<'a> {
         Self { raw, depth: self.depth + 1 }
     }
 
-    fn members(self) -> Result<Members<'a>, Error> {
+    fn members(self) -> Result<LenientMembers<'a>, Error> {
         let mut members = Vec::new();
         json::members(self.raw.get(), |key, value| members.push((self.child(key), self.child(value))))?;
         Ok(MapDeserializer::new(members.into_iter()))

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::warn;
 
-use super::{Effort, Filters, Verdict};
+use super::{Effort, FilterVerdict, Filters};
 use crate::config::OnExhausted;
 use crate::record::{Failure, Message, Payload};
 use crate::source::MappingSettings;
@@ -54,7 +54,8 @@ impl Screen {
     pub async fn in_full(self: &Arc<Self>, mut message: Message) -> Message {
         message.payload = self.briefly(&message);
         if matches!(message.payload, Payload::Unfiltered) {
-            let (screen, copy) = (Arc::clone(self), message.clone());
+            let screen = Arc::clone(self);
+            let copy = message.clone();
             let thread = tokio::task::spawn_blocking(move || screen.within(&copy, &Effort::unlimited()));
             message.payload = thread.await.unwrap_or_else(|error| Failure::retry(error).into());
         }
@@ -70,18 +71,19 @@ impl Screen {
         let field = |message: &Message, name: &str| self.format.field(message, name);
         match self.filters.judge(message, &field, effort) {
             None => Payload::Unfiltered,
-            Some(Verdict::Match) => Payload::Ready,
-            Some(Verdict::Mismatch) => Payload::Unwanted,
-            Some(Verdict::NearMiss { reason, blames_filter: false }) if self.passes_over => {
+            Some(FilterVerdict::Match) => Payload::Ready,
+            Some(FilterVerdict::Mismatch) => Payload::Unwanted,
+            Some(FilterVerdict::NearMiss { reason, blames_filter: false }) if self.passes_over => {
                 self.warn_of_passing_over(message, &reason);
                 Payload::Unwanted
             }
-            Some(Verdict::NearMiss { reason, .. }) => Failure::reject(reason).into(),
+            Some(FilterVerdict::NearMiss { reason, .. }) => Failure::reject(reason).into(),
         }
     }
 
     fn warn_of_passing_over(&self, message: &Message, reason: &str) {
-        let (now, mut passed_over) = (Instant::now(), self.passed_over.lock());
+        let now = Instant::now();
+        let mut passed_over = self.passed_over.lock();
         let (count, warned_at) = &mut *passed_over;
         *count += 1;
         if warned_at.is_some_and(|time| now < time + WARNING_GAP) {

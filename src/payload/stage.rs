@@ -10,7 +10,7 @@ use futures_util::stream::FuturesUnordered;
 use tracing::warn;
 
 use super::reservation::MemoryPool;
-use super::{Fetcher, Filters, PayloadStore, Screen, sns};
+use super::{Fetcher, Filters, PayloadStore, Screen, sns, without_bom};
 use crate::record::{Error, Failure, Message, Payload, Pointer};
 use crate::source::event::EventSchema;
 use crate::source::{Delivery, MappingSettings, Settlement, Token};
@@ -200,7 +200,7 @@ impl Unwrapping {
             *message = Arc::new(unwrapped?);
         }
         if self.pointers
-            && let Some(pointer) = Pointer::read(message)
+            && let Some(pointer) = Pointer::read(without_bom(&message.body), &message.attributes)
         {
             return pointer.map(Opened::Pointer);
         }

@@ -68,7 +68,8 @@ pub(crate) fn without_middle(text: &str, most: usize) -> Cow<'_, str> {
         return text.into();
     }
     let half = (most - CUT.len()) / 2;
-    let (head, tail) = (text.floor_char_boundary(half), text.ceil_char_boundary(text.len() - half));
+    let head = text.floor_char_boundary(half);
+    let tail = text.ceil_char_boundary(text.len() - half);
     [&text[..head], CUT, &text[tail..]].concat().into()
 }
 

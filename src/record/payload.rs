@@ -1,10 +1,6 @@
 //! Whether a message's body is at hand, and where it is if not.
 
-use std::sync::OnceLock;
-
-use serde::{Deserialize, Serialize};
-
-use super::Failure;
+use super::{Failure, Pointer};
 
 /// What stands between a message and its handler.
 #[derive(Debug, Clone, Default)]
@@ -27,19 +23,4 @@ impl From<Failure> for Payload {
     fn from(failure: Failure) -> Self {
         Self::Failed(Box::new(failure))
     }
-}
-
-/// Where a large payload is stored. The JSON is that of the SQS extended clients.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Pointer {
-    #[serde(rename = "s3BucketName")]
-    pub bucket: String,
-    #[serde(rename = "s3Key")]
-    pub key: String,
-    /// What the sender said, which may be nothing or wrong.
-    #[serde(skip)]
-    pub size: usize,
-    /// What the store said, once a call has asked.
-    #[serde(skip)]
-    pub measured: OnceLock<usize>,
 }

@@ -12,10 +12,10 @@ use super::{Failure, Scope};
 
 /// A call's deadline and its two signals, for synchronous and async code alike. Cheap to clone.
 #[derive(Debug, Clone)]
-pub struct Signals(Arc<Call>);
+pub struct Signals(Arc<CallSignals>);
 
 #[derive(Debug)]
-struct Call {
+struct CallSignals {
     scope: Arc<Scope>,
     /// Set when the call really begins, which on a busy runtime is later than when it was handed over.
     deadline: Mutex<Option<Instant>>,
@@ -57,8 +57,13 @@ impl Signals {
     }
 
     pub(crate) fn new(scope: Arc<Scope>) -> Self {
-        let (deadline, stop, threads, misuse) = Default::default();
-        Self(Arc::new(Call { scope, deadline, stop, threads, misuse }))
+        Self(Arc::new(CallSignals {
+            scope,
+            deadline: Mutex::default(),
+            stop: SetOnce::new(),
+            threads: AtomicUsize::new(0),
+            misuse: OnceLock::new(),
+        }))
     }
 
     pub(crate) fn detached() -> Self {

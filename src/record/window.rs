@@ -12,10 +12,10 @@ pub(crate) const MAX_STATE_SIZE: usize = 1 << 20;
 
 /// One shard's window, on a stream with a `tumbling_window`. Cheap to clone.
 #[derive(Debug, Clone)]
-pub struct Window(Arc<Shared>);
+pub struct Window(Arc<WindowData>);
 
 #[derive(Debug)]
-struct Shared {
+struct WindowData {
     stream_arn: Arc<str>,
     #[cfg_attr(not(any(feature = "lambda", feature = "cli")), expect(dead_code))]
     consumer_arn: Option<Arc<str>>,
@@ -25,12 +25,12 @@ struct Shared {
     state: Mutex<Box<dyn Any + Send>>,
     /// Where the state was made.
     runtime: OnceLock<runtime::Handle>,
-    trail: Mutex<Trail>,
+    history: Mutex<StateHistory>,
 }
 
 /// What has become of a window's state.
 #[derive(Debug, Default)]
-struct Trail {
+struct StateHistory {
     is_set: bool,
     /// One of this crate's handlers has folded records into it, and has not been asked to close it.
     is_folded: bool,
@@ -39,7 +39,7 @@ struct Trail {
     met_default_close: bool,
 }
 
-impl Trail {
+impl StateHistory {
     /// Whether the state never reached a close, given that the call to close has succeeded.
     fn is_lost(&self) -> bool {
         if self.is_folded {
@@ -59,42 +59,42 @@ impl Window {
         start: SystemTime,
         end: SystemTime,
     ) -> Self {
-        Self(Arc::new(Shared {
+        Self(Arc::new(WindowData {
             stream_arn,
             consumer_arn,
             shard_id,
             times: [start, end],
             state: Mutex::new(Box::new(())),
             runtime: OnceLock::new(),
-            trail: Mutex::default(),
+            history: Mutex::default(),
         }))
     }
 
     pub(crate) fn note_default_close(&self) {
-        self.0.trail.lock().met_default_close = true;
+        self.0.history.lock().met_default_close = true;
     }
 
     /// Sets state that the caller must be asked to close, which it then says with [`Self::note_close`].
     pub(crate) fn set_folded<S: Send + 'static>(&self, state: S) {
         self.set_state(state);
-        self.0.trail.lock().is_folded = true;
+        self.0.history.lock().is_folded = true;
     }
 
     pub(crate) fn note_close(&self) {
-        self.0.trail.lock().is_folded = false;
+        self.0.history.lock().is_folded = false;
     }
 
     pub(crate) fn has_met_default_close(&self) -> bool {
-        self.0.trail.lock().met_default_close
+        self.0.history.lock().met_default_close
     }
 
     pub(crate) fn begin_close(&self) {
-        self.0.trail.lock().is_read = false;
+        self.0.history.lock().is_read = false;
     }
 
     /// Whether the state never reached a close, given that the call to close has succeeded.
     pub(crate) fn is_state_lost(&self) -> bool {
-        self.0.trail.lock().is_lost()
+        self.0.history.lock().is_lost()
     }
 
     /// Its first instant, by the records' arrival times.
@@ -125,7 +125,7 @@ impl Window {
 
     /// A copy of the state that was last set, or else the default.
     pub fn state<S: Clone + Default + 'static>(&self) -> S {
-        self.0.trail.lock().is_read = true;
+        self.0.history.lock().is_read = true;
         self.0.state.lock().downcast_ref().cloned().unwrap_or_default()
     }
 
@@ -134,13 +134,13 @@ impl Window {
         if let Ok(runtime) = runtime::Handle::try_current() {
             let _ = self.0.runtime.set(runtime);
         }
-        self.0.trail.lock().is_set = true;
+        self.0.history.lock().is_set = true;
         *self.0.state.lock() = Box::new(state);
     }
 }
 
 // The engine is often a window's last holder, and dropping a user's state may take long, or panic.
-impl Drop for Shared {
+impl Drop for WindowData {
     fn drop(&mut self) {
         if let Some(runtime) = self.runtime.get() {
             let state = std::mem::replace(self.state.get_mut(), Box::new(()));

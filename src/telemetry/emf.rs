@@ -63,7 +63,8 @@ impl Drop for Emf {
 
 /// A mapping's figures for the time since its counts were `printed`.
 fn take_figures(health_state: &HealthState, printed: &mut [u64]) -> Vec<Figure> {
-    let (metrics, health) = (health_state.telemetry().metrics(), health_state.read());
+    let metrics = health_state.telemetry().metrics();
+    let health = health_state.read();
     let mut figures = Vec::new();
     let mut add = |name: &str, unit, value| figures.push(Figure { name: name.into(), unit, value });
     let [failed, handled] =

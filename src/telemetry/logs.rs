@@ -74,8 +74,8 @@ pub(crate) fn install_logs(default_level: &str) -> Logs {
 fn log_panic(panic: &std::panic::PanicHookInfo<'_>) {
     let backtrace = std::backtrace::Backtrace::capture();
     let captured = backtrace.status() == std::backtrace::BacktraceStatus::Captured;
-    let (location, backtrace) =
-        (panic.location().map(ToString::to_string), captured.then(|| backtrace.to_string()));
+    let location = panic.location().map(ToString::to_string);
+    let backtrace = captured.then(|| backtrace.to_string());
     tracing::error!(reason = panic.payload_as_str(), location, backtrace, "panicked");
     if cfg!(panic = "abort") {
         STDERR.flush(flush_limit(false));

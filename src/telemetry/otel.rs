@@ -93,7 +93,7 @@ fn producer(message: &Message, xray: Option<&str>) -> Option<Producer> {
 /// `Root=1-TIME-RANDOM;Parent=SPAN;Sampled=1`, in the W3C's form.
 fn traceparent_of(xray: &str) -> Option<String> {
     let field = |name| xray.split(';').find_map(|field| field.trim().strip_prefix(name));
-    let (trace, flags) =
-        (field("Root=1-")?.replace('-', ""), if field("Sampled=") == Some("0") { "00" } else { "01" });
+    let trace = field("Root=1-")?.replace('-', "");
+    let flags = if field("Sampled=") == Some("0") { "00" } else { "01" };
     Some(format!("00-{trace}-{}-{flags}", field("Parent=")?))
 }

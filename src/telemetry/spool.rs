@@ -44,13 +44,13 @@ pub(super) struct Spool<T> {
     /// The output, as messages for people name it.
     output: &'static str,
     write: fn(T),
-    state: Mutex<State<T>>,
+    state: Mutex<SpoolState<T>>,
     has_work: Condvar,
     has_progressed: Condvar,
     has_thread: OnceLock<bool>,
 }
 
-struct State<T> {
+struct SpoolState<T> {
     entries: VecDeque<(T, usize)>,
     bytes: usize,
     unreported_drops: u64,
@@ -60,7 +60,8 @@ struct State<T> {
 
 impl<T: Send + 'static> Spool<T> {
     pub const fn new(output: &'static str, write: fn(T)) -> Self {
-        let state = State { entries: VecDeque::new(), bytes: 0, unreported_drops: 0, writing_since: None };
+        let state =
+            SpoolState { entries: VecDeque::new(), bytes: 0, unreported_drops: 0, writing_since: None };
         Self {
             output,
             write,
@@ -77,7 +78,8 @@ impl<T: Send + 'static> Spool<T> {
         if !self.has_thread.get_or_init(|| spawn().is_ok()) {
             return (self.write)(entry);
         }
-        let (size, mut state) = (size + OVERHEAD, self.state.lock());
+        let size = size + OVERHEAD;
+        let mut state = self.state.lock();
         let capacity = match ROLE.get() {
             Role::Program => {
                 self.wait_while(&mut state, STUCK_AFTER, |state| state.bytes > WAIT_ABOVE);
@@ -98,15 +100,15 @@ impl<T: Send + 'static> Spool<T> {
 
     /// Waits until all is written, the output is stuck, or `limit` has passed.
     pub fn flush(&self, limit: Duration) {
-        let is_busy = |state: &State<T>| !state.entries.is_empty() || state.writing_since.is_some();
+        let is_busy = |state: &SpoolState<T>| !state.entries.is_empty() || state.writing_since.is_some();
         self.wait_while(&mut self.state.lock(), limit, is_busy);
     }
 
     fn wait_while(
         &self,
-        state: &mut MutexGuard<'_, State<T>>,
+        state: &mut MutexGuard<'_, SpoolState<T>>,
         limit: Duration,
-        condition: impl Fn(&State<T>) -> bool,
+        condition: impl Fn(&SpoolState<T>) -> bool,
     ) {
         let give_up_at = Instant::now() + limit;
         while condition(state) {
@@ -121,7 +123,8 @@ impl<T: Send + 'static> Spool<T> {
 
     fn run(&self) {
         ROLE.set(Role::Writer);
-        let (mut state, mut reported_at) = (self.state.lock(), Instant::now());
+        let mut state = self.state.lock();
+        let mut reported_at = Instant::now();
         loop {
             let Some((entry, size)) = state.entries.pop_front() else {
                 self.has_work.wait(&mut state);
@@ -132,7 +135,8 @@ impl<T: Send + 'static> Spool<T> {
             state.bytes -= size;
             let may_report = state.entries.is_empty() || reported_at.elapsed() >= REPORT_EVERY;
             if state.unreported_drops > 0 && may_report {
-                let (lines, output) = (std::mem::take(&mut state.unreported_drops), self.output);
+                let lines = std::mem::take(&mut state.unreported_drops);
+                let output = self.output;
                 let report = || tracing::error!(lines, "lines were dropped, since {output} did not keep up");
                 MutexGuard::unlocked(&mut state, || survive(report));
                 reported_at = Instant::now();
@@ -168,7 +172,8 @@ mod tests {
     fn a_stuck_output_holds_a_bounded_amount_and_the_rest_is_counted() {
         static GATE: Mutex<usize> = Mutex::new(0);
         static SPOOL: Spool<()> = Spool::new("the test", |()| *GATE.lock() += 1);
-        let (gate, size) = (GATE.lock(), CAPACITY / 10 - OVERHEAD);
+        let gate = GATE.lock();
+        let size = CAPACITY / 10 - OVERHEAD;
         (0..20).for_each(|_| SPOOL.push((), size));
         assert_eq!(SPOOL.state.lock().unreported_drops, 15);
         ROLE.set(Role::Engine);

@@ -50,17 +50,18 @@ impl PayloadStore for S3Store {
             if !has_room {
                 return Ok(Fetched::NoRoom(size));
             }
-            let (mut body, mut stream) = (Vec::with_capacity(size), object.body);
+            let mut body = Vec::with_capacity(size);
+            let mut stream = object.body;
             let silent = |_| AwsError::transient("the download stalled");
             while let Some(chunk) = tokio::time::timeout(DEADLINE, stream.next()).await.map_err(silent)? {
                 body.extend_from_slice(&chunk.map_err(|error| AwsError::transient(with_causes(&error)))?);
             }
             Ok(Fetched::Body(body.into()))
         };
-        aws::retry_briefly(&mut self.rng.clone(), attempt).await.map_err(|fault| {
-            let reason = fault
+        aws::retry_briefly(&mut self.rng.clone(), attempt).await.map_err(|error| {
+            let reason = error
                 .explain("s3:GetObject", &format!("the payload s3://{}/{}", pointer.bucket, pointer.key));
-            match fault.class {
+            match error.class {
                 ErrorKind::Missing | ErrorKind::BadRequest => Failure::reject(reason),
                 // Without the permission to list, S3 says the same of a missing object.
                 ErrorKind::Denied => Failure::retry(reason),

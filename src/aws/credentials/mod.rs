@@ -25,9 +25,9 @@ use tokio::time::Instant;
 use tracing::warn;
 
 use super::ErrorKind;
-use super::clock::Clock;
+use super::clock::CorrectedClock;
 use crate::record::with_causes;
-use schedule::{Schedule, Wait};
+use schedule::{RefreshSchedule, RefreshWait};
 pub(super) use source::{DefaultChain, Runner};
 
 /// How long a load may take. It doubles after each timeout, so that even a very slow provider gets through.
@@ -35,29 +35,30 @@ const FIRST_LIMIT: Duration = Duration::from_secs(30);
 const MAX_LIMIT: Duration = Duration::from_secs(240);
 
 #[derive(Clone)]
-pub(super) struct CredentialCache(Arc<Shared>);
+pub(super) struct CredentialCache(Arc<CacheInner>);
 
-struct Shared {
+struct CacheInner {
     provider: SharedCredentialsProvider,
     runner: Runner,
-    clock: Clock,
-    state: Mutex<State>,
+    clock: CorrectedClock,
+    state: Mutex<CacheState>,
 }
 
-struct State {
+struct CacheState {
     /// The last credentials that were loaded. Until there are any, the last error.
     last: Result<Identity, Arc<CredentialsError>>,
-    schedule: Schedule,
+    schedule: RefreshSchedule,
     /// The load under way, which sets this as it ends.
     loading: Option<Arc<SetOnce<()>>>,
     limit: Duration,
 }
 
 impl CredentialCache {
-    pub fn new(provider: SharedCredentialsProvider, runner: Runner, clock: Clock) -> Self {
+    pub fn new(provider: SharedCredentialsProvider, runner: Runner, clock: CorrectedClock) -> Self {
         let last = Err(Arc::new(CredentialsError::not_loaded_no_source()));
-        let state = State { last, schedule: Schedule::default(), loading: None, limit: FIRST_LIMIT };
-        Self(Arc::new(Shared { provider, runner, clock, state: Mutex::new(state) }))
+        let state =
+            CacheState { last, schedule: RefreshSchedule::default(), loading: None, limit: FIRST_LIMIT };
+        Self(Arc::new(CacheInner { provider, runner, clock, state: Mutex::new(state) }))
     }
 
     /// AWS has refused a call for its credentials, or denied it.
@@ -70,17 +71,20 @@ impl CredentialCache {
     }
 
     /// Starts a load if one is due. Returns the load under way, and how long to wait for it.
-    fn refresh(&self) -> Option<(Arc<SetOnce<()>>, Wait)> {
-        let (now, mut state) = (Instant::now(), self.0.state.lock());
+    fn refresh(&self) -> Option<(Arc<SetOnce<()>>, RefreshWait)> {
+        let now = Instant::now();
+        let mut state = self.0.state.lock();
         let is_due = state.loading.is_none() && state.schedule.is_due(now);
         if is_due {
             state.loading = Some(Arc::default());
             state.schedule.started(now);
         }
-        let (loading, wait, limit) = (state.loading.clone()?, state.schedule.wait(now), state.limit);
+        let loading = state.loading.clone()?;
+        let wait = state.schedule.wait(now);
+        let limit = state.limit;
         drop(state);
         if is_due {
-            let load = Load { shared: Arc::clone(&self.0), result: None };
+            let load = CredentialLoad { shared: Arc::clone(&self.0), result: None };
             self.0.runner.run(Box::pin(load.run(limit)));
         }
         Some((loading, wait))
@@ -99,10 +103,10 @@ impl ResolveCachedIdentity for CredentialCache {
             return IdentityFuture::new(async move { resolver.resolve_identity(components, config).await });
         }
         match self.refresh() {
-            None | Some((_, Wait::No)) => IdentityFuture::ready(self.last()),
+            None | Some((_, RefreshWait::No)) => IdentityFuture::ready(self.last()),
             Some((loading, wait)) => IdentityFuture::new(async move {
                 match wait {
-                    Wait::AtMost(time) => _ = tokio::time::timeout(time, loading.wait()).await,
+                    RefreshWait::AtMost(time) => _ = tokio::time::timeout(time, loading.wait()).await,
                     _ => _ = loading.wait().await,
                 }
                 self.last()
@@ -117,12 +121,12 @@ impl fmt::Debug for CredentialCache {
     }
 }
 
-struct Load {
-    shared: Arc<Shared>,
+struct CredentialLoad {
+    shared: Arc<CacheInner>,
     result: Option<provider::Result>,
 }
 
-impl Load {
+impl CredentialLoad {
     async fn run(mut self, limit: Duration) -> bool {
         let result = self.shared.runner.ask(&self.shared.provider, limit).await;
         self.result.insert(result).is_ok()
@@ -130,11 +134,13 @@ impl Load {
 }
 
 // Reporting on drop also covers a runtime that shuts down under the load.
-impl Drop for Load {
+impl Drop for CredentialLoad {
     fn drop(&mut self) {
         let result =
             self.result.take().unwrap_or_else(|| Err(CredentialsError::unhandled("the load was cut short")));
-        let (now, time, mut state) = (Instant::now(), self.shared.clock.now(), self.shared.state.lock());
+        let now = Instant::now();
+        let time = self.shared.clock.now();
+        let mut state = self.shared.state.lock();
         let mut complaint = None;
         match result {
             Ok(credentials) => {

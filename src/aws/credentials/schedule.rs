@@ -23,7 +23,7 @@ const FORGET_FAILURES_AFTER: Duration = Duration::from_secs(60);
 const MAX_LIFETIME: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 #[derive(Debug, Default)]
-pub(super) struct Schedule {
+pub(super) struct RefreshSchedule {
     loaded_at: Option<Instant>,
     expires_at: Option<Instant>,
     refresh_at: Option<Instant>,
@@ -35,26 +35,26 @@ pub(super) struct Schedule {
 
 /// How long a call waits for a load that is under way.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Wait {
+pub(super) enum RefreshWait {
     No,
     AtMost(Duration),
     UntilLoaded,
 }
 
-impl Schedule {
+impl RefreshSchedule {
     pub fn is_due(&self, now: Instant) -> bool {
         self.refresh_at.is_none_or(|time| now >= time)
     }
 
-    pub fn wait(&self, now: Instant) -> Wait {
+    pub fn wait(&self, now: Instant) -> RefreshWait {
         let has_expired = self.has_expired(now);
         // While their source is down, AWS may honour even expired credentials.
         if self.loaded_at.is_none() || has_expired && !self.is_source_down {
-            Wait::UntilLoaded
+            RefreshWait::UntilLoaded
         } else if has_expired || self.is_refused {
-            Wait::AtMost(BRIEF_WAIT)
+            RefreshWait::AtMost(BRIEF_WAIT)
         } else {
-            Wait::No
+            RefreshWait::No
         }
     }
 
@@ -111,7 +111,7 @@ impl Schedule {
 mod tests {
     use super::*;
 
-    fn due_after(schedule: &Schedule, start: Instant) -> u64 {
+    fn due_after(schedule: &RefreshSchedule, start: Instant) -> u64 {
         (0..).find(|&second| schedule.is_due(start + Duration::from_secs(second))).unwrap()
     }
 
@@ -119,7 +119,8 @@ mod tests {
     fn credentials_are_refreshed_well_before_they_expire() {
         for (lifetime, due) in [(Some(3600), 2700), (Some(60), 30), (Some(1), 1), (Some(0), 10), (None, 300)]
         {
-            let (mut schedule, now) = (Schedule::default(), Instant::now());
+            let mut schedule = RefreshSchedule::default();
+            let now = Instant::now();
             schedule.loaded(now, lifetime.map(Duration::from_secs));
             assert_eq!(due_after(&schedule, now), due);
         }
@@ -127,30 +128,32 @@ mod tests {
 
     #[test]
     fn a_call_with_expired_credentials_waits_unless_a_load_has_just_failed_since() {
-        let (mut schedule, start) = (Schedule::default(), Instant::now());
+        let mut schedule = RefreshSchedule::default();
+        let start = Instant::now();
         let at = |seconds| start + Duration::from_secs(seconds);
         schedule.loaded(start, Some(Duration::from_secs(100)));
         (95..100).for_each(|second| schedule.failed(at(second)));
         assert_eq!(due_after(&schedule, start), 100);
         schedule.started(at(101));
-        assert_eq!(schedule.wait(at(101)), Wait::UntilLoaded);
+        assert_eq!(schedule.wait(at(101)), RefreshWait::UntilLoaded);
 
         schedule.failed(at(102));
         schedule.started(at(120));
-        assert_eq!(schedule.wait(at(300)), Wait::AtMost(BRIEF_WAIT));
+        assert_eq!(schedule.wait(at(300)), RefreshWait::AtMost(BRIEF_WAIT));
         schedule.failed(at(300));
         schedule.started(at(3600));
-        assert_eq!(schedule.wait(at(3600)), Wait::UntilLoaded);
+        assert_eq!(schedule.wait(at(3600)), RefreshWait::UntilLoaded);
     }
 
     #[test]
     fn a_refusal_brings_the_refresh_forward_but_does_not_cut_a_backoff_short() {
-        let (mut schedule, now) = (Schedule::default(), Instant::now());
+        let mut schedule = RefreshSchedule::default();
+        let now = Instant::now();
         schedule.loaded(now, None);
         schedule.refused(ErrorKind::Denied);
-        assert_eq!((due_after(&schedule, now), schedule.wait(now)), (20, Wait::No));
+        assert_eq!((due_after(&schedule, now), schedule.wait(now)), (20, RefreshWait::No));
         schedule.refused(ErrorKind::Credentials);
-        assert_eq!((due_after(&schedule, now), schedule.wait(now)), (1, Wait::AtMost(BRIEF_WAIT)));
+        assert_eq!((due_after(&schedule, now), schedule.wait(now)), (1, RefreshWait::AtMost(BRIEF_WAIT)));
         (0..9).for_each(|_| schedule.failed(now));
         schedule.refused(ErrorKind::Credentials);
         assert_eq!(due_after(&schedule, now), 10);

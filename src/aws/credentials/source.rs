@@ -12,7 +12,7 @@ use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
-use crate::aws::tls::Trust;
+use crate::aws::tls::TrustedRoots;
 use crate::record::Error;
 use crate::telemetry::NonBlockingLogs;
 
@@ -24,7 +24,7 @@ const MAX_PROVIDER_THREADS: usize = 4;
 #[derive(Debug)]
 pub(in crate::aws) struct DefaultChain {
     pub region: Option<Region>,
-    pub trust: Trust,
+    pub trust: TrustedRoots,
 }
 
 impl ProvideCredentials for DefaultChain {
@@ -54,7 +54,8 @@ async fn ask_on_thread(provider: SharedCredentialsProvider, threads: Arc<Semapho
     let permit = threads.acquire_owned().await.map_err(CredentialsError::unhandled)?;
     let (mut sender, answer) = oneshot::channel();
     tokio::task::spawn_blocking(move || {
-        let (_permit, _logs) = (permit, NonBlockingLogs::begin());
+        let _permit = permit;
+        let _logs = NonBlockingLogs::begin();
         Handle::current().block_on(async {
             tokio::select! {
                 biased;
@@ -67,7 +68,7 @@ async fn ask_on_thread(provider: SharedCredentialsProvider, threads: Arc<Semapho
 }
 
 /// A load, which ends with whether it succeeded.
-type Load = BoxFuture<'static, bool>;
+type LoadFuture = BoxFuture<'static, bool>;
 
 /// Runs loads apart from the calls that need them, so that no call's deadline cancels one.
 #[derive(Debug)]
@@ -75,13 +76,13 @@ pub(in crate::aws) enum Runner {
     /// A task on the caller's runtime.
     Task,
     /// A thread that times each load, and others for the provider, which thus holds up nothing if it blocks.
-    Thread { loads: mpsc::UnboundedSender<Load>, provider_threads: Arc<Semaphore> },
+    Thread { loads: mpsc::UnboundedSender<LoadFuture>, provider_threads: Arc<Semaphore> },
 }
 
 impl Runner {
     /// The thread ends when this is dropped.
     pub fn thread() -> Result<Self, Error> {
-        let (sender, mut loads) = mpsc::unbounded_channel::<Load>();
+        let (sender, mut loads) = mpsc::unbounded_channel::<LoadFuture>();
         let work = move || {
             let _logs = NonBlockingLogs::begin();
             while let Some(first) = loads.blocking_recv() {
@@ -104,7 +105,7 @@ impl Runner {
         Ok(Self::Thread { loads: sender, provider_threads: Arc::new(Semaphore::new(MAX_PROVIDER_THREADS)) })
     }
 
-    pub(super) fn run(&self, load: Load) {
+    pub(super) fn run(&self, load: LoadFuture) {
         match self {
             Self::Task => drop(tokio::spawn(load)),
             Self::Thread { loads, .. } => drop(loads.send(load)),

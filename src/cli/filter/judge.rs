@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::sample::Sample;
-use crate::payload::{Effort, Filters, Opened, Screen, Unwrapping, Verdict, follow};
+use crate::payload::{Effort, FilterVerdict, Filters, Opened, Screen, Unwrapping, follow};
 use crate::record::Payload;
 use crate::source::MappingSettings;
 use crate::source::event::EventSchema;
@@ -50,7 +50,7 @@ impl Judge<'_> {
         let field = |message: &_, name: &str| sample.field(message, name);
         let verdict = self.filters.judge(&message, &field, &Effort::unlimited());
         let verdict = verdict.expect("the effort has no limit");
-        if verdict != Verdict::Match
+        if verdict != FilterVerdict::Match
             && let Some(name) = sample.unknown.iter().find(|name| self.filters.reads(name))
         {
             let advice = if *name == self.schema.body_key { ", or pass `--as body`" } else { "" };
@@ -59,14 +59,14 @@ impl Judge<'_> {
             ));
         }
         Ok(match verdict {
-            Verdict::Match => SampleVerdict::Match,
-            Verdict::Mismatch => SampleVerdict::Mismatch,
-            Verdict::NearMiss { reason, blames_filter: false }
+            FilterVerdict::Match => SampleVerdict::Match,
+            FilterVerdict::Mismatch => SampleVerdict::Mismatch,
+            FilterVerdict::NearMiss { reason, blames_filter: false }
                 if self.mapping.is_some_and(Screen::passes_over) =>
             {
                 SampleVerdict::PassedOver(reason)
             }
-            Verdict::NearMiss { reason, .. } => SampleVerdict::Kept(reason),
+            FilterVerdict::NearMiss { reason, .. } => SampleVerdict::Kept(reason),
         })
     }
 }

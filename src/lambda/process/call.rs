@@ -12,28 +12,34 @@ use tracing::info;
 
 use super::instance::Instance;
 use super::memory::peak_mib;
-use super::pool::{Condition, Loan, Pool};
+use super::pool::{Loan, ProcessCondition, ProcessPool};
 use super::program::{Program, cannot_start};
-use super::watch::Watch;
+use super::watch::CodeWatcher;
 use super::{Host, Purpose};
-use crate::lambda::context::Context;
+use crate::lambda::context::InvocationContext;
 use crate::lambda::function::Invoke;
 use crate::record::{Error, Failure, Signals};
 
 pub(super) struct Caller {
     host: Arc<Host>,
     program: Arc<Program>,
-    pool: Pool,
+    pool: ProcessPool,
 }
 
 impl Caller {
     pub async fn start(host: &Arc<Host>, program: Program) -> Result<Self, Error> {
         let failed = |problem: String| cannot_start(&program.mapping, &problem);
-        let watch = (host.purpose == Purpose::Watch).then(|| Watch::new(program.code.clone())).transpose();
+        let watch =
+            (host.purpose == Purpose::Watch).then(|| CodeWatcher::new(program.code.clone())).transpose();
         let watch = watch.map_err(failed)?;
         let first = Instance::start(host, &program).await.map_err(failed)?;
-        let (host, program) = (Arc::clone(host), Arc::new(program));
-        Ok(Self { pool: Pool::new(Arc::clone(&host), Arc::clone(&program), first, watch), host, program })
+        let host = Arc::clone(host);
+        let program = Arc::new(program);
+        Ok(Self {
+            pool: ProcessPool::new(Arc::clone(&host), Arc::clone(&program), first, watch),
+            host,
+            program,
+        })
     }
 
     async fn ready_process(&self) -> Result<(Loan, Option<MutexGuard<'_, ()>>), Failure> {
@@ -45,7 +51,7 @@ impl Caller {
             if loan.instance().is_fit().await {
                 return Ok((loan, turn));
             }
-            loan.condition = Condition::Unfit;
+            loan.condition = ProcessCondition::Unfit;
         }
     }
 }
@@ -62,9 +68,9 @@ impl Invoke for Caller {
                 break ready?;
             }
         };
-        let context = Context::new(&self.program.identity, source_arn, signals);
-        loan.condition = Condition::Lost;
-        let mut report = Report {
+        let context = InvocationContext::new(&self.program.identity, source_arn, signals);
+        loan.condition = ProcessCondition::Lost;
+        let mut report = InvocationReport {
             mapping: &self.program.mapping,
             request_id: context.request_id.clone(),
             began: Instant::now(),
@@ -72,13 +78,13 @@ impl Invoke for Caller {
             loan,
         };
         let answer = report.loan.instance().invoke(event, context).await?;
-        report.loan.condition = Condition::Answered;
+        report.loan.condition = ProcessCondition::Answered;
         Ok(answer?)
     }
 }
 
 /// Logs what Lambda's REPORT line has, however the call ends.
-struct Report<'a> {
+struct InvocationReport<'a> {
     mapping: &'a str,
     request_id: String,
     began: Instant,
@@ -86,7 +92,7 @@ struct Report<'a> {
     loan: Loan,
 }
 
-impl Drop for Report<'_> {
+impl Drop for InvocationReport<'_> {
     fn drop(&mut self) {
         let millis = |time: Duration| time.as_micros() as f64 / 1000.0;
         info!(

@@ -16,7 +16,7 @@ use super::program::Program;
 use super::runtime_api::{Heard, RuntimeApi};
 use super::tmp::{PrivateTmp, Scratch, TMP};
 use super::{Host, Purpose, helper};
-use crate::lambda::context::Context;
+use crate::lambda::context::InvocationContext;
 
 const START_LIMIT: Duration = Duration::from_secs(60);
 
@@ -29,7 +29,7 @@ pub(super) struct Instance {
     scratch: Scratch,
     has_private_tmp: bool,
     /// The process's open request for its next event.
-    waiting: Option<oneshot::Sender<(Context, Bytes)>>,
+    waiting: Option<oneshot::Sender<(InvocationContext, Bytes)>>,
     renew_at: Option<SystemTime>,
     /// How long it took to start, until its first call has reported that.
     pub start_time: Option<Duration>,
@@ -51,8 +51,9 @@ impl Instance {
     }
 
     async fn spawn(host: &Host, program: &Program, grant: Grant) -> io::Result<Self> {
-        let (api, scratch, has_private_tmp) =
-            (RuntimeApi::start().await?, host.scratch()?, host.gives_private_tmp(program));
+        let api = RuntimeApi::start().await?;
+        let scratch = host.scratch()?;
+        let has_private_tmp = host.gives_private_tmp(program);
         let mut environment = program.environment.clone();
         environment.force("AWS_LAMBDA_RUNTIME_API", api.address.to_string());
         environment.set("TMPDIR", if has_private_tmp { TMP.as_ref() } else { scratch.0.as_os_str() });
@@ -74,7 +75,8 @@ impl Instance {
                 runtime_api: api.address,
             }),
         };
-        let (group, mut launcher) = (Group::new(&host.sweeper)?, helper("launch")?);
+        let group = Group::new(&host.sweeper)?;
+        let mut launcher = helper("launch")?;
         if host.purpose == Purpose::Invoke {
             launcher.stdout(io::stderr());
         }
@@ -132,7 +134,7 @@ impl Instance {
     pub async fn invoke(
         &mut self,
         event: Vec<u8>,
-        context: Context,
+        context: InvocationContext,
     ) -> Result<Result<Bytes, String>, String> {
         let request_id = context.request_id.clone();
         self.waiting

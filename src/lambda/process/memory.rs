@@ -4,7 +4,8 @@ use std::fs::read_to_string;
 
 /// Counts its descendants too, since a `bootstrap` script or `npx` runs the function as a child.
 pub(super) fn peak_mib(process: u32) -> Option<u64> {
-    let (mut pending, mut total_kib) = (vec![process], None);
+    let mut pending = vec![process];
+    let mut total_kib = None;
     while let Some(id) = pending.pop() {
         let status = read_to_string(format!("/proc/{id}/status")).unwrap_or_default();
         let peak = status.split_once("VmHWM:").and_then(|(_, rest)| rest.split_whitespace().next());

@@ -12,8 +12,8 @@ mod memory;
 mod pool;
 mod program;
 mod runtime_api;
+mod sample;
 mod tmp;
-mod trial;
 mod watch;
 
 use std::process::ExitCode;
@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 
-use super::function::Function;
+use super::function::LambdaFunction;
 use crate::handler::BatchHandler;
 use crate::payload::Binary;
 use crate::record::Error;
@@ -29,7 +29,7 @@ use crate::source::MappingSettings;
 use call::Caller;
 pub(crate) use host::{Host, Purpose};
 use program::Program;
-pub(crate) use trial::Trial;
+pub(crate) use sample::SampleInvocation;
 
 /// The name under which the worker starts its own program as a helper.
 const HELPER_NAME: &str = "pollwright-helper";
@@ -72,5 +72,5 @@ pub(crate) async fn start_all(
         mappings.iter().map(|mapping| host.program(mapping)).collect::<Result<_, _>>()?;
     host.limit_concurrency(mappings);
     let callers = try_join_all(programs.into_iter().map(|program| Caller::start(host, program))).await?;
-    Ok(callers.into_iter().map(Function).collect())
+    Ok(callers.into_iter().map(LambdaFunction).collect())
 }

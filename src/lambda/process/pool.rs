@@ -12,7 +12,7 @@ use tracing::{info, warn};
 use super::Host;
 use super::instance::Instance;
 use super::program::Program;
-use super::watch::Watch;
+use super::watch::CodeWatcher;
 use crate::aws::retry_delay;
 
 /// How long a process may be idle. The last one stays, since it may be the only one that can start.
@@ -21,16 +21,16 @@ const IDLE_LIMIT: Duration = Duration::from_secs(60);
 const MOST_STARTING: usize = 16;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
 
-type Taker = oneshot::Sender<Result<Loan, String>>;
+type Borrower = oneshot::Sender<Result<Loan, String>>;
 
-enum Request {
-    Borrow(Taker),
-    Return(Box<Instance>, Condition),
+enum PoolRequest {
+    Borrow(Borrower),
+    Return(Box<Instance>, ProcessCondition),
 }
 
 /// What a call did to its process.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Condition {
+pub(super) enum ProcessCondition {
     Untouched,
     Answered,
     /// It must be replaced, through no fault of the function.
@@ -42,8 +42,8 @@ pub(super) enum Condition {
 /// Goes back to the pool when it is dropped, as a call that overruns is.
 pub(super) struct Loan {
     instance: Option<Box<Instance>>,
-    pub condition: Condition,
-    pool: mpsc::UnboundedSender<Request>,
+    pub condition: ProcessCondition,
+    pool: mpsc::UnboundedSender<PoolRequest>,
 }
 
 impl Loan {
@@ -54,75 +54,77 @@ impl Loan {
 
 impl Drop for Loan {
     fn drop(&mut self) {
-        let _ =
-            self.instance.take().map(|instance| self.pool.send(Request::Return(instance, self.condition)));
+        let _ = self
+            .instance
+            .take()
+            .map(|instance| self.pool.send(PoolRequest::Return(instance, self.condition)));
     }
 }
 
 /// Dropping it ends the processes.
-pub(super) struct Pool {
-    requests: mpsc::UnboundedSender<Request>,
-    _keeper: JoinSet<()>,
+pub(super) struct ProcessPool {
+    requests: mpsc::UnboundedSender<PoolRequest>,
+    _manager: JoinSet<()>,
 }
 
-impl Pool {
-    pub fn new(host: Arc<Host>, program: Arc<Program>, first: Instance, watch: Option<Watch>) -> Self {
+impl ProcessPool {
+    pub fn new(host: Arc<Host>, program: Arc<Program>, first: Instance, watch: Option<CodeWatcher>) -> Self {
         let (requests, inbox) = mpsc::unbounded_channel();
-        let keeper = Keeper {
+        let manager = PoolManager {
             host,
             program,
             watch,
             requests: requests.clone(),
             idle: [(Box::new(first), Instant::now())].into(),
-            takers: VecDeque::new(),
+            borrowers: VecDeque::new(),
             starting: JoinSet::new(),
             lent: 0,
             has_old_version_lent: false,
-            setbacks: 0,
+            failures: 0,
             is_failing_to_start: false,
         };
         let mut task = JoinSet::new();
-        task.spawn(keeper.run(inbox));
-        Self { requests, _keeper: task }
+        task.spawn(manager.run(inbox));
+        Self { requests, _manager: task }
     }
 
     /// Waits for whichever comes first, a new process or a free one. Fails only if none runs and none starts.
     pub async fn borrow(&self) -> Result<Loan, String> {
-        let (taker, loan) = oneshot::channel();
-        let _ = self.requests.send(Request::Borrow(taker));
+        let (borrower, loan) = oneshot::channel();
+        let _ = self.requests.send(PoolRequest::Borrow(borrower));
         loan.await.unwrap_or_else(|_| Err("the worker is stopping".into()))
     }
 }
 
-struct Keeper {
+struct PoolManager {
     host: Arc<Host>,
     program: Arc<Program>,
-    watch: Option<Watch>,
-    requests: mpsc::UnboundedSender<Request>,
+    watch: Option<CodeWatcher>,
+    requests: mpsc::UnboundedSender<PoolRequest>,
     /// With the time since which each is idle. The latest is used first, so that spare ones can end.
     idle: VecDeque<(Box<Instance>, Instant)>,
-    takers: VecDeque<Taker>,
+    borrowers: VecDeque<Borrower>,
     starting: JoinSet<Result<Instance, String>>,
     lent: usize,
     /// The code was edited, and calls that began before that still run.
     has_old_version_lent: bool,
     /// Failed starts and lost processes in a row.
-    setbacks: u32,
+    failures: u32,
     is_failing_to_start: bool,
 }
 
-impl Keeper {
-    async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Request>) {
+impl PoolManager {
+    async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<PoolRequest>) {
         loop {
             let idle_end =
                 self.idle.front().filter(|_| self.idle.len() > 1).map(|(_, since)| *since + IDLE_LIMIT);
-            let wake_at = idle_end.into_iter().chain(self.watch.as_ref().map(Watch::due_at)).min();
+            let wake_at = idle_end.into_iter().chain(self.watch.as_ref().map(CodeWatcher::due_at)).min();
             tokio::select! {
                 biased;
                 Some(Ok(started)) = self.starting.join_next() => self.started(started),
                 Some(request) = inbox.recv() => match request {
-                    Request::Borrow(taker) => self.takers.push_back(taker),
-                    Request::Return(instance, condition) => self.returned(instance, condition),
+                    PoolRequest::Borrow(borrower) => self.borrowers.push_back(borrower),
+                    PoolRequest::Return(instance, condition) => self.returned(instance, condition),
                 },
                 () = sleep_until(wake_at.unwrap_or_else(Instant::now)), if wake_at.is_some() => {
                     if idle_end.is_some_and(|time| time <= Instant::now()) {
@@ -141,33 +143,35 @@ impl Keeper {
         match result {
             Ok(instance) => {
                 if std::mem::take(&mut self.is_failing_to_start) {
-                    self.setbacks = 0;
+                    self.failures = 0;
                 }
                 self.idle.push_back((Box::new(instance), Instant::now()));
             }
             Err(reason) => {
-                (self.setbacks, self.is_failing_to_start) = (self.setbacks.saturating_add(1), true);
-                let (mapping, processes) = (&self.program.mapping, self.lent + self.idle.len());
+                self.failures = self.failures.saturating_add(1);
+                self.is_failing_to_start = true;
+                let mapping = &self.program.mapping;
+                let processes = self.lent + self.idle.len();
                 warn!(mapping, processes, reason, "the function cannot start another process; backing off");
                 if processes == 0 && self.starting.is_empty() {
-                    self.takers.drain(..).for_each(|taker| drop(taker.send(Err(reason.clone()))));
+                    self.borrowers.drain(..).for_each(|borrower| drop(borrower.send(Err(reason.clone()))));
                 }
             }
         }
     }
 
-    fn returned(&mut self, instance: Box<Instance>, condition: Condition) {
+    fn returned(&mut self, instance: Box<Instance>, condition: ProcessCondition) {
         self.lent -= 1;
         if self.has_old_version_lent {
             self.has_old_version_lent = self.lent > 0;
             return;
         }
         match condition {
-            Condition::Lost => self.setbacks = self.setbacks.saturating_add(1),
-            Condition::Answered if !self.is_failing_to_start => self.setbacks = 0,
+            ProcessCondition::Lost => self.failures = self.failures.saturating_add(1),
+            ProcessCondition::Answered if !self.is_failing_to_start => self.failures = 0,
             _ => {}
         }
-        if matches!(condition, Condition::Untouched | Condition::Answered) {
+        if matches!(condition, ProcessCondition::Untouched | ProcessCondition::Answered) {
             self.idle.push_back((instance, Instant::now()));
         }
     }
@@ -178,36 +182,39 @@ impl Keeper {
         info!(mapping = self.program.mapping, file, "the code was edited; restarting the function");
         self.idle.clear();
         self.starting = JoinSet::new();
-        (self.has_old_version_lent, self.setbacks, self.is_failing_to_start) = (self.lent > 0, 0, false);
+        self.has_old_version_lent = self.lent > 0;
+        self.failures = 0;
+        self.is_failing_to_start = false;
         // A mistake in the edit shows at once, even if no call waits.
         self.start_one();
     }
 
     fn lend(&mut self) {
-        self.takers.retain(|taker| !taker.is_closed());
-        while !self.has_old_version_lent && !self.takers.is_empty() {
+        self.borrowers.retain(|borrower| !borrower.is_closed());
+        while !self.has_old_version_lent && !self.borrowers.is_empty() {
             let Some((instance, _)) = self.idle.pop_back() else { return };
             self.lent += 1;
             let loan = Loan {
                 instance: Some(instance),
-                condition: Condition::Untouched,
+                condition: ProcessCondition::Untouched,
                 pool: self.requests.clone(),
             };
-            let _ = self.takers.pop_front().map(|taker| taker.send(Ok(loan)));
+            let _ = self.borrowers.pop_front().map(|borrower| borrower.send(Ok(loan)));
         }
     }
 
     fn start_more(&mut self) {
         let most = if self.is_failing_to_start { 1 } else { MOST_STARTING };
-        while self.starting.len() < self.takers.len().saturating_sub(self.idle.len()).min(most) {
+        while self.starting.len() < self.borrowers.len().saturating_sub(self.idle.len()).min(most) {
             self.start_one();
         }
     }
 
     fn start_one(&mut self) {
-        let backoff = (self.setbacks > 0)
-            .then(|| retry_delay(self.setbacks, LONGEST_BACKOFF, &mut fastrand::Rng::new()));
-        let (host, program) = (Arc::clone(&self.host), Arc::clone(&self.program));
+        let backoff = (self.failures > 0)
+            .then(|| retry_delay(self.failures, LONGEST_BACKOFF, &mut fastrand::Rng::new()));
+        let host = Arc::clone(&self.host);
+        let program = Arc::clone(&self.program);
         self.starting.spawn(async move {
             sleep(backoff.unwrap_or_default()).await;
             Instance::start(&host, &program).await

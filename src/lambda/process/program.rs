@@ -40,7 +40,8 @@ impl Program {
         };
         let mut command: Vec<String> =
             mapping.command.iter().map(|word| reveal("command", word)).collect::<Result<_, _>>()?;
-        let (mut own, mut unset) = (BTreeMap::new(), Vec::new());
+        let mut own = BTreeMap::new();
+        let mut unset = Vec::new();
         for (name, value) in &mapping.env {
             match reveal(&format!("env.{name}"), value) {
                 Ok(value) => drop(own.insert(name.clone(), value)),

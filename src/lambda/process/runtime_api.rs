@@ -13,7 +13,7 @@ use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
-use crate::lambda::context::Context;
+use crate::lambda::context::InvocationContext;
 
 /// Lambda's own limit, to the byte.
 const MAX_RESPONSE_SIZE: usize = (6 << 20) + 100;
@@ -21,7 +21,7 @@ const MAX_RESPONSE_SIZE: usize = (6 << 20) + 100;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) enum Heard {
-    Next(oneshot::Sender<(Context, Bytes)>),
+    Next(oneshot::Sender<(InvocationContext, Bytes)>),
     Answer { id: String, result: Result<Bytes, String> },
     InitError(String),
 }
@@ -45,7 +45,8 @@ impl RuntimeApi {
                     continue;
                 };
                 while connections.try_join_next().is_some() {}
-                let (_, tell) = (stream.set_nodelay(true), tell.clone());
+                let _ = stream.set_nodelay(true);
+                let tell = tell.clone();
                 let service = hyper::service::service_fn(move |request| answer(request, tell.clone()));
                 connections.spawn(
                     hyper::server::conn::http1::Builder::new()
@@ -66,10 +67,8 @@ async fn answer(
         Response::builder().status(status).header("content-type", "application/json").body(Full::from(body))
     };
     let body = Limited::new(body, MAX_RESPONSE_SIZE).collect().await.map(|body| body.to_bytes());
-    let (status, body) = (
-        if body.is_ok() { 202 } else { 413 },
-        body.map_err(|_| "the function's response is over 6 MiB, or was cut short".to_owned()),
-    );
+    let status = if body.is_ok() { 202 } else { 413 };
+    let body = body.map_err(|_| "the function's response is over 6 MiB, or was cut short".to_owned());
     let path: Vec<&str> = head.uri.path().trim_start_matches("/2018-06-01/runtime/").split('/').collect();
     let heard = match (head.method.as_str(), &path[..]) {
         ("GET", ["invocation", "next"]) => {

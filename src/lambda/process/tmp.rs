@@ -125,7 +125,8 @@ fn unshare_mounts() -> io::Result<()> {
         return Ok(());
     }
     // An ordinary user may mount only inside a user namespace. It keeps its own ids there.
-    let (user, group) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+    let user = rustix::process::geteuid().as_raw();
+    let group = rustix::process::getegid().as_raw();
     unshare(UnshareFlags::NEWUSER | UnshareFlags::NEWNS)?;
     std::fs::write("/proc/self/setgroups", "deny")?;
     std::fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;

@@ -26,13 +26,13 @@ const NOT_OURS: [&str; 4] = ["node_modules", "site-packages", "__pycache__", "ta
 /// For each file: its inode, size, and the time of its last change.
 type Snapshot = BTreeMap<PathBuf, (u64, u64, i64, i64)>;
 
-pub(super) struct Watch {
+pub(super) struct CodeWatcher {
     roots: Arc<[PathBuf]>,
     seen: Snapshot,
     due_at: Instant,
 }
 
-impl Watch {
+impl CodeWatcher {
     pub fn new(roots: Vec<PathBuf>) -> Result<Self, String> {
         if walk(&roots).nth(MOST_FILES).is_some() {
             return Err(format!(
@@ -50,7 +50,8 @@ impl Watch {
     pub async fn edited(&mut self) -> Option<String> {
         let mut edited = None;
         loop {
-            let (began, roots) = (Instant::now(), Arc::clone(&self.roots));
+            let began = Instant::now();
+            let roots = Arc::clone(&self.roots);
             let mut now = tokio::task::spawn_blocking(move || snapshot(&roots)).await.ok()?;
             now.retain(|path, _| !has_extension(path, &DATA) || self.seen.contains_key(path));
             self.due_at = Instant::now() + INTERVAL.max(10 * began.elapsed());

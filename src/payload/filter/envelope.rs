@@ -3,11 +3,11 @@
 //! It matches if it matches the message, or else the message with the envelope's fields added. Trying
 //! the envelope alone, as Lambda does, would let `exists: false` and `anything-but` match by accident.
 
+use super::evaluation::{DocumentView, Evaluation};
 use super::fit::Fit;
-use super::node::{Node, Reader};
+use super::node::{Node, NodeReader};
 use super::paths::Paths;
-use super::pattern::{Clause, Pattern};
-use super::trial::{Trial, View};
+use super::pattern::{Clause, FilterPattern};
 use crate::record::Message;
 
 const ENVELOPE_KEYS: [&str; 12] = [
@@ -25,7 +25,7 @@ const ENVELOPE_KEYS: [&str; 12] = [
     "UnsubscribeURL",
 ];
 
-impl Reader<'_> {
+impl NodeReader<'_> {
     /// The message's envelope, if it has one and the paths under `body` name one of its fields.
     pub fn envelope<'p>(&self, message: &Message, paths: &'p Paths) -> Option<Node<'p>> {
         let envelope = message.envelope.as_ref()?;
@@ -33,11 +33,11 @@ impl Reader<'_> {
     }
 }
 
-impl<'a> Trial<'a> {
+impl<'a> Evaluation<'a> {
     /// Tries the part of a pattern that stands under `body` on the message with the envelope's fields added.
     pub(super) fn with_envelope(
         &self,
-        pattern: &'a Pattern,
+        pattern: &'a FilterPattern,
         path: &'a [String],
         message: &'a Node<'a>,
         envelope: &'a Node<'a>,
@@ -52,13 +52,13 @@ impl<'a> Trial<'a> {
                 Clause::Nested { key, .. } => key,
             };
             let in_message =
-                Self::in_body(message, path, |json| self.clause(clause, path, json, View::Event));
+                Self::in_body(message, path, |json| self.clause(clause, path, json, DocumentView::Event));
             if ENVELOPE_KEYS.contains(&key.as_str()) && message.get(key).is_none() {
                 // The message can match only by lacking the key, but it may still be a near miss.
                 let near_miss = if in_message.is_yes() { Fit::No } else { in_message };
-                self.clause(clause, path, envelope, View::Envelope).or(|| near_miss)
+                self.clause(clause, path, envelope, DocumentView::Envelope).or(|| near_miss)
             } else {
-                in_message.or(|| self.clause(clause, path, envelope, View::EnvelopeValues))
+                in_message.or(|| self.clause(clause, path, envelope, DocumentView::EnvelopeValues))
             }
         };
         match message {

@@ -196,7 +196,9 @@ fn fold(text: &str) -> String {
 }
 
 fn split_at_stars(wildcard: &str) -> Result<Vec<String>, String> {
-    let (mut parts, mut part, mut chars) = (Vec::new(), String::new(), wildcard.chars());
+    let mut parts = Vec::new();
+    let mut part = String::new();
+    let mut chars = wildcard.chars();
     while let Some(c) = chars.next() {
         match c {
             '*' if part.is_empty() && !parts.is_empty() => {

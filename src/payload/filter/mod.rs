@@ -2,23 +2,23 @@
 
 mod effort;
 mod envelope;
+mod evaluation;
 mod fit;
 mod matcher;
 mod node;
 mod paths;
 mod pattern;
 mod set;
-mod trial;
 
 use serde_json::Value;
 
 pub(crate) use effort::Effort;
+use evaluation::Evaluation;
 use fit::{Fit, Slip};
-use node::{Node, Reader};
+use node::{Node, NodeReader};
 use paths::Paths;
-use pattern::Pattern;
-pub(crate) use set::{Filters, Verdict};
-use trial::Trial;
+use pattern::FilterPattern;
+pub(crate) use set::{FilterVerdict, Filters};
 
 use super::json;
 use crate::record::Message;
@@ -34,7 +34,7 @@ const MAX_PATTERN_LENGTH: usize = 4096;
 /// ```
 #[derive(Debug, Clone)]
 pub struct Filter {
-    pattern: Pattern,
+    pattern: FilterPattern,
     paths: Paths,
 }
 
@@ -52,7 +52,7 @@ impl Filter {
         if json.to_string().chars().count() > MAX_PATTERN_LENGTH {
             return Err(FilterError(format!("it has more than {MAX_PATTERN_LENGTH} characters")));
         }
-        let pattern = Pattern::compile(&json, &[]).map_err(FilterError)?;
+        let pattern = FilterPattern::compile(&json, &[]).map_err(FilterError)?;
         Ok(Self { paths: Paths::of([&pattern]), pattern })
     }
 
@@ -70,7 +70,7 @@ impl Filter {
         message: Option<&Message>,
     ) -> Result<bool, FilterError> {
         let effort = Effort::unlimited();
-        let event = Reader(&effort).json(json::trim(event), &self.paths, 0);
+        let event = NodeReader(&effort).json(json::trim(event), &self.paths, 0);
         let event = event.map_err(|error| FilterError(format!("the event cannot be read: {error}")))?;
         let Node::Object(mut fields) = event else {
             return Err(FilterError("the event is not a JSON object".into()));
@@ -78,12 +78,12 @@ impl Filter {
         let mut envelope = None;
         if let (Some(message), Some(branch)) = (message, self.paths.find("body")) {
             fields.retain(|(key, _)| key != "body");
-            fields.push(("body".into(), Reader(&effort).body(&message.body, &branch.inner)));
-            envelope = Reader(&effort).envelope(message, &branch.inner);
+            fields.push(("body".into(), NodeReader(&effort).body(&message.body, &branch.inner)));
+            envelope = NodeReader(&effort).envelope(message, &branch.inner);
         }
         let event = Node::Object(fields);
-        let trial = Trial::new(&event, envelope.as_ref(), &effort);
-        match trial.fit(&self.pattern) {
+        let evaluation = Evaluation::new(&event, envelope.as_ref(), &effort);
+        match evaluation.fit(&self.pattern) {
             Fit::Nearly(slip @ Slip::Unreadable, path) => {
                 Err(FilterError(format!("at {:?}, {slip}", path.join("."))))
             }

@@ -50,9 +50,9 @@ impl<'p> Node<'p> {
     }
 }
 
-pub(super) struct Reader<'a>(pub &'a Effort);
+pub(super) struct NodeReader<'a>(pub &'a Effort);
 
-impl Reader<'_> {
+impl NodeReader<'_> {
     /// A body that is no JSON object or array is plain text.
     pub fn body<'p>(&self, body: &[u8], paths: &'p Paths) -> Node<'p> {
         let body = json::without_bom(body);

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::pattern::{Clause, Leaf, Pattern};
+use super::pattern::{Clause, FilterPattern, Leaf};
 
 /// Sorted by [`compare_loosely`], so that a key is found under any spelling.
 #[derive(Debug, Clone, Default)]
@@ -16,7 +16,7 @@ pub(super) struct Branch {
 }
 
 impl Paths {
-    pub fn of<'a>(patterns: impl IntoIterator<Item = &'a Pattern>) -> Self {
+    pub fn of<'a>(patterns: impl IntoIterator<Item = &'a FilterPattern>) -> Self {
         let mut paths = Self::default();
         patterns.into_iter().for_each(|pattern| paths.add(pattern));
         paths
@@ -36,7 +36,7 @@ impl Paths {
         self.0.binary_search_by(|branch| compare_loosely(&branch.spellings[0], key))
     }
 
-    fn add(&mut self, pattern: &Pattern) {
+    fn add(&mut self, pattern: &FilterPattern) {
         for clause in &pattern.0 {
             match clause {
                 Clause::Leaf(leaf) => self.add_leaf(leaf),

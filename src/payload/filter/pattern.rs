@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::matcher::Matcher;
 
 #[derive(Debug, Clone)]
-pub(super) struct Pattern(pub Vec<Clause>);
+pub(super) struct FilterPattern(pub Vec<Clause>);
 
 #[derive(Debug, Clone)]
 pub(super) enum Clause {
@@ -14,9 +14,9 @@ pub(super) enum Clause {
     Nested {
         key: String,
         path: Vec<String>,
-        pattern: Pattern,
+        pattern: FilterPattern,
     },
-    Or(Vec<Pattern>),
+    Or(Vec<FilterPattern>),
 }
 
 /// A field whose value must satisfy a matcher, or which may be missing. `path` ends in `key`.
@@ -28,7 +28,7 @@ pub(super) struct Leaf {
     pub may_be_absent: bool,
 }
 
-impl Pattern {
+impl FilterPattern {
     pub fn compile(json: &Value, path: &[String]) -> Result<Self, String> {
         let fields = json
             .as_object()
@@ -74,16 +74,19 @@ impl Clause {
     /// A key with dots in it is the same as nested objects.
     fn compile(key: &str, value: &Value, parent: &[String]) -> Result<Self, String> {
         let (key, rest) = key.split_once('.').map_or((key, None), |(key, rest)| (key, Some(rest)));
-        let (key, path) = (key.to_owned(), [parent, &[key.to_owned()]].concat());
+        let path = [parent, &[key.to_owned()]].concat();
+        let key = key.to_owned();
         if path.len() > 128 {
             return Err("it nests more than 128 deep".into());
         }
         match (rest, value) {
-            (Some(rest), _) => {
-                Ok(Self::Nested { key, pattern: Pattern(vec![Self::compile(rest, value, &path)?]), path })
-            }
+            (Some(rest), _) => Ok(Self::Nested {
+                key,
+                pattern: FilterPattern(vec![Self::compile(rest, value, &path)?]),
+                path,
+            }),
             (None, Value::Object(_)) => {
-                Ok(Self::Nested { key, pattern: Pattern::compile(value, &path)?, path })
+                Ok(Self::Nested { key, pattern: FilterPattern::compile(value, &path)?, path })
             }
             (None, Value::Array(options)) if !options.is_empty() => {
                 let matchers = options

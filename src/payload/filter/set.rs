@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use serde_json::{Map, Value, json};
 use tracing::warn;
 
+use super::evaluation::Evaluation;
 use super::fit::Fit;
-use super::node::{Node, Reader};
+use super::node::{Node, NodeReader};
 use super::paths::Paths;
-use super::pattern::{Leaf, Pattern};
-use super::trial::Trial;
+use super::pattern::{FilterPattern, Leaf};
 use super::{Effort, Filter};
 use crate::config::nearest;
 use crate::payload::sns;
@@ -22,21 +22,21 @@ const MAX_FILTERS: usize = 20;
 const STEPS_AN_ATTRIBUTE: usize = 100;
 
 pub(crate) struct Filters {
-    entries: Vec<Entry>,
+    entries: Vec<CompiledFilter>,
     paths: Paths,
     /// Where the body stands in the event.
     body_key: &'static str,
     seen: AtomicU64,
 }
 
-struct Entry {
-    pattern: Pattern,
+struct CompiledFilter {
+    pattern: FilterPattern,
     has_matched: AtomicBool,
     is_warned_of: AtomicBool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum FilterVerdict {
     Match,
     /// A filter would match but for what looks like a slip. The reason quotes no value of the record's.
     NearMiss {
@@ -83,7 +83,7 @@ impl Filters {
                     leaf.path.join(".")
                 )));
             }
-            entries.push(Entry { pattern, has_matched: false.into(), is_warned_of: false.into() });
+            entries.push(CompiledFilter { pattern, has_matched: false.into(), is_warned_of: false.into() });
         }
         let paths = Paths::of(entries.iter().map(|entry| &entry.pattern));
         Ok(Self { entries, paths, body_key, seen: AtomicU64::new(0) })
@@ -96,12 +96,12 @@ impl Filters {
     }
 
     /// With no filter, everything matches. `None` if the effort ran out first.
-    pub fn judge(&self, message: &Message, metadata: Metadata<'_>, effort: &Effort) -> Option<Verdict> {
+    pub fn judge(&self, message: &Message, metadata: Metadata<'_>, effort: &Effort) -> Option<FilterVerdict> {
         if self.entries.is_empty() {
-            return Some(Verdict::Match);
+            return Some(FilterVerdict::Match);
         }
         let mut verdict = self.try_patterns(message, metadata, effort, None);
-        if verdict == Verdict::Mismatch
+        if verdict == FilterVerdict::Mismatch
             && message.envelope.is_none()
             && let Some((other, reason)) = self.delivered_otherwise(message, metadata)
         {
@@ -121,10 +121,13 @@ impl Filters {
         metadata: Metadata<'_>,
         effort: &Effort,
         supposed: Option<&str>,
-    ) -> Verdict {
-        let (reader, mut fields, mut envelope) = (Reader(effort), Vec::new(), None);
+    ) -> FilterVerdict {
+        let reader = NodeReader(effort);
+        let mut fields = Vec::new();
+        let mut envelope = None;
         for branch in &self.paths.0 {
-            let (key, paths) = (branch.spellings[0].as_str(), &branch.inner);
+            let key = branch.spellings[0].as_str();
+            let paths = &branch.inner;
             if key == self.body_key {
                 fields.push((key.into(), reader.body(&message.body, paths)));
                 envelope = reader.envelope(message, paths);
@@ -138,19 +141,19 @@ impl Filters {
             }
         }
         let event = Node::Object(fields);
-        let mut trial = Trial::new(&event, envelope.as_ref(), effort);
-        trial.is_supposed = supposed.is_some();
+        let mut evaluation = Evaluation::new(&event, envelope.as_ref(), effort);
+        evaluation.is_supposed = supposed.is_some();
 
-        let mut verdict = Verdict::Mismatch;
+        let mut verdict = FilterVerdict::Mismatch;
         for (number, entry) in (1..).zip(&self.entries) {
             let has_matched = entry.has_matched.load(Relaxed);
-            if verdict == Verdict::Match && has_matched {
+            if verdict == FilterVerdict::Match && has_matched {
                 continue;
             }
-            let (reason, is_in_pattern) = match (trial.fit(&entry.pattern), supposed) {
+            let (reason, is_in_pattern) = match (evaluation.fit(&entry.pattern), supposed) {
                 (Fit::Yes, None) => {
                     entry.has_matched.fetch_or(!effort.is_spent(), Relaxed);
-                    verdict = Verdict::Match;
+                    verdict = FilterVerdict::Match;
                     continue;
                 }
                 (Fit::Nearly(slip, path), None) => (
@@ -163,12 +166,12 @@ impl Filters {
             };
             let blames_filter = is_in_pattern && !has_matched;
             let outweighs = match verdict {
-                Verdict::Match => false,
-                Verdict::NearMiss { blames_filter: blamed_one, .. } => blames_filter && !blamed_one,
-                Verdict::Mismatch => true,
+                FilterVerdict::Match => false,
+                FilterVerdict::NearMiss { blames_filter: blamed_one, .. } => blames_filter && !blamed_one,
+                FilterVerdict::Mismatch => true,
             };
             if outweighs {
-                verdict = Verdict::NearMiss { reason, blames_filter };
+                verdict = FilterVerdict::NearMiss { reason, blames_filter };
             }
         }
         verdict
@@ -237,7 +240,7 @@ mod tests {
         keeps_filtered_records: false,
     };
 
-    fn judge_briefly(pattern: Value, body: String) -> Option<Verdict> {
+    fn judge_briefly(pattern: Value, body: String) -> Option<FilterVerdict> {
         let filters = Filters::new(&[json!({ "body": pattern }).to_string()], &SCHEMA).unwrap();
         let message =
             Message::new("".into(), body.into(), None, SourceDetails::Queue(QueueDetails::default()));
@@ -256,7 +259,7 @@ mod tests {
     fn absence_in_a_long_list_takes_steps_in_proportion_to_its_length() {
         let absent = json!({ "gift": [{ "exists": false }] });
         for pattern in [absent.clone(), json!({ "$or": [absent, { "count": [2] }] })] {
-            assert_eq!(judge_briefly(json!({ "lines": pattern }), lines()), Some(Verdict::Mismatch));
+            assert_eq!(judge_briefly(json!({ "lines": pattern }), lines()), Some(FilterVerdict::Mismatch));
         }
     }
 

@@ -11,7 +11,7 @@ use super::Host;
 use super::call::Caller;
 use crate::aws::Arn;
 use crate::dispatch::{Item, Outcome, any_batch_handler};
-use crate::lambda::function::{Function, Invoke};
+use crate::lambda::function::{Invoke, LambdaFunction};
 use crate::record::{Error, Failure, Signals, Window};
 use crate::source::MappingSettings;
 use crate::source::event::{EventSchema, SAMPLE_SHARD, SampleRecord};
@@ -19,7 +19,7 @@ use crate::source::event::{EventSchema, SAMPLE_SHARD, SampleRecord};
 /// Stands for an event that has no records.
 const NO_RECORD: &str = "the event";
 
-pub(crate) struct Trial {
+pub(crate) struct SampleInvocation {
     mapping: MappingSettings,
     /// Each record's identifier and body.
     records: Vec<(String, Bytes)>,
@@ -33,7 +33,7 @@ pub(crate) struct Findings {
     pub failures: Vec<(String, String)>,
 }
 
-impl Trial {
+impl SampleInvocation {
     pub fn of_bodies(mapping: MappingSettings, bodies: Vec<String>) -> Self {
         let id = |number| mapping.source.event_format().sample_identifier(number);
         let records = (1..).map(id).zip(bodies.into_iter().map(Bytes::from)).collect();
@@ -62,8 +62,11 @@ impl Trial {
         let items = self.items(region.unwrap_or("us-east-1"));
         let response = Arc::new(OnceLock::new());
         let caller = Caller::start(host, program).await?;
-        let handler =
-            any_batch_handler(Function(Tap { caller, event: self.event, response: Arc::clone(&response) }));
+        let handler = any_batch_handler(LambdaFunction(Tap {
+            caller,
+            event: self.event,
+            response: Arc::clone(&response),
+        }));
         let outcomes = handler.call(&items, &Signals::new(Arc::new(self.mapping.scope()))).await;
         let failure = |((id, _), outcome)| match outcome {
             Outcome::Failed(failure) | Outcome::FailedTogether(failure) => Some((id, failure.to_string())),

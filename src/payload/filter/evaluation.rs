@@ -9,9 +9,9 @@ use super::fit::{Fit, Slip};
 use super::matcher::Matcher;
 use super::node::Node;
 use super::paths::compare_loosely;
-use super::pattern::{Clause, Leaf, Pattern};
+use super::pattern::{Clause, FilterPattern, Leaf};
 
-pub(super) struct Trial<'a> {
+pub(super) struct Evaluation<'a> {
     event: &'a Node<'a>,
     /// The SNS envelope that the body came in, if a pattern names one of its fields.
     envelope: Option<&'a Node<'a>>,
@@ -19,25 +19,25 @@ pub(super) struct Trial<'a> {
     pub is_supposed: bool,
     effort: &'a Effort,
     /// Whether each leaf's path has a value anywhere. Every element of a list asks the same.
-    presence: RefCell<FxHashMap<(*const Leaf, View), bool>>,
+    presence: RefCell<FxHashMap<(*const Leaf, DocumentView), bool>>,
 }
 
 /// The document that a value is part of.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum View {
+pub(super) enum DocumentView {
     Event,
     Envelope,
     /// The envelope, for a key that is the message's. Only a matcher that says what the value is can match.
     EnvelopeValues,
 }
 
-impl<'a> Trial<'a> {
+impl<'a> Evaluation<'a> {
     pub fn new(event: &'a Node<'a>, envelope: Option<&'a Node<'a>>, effort: &'a Effort) -> Self {
         Self { event, envelope, is_supposed: false, effort, presence: RefCell::default() }
     }
 
-    pub fn fit(&self, pattern: &'a Pattern) -> Fit<'a> {
-        self.holds(pattern, &[], self.event, View::Event)
+    pub fn fit(&self, pattern: &'a FilterPattern) -> Fit<'a> {
+        self.holds(pattern, &[], self.event, DocumentView::Event)
     }
 
     pub fn spend(&self, steps: usize) -> bool {
@@ -45,7 +45,13 @@ impl<'a> Trial<'a> {
     }
 
     /// In a list of objects, one and the same element has to satisfy every key.
-    fn holds(&self, pattern: &'a Pattern, path: &'a [String], value: &'a Node<'a>, view: View) -> Fit<'a> {
+    fn holds(
+        &self,
+        pattern: &'a FilterPattern,
+        path: &'a [String],
+        value: &'a Node<'a>,
+        view: DocumentView,
+    ) -> Fit<'a> {
         match value {
             _ if !self.spend(1) => Fit::No,
             Node::List(elements) if !elements.is_empty() => {
@@ -75,8 +81,8 @@ impl<'a> Trial<'a> {
         }
     }
 
-    fn body(&self, pattern: &'a Pattern, path: &'a [String], body: &'a Node<'a>) -> Fit<'a> {
-        let alone = || Self::in_body(body, path, |json| self.holds(pattern, path, json, View::Event));
+    fn body(&self, pattern: &'a FilterPattern, path: &'a [String], body: &'a Node<'a>) -> Fit<'a> {
+        let alone = || Self::in_body(body, path, |json| self.holds(pattern, path, json, DocumentView::Event));
         match self.envelope {
             None => alone(),
             Some(envelope) if self.is_supposed => self.with_envelope(pattern, path, body, envelope),
@@ -90,7 +96,7 @@ impl<'a> Trial<'a> {
         clause: &'a Clause,
         parent_path: &'a [String],
         parent: &'a Node<'a>,
-        view: View,
+        view: DocumentView,
     ) -> Fit<'a> {
         let (key, path) = match clause {
             Clause::Or(options) => {
@@ -123,18 +129,18 @@ impl<'a> Trial<'a> {
         })
     }
 
-    fn leaf(&self, leaf: &'a Leaf, value: Option<&'a Node<'a>>, view: View) -> Fit<'a> {
+    fn leaf(&self, leaf: &'a Leaf, value: Option<&'a Node<'a>>, view: DocumentView) -> Fit<'a> {
         let fit = value.map_or(Fit::No, |value| self.any_value(leaf, value, view));
         fit.or(|| {
-            let may_be_absent = leaf.may_be_absent && view != View::EnvelopeValues;
+            let may_be_absent = leaf.may_be_absent && view != DocumentView::EnvelopeValues;
             let is_here = || value.is_some_and(|value| self.has_value(value, &[]));
             Fit::of(may_be_absent && !is_here() && !self.is_present(leaf, view))
         })
     }
 
     /// Lists are looked through, and an object is no value.
-    fn any_value(&self, leaf: &'a Leaf, value: &'a Node<'a>, view: View) -> Fit<'a> {
-        let counts = |matcher: &&Matcher| view != View::EnvelopeValues || matcher.is_positive();
+    fn any_value(&self, leaf: &'a Leaf, value: &'a Node<'a>, view: DocumentView) -> Fit<'a> {
+        let counts = |matcher: &&Matcher| view != DocumentView::EnvelopeValues || matcher.is_positive();
         let try_matcher = |matcher: &Matcher| match value {
             _ if !self.spend(matcher.cost(value)) => Fit::No,
             Node::Object(_) if matches!(matcher, Matcher::Exists(true)) => {
@@ -158,7 +164,7 @@ impl<'a> Trial<'a> {
     }
 
     /// A near miss, if the leaf tests an envelope's attribute and might match its `Value`.
-    fn whole_attribute(&self, leaf: &'a Leaf, attribute: &'a Node<'a>, view: View) -> Fit<'a> {
+    fn whole_attribute(&self, leaf: &'a Leaf, attribute: &'a Node<'a>, view: DocumentView) -> Fit<'a> {
         let Some(value) = attribute.get("Value").filter(|_| leaf.is_whole_attribute()) else {
             return Fit::No;
         };
@@ -171,15 +177,15 @@ impl<'a> Trial<'a> {
     }
 
     /// A near miss, if the leaf would match an envelope's attribute under the envelope's name for its field.
-    fn renamed_field(&self, leaf: &'a Leaf, attribute: &'a Node<'a>, view: View) -> Fit<'a> {
+    fn renamed_field(&self, leaf: &'a Leaf, attribute: &'a Node<'a>, view: DocumentView) -> Fit<'a> {
         let Some(name) = leaf.field_in_envelope() else { return Fit::No };
         let fit = attribute.get(name).map_or(Fit::No, |value| self.any_value(leaf, value, view));
         fit.despite(Slip::AttributeField(name), &leaf.path)
     }
 
-    fn is_present(&self, leaf: &Leaf, view: View) -> bool {
+    fn is_present(&self, leaf: &Leaf, view: DocumentView) -> bool {
         let search = || match (view, self.envelope) {
-            (View::Envelope, Some(envelope)) => self.has_value(envelope, &leaf.path[1..]),
+            (DocumentView::Envelope, Some(envelope)) => self.has_value(envelope, &leaf.path[1..]),
             _ => self.has_value(self.event, &leaf.path),
         };
         *self.presence.borrow_mut().entry((std::ptr::from_ref(leaf), view)).or_insert_with(search)
