@@ -6,7 +6,6 @@ use super::output::inert;
 use super::resources::{self, ConfigArgs, MappingResources};
 use super::{CommandResult, Output};
 use crate::aws::Clients;
-use crate::config::OnExhausted;
 use crate::record::Error;
 use crate::source::{MappingSettings, PlannedMapping, preflight};
 
@@ -49,8 +48,8 @@ fn missing_function(mapping: &MappingSettings) -> Option<String> {
 async fn problems(clients: &mut Clients, mapping: &MappingSettings) -> Result<Vec<String>, Error> {
     let found = MappingResources::find(clients, mapping).await?;
     let mut problems = Vec::new();
-    let has_destination = found.dead_letter_queue.is_some() || found.dead_letter_bucket.is_some();
-    if !has_destination && mapping.on_exhausted != OnExhausted::Hold {
+    let has_redrive_policy = found.source.as_ref().is_some_and(|source| source.redrive_target().is_some());
+    if mapping.lacks_dead_letter_destination(has_redrive_policy) {
         problems.push("no dead-letter queue: a record that keeps failing is retried until it expires; set `dead_letter`".into());
     }
     for bucket in found.dead_letter_bucket.iter().map(|(name, _)| name).chain(&mapping.payload_bucket) {
@@ -73,4 +72,58 @@ async fn problems(clients: &mut Clients, mapping: &MappingSettings) -> Result<Ve
         ));
     }
     Ok(problems)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use aws_config::SdkConfig;
+
+    use super::*;
+    use crate::aws::Aws;
+    use crate::config::{Checked, SharedSettings, SourceDefaults};
+    use crate::source::admin::SourceAdmin;
+    use crate::source::event::EventFormat;
+    use crate::source::{OpenContext, OpenedSource, SourceConfig};
+
+    /// A source that is in no registry, and has none of the optional operations.
+    #[derive(Debug)]
+    struct BareSource;
+
+    impl SourceAdmin for BareSource {
+        fn service_name(&self) -> &'static str {
+            "Bare"
+        }
+    }
+
+    #[async_trait::async_trait]
+    impl SourceConfig for BareSource {
+        fn validate(&self, _: &SharedSettings) -> Checked {
+            Ok(())
+        }
+
+        fn event_format(&self) -> &'static dyn EventFormat {
+            unreachable!("`check` reads no record")
+        }
+
+        fn admin(&self) -> Option<&dyn SourceAdmin> {
+            Some(self)
+        }
+
+        async fn open(&self, _: OpenContext<'_>) -> Result<OpenedSource, Error> {
+            unreachable!("`check` consumes nothing")
+        }
+    }
+
+    #[tokio::test]
+    async fn a_source_with_no_operations_still_gets_the_shared_checks() {
+        let shared = SharedSettings::new("orders".into(), SourceDefaults::USUAL);
+        let mapping = MappingSettings { shared, source: Arc::new(BareSource) };
+        // No client is built, since there is nothing to look up.
+        let config = SdkConfig::builder().endpoint_url("http://127.0.0.1:1").build();
+        let mut clients = Clients::new(Aws::new(config), fastrand::Rng::with_seed(0));
+        let problems = problems(&mut clients, &mapping).await.unwrap();
+        assert!(matches!(&problems[..], [only] if only.starts_with("no dead-letter queue")), "{problems:?}");
+    }
 }

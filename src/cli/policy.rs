@@ -143,8 +143,8 @@ async fn bucket_keys(
                 statements.extend(key.and_then(|key| key_statement(source, &key, &[action])));
             }
             // The bucket may be another account's, or not made yet. The rest of the policy is still of use.
-            Err(fault) => {
-                let reason = fault.explain("s3:GetEncryptionConfiguration", &format!("the bucket {bucket}"));
+            Err(error) => {
+                let reason = error.explain("s3:GetEncryptionConfiguration", &format!("the bucket {bucket}"));
                 eprintln!(
                     "note: if the bucket {bucket} has a KMS key, add {action} on it: {}",
                     output::inert(&reason)

@@ -146,6 +146,11 @@ impl SharedSettings {
         !self.command.is_empty()
     }
 
+    /// Whether a record that keeps failing should be dead-lettered, and has nowhere to go.
+    pub fn lacks_dead_letter_destination(&self, has_redrive_policy: bool) -> bool {
+        self.on_exhausted == OnExhausted::DeadLetter && self.dead_letter.is_none() && !has_redrive_policy
+    }
+
     /// The label in logs: the given name, or else the last part of the source's name, URL or ARN.
     pub fn name(&self) -> &str {
         let source = self.address.trim_end_matches('/');

@@ -54,7 +54,7 @@ pub(crate) async fn describe(
     let request = queue.client.get_queue_attributes().queue_url(&queue.url).attribute_names(Attribute::All);
     let reply = retry_briefly(&mut clients.rng, || aws::call(START_DEADLINE, request.clone().send())).await;
     let attributes =
-        reply.map_err(|fault| Error::Aws(fault.explain("sqs:GetQueueAttributes", &queue.label)))?.attributes;
+        reply.map_err(|error| Error::Aws(error.explain("sqs:GetQueueAttributes", &queue.label)))?.attributes;
     let attribute = |name| {
         attributes.as_ref().and_then(|attributes| attributes.get(&name)).filter(|text| !text.is_empty())
     };

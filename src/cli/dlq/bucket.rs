@@ -27,7 +27,7 @@ impl BucketReader {
         let list = list.max_keys(count as i32).set_start_after(self.after.clone());
         let page = retry_briefly(&mut fastrand::Rng::new(), || aws::call(DEADLINE, list.clone().send()))
             .await
-            .map_err(|fault| self.explain(&fault, "s3:ListBucket"))?;
+            .map_err(|error| self.explain(&error, "s3:ListBucket"))?;
         let mut letters = Vec::new();
         for object in page.contents() {
             let Some(key) = object.key() else { continue };
@@ -48,7 +48,7 @@ impl BucketReader {
         };
         retry_briefly(&mut fastrand::Rng::new(), get)
             .await
-            .map_err(|fault| self.explain(&fault, "s3:GetObject"))
+            .map_err(|error| self.explain(&error, "s3:GetObject"))
     }
 
     pub async fn delete(&self, keys: &[String]) -> CliResult<()> {
@@ -57,12 +57,12 @@ impl BucketReader {
                 || aws::call(DEADLINE, self.client.delete_object().bucket(&self.name).key(key).send());
             retry_briefly(&mut fastrand::Rng::new(), delete)
                 .await
-                .map_err(|fault| self.explain(&fault, "s3:DeleteObject"))?;
+                .map_err(|error| self.explain(&error, "s3:DeleteObject"))?;
         }
         Ok(())
     }
 
-    fn explain(&self, fault: &AwsError, permission: &str) -> String {
-        fault.explain(permission, &format!("the bucket {}", self.name))
+    fn explain(&self, error: &AwsError, permission: &str) -> String {
+        error.explain(permission, &format!("the bucket {}", self.name))
     }
 }

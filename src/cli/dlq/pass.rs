@@ -9,7 +9,7 @@ use crate::cli::{CliResult, interrupt};
 
 #[derive(Clone, Copy)]
 pub(super) struct PassPlan {
-    /// The most letters in hand at once.
+    /// The most letters held at once.
     pub batch: usize,
     /// The most letters to read.
     pub limit: usize,

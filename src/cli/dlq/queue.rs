@@ -135,7 +135,7 @@ impl QueueReader {
             let receive = || sqs::receive(&endpoint, &arn, count, WAIT, RECEIVE_VISIBILITY, None);
             let reply = retry_briefly(&mut fastrand::Rng::new(), receive)
                 .await
-                .map_err(|fault| fault.explain("sqs:ReceiveMessage", &endpoint.label))?;
+                .map_err(|error| error.explain("sqs:ReceiveMessage", &endpoint.label))?;
             self.empty_replies = if reply.is_empty() { self.empty_replies + 1 } else { 0 };
             let mut repeats = Vec::new();
             for received in reply {
@@ -168,7 +168,7 @@ impl QueueReader {
                 || async { sqs::delete(endpoint, &receipts).await?.into_iter().collect::<Result<(), _>>() };
             retry_briefly(&mut fastrand::Rng::new(), delete)
                 .await
-                .map_err(|fault| fault.explain("sqs:DeleteMessage", &endpoint.label))?;
+                .map_err(|error| error.explain("sqs:DeleteMessage", &endpoint.label))?;
             for id in ids {
                 self.receipts.remove(id);
                 self.count_reset.iter_mut().for_each(|count_reset| count_reset.forget(id));
@@ -200,12 +200,12 @@ impl QueueReader {
             let entries: Vec<_> = receipts.iter().map(|&receipt| (receipt, timeout)).collect();
             let change = || async {
                 let results = sqs::change_visibility(endpoint, &entries, DEADLINE).await?;
-                let mut faults = results.into_iter().filter_map(Result::err);
-                faults.find(|fault| fault.class != ErrorKind::Lost).map_or(Ok(()), Err)
+                let mut errors = results.into_iter().filter_map(Result::err);
+                errors.find(|error| error.class != ErrorKind::Lost).map_or(Ok(()), Err)
             };
             retry_briefly(&mut fastrand::Rng::new(), change)
                 .await
-                .map_err(|fault| fault.explain("sqs:ChangeMessageVisibility", &endpoint.label))?;
+                .map_err(|error| error.explain("sqs:ChangeMessageVisibility", &endpoint.label))?;
         }
         Ok(())
     }

@@ -67,7 +67,7 @@ impl Redriver {
         }
     }
 
-    /// No more than half a second's worth is in hand at once.
+    /// No more than half a second's worth is held at once.
     fn batch(&self) -> usize {
         self.rate.map_or(100, |rate| ((rate / 2.0) as usize).clamp(1, 100))
     }

@@ -43,7 +43,8 @@ pub(super) fn apply<'a>(
     let commands = assign(&options.commands, "--command", &pairs)?;
     let folders = assign(&options.folders, "--cwd", &pairs)?;
     for ((pair, command), folder) in pairs.iter_mut().zip(commands).zip(folders) {
-        (pair.command, pair.folder) = (command, folder);
+        pair.command = command;
+        pair.folder = folder;
     }
     Ok(pairs)
 }

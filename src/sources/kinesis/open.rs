@@ -50,7 +50,7 @@ pub(super) async fn open(own: &StreamSettings, context: OpenContext<'_>) -> Resu
 
     let max_attempts = destination.as_ref().map(|_| settings.max_attempts.unwrap_or(DEFAULT_MAX_ATTEMPTS));
     let retry_limit = max_attempts.map_or(RetryLimit::Never, RetryLimit::DeadLetterAfter);
-    if destination.is_none() && settings.on_exhausted == OnExhausted::DeadLetter {
+    if settings.lacks_dead_letter_destination(false) {
         warn!(
             mapping,
             "no `dead_letter`: a record that keeps failing is retried for ever, and its key waits"

@@ -13,6 +13,7 @@ mod open;
 mod polls;
 mod receive_count;
 mod received;
+mod risks;
 mod shared_queue;
 mod source;
 

@@ -11,6 +11,7 @@ use super::dead_letter::SEND_POLICY;
 use super::ledger::{HandsOff, Ledger, Rules};
 use super::polls::{PollLimits, Polls};
 use super::receive_count::ReceiveLimits;
+use super::risks::{DLQ_IS_THE_SOURCE, warn_of_risks};
 use super::source::QueueSource;
 use crate::aws::QueueEndpoint;
 use crate::aws::sqs::{MAX_ENTRIES, QueueDescription, RedrivePolicy, describe};
@@ -41,9 +42,7 @@ pub(super) async fn open(own: &QueueSettings, context: OpenContext<'_>) -> Resul
         let target =
             clients.dead_letter_queue(&target.parse().map_err(Error::Settings)?, &queue.region).await?;
         if target.is_same_as(&queue) {
-            return Err(
-                settings.config_error("dead_letter", "`dead_letter` is the queue itself; name another queue")
-            );
+            return Err(settings.config_error("dead_letter", DLQ_IS_THE_SOURCE));
         }
         dead_letter = Some(target);
     }
@@ -154,30 +153,4 @@ pub(crate) fn retry_limit(
         (_, true) => RetryLimit::Never,
         _ => RetryLimit::DeadLetterAfter(max_attempts.unwrap_or(DEFAULT_MAX_ATTEMPTS)),
     })
-}
-
-fn warn_of_risks(mapping: &str, settings: &MappingSettings, max_receive_count: Option<u32>) {
-    match (max_receive_count, settings.on_exhausted) {
-        (None, OnExhausted::DeadLetter) if settings.dead_letter.is_none() => {
-            warn!(
-                mapping,
-                "no dead-letter queue: a message that keeps failing is retried for ever, until it expires"
-            );
-        }
-        (Some(max_receive_count), OnExhausted::Hold) => {
-            warn!(
-                mapping,
-                max_receive_count,
-                "the queue's redrive policy can still move a held message: each restart counts as a receive"
-            );
-        }
-        (Some(max_receive_count @ ..5), _) => {
-            warn!(
-                mapping,
-                max_receive_count,
-                "maxReceiveCount is under 5: SQS counts every receive, so a few deploys can dead-letter a good message"
-            );
-        }
-        _ => {}
-    }
 }

@@ -41,13 +41,20 @@ pub(super) struct ServerlessVariables<'a> {
 
 impl<'a> ServerlessVariables<'a> {
     pub fn new(root: &'a Value, context: TemplateContext<'a>) -> Self {
-        let (budget, files, asked, unset) = Default::default();
         let mut neighbours = context.document.folder.join(".").read_dir().into_iter().flatten().flatten();
         let has_dotenv = root["useDotenv"] == true
             || neighbours.any(|entry| {
                 entry.file_name().to_string_lossy().starts_with(".env") && entry.path().is_file()
             });
-        Self { root, context, budget, has_dotenv, files, asked, unset }
+        Self {
+            root,
+            context,
+            budget: ExpansionBudget::default(),
+            has_dotenv,
+            files: RefCell::default(),
+            asked: RefCell::default(),
+            unset: RefCell::default(),
+        }
     }
 
     /// The value at a path of the file, with all that it holds resolved.

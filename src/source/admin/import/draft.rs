@@ -27,18 +27,17 @@ pub(crate) struct Draft<'a, 'b> {
 
 impl<'a, 'b> Draft<'a, 'b> {
     pub fn new(name: &'a str, owner: &'a str, variables: &'a mut VariableNames<'b>) -> Self {
-        let (lines, meanings, notes, requests, doubts, filters) = Default::default();
         let mut draft = Self {
             name,
             owner,
             variables,
-            lines,
-            meanings,
-            notes,
-            requests,
+            lines: String::new(),
+            meanings: Vec::new(),
+            notes: Vec::new(),
+            requests: Vec::new(),
             is_incomplete: false,
-            doubts,
-            filters,
+            doubts: Vec::new(),
+            filters: Vec::new(),
         };
         draft.text("name", name);
         draft

@@ -15,8 +15,13 @@ pub(crate) struct VariableNames<'a> {
 
 impl<'a> VariableNames<'a> {
     pub fn new(unknowns: &'a Unknowns) -> Self {
-        let (names, required, lacking) = Default::default();
-        Self { unknowns, names, taken: unknowns.exact_names().into_iter().collect(), required, lacking }
+        Self {
+            unknowns,
+            names: BTreeMap::new(),
+            taken: unknowns.exact_names().into_iter().collect(),
+            required: BTreeSet::new(),
+            lacking: BTreeMap::new(),
+        }
     }
 
     pub fn lacking(&mut self, owner: &str, key: &str, meaning: &str) -> String {

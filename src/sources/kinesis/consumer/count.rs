@@ -111,7 +111,7 @@ impl StreamConsumer {
         let from = start_of(old.0, old.1);
         match self.count(shard, from, old, new).await {
             // The checkpoint has expired, so a worker would go on from the oldest record.
-            Err(fault) if is_unknown_position(&fault) => {
+            Err(error) if is_unknown_position(&error) => {
                 self.count(shard, Some(Start::Oldest), old, new).await
             }
             counted => counted,
@@ -154,7 +154,8 @@ impl StreamConsumer {
                 from = Start::After(Arc::clone(&last.sequence));
             } else if from != Start::Oldest && Retention(self.api.retention).may_have_expired(page.behind) {
                 // An expired sequence number gives no error, only pages like this one.
-                (from, *reader.lock().await) = (Start::Oldest, ShardReader::default());
+                from = Start::Oldest;
+                *reader.lock().await = ShardReader::default();
             }
             let mut buffer = RecordBuffer::<KplAggregate>::default();
             buffer.fill(page.records, None, usize::MAX);

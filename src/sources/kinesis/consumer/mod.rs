@@ -72,15 +72,15 @@ impl StreamConsumer {
         })
     }
 
-    fn failed(&self, fault: &AwsError) -> Error {
-        Error::Aws(fault.explain("dynamodb:Query", &self.table.label()))
+    fn failed(&self, error: &AwsError) -> Error {
+        Error::Aws(error.explain("dynamodb:Query", &self.table.label()))
     }
 
     /// There are none until the first worker has made the table.
     async fn rows<R: Row>(&self) -> Result<Vec<R>, Error> {
         match retry_briefly(&mut fastrand::Rng::new(), || self.table.read()).await {
-            Err(fault) if fault.class == ErrorKind::Missing => Ok(Vec::new()),
-            read => read.map_err(|fault| self.failed(&fault)),
+            Err(error) if error.class == ErrorKind::Missing => Ok(Vec::new()),
+            read => read.map_err(|error| self.failed(&error)),
         }
     }
 
@@ -189,6 +189,6 @@ impl StreamConsumer {
             Ok(page)
         })
         .await;
-        page.map_err(|fault| Error::Aws(fault.explain("kinesis:GetRecords", &self.api.label)))
+        page.map_err(|error| Error::Aws(error.explain("kinesis:GetRecords", &self.api.label)))
     }
 }

@@ -69,11 +69,11 @@ impl StreamConsumer {
         let new = step.to.lease(&Start::Oldest);
         let old = (&old, &plan.origin);
         let new = (&new, &Start::Oldest);
-        let failed = |fault: AwsError| match step.to.0 {
-            ResumeFrom::After(_) if is_unknown_position(&fault) => {
-                Error::Settings(format!("{} is no position in {}: {fault}", step.to, step.shard))
+        let failed = |error: AwsError| match step.to.0 {
+            ResumeFrom::After(_) if is_unknown_position(&error) => {
+                Error::Settings(format!("{} is no position in {}: {error}", step.to, step.shard))
             }
-            _ => Error::Aws(fault.explain("kinesis:GetRecords", &self.api.label)),
+            _ => Error::Aws(error.explain("kinesis:GetRecords", &self.api.label)),
         };
         let replayed = self.replayed(&step.shard, old, new).await.map_err(failed)?;
         Ok((self.skipped(&step.shard, old, new).await.map_err(failed)?, replayed))
@@ -169,6 +169,6 @@ impl StreamConsumer {
 
     async fn write(&self, row: &impl Row, condition: WriteCondition<'_>) -> Result<bool, Error> {
         let written = retry_briefly(&mut fastrand::Rng::new(), || self.table.write(row, condition)).await;
-        written.map_err(|fault| self.failed(&fault))
+        written.map_err(|error| self.failed(&error))
     }
 }

@@ -10,6 +10,7 @@ use crate::source::admin::{CheckFindings, Grants, SourceReport, SourceResource};
 use crate::source::{MappingSettings, RetryLimit};
 use crate::sources::sqs::config::QueueSettings;
 use crate::sources::sqs::open::{BACKSTOP, retry_limit};
+use crate::sources::sqs::risks::{DLQ_IS_THE_SOURCE, allows_too_few_receives};
 
 /// In the order of a queue's `depth`.
 pub(super) const DEPTH_FIGURES: [&str; 3] = ["visible", "in_flight", "delayed"];
@@ -56,7 +57,7 @@ impl SourceResource for SourceQueue {
             }
             _ => {}
         }
-        if let Some(count @ ..5) = max_receive_count {
+        if let Some(count) = max_receive_count.filter(|&count| allows_too_few_receives(count)) {
             findings.problems.push(format!(
                 "maxReceiveCount is {count}: SQS counts every receive, so deploys can dead-letter a good message; \
                  use 5 or more"
@@ -70,7 +71,7 @@ impl SourceResource for SourceQueue {
                 ));
             }
             if target.is_same_as(endpoint) {
-                findings.problems.push("`dead_letter` is the queue itself; name another queue".into());
+                findings.problems.push(DLQ_IS_THE_SOURCE.into());
             }
         }
         findings
@@ -94,7 +95,8 @@ impl SourceResource for SourceQueue {
 /// A count under 5 is a problem instead.
 fn advice_on_receives(max_attempts: u32, max_receive_count: u32) -> Option<String> {
     let enough = (2 * max_attempts + 10).min(MOST_RECEIVES);
-    (5..enough).contains(&max_receive_count).then(|| {
+    let is_advisable = !allows_too_few_receives(max_receive_count) && max_receive_count < enough;
+    is_advisable.then(|| {
         format!(
             "maxReceiveCount is {max_receive_count}, and `max_attempts` is {max_attempts}. SQS counts every \
              receive, so deploys can dead-letter a good message; set `max_attempts`, and raise maxReceiveCount to {}",

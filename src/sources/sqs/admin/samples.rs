@@ -60,7 +60,8 @@ impl SampleFormat for QueueSettings {
 }
 
 fn attribute(fields: &SampleObject<'_>) -> Option<Attribute> {
-    let (data_type, text) = (fields.text("dataType"), fields.text("stringValue"));
+    let data_type = fields.text("dataType");
+    let text = fields.text("stringValue");
     let is_binary = data_type.as_ref().map_or(text.is_none(), |name| name.starts_with("Binary"));
     let value = if is_binary {
         AttributeValue::Binary(BASE64.decode_to_vec(fields.text("binaryValue")?).ok()?)
