@@ -1,12 +1,11 @@
 //! A delivery, and its history in this worker.
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use tokio::time::Instant;
 
 use super::{CallId, Item};
-use crate::record::{Failure, Message, Payload, SourceDetails};
+use crate::record::{Failure, Message, Payload};
 use crate::source::{DeadRecord, Delivery, Partition, Redelivery, Token};
 
 pub(super) struct Job {
@@ -114,16 +113,9 @@ impl Job {
         self.expires_at.is_some_and(|time| time <= now)
     }
 
-    pub fn first_received_at(&self) -> Option<SystemTime> {
-        match &self.message.source {
-            SourceDetails::Queue(queue) => queue.first_received_at,
-            SourceDetails::Stream(_) => None,
-        }
-    }
-
     /// About when it was sent, unless it is an old record that has come back.
     pub fn sent_at(&self) -> Option<Instant> {
-        let times = self.first_received_at().zip(self.message.sent_at());
+        let times = self.message.first_received_at().zip(self.message.sent_at());
         let in_queue =
             times.and_then(|(received, sent)| received.duration_since(sent).ok()).unwrap_or_default();
         self.arrived_at.checked_sub(in_queue).filter(|_| !self.is_redelivered)

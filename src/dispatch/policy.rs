@@ -6,13 +6,9 @@ use super::AnyHandler;
 use super::backlog::Load;
 use super::job::Job;
 use crate::config::Backoff;
-use crate::record::{Failure, FailureKind, MAX_STATE_SIZE};
+use crate::record::{Failure, FailureKind};
 use crate::source::event::EventFormat;
 use crate::source::{Capabilities, HandlerKind, MappingSettings, RetryLimit};
-use crate::sources::SourceSettings;
-
-/// No source can hold a record back for longer.
-const LONGEST_DELAY: Duration = Duration::from_secs(12 * 60 * 60);
 
 /// Records that have failed together this often are parted, or with no last attempt they might never be.
 const MOST_SHARED_FAILURES: u32 = 5;
@@ -33,10 +29,6 @@ pub(crate) struct Policy {
     pub(super) is_function: bool,
     /// For a Lambda function, whose batch is limited by the size of its event.
     pub event_format: Option<&'static dyn EventFormat>,
-    /// A failed message is left to its queue's visibility timeout.
-    pub(super) leaves_failures: bool,
-    /// A batch that fails whole is halved. Otherwise its records share the fate of the first.
-    pub(super) bisects: bool,
     pub(super) rate_limit: Option<f64>,
     pub(super) breaker: bool,
 }
@@ -79,15 +71,8 @@ impl Policy {
         // A batch starts all its records at once, so it may not hold more than a second's allowance.
         let per_second = settings.rate_limit.map_or(usize::MAX, |rate| (rate as usize).max(1));
         let is_function = handler.kind() == HandlerKind::Function;
-        let (mut batch_bytes, mut leaves_failures) = (settings.batch_bytes, false);
-        match settings.source.view() {
-            SourceSettings::Queue(queue) => leaves_failures = queue.retry_after_visibility_timeout,
-            // The window's state is part of a function's event.
-            SourceSettings::Stream(stream) if is_function && stream.tumbling_window.is_some() => {
-                batch_bytes -= MAX_STATE_SIZE.min(batch_bytes / 2);
-            }
-            SourceSettings::Stream(_) => {}
-        }
+        let batch_bytes =
+            settings.batch_bytes - capabilities.window_state_bytes.min(settings.batch_bytes / 2);
         Self {
             concurrency: settings
                 .concurrency
@@ -101,8 +86,6 @@ impl Policy {
             takes_batches: handler.takes_batches(),
             is_function,
             event_format: is_function.then(|| settings.source.event_format()),
-            leaves_failures,
-            bisects: !matches!(settings.source.view(), SourceSettings::Stream(stream) if !stream.bisect),
             rate_limit: settings.rate_limit,
             breaker: settings.breaker,
         }
@@ -110,7 +93,7 @@ impl Policy {
 
     /// Whether the handler gets receipts, and so may delete messages or change their visibility.
     pub(super) fn shares_receipts(&self) -> bool {
-        self.is_function && !self.capabilities.is_log
+        self.is_function && self.capabilities.has_receipts
     }
 
     /// Where failures are left to the queue: whether this one is dead-lettered instead. An outage cannot
@@ -125,7 +108,7 @@ impl Policy {
     /// Whether this failure leaves the message alone. One that names a delay or an outage is obeyed as usual.
     pub(super) fn leaves(&self, job: &Job, failure: &Failure) -> bool {
         match failure.kind() {
-            _ if !self.leaves_failures || job.is_final => false,
+            _ if !self.capabilities.leaves_failures || job.is_final => false,
             FailureKind::Retry => true,
             FailureKind::Reject => self.capabilities.retry_limit == RetryLimit::Never,
             FailureKind::RetryAfter(_) => failure.is_untried(),
@@ -153,19 +136,19 @@ impl Policy {
         if self.ends_as_in_lambda(job, failure) {
             return Verdict::DeadLetter;
         }
-        if self.leaves_failures && kind == FailureKind::Retry {
+        if self.capabilities.leaves_failures && kind == FailureKind::Retry {
             return if case.together { Verdict::Bisect(Duration::ZERO) } else { Verdict::DeadLetter };
         }
         let rejected = kind == FailureKind::Reject;
         let left_to_source = self.capabilities.retry_limit == RetryLimit::LeftToSource;
-        let is_in_line = job.key().is_some() || self.capabilities.is_log;
+        let is_in_line = job.key().is_some() || !self.capabilities.can_redeliver;
         let named_delay = match kind {
-            FailureKind::RetryAfter(delay) => Some(delay.min(LONGEST_DELAY)),
+            FailureKind::RetryAfter(delay) => Some(delay.min(self.capabilities.longest_delay)),
             _ => None,
         };
         if kind == FailureKind::Unavailable || (kind == FailureKind::Retry && case.excused) {
             let has_failed_alone = kind == FailureKind::Unavailable && job.is_blamed;
-            if self.bisects && case.together && case.may_split && !has_failed_alone {
+            if self.capabilities.bisects && case.together && case.may_split && !has_failed_alone {
                 return Verdict::Bisect(Duration::ZERO);
             }
             let longest = LONGEST_FREE_BACKOFF.max(self.backoff.initial.mul_f64(1.25));
@@ -194,7 +177,7 @@ impl Policy {
         };
         // Only a failure of its own may end a record, or make its key wait out a backoff.
         let must_part = is_in_line || case.others_succeed || job.attempt >= MOST_SHARED_FAILURES;
-        if self.bisects && case.together && (is_final || (must_part && named_delay.is_none())) {
+        if self.capabilities.bisects && case.together && (is_final || (must_part && named_delay.is_none())) {
             return Verdict::Bisect(named_delay.unwrap_or_default());
         }
         match self.capabilities.retry_limit {

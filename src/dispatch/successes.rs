@@ -19,7 +19,7 @@ pub(super) struct Successes {
 impl Successes {
     pub fn add(&mut self, call: CallId, job: &Job) {
         self.latest = self.latest.max(Some(call));
-        self.first_received_at = self.first_received_at.max(job.first_received_at());
+        self.first_received_at = self.first_received_at.max(job.message.first_received_at());
         if job.is_excused && std::mem::take(&mut self.awaits_recovery) {
             self.recovery = Some(call);
         }
@@ -42,7 +42,7 @@ impl Successes {
             first => {
                 // It came back through its queue, perhaps from another worker.
                 let has_returned = first.is_none() && job.attempt > 1;
-                let received_at = job.first_received_at().filter(|_| has_returned);
+                let received_at = job.message.first_received_at().filter(|_| has_returned);
                 let others_succeeded = received_at.is_some() && self.first_received_at >= received_at;
                 job.first_failed_call = if others_succeeded { self.latest } else { Some(call) };
                 others_succeeded

@@ -40,6 +40,14 @@ impl Message {
         }
     }
 
+    /// When any worker first received it, if its source keeps track of that.
+    pub fn first_received_at(&self) -> Option<SystemTime> {
+        match &self.source {
+            SourceDetails::Queue(queue) => queue.first_received_at,
+            SourceDetails::Stream(_) => None,
+        }
+    }
+
     pub fn sent_at(&self) -> Option<SystemTime> {
         match &self.source {
             SourceDetails::Queue(queue) => queue.sent_at,

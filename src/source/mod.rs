@@ -29,6 +29,7 @@ pub(crate) use dead_letter::{
 };
 pub(crate) use outbox::Outbox;
 
+use crate::config::{DEFAULT_MAX_ATTEMPTS, OnExhausted, SharedSettings};
 use crate::record::{Error, Message, Outgoing};
 
 /// Names one delivery. Tokens rise in the order that deliveries are offered.
@@ -107,6 +108,18 @@ pub(crate) enum Settlement {
     Leave,
 }
 
+/// What the engine wants of a source as a whole.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    Run,
+    /// Until the next `Run`, dispatch starts nothing and has no capacity.
+    Pause,
+    /// A shutdown has begun, and there will be no more capacity. A later `Run` does not undo this.
+    Drain,
+    /// The worker is about to end: give back whatever cannot be finished at once.
+    Flush,
+}
+
 /// What a source must know about its handler.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum HandlerKind {
@@ -157,9 +170,25 @@ pub(crate) struct Capacity {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Capabilities {
     pub retry_limit: RetryLimit,
-    /// A log cannot take one record back, so every retry is made in place. And each of its
-    /// partitions has one batch at a time.
-    pub is_log: bool,
+    /// It can take one record back and deliver it again, and counts its deliveries. Otherwise every retry is
+    /// made in place.
+    pub can_redeliver: bool,
+    /// The longest that a handler may put a record off.
+    pub longest_delay: Duration,
+    /// Each partition has one batch running at a time.
+    pub one_batch_per_partition: bool,
+    /// No two records have the same id, and a record keeps its id when it is delivered again.
+    pub has_unique_ids: bool,
+    /// A Lambda function gets receipts, with which it may delete messages or change their visibility.
+    pub has_receipts: bool,
+    /// It answers [`Source::count_held_elsewhere`].
+    pub counts_held_elsewhere: bool,
+    /// A failed record is left to the source, which delivers it again in its own time.
+    pub leaves_failures: bool,
+    /// A batch that fails whole is halved. Otherwise its records are retried and dead-lettered together.
+    pub bisects: bool,
+    /// What a tumbling window's state may take of each batch, up to half.
+    pub window_state_bytes: usize,
 }
 
 /// What becomes of a record that keeps failing.
@@ -170,6 +199,24 @@ pub(crate) enum RetryLimit {
     Never,
     /// The source counts deliveries, and moves the record by itself.
     LeftToSource,
+}
+
+impl RetryLimit {
+    /// The limit where the engine counts attempts. `own_default` is what the source's own settings suggest.
+    pub fn new(settings: &SharedSettings, has_destination: bool, own_default: Option<u32>) -> Self {
+        if !has_destination || settings.on_exhausted == OnExhausted::Hold {
+            return Self::Never;
+        }
+        Self::DeadLetterAfter(settings.max_attempts.or(own_default).unwrap_or(DEFAULT_MAX_ATTEMPTS))
+    }
+
+    /// `None` unless the engine dead-letters.
+    pub fn max_attempts(self) -> Option<u32> {
+        match self {
+            Self::DeadLetterAfter(attempts) => Some(attempts),
+            Self::Never | Self::LeftToSource => None,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -226,17 +273,10 @@ pub(crate) trait Source: Send {
     /// Asks how many records other workers hold. Only a queue is asked.
     fn count_held_elsewhere(&mut self) {}
 
-    /// Starts whatever calls are due, reading no more than dispatch has an appetite for.
+    /// Starts whatever calls are due, reading no more than dispatch has demand for.
     fn work(&mut self, now: Instant, demand: &dyn Demand);
 
-    /// The mapping was paused or resumed.
-    fn set_paused(&mut self, _paused: bool) {}
-
-    /// A shutdown has begun, and there will be no more room.
-    fn drain(&mut self);
-
-    /// The worker is about to end: give back whatever cannot be finished at once.
-    fn flush(&mut self, now: Instant);
+    fn set_mode(&mut self, now: Instant, mode: Mode);
 
     /// Drives the calls under way. Ready when something has changed.
     fn poll_progress(&mut self, cx: &mut Context<'_>) -> Poll<()>;

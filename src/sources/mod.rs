@@ -6,7 +6,9 @@ pub(crate) mod kinesis;
 pub(crate) mod sharded;
 pub(crate) mod sqs;
 
-use crate::source::{SourceConfig, SourceType};
+#[cfg(feature = "cli")]
+use crate::source::SourceConfig;
+use crate::source::SourceType;
 
 /// Every type of source that a settings file can name.
 pub(crate) const REGISTRY: &[SourceType] = &[sqs::SOURCE_TYPE, kinesis::SOURCE_TYPE];
@@ -15,21 +17,6 @@ pub(crate) const REGISTRY: &[SourceType] = &[sqs::SOURCE_TYPE, kinesis::SOURCE_T
 #[cfg(any(feature = "lambda", feature = "cli"))]
 pub(crate) fn detached_settings() -> crate::source::MappingSettings {
     crate::source::Mapping::from(sqs::Queue::new("pollwright")).0
-}
-
-/// For code that does not yet reach a source through its traits.
-pub(crate) enum SourceSettings<'a> {
-    Queue(&'a sqs::QueueSettings),
-    Stream(&'a kinesis::StreamSettings),
-}
-
-impl dyn SourceConfig {
-    pub fn view(&self) -> SourceSettings<'_> {
-        match self.downcast_ref() {
-            Some(queue) => SourceSettings::Queue(queue),
-            None => SourceSettings::Stream(self.downcast_ref().expect("a source is a queue or a stream")),
-        }
-    }
 }
 
 /// Each source of the registry with no key set, for the commands that have no mapping to ask.

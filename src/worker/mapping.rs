@@ -15,7 +15,7 @@ use crate::dead_letter::DeadLetterSender;
 use crate::dispatch::{Action, Calls, Dispatcher};
 use crate::payload::Payloads;
 use crate::record::Error;
-use crate::source::{Settlement, Source, SourceEvent, earliest};
+use crate::source::{Mode, Settlement, Source, SourceEvent, earliest};
 use crate::telemetry::{HealthState, MappingState, Telemetry};
 
 /// The loop turns at least this often, to show that it is live and to look for stuck calls.
@@ -42,7 +42,8 @@ pub(super) struct MappingLoop {
 
 impl MappingLoop {
     pub async fn run(mut self) {
-        let (mut timetable, mut paused) = (Timetable::default(), false);
+        let mut timetable = Timetable::default();
+        let mut paused = false;
         let mut next_pulse = Instant::now() + PULSE;
         let mut timer = pin!(sleep_until(next_pulse));
         let mut command = None;
@@ -53,7 +54,7 @@ impl MappingLoop {
             match command.take() {
                 Some(Command::Pause(pause)) => {
                     paused = pause;
-                    self.source.set_paused(pause);
+                    self.source.set_mode(now, if pause { Mode::Pause } else { Mode::Run });
                 }
                 Some(Command::Shutdown { grace }) if !timetable.has_begun() => timetable.begin(now, grace),
                 _ => {}
@@ -127,7 +128,7 @@ impl MappingLoop {
             match stage {
                 Stage::Drain => {
                     self.dispatcher.drain(now);
-                    self.source.drain();
+                    self.source.set_mode(now, Mode::Drain);
                     self.calls.announce_drain();
                 }
                 Stage::Halt => {
@@ -142,7 +143,7 @@ impl MappingLoop {
                     self.dispatcher.halt();
                 }
                 Stage::Flush => {
-                    self.source.flush(now);
+                    self.source.set_mode(now, Mode::Flush);
                     if let Some(sender) = &mut self.dead_letters {
                         sender.flush();
                     }

@@ -150,14 +150,14 @@ impl Dispatcher {
             return None;
         }
         // Waiting here, and perhaps running again, would not be leaving the message to its queue.
-        if self.policy.leaves_failures {
+        if self.policy.capabilities.leaves_failures {
             return None;
         }
         if evidence == Evidence::New || job.has_unseen_attempts || self.breaker.stopped_traffic() > 0 {
             return Some(Question::NextRecords);
         }
-        let is_fifo = job.key().is_some() && !self.policy.capabilities.is_log;
-        if is_fifo && self.partitions.startable() == 0 {
+        let may_be_spread = job.key().is_some() && self.policy.capabilities.counts_held_elsewhere;
+        if may_be_spread && self.partitions.startable() == 0 {
             return Some(Question::OtherWorkers);
         }
         let is_too_early = self.partitions.startable() > 0 || self.breaker.can_judge_at(now) > now;

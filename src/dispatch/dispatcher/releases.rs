@@ -31,7 +31,7 @@ impl Dispatcher {
     pub(super) fn shed(&mut self, now: Instant, starved: bool) {
         let is_full = self.partitions.held_back() >= MAX_HELD_BACK;
         if !(is_full || starved)
-            || self.policy.capabilities.is_log
+            || !self.policy.capabilities.can_redeliver
             || self.next_shed.is_some_and(|time| now < time)
         {
             return;

@@ -16,7 +16,7 @@ use crate::telemetry::{Count, Timing};
 
 impl Dispatcher {
     pub fn returned(&mut self, now: Instant, id: CallId, outcomes: PerRecord<Outcome>) {
-        if self.policy.leaves_failures {
+        if self.policy.capabilities.leaves_failures {
             for job in self.calls.get_mut(&id).into_iter().flat_map(|call| &mut call.jobs) {
                 job.is_final = self.policy.is_final(job, self.breaker.excuses(now, job.sent_at()));
             }
@@ -36,7 +36,7 @@ impl Dispatcher {
 
         let (mut staying, mut leaving, mut left_keys) = (Vec::new(), VecDeque::new(), BTreeSet::new());
         let shares_receipts = self.policy.shares_receipts();
-        let next_size = if self.policy.bisects { ending.size.div_ceil(2) } else { ending.size };
+        let next_size = if self.policy.capabilities.bisects { ending.size.div_ceil(2) } else { ending.size };
         // The attempts of a batch that is dead-lettered whole.
         let mut shared_attempts = None;
         // The keys in which a record has not succeeded, and those in which that record stays.
@@ -84,14 +84,16 @@ impl Dispatcher {
                 }
                 // A function that was stopped may have failed some of its messages already.
                 Outcome::Unfinished
-                    if shares_receipts && self.policy.leaves_failures && self.phase == Phase::Halted =>
+                    if shares_receipts
+                        && self.policy.capabilities.leaves_failures
+                        && self.phase == Phase::Halted =>
                 {
                     Route::Leave
                 }
                 _ => Route::Stay,
             };
             failed_keys.extend(job.key().cloned());
-            if let (false, Route::DeadLetter { attempts, .. }) = (self.policy.bisects, &route) {
+            if let (false, Route::DeadLetter { attempts, .. }) = (self.policy.capabilities.bisects, &route) {
                 shared_attempts = Some(*attempts);
             }
             match route {

@@ -66,7 +66,7 @@ impl Dispatcher {
         self.telemetry.count(Count::Invoked, if jobs[0].is_window_end() { 0 } else { jobs.len() });
         self.calls_started += 1;
         let id = CallId(self.calls_started);
-        if self.policy.leaves_failures && self.policy.is_function {
+        if self.policy.capabilities.leaves_failures && self.policy.is_function {
             self.prepare_call(id, &jobs);
         } else {
             self.actions.push(Action::Start(id, jobs.iter().map(Job::item).collect()));
@@ -104,7 +104,7 @@ impl Dispatcher {
 
     /// The backlogs that may have another call.
     fn free_backlogs(&self) -> impl Iterator<Item = &Backlog> {
-        let one_at_a_time = self.policy.capabilities.is_log && self.policy.takes_batches;
+        let one_at_a_time = self.policy.capabilities.one_batch_per_partition && self.policy.takes_batches;
         self.partitions
             .iter()
             .filter(move |backlog| !backlog.is_suspended && (!one_at_a_time || backlog.calls == 0))

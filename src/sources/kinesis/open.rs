@@ -1,6 +1,7 @@
 //! Puts a mapping's stream source together.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tracing::{info, warn};
 
@@ -10,15 +11,18 @@ use super::initial_position::initial_position;
 use super::letters::{self, SEND_POLICY};
 use super::registration::register;
 use crate::aws;
-use crate::config::{DEFAULT_MAX_ATTEMPTS, OnExhausted};
+use crate::config::OnExhausted;
 use crate::dead_letter::open_destination;
-use crate::record::Error;
+use crate::record::{Error, MAX_STATE_SIZE};
 use crate::source::{Capabilities, DeadLetterRoute, HandlerKind, OpenContext, OpenedSource, RetryLimit};
 use crate::sources::sharded::SharedPermits;
 use crate::sources::sharded::decoder::RecordDecoder;
 use crate::sources::sharded::isolation::deaths_to_reject;
 use crate::sources::sharded::leases::LeaseTable;
 use crate::sources::sharded::source::{ShardedSource, SourceParts};
+
+/// The same as on a queue, so that `retry_after` means one thing.
+const LONGEST_DELAY: Duration = Duration::from_secs(12 * 60 * 60);
 
 pub(super) async fn open(own: &StreamSettings, context: OpenContext<'_>) -> Result<OpenedSource, Error> {
     let OpenContext { settings, handler, clients, budget, telemetry, worker_state, .. } = context;
@@ -48,8 +52,7 @@ pub(super) async fn open(own: &StreamSettings, context: OpenContext<'_>) -> Resu
         api.consumer_arn = Some(register(&api, &consumer, &mut clients.rng).await?);
     }
 
-    let max_attempts = destination.as_ref().map(|_| settings.max_attempts.unwrap_or(DEFAULT_MAX_ATTEMPTS));
-    let retry_limit = max_attempts.map_or(RetryLimit::Never, RetryLimit::DeadLetterAfter);
+    let retry_limit = RetryLimit::new(settings, destination.is_some(), None);
     if settings.lacks_dead_letter_destination(false) {
         warn!(
             mapping,
@@ -84,7 +87,7 @@ pub(super) async fn open(own: &StreamSettings, context: OpenContext<'_>) -> Resu
         rng: clients.rng.fork(),
     });
     let calls_per_shard = if takes_batches { own.parallelism as usize } else { usize::MAX };
-    let deaths_to_reject = max_attempts.map(deaths_to_reject);
+    let deaths_to_reject = retry_limit.max_attempts().map(deaths_to_reject);
     let source = ShardedSource::new(
         SourceParts {
             stream: api,
@@ -103,9 +106,19 @@ pub(super) async fn open(own: &StreamSettings, context: OpenContext<'_>) -> Resu
         telemetry.clone(),
         clients.rng.fork(),
     );
-    Ok(OpenedSource {
-        source: Box::new(source),
-        capabilities: Capabilities { retry_limit, is_log: true },
-        dead_letters,
-    })
+    // The window's state is part of a function's event.
+    let sends_state = is_function && own.tumbling_window.is_some();
+    let capabilities = Capabilities {
+        retry_limit,
+        can_redeliver: false,
+        longest_delay: LONGEST_DELAY,
+        one_batch_per_partition: true,
+        has_unique_ids: true,
+        has_receipts: false,
+        counts_held_elsewhere: false,
+        leaves_failures: false,
+        bisects: own.bisect,
+        window_state_bytes: if sends_state { MAX_STATE_SIZE } else { 0 },
+    };
+    Ok(OpenedSource { source: Box::new(source), capabilities, dead_letters })
 }

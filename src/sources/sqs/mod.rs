@@ -21,3 +21,6 @@ mod source;
 pub(crate) use api::{change_visibility, delete, receive};
 pub use config::Queue;
 pub(crate) use config::{QueueSettings, SOURCE_TYPE};
+
+/// The longest that SQS hides a message.
+const MAX_VISIBILITY: std::time::Duration = std::time::Duration::from_secs(12 * 60 * 60);

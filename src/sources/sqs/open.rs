@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tracing::{info, warn};
 
+use super::MAX_VISIBILITY;
 use super::QueueSettings;
 use super::api::Api;
 use super::dead_letter::SEND_POLICY;
@@ -15,7 +16,7 @@ use super::risks::{DLQ_IS_THE_SOURCE, warn_of_risks};
 use super::source::QueueSource;
 use crate::aws::QueueEndpoint;
 use crate::aws::sqs::{MAX_ENTRIES, QueueDescription, RedrivePolicy, describe};
-use crate::config::{DEFAULT_MAX_ATTEMPTS, OnExhausted};
+use crate::config::OnExhausted;
 use crate::record::Error;
 use crate::source::{
     Capabilities, DeadLetterRoute, HandlerKind, MappingSettings, OpenContext, OpenedSource, RetryLimit,
@@ -59,16 +60,13 @@ pub(super) async fn open(own: &QueueSettings, context: OpenContext<'_>) -> Resul
         visibility = visibility.max(SHORTEST_FIFO_VISIBILITY);
         longest_wait = longest_wait.min(visibility * 2 / 3);
     }
-    let (is_function, leaves_failures) =
-        (handler == HandlerKind::Function, own.retry_after_visibility_timeout);
+    let is_function = handler == HandlerKind::Function;
+    let leaves_failures = own.retry_after_visibility_timeout;
     let hands_off =
         (is_function && leaves_failures).then(|| HandsOff::new(visibility, settings.handler_timeout));
     visibility = hands_off.map_or(visibility, |hands_off| hands_off.visibility(visibility));
     let max_receive_count = redrive.map(|redrive| redrive.max_receive_count);
-    let max_attempts = match retry_limit {
-        RetryLimit::DeadLetterAfter(most) => Some(most),
-        _ => None,
-    };
+    let max_attempts = retry_limit.max_attempts();
     warn_of_risks(mapping, settings, max_receive_count);
     let dead_letter_label = dead_letter.as_ref().map(|target| target.url.clone());
     info!(
@@ -116,11 +114,19 @@ pub(super) async fn open(own: &QueueSettings, context: OpenContext<'_>) -> Resul
         policy: SEND_POLICY,
         rng: send_rng,
     });
-    Ok(OpenedSource {
-        source: Box::new(source),
-        capabilities: Capabilities { retry_limit, is_log: false },
-        dead_letters,
-    })
+    let capabilities = Capabilities {
+        retry_limit,
+        can_redeliver: true,
+        longest_delay: MAX_VISIBILITY,
+        one_batch_per_partition: false,
+        has_unique_ids: true,
+        has_receipts: true,
+        counts_held_elsewhere: true,
+        leaves_failures,
+        bisects: true,
+        window_state_bytes: 0,
+    };
+    Ok(OpenedSource { source: Box::new(source), capabilities, dead_letters })
 }
 
 pub(crate) fn retry_limit(
@@ -144,13 +150,11 @@ pub(crate) fn retry_limit(
         let message = "`max_attempts` needs somewhere to dead-letter; set `dead_letter`, or give the queue a redrive policy";
         return Err(settings.config_error("max_attempts", message));
     }
+    if own.native_redrive {
+        return Ok(RetryLimit::LeftToSource);
+    }
     let max_receive_count = redrive.map(|redrive| redrive.max_receive_count);
     // Where failures are left to the queue, so is their number, as in Lambda.
     let is_limit = |&count: &u32| count < BACKSTOP || own.retry_after_visibility_timeout;
-    let max_attempts = settings.max_attempts.or(max_receive_count.filter(is_limit));
-    Ok(match (own.native_redrive, holds || !has_destination) {
-        (true, _) => RetryLimit::LeftToSource,
-        (_, true) => RetryLimit::Never,
-        _ => RetryLimit::DeadLetterAfter(max_attempts.unwrap_or(DEFAULT_MAX_ATTEMPTS)),
-    })
+    Ok(RetryLimit::new(settings, has_destination, max_receive_count.filter(is_limit)))
 }

@@ -19,8 +19,8 @@ use crate::aws::sqs::batch::BatchResult;
 use crate::aws::{AwsError, ErrorKind, SharedBackoff};
 use crate::record::{Error, Outgoing};
 use crate::source::{
-    Capacity, DeadRecord, Demand, DestinationKind, Settlement, Share, Source, SourceEvent, Status, Token,
-    earliest,
+    Capacity, DeadRecord, Demand, DestinationKind, Mode, Settlement, Share, Source, SourceEvent, Status,
+    Token, earliest,
 };
 use crate::telemetry::{Count, Telemetry};
 
@@ -274,13 +274,16 @@ impl Source for QueueSource {
         self.wake_at = earliest([batches, self.open_polls(now, room), self.ledger.next_sweep()]);
     }
 
-    fn drain(&mut self) {
-        self.to_release = Some(Vec::new());
-    }
-
-    fn flush(&mut self, now: Instant) {
-        self.release(now);
-        self.to_release = None;
+    fn set_mode(&mut self, now: Instant, mode: Mode) {
+        match mode {
+            // Polls follow the demand, and messages in flight stay hidden through a pause.
+            Mode::Run | Mode::Pause => {}
+            Mode::Drain => self.to_release = Some(Vec::new()),
+            Mode::Flush => {
+                self.release(now);
+                self.to_release = None;
+            }
+        }
     }
 
     fn poll_progress(&mut self, cx: &mut Context<'_>) -> Poll<()> {

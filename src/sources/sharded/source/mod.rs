@@ -28,7 +28,8 @@ use super::stream::{PageError, RecordPage, ShardListing, ShardedStream, Start};
 use crate::aws::{AwsError, SharedBackoff};
 use crate::record::{Message, Outgoing};
 use crate::source::{
-    DeadRecord, Demand, DestinationKind, Settlement, Share, Source, SourceEvent, Status, Token, earliest,
+    DeadRecord, Demand, DestinationKind, Mode, Settlement, Share, Source, SourceEvent, Status, Token,
+    earliest,
 };
 use crate::telemetry::Telemetry;
 
@@ -191,6 +192,34 @@ impl<S: ShardedStream> ShardedSource<S> {
             self.release_lease(epoch);
         }
     }
+
+    fn set_paused(&mut self, paused: bool) {
+        if std::mem::replace(&mut self.is_paused, paused) != paused {
+            self.membership.set_paused(paused);
+        }
+        if paused {
+            self.release_all_leases();
+        }
+    }
+
+    fn drain(&mut self) {
+        self.is_draining = true;
+        self.membership.leave();
+        let units: usize = self.shards.values().map(|shard| shard.lease.stored_units).sum();
+        self.table.rate.lock().raise_for_shutdown(units as f64 / SHUTDOWN_WRITE_TIME.as_secs_f64());
+        self.release_all_leases();
+    }
+
+    fn flush(&mut self) {
+        // The last checkpoints cannot wait for the write rate, a call that is stuck, or a letter that hangs.
+        self.table.rate.lock().raise_for_shutdown(f64::INFINITY);
+        self.in_flight
+            .keys()
+            .copied()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|token| self.settle_record(token, false));
+    }
 }
 
 impl<S: ShardedStream> Source for ShardedSource<S> {
@@ -244,32 +273,13 @@ impl<S: ShardedStream> Source for ShardedSource<S> {
         self.wake_at = earliest([rebalance, step, write, read, lapse]);
     }
 
-    fn set_paused(&mut self, paused: bool) {
-        if std::mem::replace(&mut self.is_paused, paused) != paused {
-            self.membership.set_paused(paused);
+    fn set_mode(&mut self, _: Instant, mode: Mode) {
+        match mode {
+            Mode::Run => self.set_paused(false),
+            Mode::Pause => self.set_paused(true),
+            Mode::Drain => self.drain(),
+            Mode::Flush => self.flush(),
         }
-        if paused {
-            self.release_all_leases();
-        }
-    }
-
-    fn drain(&mut self) {
-        self.is_draining = true;
-        self.membership.leave();
-        let units: usize = self.shards.values().map(|shard| shard.lease.stored_units).sum();
-        self.table.rate.lock().raise_for_shutdown(units as f64 / SHUTDOWN_WRITE_TIME.as_secs_f64());
-        self.release_all_leases();
-    }
-
-    fn flush(&mut self, _: Instant) {
-        // The last checkpoints cannot wait for the write rate, a call that is stuck, or a letter that hangs.
-        self.table.rate.lock().raise_for_shutdown(f64::INFINITY);
-        self.in_flight
-            .keys()
-            .copied()
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|token| self.settle_record(token, false));
     }
 
     fn poll_progress(&mut self, cx: &mut Context<'_>) -> Poll<()> {

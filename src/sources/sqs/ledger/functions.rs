@@ -11,12 +11,12 @@ use tokio::time::Instant;
 use super::{Kind, Ledger};
 use crate::record::SourceDetails;
 use crate::source::{Delivery, Partition, SourceEvent, Token};
+use crate::sources::sqs::MAX_VISIBILITY;
 use crate::sources::sqs::holds::{Fate, Hold, Renewal, Use};
 use crate::telemetry::Count;
 
 /// What a message may lose between its receive and its call, without needing an extension first.
 const SLACK: Duration = Duration::from_secs(1);
-const LONGEST_VISIBILITY: Duration = Duration::from_secs(12 * 60 * 60);
 
 /// The first part of a call, in which nothing may touch the visibility of its messages.
 #[derive(Debug, Clone, Copy)]
@@ -35,7 +35,7 @@ impl HandsOff {
 
     /// The timeout to receive with. It is the queue's own, unless a call could use nearly all of that.
     pub fn visibility(&self, own: Duration) -> Duration {
-        own.max(self.period + self.lead + SLACK).min(LONGEST_VISIBILITY)
+        own.max(self.period + self.lead + SLACK).min(MAX_VISIBILITY)
     }
 }
 
