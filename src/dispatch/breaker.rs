@@ -4,12 +4,12 @@
 //! holds back retries and stops counting attempts, but it goes on trying new records.
 
 use std::collections::{HashSet, VecDeque};
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::CallId;
+use super::job::RecordIdentity;
 
 /// Different records that must fail in a row to open the breaker, where failures are rare.
 const THRESHOLD: usize = 5;
@@ -44,8 +44,8 @@ const IMPATIENT_PROBE_GAP: Duration = Duration::from_secs(5);
 pub(super) struct Breaker {
     enabled: bool,
     shortest_probe_gap: Duration,
-    /// The ids that have failed since the last success.
-    failing: HashSet<Arc<str>>,
+    /// The records that have failed since the last success.
+    failing: HashSet<RecordIdentity>,
     run: Option<Run>,
     /// How many records have lately failed between one success and the next, on average.
     usual_run: f64,
@@ -109,17 +109,23 @@ impl Breaker {
         (self.run, self.open) = (None, None);
     }
 
-    pub fn has_seen_fail(&self, id: &str) -> bool {
-        self.failing.contains(id)
+    pub fn has_seen_fail(&self, record: &RecordIdentity) -> bool {
+        self.failing.contains(record)
     }
 
     /// Takes a failure as evidence of an outage. True if it is new evidence, and not yet enough.
-    pub fn failed(&mut self, now: Instant, call: CallId, id: &Arc<str>, is_unavailable: bool) -> bool {
+    pub fn failed(
+        &mut self,
+        now: Instant,
+        call: CallId,
+        record: RecordIdentity,
+        is_unavailable: bool,
+    ) -> bool {
         if !self.enabled || (self.is_open() && self.failing.len() >= LONGEST_USUAL_RUN) {
             return false;
         }
         self.run.get_or_insert(Run { since: now, late_arrivals: 0, dead_letters: 0 });
-        let is_new = self.failing.insert(Arc::clone(id));
+        let is_new = self.failing.insert(record);
         if is_new && self.unconfirmed.len() < MAX_UNCONFIRMED {
             self.unconfirmed.push_back(call);
         }
@@ -252,7 +258,9 @@ mod tests {
     }
 
     fn fail(breaker: &mut Breaker, now: Instant, ids: impl IntoIterator<Item = usize>) -> bool {
-        ids.into_iter().for_each(|id| _ = breaker.failed(now, CallId(1), &id.to_string().into(), false));
+        ids.into_iter().for_each(|id| {
+            _ = breaker.failed(now, CallId(1), RecordIdentity::Id(id.to_string().into()), false)
+        });
         breaker.is_open()
     }
 
@@ -301,7 +309,7 @@ mod tests {
         let (mut breaker, now) = (breaker(), Instant::now());
         breaker.succeeded(now, CallId(2));
         let opens = [SECOND / 2, SECOND].map(|after| {
-            breaker.failed(now + after, CallId(1), &"a".into(), true);
+            breaker.failed(now + after, CallId(1), RecordIdentity::Id("a".into()), true);
             breaker.is_open()
         });
         assert_eq!(opens, [false, true]);

@@ -11,9 +11,9 @@ use futures_util::FutureExt;
 use smallvec::smallvec;
 
 use super::{Item, Outcome, PerRecord};
-use crate::handler::{BatchHandler, Handler, Outcomes, window};
+use crate::handler::{BatchHandler, Handler, window};
 use crate::payload::Body;
-use crate::record::{Failure, Payload, Record, Signals};
+use crate::record::{DeliveryId, Failure, Payload, Record, Signals};
 use crate::source::HandlerKind;
 
 /// A handler of either kind, with its body type erased.
@@ -74,7 +74,8 @@ impl<T: Body, H: BatchHandler<T>> AnyHandler for Batched<H, T> {
             return smallvec![closed.map_or(Outcome::Unfinished, outcome_of)];
         }
         let mut outcomes = smallvec![Outcome::Unfinished; items.len()];
-        let (mut records, mut places) = (Vec::with_capacity(items.len()), Vec::with_capacity(items.len()));
+        let mut records = Vec::with_capacity(items.len());
+        let mut places = Vec::with_capacity(items.len());
         let mut blocked_keys = HashSet::new();
         for (place, item) in items.iter().enumerate() {
             let key = item.message.key.as_deref();
@@ -82,7 +83,8 @@ impl<T: Body, H: BatchHandler<T>> AnyHandler for Batched<H, T> {
                 continue;
             }
             match decode(item, signals) {
-                Ok(record) => {
+                Ok(mut record) => {
+                    record.delivery = Some(DeliveryId(place));
                     records.push(record);
                     places.push(place);
                 }
@@ -99,12 +101,15 @@ impl<T: Body, H: BatchHandler<T>> AnyHandler for Batched<H, T> {
         let id = |place: usize| &*items[place].message.id;
         let work = async {
             let reported = self.0.handle_batch(records).await;
-            signals.misuse().map_or(reported, Err)?.checked(places.iter().copied().map(id))
+            signals
+                .misuse()
+                .map_or(reported, Err)?
+                .checked(places.iter().map(|&place| (id(place), Some(DeliveryId(place)))))
         };
         let Some(result) = supervise(signals, work).await else { return outcomes };
         for &place in &places {
             outcomes[place] = match &result {
-                Ok(reported) => reported_outcome(reported, id(place), signals),
+                Ok(reported) => reported_outcome(reported.of(id(place), Some(DeliveryId(place))), signals),
                 Err(failure) if places.len() > 1 => Outcome::FailedTogether(failure.clone()),
                 Err(failure) => Outcome::Failed(failure.clone()),
             };
@@ -129,8 +134,8 @@ impl<T: Body, H: BatchHandler<T>> AnyHandler for Batched<H, T> {
     }
 }
 
-fn reported_outcome(reported: &Outcomes, id: &str, signals: &Signals) -> Outcome {
-    match reported.get(id) {
+fn reported_outcome(reported: Option<Result<(), Failure>>, signals: &Signals) -> Outcome {
+    match reported {
         Some(Ok(())) => Outcome::Done,
         _ if signals.was_stopped() => Outcome::Unfinished,
         Some(Err(failure)) => Outcome::Failed(failure),
@@ -187,4 +192,60 @@ async fn supervise<O>(
 
 pub(super) fn timed_out(signals: &Signals) -> Failure {
     Failure::retry(format!("the handler timed out after {:?}", signals.timeout()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::handler::Outcomes;
+    use crate::record::{Message, QueueDetails, SourceDetails};
+
+    /// Whether each of two records with one id is done, after a handler that reports so.
+    async fn done(report: fn(&[Record<u32>], &mut Outcomes)) -> Vec<bool> {
+        let item = |body: &'static str| {
+            let source = SourceDetails::Queue(QueueDetails::default());
+            let message = Arc::new(Message::new("same".into(), body.into(), None, source));
+            Item { message, attempt: 1, reruns: 0 }
+        };
+        let handler = any_batch_handler(move |records: Vec<Record<u32>>| async move {
+            let mut outcomes = Outcomes::new();
+            report(&records, &mut outcomes);
+            Ok(outcomes)
+        });
+        let outcomes = handler.call(&[item("1"), item("2")], &Signals::detached()).await;
+        outcomes.iter().map(|outcome| matches!(outcome, Outcome::Done)).collect()
+    }
+
+    #[tokio::test]
+    async fn two_records_with_one_id_each_get_their_own_outcome() {
+        let first_fails = done(|records, outcomes| {
+            outcomes.set(&records[0], Err(Failure::retry("it broke")));
+            outcomes.set(&records[1], Ok(()));
+        });
+        assert_eq!(first_fails.await, [false, true]);
+        assert_eq!(done(|records, outcomes| outcomes.set(&records[0], Ok(()))).await, [true, false]);
+    }
+
+    #[tokio::test]
+    async fn an_outcome_by_id_holds_for_both_and_the_later_outcome_wins() {
+        let by_id_last = done(|records, outcomes| {
+            outcomes.set(&records[0], Err(Failure::retry("it broke")));
+            outcomes.set_by_id("same", Ok(()));
+        });
+        assert_eq!(by_id_last.await, [true, true]);
+        let by_id_first = done(|records, outcomes| {
+            outcomes.set_by_id("same", Ok(()));
+            outcomes.set(&records[1], Err(Failure::retry("it broke")));
+        });
+        assert_eq!(by_id_first.await, [true, false]);
+        let by_hand = done(|_, outcomes| outcomes.set(&Record::new(0).with_id("same"), Ok(())));
+        assert_eq!(by_hand.await, [true, true]);
+    }
+
+    #[tokio::test]
+    async fn a_repeated_id_does_not_hide_an_outcome_that_went_astray() {
+        let astray =
+            done(|_, outcomes| ["same", "other"].into_iter().for_each(|id| outcomes.set_by_id(id, Ok(()))));
+        assert_eq!(astray.await, [false, false]);
+    }
 }

@@ -8,6 +8,14 @@ use super::{CallId, Item};
 use crate::record::{Failure, Message, Payload};
 use crate::source::{DeadRecord, Delivery, Partition, Redelivery, Token};
 
+/// What makes two failures those of one record.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) enum RecordIdentity {
+    Delivery(Token),
+    /// The source vouches for its ids, so a redelivery is known for the same record.
+    Id(Arc<str>),
+}
+
 pub(super) struct Job {
     pub token: Token,
     pub message: Arc<Message>,

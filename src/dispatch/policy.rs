@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::AnyHandler;
 use super::backlog::Load;
-use super::job::Job;
+use super::job::{Job, RecordIdentity};
 use crate::config::Backoff;
 use crate::record::{Failure, FailureKind};
 use crate::source::event::EventFormat;
@@ -88,6 +88,14 @@ impl Policy {
             event_format: is_function.then(|| settings.source.event_format()),
             rate_limit: settings.rate_limit,
             breaker: settings.breaker,
+        }
+    }
+
+    pub(super) fn identity(&self, job: &Job) -> RecordIdentity {
+        if self.capabilities.has_unique_ids {
+            RecordIdentity::Id(job.message.id.clone())
+        } else {
+            RecordIdentity::Delivery(job.token)
         }
     }
 

@@ -12,6 +12,8 @@ use async_trait::async_trait;
 
 pub use blocking::{Blocking, blocking};
 pub use outcomes::Outcomes;
+#[cfg(feature = "dynamodb")]
+pub(crate) use outcomes::RecordKey;
 pub use state::{WithState, with_state};
 use window::WindowUse;
 pub use window::windowed;

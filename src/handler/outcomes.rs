@@ -1,11 +1,11 @@
 //! What a batch handler says about each of its records.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
-use crate::record::{Failure, Record};
+use crate::record::{DeliveryId, Failure, Record};
 
 /// The result of each record in a batch. A record with no outcome is retried.
 ///
@@ -25,10 +25,34 @@ use crate::record::{Failure, Record};
 /// ```
 #[derive(Debug, Clone, Default)]
 pub struct Outcomes {
-    /// AWS makes the ids, so a fast hash is safe. Senders choose the keys.
-    by_id: FxHashMap<Arc<str>, Result<(), Failure>>,
+    /// An id only narrows the search, since two deliveries may share one. Senders may choose ids, so the
+    /// hasher has a random seed.
+    reported: HashMap<Arc<str>, SmallVec<[ReportedOutcome; 1]>, foldhash::fast::RandomState>,
     failed_keys: HashSet<String>,
     rest_succeeded: bool,
+}
+
+/// Names a record of a batch, and outlives it.
+#[derive(Debug, Clone)]
+pub(crate) struct RecordKey {
+    pub id: Arc<str>,
+    /// `None` for a record that was built by hand, which only its id names.
+    pub delivery: Option<DeliveryId>,
+}
+
+impl RecordKey {
+    pub fn of<T>(record: &Record<T>) -> Self {
+        Self { id: Arc::clone(&record.message().id), delivery: record.delivery }
+    }
+}
+
+#[derive(Debug, Clone)]
+struct ReportedOutcome {
+    /// `None` stands for every record with the id, and is always first in its list.
+    delivery: Option<DeliveryId>,
+    result: Result<(), Failure>,
+    /// Used only by [`Outcomes::checked`].
+    is_in_batch: bool,
 }
 
 impl Outcomes {
@@ -42,19 +66,20 @@ impl Outcomes {
         Self { rest_succeeded: true, ..Self::default() }
     }
 
-    /// Sets a record's outcome.
+    /// Sets a record's outcome. Another record with the same id is not affected.
     pub fn set<T>(&mut self, record: &Record<T>, result: Result<(), Failure>) {
         if let (Err(_), Some(key)) = (&result, record.ordering_key()) {
             self.failed_keys.insert(key.to_owned());
         }
-        self.by_id.insert(Arc::clone(&record.message().id), result);
+        self.insert(RecordKey::of(record), result);
     }
 
-    /// Sets an outcome by [`Record::id`], for when the record itself is gone.
+    /// Sets an outcome by [`Record::id`], for when the record itself is gone. It holds for every record
+    /// of the batch that has this id.
     ///
     /// An id that is not in the batch fails the whole batch, since some record's outcome went astray.
     pub fn set_by_id(&mut self, id: impl Into<String>, result: Result<(), Failure>) {
-        self.by_id.insert(id.into().into(), result);
+        self.insert(RecordKey { id: id.into().into(), delivery: None }, result);
     }
 
     /// Whether a record with the same ordering key has been [`set`](Self::set) as failed, so that this
@@ -63,17 +88,55 @@ impl Outcomes {
         record.ordering_key().is_some_and(|key| self.failed_keys.contains(key))
     }
 
-    /// The outcome of the record with this id, if it has one.
+    /// The outcome of the record with this id, if it has one. Of several that were [`set`](Self::set), a
+    /// failure comes first.
     pub fn get(&self, id: &str) -> Option<Result<(), Failure>> {
-        self.by_id.get(id).cloned().or(self.rest_succeeded.then_some(Ok(())))
+        let reported = self.reported_for(id);
+        let failure = reported.iter().find(|outcome| outcome.delivery.is_some() && outcome.result.is_err());
+        self.or_default(failure.or(reported.last()))
     }
 
-    /// Fails if there is an outcome for an id other than these.
-    pub(crate) fn checked<'a>(self, ids: impl Iterator<Item = &'a str>) -> Result<Self, Failure> {
-        if ids.filter(|&id| self.by_id.contains_key(id)).count() < self.by_id.len() {
+    /// The outcome of one delivery, if it has one.
+    pub(crate) fn of(&self, id: &str, delivery: Option<DeliveryId>) -> Option<Result<(), Failure>> {
+        let mut latest_first = self.reported_for(id).iter().rev();
+        self.or_default(latest_first.find(|outcome| outcome.applies_to(delivery)))
+    }
+
+    pub(crate) fn insert(&mut self, RecordKey { id, delivery }: RecordKey, result: Result<(), Failure>) {
+        let reported = self.reported.entry(id).or_default();
+        reported.retain(|earlier| delivery.is_some() && earlier.delivery != delivery);
+        reported.push(ReportedOutcome { delivery, result, is_in_batch: false });
+    }
+
+    /// Fails if there is an outcome for a record other than these.
+    pub(crate) fn checked<'a>(
+        mut self,
+        batch: impl Iterator<Item = (&'a str, Option<DeliveryId>)>,
+    ) -> Result<Self, Failure> {
+        for (id, delivery) in batch {
+            for outcome in self.reported.get_mut(id).into_iter().flatten() {
+                outcome.is_in_batch |= outcome.applies_to(delivery);
+            }
+        }
+        // The marks are cleared, as a wrapping handler's outcomes are checked again.
+        if !self.reported.values_mut().flatten().all(|outcome| std::mem::take(&mut outcome.is_in_batch)) {
             return Err(Failure::retry("the handler gave an outcome for an id that is not in its batch"));
         }
         Ok(self)
+    }
+
+    fn reported_for(&self, id: &str) -> &[ReportedOutcome] {
+        self.reported.get(id).map_or(&[], SmallVec::as_slice)
+    }
+
+    fn or_default(&self, outcome: Option<&ReportedOutcome>) -> Option<Result<(), Failure>> {
+        outcome.map(|outcome| outcome.result.clone()).or(self.rest_succeeded.then_some(Ok(())))
+    }
+}
+
+impl ReportedOutcome {
+    fn applies_to(&self, delivery: Option<DeliveryId>) -> bool {
+        self.delivery.is_none() || self.delivery == delivery
     }
 }
 

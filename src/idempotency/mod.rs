@@ -11,7 +11,7 @@ use aws_config::SdkConfig;
 use futures_util::{StreamExt, stream};
 
 use crate::handler::window::WindowUse;
-use crate::handler::{BatchHandler, Handler, Outcomes};
+use crate::handler::{BatchHandler, Handler, Outcomes, RecordKey};
 use crate::record::{Error, Failure, Record, Signals, Window};
 use claims::{Claim, Claims};
 
@@ -125,26 +125,31 @@ impl<T: Send + 'static, H: BatchHandler<T>> BatchHandler<T> for Idempotent<T, H>
 
         let mut outcomes = Outcomes::new();
         let mut fresh = Vec::new();
-        let mut claims = Vec::<(String, Claim)>::new();
+        let mut claims = Vec::<(RecordKey, Claim)>::new();
         for (record, taken) in records.into_iter().zip(taken) {
             match taken {
                 Ok(Some(claim)) => {
-                    claims.push((record.id().to_owned(), claim));
+                    claims.push((RecordKey::of(&record), claim));
                     fresh.extend((!outcomes.is_blocked(&record)).then_some(record));
                 }
                 finished_or_not => outcomes.set(&record, finished_or_not.map(drop)),
             }
         }
-        let ids: Vec<String> = fresh.iter().map(|record| record.id().to_owned()).collect();
+        let passed_on: Vec<RecordKey> = fresh.iter().map(RecordKey::of).collect();
         let result =
             if fresh.is_empty() { Ok(Outcomes::new()) } else { self.handler.handle_batch(fresh).await };
-        let result = result.and_then(|reported| reported.checked(ids.iter().map(String::as_str)));
-        for (id, outcome) in ids.iter().filter_map(|id| Some((id, result.as_ref().ok()?.get(id)?))) {
-            outcomes.set_by_id(id, outcome);
+        let result = result
+            .and_then(|reported| reported.checked(passed_on.iter().map(|key| (&*key.id, key.delivery))));
+        for key in passed_on {
+            if let Some(outcome) =
+                result.as_ref().ok().and_then(|reported| reported.of(&key.id, key.delivery))
+            {
+                outcomes.insert(key, outcome);
+            }
         }
         let ends: Vec<_> = claims
             .into_iter()
-            .map(|(id, claim)| claim.end(matches!(outcomes.get(&id), Some(Ok(())))))
+            .map(|(key, claim)| claim.end(matches!(outcomes.of(&key.id, key.delivery), Some(Ok(())))))
             .collect();
         stream::iter(ends).buffer_unordered(CALLS_AT_ONCE).collect::<()>().await;
         result.map(|_| outcomes)

@@ -9,6 +9,10 @@ use tokio::time::Instant;
 
 use super::{Attribute, Message, QueueDetails, Signals, SourceDetails, Window};
 
+/// Tells the deliveries of one handler call apart, whatever their ids.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct DeliveryId(pub usize);
+
 /// One message, with its body decoded as `T`.
 ///
 /// `T` is any type that serde can read from JSON, or [`Text`](crate::Text) or [`Binary`](crate::Binary).
@@ -22,6 +26,8 @@ pub struct Record<T> {
     #[cfg_attr(not(any(feature = "lambda", feature = "cli")), expect(dead_code))]
     pub(crate) reruns: u32,
     signals: Signals,
+    /// Set in a batch that the engine delivered.
+    pub(crate) delivery: Option<DeliveryId>,
 }
 
 impl<T> Record<T> {
@@ -32,7 +38,7 @@ impl<T> Record<T> {
         reruns: u32,
         signals: Signals,
     ) -> Self {
-        Self { body, message, attempt, reruns, signals }
+        Self { body, message, attempt, reruns, signals, delivery: None }
     }
 
     /// The same on every attempt: a queue's message id, or for a stream `SHARD:SEQUENCE`, followed by
@@ -117,6 +123,7 @@ impl<T> Record<T> {
     #[must_use]
     pub fn with_id(mut self, id: &str) -> Self {
         Arc::make_mut(&mut self.message).id = id.into();
+        self.delivery = None;
         self
     }
 

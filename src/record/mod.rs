@@ -11,6 +11,7 @@ mod scope;
 mod signals;
 mod window;
 
+pub(crate) use delivered::DeliveryId;
 pub use delivered::Record;
 pub use error::Error;
 #[cfg(feature = "cli")]

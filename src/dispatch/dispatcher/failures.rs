@@ -99,7 +99,8 @@ impl Dispatcher {
 
     /// Tells the breaker of the failure, if it could be part of an outage.
     fn weigh(&mut self, ending: &mut Ending, job: &mut Job, failure: &Failure, together: bool) -> Evidence {
-        let is_first_here = job.first_failed_call.is_none() && !self.breaker.has_seen_fail(&job.message.id);
+        let is_first_here =
+            job.first_failed_call.is_none() && !self.breaker.has_seen_fail(&self.policy.identity(job));
         job.has_unseen_attempts |= is_first_here && job.attempt > 1;
         if self.successes.judge(ending.call, job) || ending.any_done {
             return Evidence::OthersSucceed;
@@ -112,7 +113,7 @@ impl Dispatcher {
             return Evidence::Known;
         }
         let is_unavailable = failure.kind() == FailureKind::Unavailable;
-        let is_new = self.breaker.failed(ending.now, ending.call, &job.message.id, is_unavailable);
+        let is_new = self.breaker.failed(ending.now, ending.call, self.policy.identity(job), is_unavailable);
         if is_new { Evidence::New } else { Evidence::Known }
     }
 

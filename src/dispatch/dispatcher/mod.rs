@@ -182,7 +182,7 @@ impl Dispatcher {
     }
 
     fn dead_letter(&mut self, job: &Job, failure: Failure, attempts: u32) {
-        if self.breaker.has_seen_fail(&job.message.id) {
+        if self.breaker.has_seen_fail(&self.policy.identity(job)) {
             self.breaker.dead_lettered();
         }
         self.actions.push(Action::DeadLetter(job.dead_record(failure, attempts)));

@@ -278,3 +278,17 @@ fn a_queue_is_read_for_every_free_slot_until_too_many_are_held_back() {
     desk.offer("a", |_| {});
     assert_eq!(room(&desk), 0);
 }
+
+#[test]
+fn records_that_share_an_id_are_one_to_the_breaker_only_if_the_source_vouches_for_its_ids() {
+    for has_unique_ids in [true, false] {
+        let mut desk =
+            Desk::new(RetryLimit::Never, |policy| policy.capabilities.has_unique_ids = has_unique_ids);
+        for _ in 0..5 {
+            desk.offer("-", |it| Arc::make_mut(&mut it.message).id = "same".into());
+            desk.next();
+            desk.end([failed()]);
+        }
+        assert_eq!(desk.dispatcher.breaker_is_open(), !has_unique_ids);
+    }
+}
