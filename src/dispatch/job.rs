@@ -51,6 +51,13 @@ pub(super) struct Job {
     pub split_size: Option<usize>,
 }
 
+/// Why a record waits in this worker for a retry. See the fields of [`Job`] with these names.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct RetryCause {
+    pub is_excused: bool,
+    pub is_blamed: bool,
+}
+
 impl Job {
     pub fn new(
         now: Instant,
@@ -98,6 +105,13 @@ impl Job {
     pub fn dead_record(&self, failure: Failure, attempts: u32) -> DeadRecord {
         let id = Arc::clone(&self.message.id);
         DeadRecord { token: self.token, id, is_ordered: self.key().is_some(), failure, attempts }
+    }
+
+    pub fn wait_for_retry(&mut self, failed_at: Instant, until: Instant, cause: RetryCause) {
+        self.failed_at = Some(failed_at);
+        self.not_before = Some(until);
+        self.is_excused = cause.is_excused;
+        self.is_blamed = cause.is_blamed;
     }
 
     pub fn key(&self) -> Option<&Arc<str>> {

@@ -7,9 +7,10 @@ use std::collections::HashSet;
 
 use tokio::time::Instant;
 
-use super::Dispatcher;
+use super::failures::Ending;
+use super::{Action, Dispatcher};
 use crate::dispatch::CallId;
-use crate::dispatch::job::Job;
+use crate::dispatch::job::{Job, RetryCause};
 use crate::record::Failure;
 use crate::source::{Settlement, Token};
 
@@ -34,6 +35,21 @@ pub(super) struct Doubt {
 }
 
 impl Dispatcher {
+    pub(super) fn defer_dead_letter(
+        &mut self,
+        ending: &Ending,
+        job: Job,
+        failure: Failure,
+        question: Question,
+    ) {
+        let until = ending.now + self.policy.doubt(&job, self.breaker.stopped_traffic() > 0);
+        self.actions.push(Action::Park(job.token));
+        if question == Question::OtherWorkers || job.has_unseen_attempts {
+            self.actions.push(Action::CountHeldElsewhere);
+        }
+        self.doubts.push(Doubt { job, failure, question, call: ending.call, failed_at: ending.now, until });
+    }
+
     pub(super) fn resolve_doubts(&mut self, now: Instant) {
         if !self.doubts.is_empty() && !self.breaker.is_open() {
             self.breaker.weigh_stopped_traffic(now);
@@ -67,8 +83,7 @@ impl Dispatcher {
     }
 
     fn spare(&mut self, Doubt { mut job, failed_at, .. }: Doubt, until: Instant) {
-        (job.failed_at, job.not_before) = (Some(failed_at), Some(until));
-        (job.is_excused, job.is_blamed) = (true, true);
+        job.wait_for_retry(failed_at, until, RetryCause { is_excused: true, is_blamed: true });
         self.partitions.of(job.partition).put_back(job);
     }
 
@@ -76,7 +91,8 @@ impl Dispatcher {
         let was_open = self.breaker.is_open();
         let mut is_wanted = self.doubts.iter().any(|doubt| doubt.job.has_unseen_attempts);
         for doubt in self.doubts.iter_mut().filter(|doubt| doubt.question == Question::OtherWorkers) {
-            (doubt.until, is_wanted) = (self.breaker.can_judge_at(now), true);
+            doubt.until = self.breaker.can_judge_at(now);
+            is_wanted = true;
         }
         if is_wanted {
             self.breaker.add_held_elsewhere(now, self.partitions.len() + self.doubts.len(), records);

@@ -1,13 +1,11 @@
 //! What one record's failure says about an outage, and where the record goes.
 
-use std::time::Duration;
-
 use tokio::time::Instant;
 
 use super::doubts::Question;
 use super::{Action, Dispatcher};
 use crate::dispatch::CallId;
-use crate::dispatch::job::Job;
+use crate::dispatch::job::{Job, RetryCause};
 use crate::dispatch::policy::{Circumstances, Verdict};
 use crate::record::{Error, Failure, FailureKind};
 use crate::source::{RetryLimit, Settlement};
@@ -90,8 +88,13 @@ impl Dispatcher {
             }
             Verdict::RetryInPlace { delay, spends_attempt } => {
                 job.attempt += u32::from(spends_attempt);
-                job.is_excused = (case.saves_receives || !spends_attempt) && !failure.is_postponement;
-                self.rest(ending.now, job, &failure, together, delay);
+                let is_unavailable = failure.kind() == FailureKind::Unavailable;
+                let cause = RetryCause {
+                    is_excused: (case.saves_receives || !spends_attempt) && !failure.is_postponement,
+                    is_blamed: (!together && !failure.is_postponement) || (job.is_blamed && is_unavailable),
+                };
+                job.wait_for_retry(ending.now, ending.now + delay, cause);
+                self.note_retry(job, &failure);
                 Route::Stay
             }
         }
@@ -180,10 +183,9 @@ impl Dispatcher {
         }
     }
 
-    fn rest(&mut self, now: Instant, job: &mut Job, failure: &Failure, together: bool, delay: Duration) {
+    /// Keeps the counts that the next backoff and the next batch depend on.
+    fn note_retry(&mut self, job: &mut Job, failure: &Failure) {
         let is_unavailable = failure.kind() == FailureKind::Unavailable;
-        (job.failed_at, job.not_before) = (Some(now), Some(now + delay));
-        job.is_blamed = (!together && !failure.is_postponement) || (job.is_blamed && is_unavailable);
         if !is_unavailable && !failure.is_postponement {
             job.backoffs = job.backoffs.saturating_add(1);
         }

@@ -9,6 +9,7 @@ mod renewals;
 mod retries;
 mod returns;
 mod starts;
+mod treatment;
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;

@@ -1,18 +1,40 @@
 //! What follows from the outcomes of a call.
 
-use std::collections::{BTreeSet, HashSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::doubts::{Doubt, Question};
 use super::failures::{Ending, Route};
+use super::treatment::{KeyState, Surroundings, Treatment};
 use super::{Action, Call, Dispatcher, Phase};
 use crate::dispatch::job::Job;
 use crate::dispatch::{CallId, Outcome, PerRecord};
-use crate::record::FailureKind;
+use crate::record::{Failure, FailureKind};
 use crate::source::Settlement;
 use crate::telemetry::{Count, Timing};
+
+/// The records of a call that have not been settled on the spot, and what they mean for those behind them.
+#[derive(Default)]
+struct Unsettled {
+    keys: BTreeMap<Arc<str>, KeyState>,
+    /// The attempts of a batch that is dead-lettered whole.
+    shared_attempts: Option<u32>,
+    staying: Vec<Job>,
+    leaving: VecDeque<Job>,
+}
+
+impl Unsettled {
+    fn key_state(&self, job: &Job) -> KeyState {
+        job.key().and_then(|key| self.keys.get(key)).copied().unwrap_or_default()
+    }
+
+    fn mark_key(&mut self, job: &Job, state: KeyState) {
+        if let Some(key) = job.key() {
+            self.keys.insert(Arc::clone(key), state.max(self.key_state(job)));
+        }
+    }
+}
 
 impl Dispatcher {
     pub fn returned(&mut self, now: Instant, id: CallId, outcomes: PerRecord<Outcome>) {
@@ -34,108 +56,104 @@ impl Dispatcher {
         let was_open = self.breaker.is_open();
         let mut ending = self.end_call(now, id, started_at, &jobs, &outcomes);
 
-        let (mut staying, mut leaving, mut left_keys) = (Vec::new(), VecDeque::new(), BTreeSet::new());
-        let shares_receipts = self.policy.shares_receipts();
-        let next_size = if self.policy.capabilities.bisects { ending.size.div_ceil(2) } else { ending.size };
-        // The attempts of a batch that is dead-lettered whole.
-        let mut shared_attempts = None;
-        // The keys in which a record has not succeeded, and those in which that record stays.
-        let (mut failed_keys, mut held_keys) = (HashSet::new(), HashSet::new());
-        for (mut job, outcome) in jobs.into_iter().zip(outcomes) {
-            let among = |keys: &HashSet<Arc<str>>| job.key().is_some_and(|key| keys.contains(key));
-            let (is_behind_failure, is_held_up) = (among(&failed_keys), among(&held_keys));
-            let is_behind_left = job.key().is_some_and(|key| left_keys.contains(key));
-            let is_revoked = !self.revoked.is_empty() && self.revoked.remove(&job.token);
-            let together = matches!(outcome, Outcome::FailedTogether(_));
-            let may_be_cause = matches!(&outcome, Outcome::FailedTogether(failure) if failure.kind() != FailureKind::Unavailable);
-            job.not_before = None;
-            job.has_run |= outcome.has_run();
-            job.split_size = may_be_cause.then_some(next_size);
-            let route = match outcome {
-                Outcome::Skipped if !is_held_up => {
-                    self.telemetry.count(Count::FilteredOut, 1);
-                    self.settle(&job, Settlement::Ack);
-                    continue;
-                }
-                // A success behind a record that will run again must run again too, to end up after it.
-                // But what a function does not list is deleted, as in Lambda.
-                Outcome::Done if !is_held_up || shares_receipts => {
-                    if !job.is_window_end() {
-                        self.telemetry.handled(&job.message.id, job.attempt);
-                    }
-                    // If SQS was misread and the message exists, deleting it would lose it.
-                    self.settle(&job, if job.is_gone { Settlement::Leave } else { Settlement::Ack });
-                    continue;
-                }
-                Outcome::Failed(failure) | Outcome::FailedTogether(failure)
-                    if !is_behind_failure
-                        || (!is_held_up && self.policy.ends_as_in_lambda(&job, &failure)) =>
-                {
-                    self.failed(&mut ending, &mut job, failure, together)
-                }
-                Outcome::FailedTogether(failure) if !is_held_up && shared_attempts.is_some() => {
-                    Route::DeadLetter { failure, attempts: shared_attempts.unwrap_or(job.attempt) }
-                }
-                _ if is_behind_left => Route::Leave,
-                Outcome::Failed(failure) | Outcome::FailedTogether(failure)
-                    if shares_receipts && self.policy.leaves(&job, &failure) =>
-                {
-                    Route::Leave
-                }
-                // A function that was stopped may have failed some of its messages already.
-                Outcome::Unfinished
-                    if shares_receipts
-                        && self.policy.capabilities.leaves_failures
-                        && self.phase == Phase::Halted =>
-                {
-                    Route::Leave
-                }
-                _ => Route::Stay,
-            };
-            failed_keys.extend(job.key().cloned());
-            if let (false, Route::DeadLetter { attempts, .. }) = (self.policy.capabilities.bisects, &route) {
-                shared_attempts = Some(*attempts);
-            }
-            match route {
-                Route::DeadLetter { failure, attempts } if is_revoked => {
-                    self.actions.push(Action::DeadLetter(job.dead_record(failure, attempts)));
-                    self.free_key(&job);
-                }
-                Route::DeadLetter { failure, attempts } => self.dead_letter(&job, failure, attempts),
-                Route::Settle(settlement) => self.settle(&job, settlement),
-                Route::Leave => {
-                    self.last_left = Some(now);
-                    held_keys.extend(job.key().cloned());
-                    left_keys.extend(job.key().cloned());
-                    leaving.push_back(job);
-                }
-                _ if is_revoked => self.settle(&job, Settlement::Release),
-                Route::Stay => {
-                    held_keys.extend(job.key().cloned());
-                    staying.push(job);
-                }
-                Route::Doubt(failure, question) => {
-                    held_keys.extend(job.key().cloned());
-                    let until = now + self.policy.doubt(&job, self.breaker.stopped_traffic() > 0);
-                    self.actions.push(Action::Park(job.token));
-                    self.actions.extend(
-                        (question == Question::OtherWorkers || job.has_unseen_attempts)
-                            .then_some(Action::CountHeldElsewhere),
-                    );
-                    self.doubts.push(Doubt { job, failure, question, call: id, failed_at: now, until });
-                }
-            }
+        let mut unsettled = Unsettled::default();
+        for (job, outcome) in jobs.into_iter().zip(outcomes) {
+            self.conclude_record(&mut ending, &mut unsettled, job, outcome);
         }
+
         // A FIFO group comes back only when none of it is hidden.
-        while let Some(job) = leaving.pop_front() {
-            leaving.extend(self.partitions.of(partition).take_behind(&job, |_| true));
+        while let Some(job) = unsettled.leaving.pop_front() {
+            unsettled.leaving.extend(self.partitions.of(partition).take_behind(&job, |_| true));
             self.settle(&job, Settlement::Leave);
         }
-        staying.into_iter().rev().for_each(|job| self.partitions.of(partition).put_back(job));
+        for job in unsettled.staying.into_iter().rev() {
+            self.partitions.of(partition).put_back(job);
+        }
         if ending.was_split {
             self.breaker.split();
         }
         self.report_breaker(was_open);
+    }
+
+    fn conclude_record(
+        &mut self,
+        ending: &mut Ending,
+        unsettled: &mut Unsettled,
+        mut job: Job,
+        outcome: Outcome,
+    ) {
+        let is_revoked = !self.revoked.is_empty() && self.revoked.remove(&job.token);
+        job.not_before = None;
+        job.has_run |= outcome.has_run();
+        job.split_size = self.next_batch_size(&outcome, ending.size);
+        let around = Surroundings {
+            key: unsettled.key_state(&job),
+            shared_attempts: unsettled.shared_attempts,
+            is_halted: self.phase == Phase::Halted,
+        };
+        let route = match Treatment::of(&self.policy, &job, outcome, around) {
+            Treatment::FilteredOut => {
+                self.telemetry.count(Count::FilteredOut, 1);
+                return self.settle(&job, Settlement::Ack);
+            }
+            Treatment::Handled => return self.handled(&job),
+            Treatment::Judge { failure, together } => self.failed(ending, &mut job, failure, together),
+            Treatment::DeadLetter { failure, attempts } => Route::DeadLetter { failure, attempts },
+            Treatment::Leave => Route::Leave,
+            Treatment::Stay => Route::Stay,
+        };
+        unsettled.mark_key(&job, KeyState::Failed);
+        match route {
+            Route::Settle(settlement) => self.settle(&job, settlement),
+            Route::DeadLetter { failure, attempts } => {
+                if !self.policy.capabilities.bisects {
+                    unsettled.shared_attempts = Some(attempts);
+                }
+                if is_revoked {
+                    self.dead_letter_revoked(&job, failure, attempts);
+                } else {
+                    self.dead_letter(&job, failure, attempts);
+                }
+            }
+            Route::Leave => {
+                self.last_left = Some(ending.now);
+                unsettled.mark_key(&job, KeyState::Left);
+                unsettled.leaving.push_back(job);
+            }
+            Route::Stay | Route::Doubt(..) if is_revoked => self.settle(&job, Settlement::Release),
+            Route::Stay => {
+                unsettled.mark_key(&job, KeyState::Waiting);
+                unsettled.staying.push(job);
+            }
+            Route::Doubt(failure, question) => {
+                unsettled.mark_key(&job, KeyState::Waiting);
+                self.defer_dead_letter(ending, job, failure, question);
+            }
+        }
+    }
+
+    /// After a call that failed whole, the size of the batch in which a record that may be the cause runs next.
+    fn next_batch_size(&self, outcome: &Outcome, size: usize) -> Option<usize> {
+        match outcome {
+            Outcome::FailedTogether(failure) if failure.kind() != FailureKind::Unavailable => {
+                Some(if self.policy.capabilities.bisects { size.div_ceil(2) } else { size })
+            }
+            _ => None,
+        }
+    }
+
+    fn handled(&mut self, job: &Job) {
+        if !job.is_window_end() {
+            self.telemetry.handled(&job.message.id, job.attempt);
+        }
+        // If the source was misread and the message exists, deleting it would lose it.
+        self.settle(job, if job.is_gone { Settlement::Leave } else { Settlement::Ack });
+    }
+
+    /// The records behind it were revoked too, so its key has nothing to wait for.
+    fn dead_letter_revoked(&mut self, job: &Job, failure: Failure, attempts: u32) {
+        self.actions.push(Action::DeadLetter(job.dead_record(failure, attempts)));
+        self.free_key(job);
     }
 
     pub(super) fn report_breaker(&mut self, was_open: bool) {

@@ -9,7 +9,47 @@ use crate::source::{Capabilities, Demand, Redelivery, RetryLimit};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
-/// A dispatcher with two slots, batches of three and a backoff of a minute, and a clock that is moved by hand.
+/// Two slots, batches of three and a backoff of a minute, on a queue.
+pub(super) fn policy(retry_limit: RetryLimit) -> Policy {
+    Policy {
+        concurrency: 2,
+        batch: Load { records: 3, bytes: 1 << 20 },
+        batching_window: Duration::ZERO,
+        backoff: Backoff { initial: MINUTE, max: MINUTE },
+        capabilities: Capabilities {
+            retry_limit,
+            can_redeliver: true,
+            longest_delay: 720 * MINUTE,
+            one_batch_per_partition: false,
+            has_unique_ids: true,
+            has_receipts: true,
+            counts_held_elsewhere: true,
+            leaves_failures: false,
+            bisects: true,
+            window_state_bytes: 0,
+        },
+        takes_batches: true,
+        is_function: false,
+        event_format: None,
+        rate_limit: None,
+        breaker: true,
+    }
+}
+
+/// A first attempt, whose id is its token.
+pub(super) fn delivery(token: u64, key: Option<Arc<str>>) -> Delivery {
+    let source = SourceDetails::Queue(QueueDetails::default());
+    Delivery {
+        token: Token(token),
+        message: Arc::new(Message::new(token.to_string().into(), "body".into(), key, source)),
+        attempt: 1,
+        redelivery: Redelivery::default(),
+        partition: Partition::default(),
+        expires_at: None,
+    }
+}
+
+/// A dispatcher, and a clock that is moved by hand.
 struct Desk {
     dispatcher: Dispatcher,
     now: Instant,
@@ -18,29 +58,7 @@ struct Desk {
 
 impl Desk {
     fn new(retry_limit: RetryLimit, tune: impl FnOnce(&mut Policy)) -> Self {
-        let mut policy = Policy {
-            concurrency: 2,
-            batch: Load { records: 3, bytes: 1 << 20 },
-            batching_window: Duration::ZERO,
-            backoff: Backoff { initial: MINUTE, max: MINUTE },
-            capabilities: Capabilities {
-                retry_limit,
-                can_redeliver: true,
-                longest_delay: 720 * MINUTE,
-                one_batch_per_partition: false,
-                has_unique_ids: true,
-                has_receipts: true,
-                counts_held_elsewhere: true,
-                leaves_failures: false,
-                bisects: true,
-                window_state_bytes: 0,
-            },
-            takes_batches: true,
-            is_function: false,
-            event_format: None,
-            rate_limit: None,
-            breaker: true,
-        };
+        let mut policy = policy(retry_limit);
         tune(&mut policy);
         let dispatcher = Dispatcher::new(policy, Telemetry::new("jobs"), fastrand::Rng::with_seed(1));
         Self { dispatcher, now: Instant::now(), tokens: 0 }
@@ -54,18 +72,7 @@ impl Desk {
     fn offer(&mut self, keys: &str, tune: impl Fn(&mut Delivery)) {
         for key in keys.chars() {
             self.tokens += 1;
-            let (key, source) =
-                ((key != '-').then(|| key.to_string().into()), SourceDetails::Queue(QueueDetails::default()));
-            let message = Arc::new(Message::new(self.tokens.to_string().into(), "body".into(), key, source));
-            let (token, partition) = (Token(self.tokens), Partition::default());
-            let mut delivery = Delivery {
-                token,
-                message,
-                attempt: 1,
-                redelivery: Redelivery::default(),
-                partition,
-                expires_at: None,
-            };
+            let mut delivery = delivery(self.tokens, (key != '-').then(|| key.to_string().into()));
             tune(&mut delivery);
             self.dispatcher.offered(self.now, vec![delivery]);
         }

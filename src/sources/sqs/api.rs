@@ -9,8 +9,8 @@ use aws_sdk_sqs::types::{
     ChangeMessageVisibilityBatchRequestEntry, MessageSystemAttributeName as System, QueueAttributeName,
 };
 
+use super::in_flight::{Entry, Operation};
 use super::large_reply;
-use super::ledger::{Entry, Operation};
 use super::polls::Ask;
 use super::received::{self, Received};
 use crate::aws::sqs::batch::{self, BatchResult, ENTRY_IDS, Failed, by_entry};

@@ -9,7 +9,7 @@ use super::MAX_VISIBILITY;
 use super::QueueSettings;
 use super::api::Api;
 use super::dead_letter::SEND_POLICY;
-use super::ledger::{HandsOff, Ledger, Rules};
+use super::in_flight::{HandsOff, Ledger, Rules};
 use super::polls::{PollLimits, Polls};
 use super::receive_count::ReceiveLimits;
 use super::risks::{DLQ_IS_THE_SOURCE, warn_of_risks};

@@ -11,8 +11,7 @@ use tokio::time::Instant;
 
 use super::api::Api;
 use super::dead_letter;
-use super::holds::cost;
-use super::ledger::{Entry, Kind, Ledger};
+use super::in_flight::{Entry, Kind, Ledger, cost};
 use super::polls::{Ask, Haul, Polls};
 use super::received::Received;
 use crate::aws::sqs::batch::BatchResult;

@@ -14,12 +14,12 @@ const OVERHEAD: usize = 1024;
 const LIGHT: usize = 32 << 10;
 
 /// The memory that holding this message counts for.
-pub(super) fn cost(message: &Message) -> usize {
+pub(in crate::sources::sqs) fn cost(message: &Message) -> usize {
     message.size() + OVERHEAD
 }
 
 /// What is to become of a held message.
-pub(super) enum Fate {
+pub(in crate::sources::sqs) enum Fate {
     /// Dispatch has not settled it yet, and may want it dead-lettered.
     Undecided(Arc<Message>),
     Delete,
@@ -31,7 +31,7 @@ pub(super) enum Fate {
 
 /// An extension that dispatch waits for.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Renewal {
+pub(in crate::sources::sqs) enum Renewal {
     #[default]
     None,
     Wanted,
@@ -40,7 +40,7 @@ pub(super) enum Renewal {
 
 /// Followed only where a function's own change of visibility must stand.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Use {
+pub(in crate::sources::sqs) enum Use {
     #[default]
     Waiting,
     InCall,
@@ -48,7 +48,7 @@ pub(super) enum Use {
     InLongCall,
 }
 
-pub(super) struct Hold {
+pub(in crate::sources::sqs) struct Hold {
     pub id: Arc<str>,
     /// Only on a FIFO queue.
     pub group: Option<Arc<str>>,
@@ -77,32 +77,28 @@ pub(super) struct Hold {
 
 impl Hold {
     pub fn new(message: Arc<Message>, receipt: Arc<str>, hidden_until: Instant, ceiling: Instant) -> Self {
-        let (id, group, cost) = (Arc::clone(&message.id), message.key.clone(), cost(&message));
-        let (fate, hidden_until) = (Fate::Undecided(message), Some(hidden_until));
-        let (quiet_until, parked_at, busy, failures) = Default::default();
-        let (renewal, usage, came_during_call, is_gone) = Default::default();
         Self {
-            id,
-            group,
-            cost,
+            id: Arc::clone(&message.id),
+            group: message.key.clone(),
+            cost: cost(&message),
             receipt,
-            fate,
-            hidden_until,
+            fate: Fate::Undecided(message),
+            hidden_until: Some(hidden_until),
             ceiling,
-            quiet_until,
-            parked_at,
-            busy,
-            failures,
-            renewal,
-            usage,
-            came_during_call,
-            is_gone,
+            quiet_until: None,
+            parked_at: None,
+            busy: [false; 2],
+            failures: 0,
+            renewal: Renewal::None,
+            usage: Use::Waiting,
+            came_during_call: false,
+            is_gone: false,
         }
     }
 }
 
 #[derive(Default)]
-pub(super) struct Holds {
+pub(in crate::sources::sqs) struct Holds {
     by_token: FxHashMap<Token, Hold>,
     by_id: FxHashMap<Arc<str>, Token>,
     /// Senders choose these keys, so this map keeps the hasher that resists chosen collisions.
@@ -149,7 +145,8 @@ impl Holds {
             if !matches!(fate, Fate::DeadLetter(_)) {
                 self.bytes -= std::mem::replace(&mut hold.cost, OVERHEAD) - OVERHEAD;
             }
-            (hold.fate, hold.failures) = (fate, 0);
+            hold.fate = fate;
+            hold.failures = 0;
         }
     }
 

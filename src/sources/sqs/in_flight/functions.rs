@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::messages::{Fate, Hold, Renewal, Use};
 use super::{Kind, Ledger};
 use crate::record::SourceDetails;
 use crate::source::{Delivery, Partition, SourceEvent, Token};
 use crate::sources::sqs::MAX_VISIBILITY;
-use crate::sources::sqs::holds::{Fate, Hold, Renewal, Use};
 use crate::telemetry::Count;
 
 /// What a message may lose between its receive and its call, without needing an extension first.
@@ -84,7 +84,8 @@ impl Ledger {
     /// SQS no longer has the message. The rest of its group is still held.
     pub(super) fn mark_gone(&mut self, now: Instant, token: Token) {
         let Some(hold) = self.holds.get_mut(token) else { return };
-        (hold.hidden_until, hold.is_gone) = (None, true);
+        hold.hidden_until = None;
+        hold.is_gone = true;
         if matches!(hold.fate, Fate::Undecided(_)) {
             self.events.push_back(SourceEvent::Gone(token));
         }
@@ -114,7 +115,8 @@ impl Ledger {
         self.forget(now, token);
         let Some((message, receipt, hidden_until, ceiling)) = unused else { return };
         let SourceDetails::Queue(details) = &message.source else { unreachable!("a queue delivered it") };
-        let (attempt, redelivery) = (details.receive_count, self.rules.receives.plain(details.receive_count));
+        let attempt = details.receive_count;
+        let redelivery = self.rules.receives.plain(attempt);
         let token = self.holds.insert(Hold::new(Arc::clone(&message), receipt, hidden_until, ceiling));
         let delivery = Delivery {
             token,

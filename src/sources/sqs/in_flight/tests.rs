@@ -1,6 +1,9 @@
+use std::time::SystemTime;
+
 use serde_json::json;
 
 use super::*;
+use crate::aws::{AwsError, ErrorKind};
 use crate::source::Capacity;
 use crate::sources::sqs::polls::{PollLimits, Polls};
 use crate::sources::sqs::received;
@@ -9,7 +12,7 @@ const fn secs(count: u64) -> Duration {
     Duration::from_secs(count)
 }
 
-/// A ledger with a visibility of 30 s, and a clock that is moved by hand.
+/// Messages in flight with a visibility timeout of 30 s, and a clock that is moved by hand.
 struct Books {
     ledger: Ledger,
     now: Instant,
@@ -35,7 +38,8 @@ impl Books {
         let limits =
             PollLimits { most_per_poll: MAX_ENTRIES, long_wait: secs(20), is_fifo: false, delay: secs(0) };
         let ask = Polls::new(limits).open(self.now, MAX_ENTRIES, Capacity::default(), usize::MAX);
-        (self.now, self.receives) = (self.now + after, self.receives + 1);
+        self.now += after;
+        self.receives += 1;
         let message = |id: &str| {
             let receipt = format!("{id}#{}", self.receives);
             json!({ "MessageId": id, "ReceiptHandle": receipt, "Body": id, "Attributes": { "MessageGroupId": id[..1] } })

@@ -1,0 +1,200 @@
+//! Decides what to tell SQS about each held message, and when. It does no I/O.
+//!
+//! Two rules keep it safe:
+//! - A message has one visibility call at a time, worded as it is sent. So an extension can never
+//!   overwrite a retry delay.
+//! - A FIFO group leaves in order. If a later message were deleted first and the worker then died,
+//!   the earlier one would run again after it. SQS may fail any entry of a batch, so a group's
+//!   deletes do not share one.
+
+mod batches;
+mod functions;
+mod messages;
+mod receives;
+mod replies;
+mod visibility;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tracing::warn;
+
+pub(super) use self::batches::{Entry, Kind, Operation};
+pub(super) use self::functions::HandsOff;
+pub(super) use self::messages::cost;
+use self::messages::{Fate, Hold, Holds};
+use super::receive_count::ReceiveLimits;
+use crate::aws::sqs::MAX_ENTRIES;
+use crate::record::Message;
+use crate::source::{Outbox, Settlement, SourceEvent, Token};
+use crate::telemetry::Telemetry;
+
+/// A FIFO group is given up this long before SQS could hand it on, so that its call has stopped by then.
+const TIME_TO_STOP: Duration = Duration::from_millis(50);
+
+/// What the queue and the mapping have fixed.
+pub(super) struct Rules {
+    pub visibility: Duration,
+    pub is_fifo: bool,
+    pub receives: ReceiveLimits,
+    /// Whether anyone waits to hear of each confirmed delete.
+    pub reports_deletes: bool,
+    pub batch_group_deletes: bool,
+    /// The handler is a Lambda function, which may delete its own messages.
+    pub shares_receipts: bool,
+    /// Set if its own changes of visibility must stand.
+    pub hands_off: Option<HandsOff>,
+}
+
+impl Rules {
+    /// Until when a message counts as hidden, if SQS hid it for `timeout` no earlier than `since`.
+    fn hidden_until(&self, since: Instant, timeout: Duration) -> Instant {
+        since + timeout.saturating_sub(if self.is_fifo { TIME_TO_STOP } else { Duration::ZERO })
+    }
+}
+
+pub(super) struct Ledger {
+    rules: Rules,
+    holds: Holds,
+    outboxes: [Outbox; 2],
+    next_sweep: Option<Instant>,
+    /// When a reply or a message was last lost.
+    lost_at: Option<Instant>,
+    events: VecDeque<SourceEvent>,
+    telemetry: Telemetry,
+}
+
+impl Ledger {
+    pub fn new(rules: Rules, telemetry: Telemetry) -> Self {
+        let outboxes = [Outbox::new(MAX_ENTRIES), Outbox::new(MAX_ENTRIES)];
+        Self {
+            rules,
+            holds: Holds::default(),
+            outboxes,
+            next_sweep: None,
+            lost_at: None,
+            events: VecDeque::new(),
+            telemetry,
+        }
+    }
+
+    pub fn holds(&self) -> &Holds {
+        &self.holds
+    }
+
+    pub fn next_event(&mut self) -> Option<SourceEvent> {
+        self.events.pop_front()
+    }
+
+    pub fn has_events(&self) -> bool {
+        !self.events.is_empty()
+    }
+
+    /// A poll may have taken messages that never arrived.
+    pub fn reply_lost(&mut self, now: Instant) {
+        self.lost_at = Some(now);
+    }
+
+    pub fn settle(&mut self, now: Instant, token: Token, settlement: Settlement) {
+        let Some(hold) = self.holds.get(token) else { return };
+        let fate = match (&hold.fate, settlement) {
+            (Fate::Delete, _) => return,
+            (_, Settlement::Ack) => Fate::Delete,
+            (Fate::Show(_), _) => return,
+            (_, Settlement::Nack(delay)) => Fate::Show(now + delay),
+            (_, Settlement::Release) => Fate::Show(now),
+            (_, Settlement::Leave) => return self.leave(now, token),
+        };
+        self.decide(now, token, fate);
+    }
+
+    pub fn hold_for_dead_letter(&mut self, token: Token) {
+        if let Some(Hold { fate: Fate::Undecided(message), .. }) = self.holds.get(token) {
+            self.holds.decide(token, Fate::DeadLetter(Arc::clone(message)));
+        }
+    }
+
+    /// The message, if it is held for its dead letter.
+    pub fn dead_message(&self, token: Token) -> Option<&Message> {
+        match &self.holds.get(token)?.fate {
+            Fate::DeadLetter(message) => Some(message),
+            _ => None,
+        }
+    }
+
+    fn decide(&mut self, now: Instant, token: Token, fate: Fate) {
+        self.holds.decide(token, fate);
+        self.pursue(now, token);
+    }
+
+    /// Queues the call that a message's fate needs.
+    fn pursue(&mut self, now: Instant, token: Token) {
+        let Some(hold) = self.holds.get(token) else { return };
+        let (kind, holds_up_group) = match hold.fate {
+            Fate::Undecided(_) | Fate::DeadLetter(_) => return,
+            // It is visible already, and an old receipt could upset the worker that has it now.
+            Fate::Show(_) if hold.hidden_until.is_none() => return self.forget(now, token),
+            Fate::Show(_) => (Kind::Visibility, false),
+            Fate::Delete if self.rules.batch_group_deletes => {
+                (Kind::Delete, self.holds.group_of(hold).last() == Some(token))
+            }
+            Fate::Delete if self.holds.group_of(hold).next().is_some_and(|first| first != token) => return,
+            Fate::Delete => (Kind::Delete, hold.group.is_some()),
+        };
+        self.enqueue(token, kind, now + if holds_up_group { Outbox::SHORT_LINGER } else { Outbox::LINGER });
+    }
+
+    fn enqueue(&mut self, token: Token, kind: Kind, send_by: Instant) {
+        let Some(hold) = self.holds.get_mut(token) else { return };
+        if !hold.busy[kind as usize] {
+            hold.busy[kind as usize] = true;
+            self.outboxes[kind as usize].push(token, send_by);
+        }
+    }
+
+    /// Drops a message from the books, which lets the rest of its group leave.
+    fn forget(&mut self, now: Instant, token: Token) {
+        let Some(hold) = self.holds.remove(token) else { return };
+        for next in self.holds.group_of(&hold).collect::<Vec<_>>() {
+            self.pursue(now, next);
+        }
+    }
+
+    /// The message may be visible to others. In a FIFO group, they would then take those behind it too.
+    fn lose(&mut self, now: Instant, token: Token, reason: &str) {
+        let Some(hold) = self.holds.get_mut(token) else { return };
+        hold.hidden_until = None;
+        self.lost_at = Some(now);
+        warn!(
+            mapping = self.telemetry.mapping(),
+            message_id = &*hold.id,
+            reason,
+            "lost hold of a message, which may run again"
+        );
+        let mut revoked: Vec<Token> = self.holds.group_from(token).collect();
+        revoked.iter().for_each(|&member| drop(self.holds.remove(member)));
+        if revoked.is_empty() {
+            revoked.push(token);
+            self.pursue(now, token);
+        }
+        match self.events.back_mut() {
+            Some(SourceEvent::Lost(earlier)) => earlier.extend(revoked),
+            _ => self.events.push_back(SourceEvent::Lost(revoked)),
+        }
+    }
+}
+
+/// Rounds up.
+fn whole_seconds(time: Duration) -> Duration {
+    Duration::from_secs(time.as_secs_f64().ceil() as u64)
+}
+
+/// The longest that SQS will still hide this message, in whole seconds.
+fn headroom(now: Instant, hold: &Hold) -> Duration {
+    Duration::from_secs(hold.ceiling.duration_since(now).as_secs())
+}
+
+#[cfg(test)]
+mod tests;
