@@ -91,8 +91,8 @@ FAULTS = [
     Fault(
         "visibility is never extended",
         3,
-        "sources/sqs/ledger.rs",
-        "due.extend(self.extension(now, hold).map(|_| token));",
+        "sources/sqs/in_flight/visibility.rs",
+        "due.extend(self.extension(now, held).map(|_| token));",
         "",
     ),
     Fault(

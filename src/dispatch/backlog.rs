@@ -11,12 +11,12 @@ use super::job::Job;
 use crate::source::{Partition, Suspicion, Token};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Load {
+pub(super) struct RecordLoad {
     pub records: usize,
     pub bytes: usize,
 }
 
-impl Load {
+impl RecordLoad {
     fn add(&mut self, job: &Job) {
         self.records += 1;
         self.bytes += job.size;
@@ -28,9 +28,9 @@ impl Load {
     }
 }
 
-/// A key in use: its first record is ready, resting, a suspect or out, and the others wait here.
+/// A key in use: its first record is ready, in backoff, a suspect or out, and the others wait here.
 #[derive(Default)]
-struct Lane {
+struct KeyQueue {
     behind: VecDeque<Job>,
     bytes_behind: usize,
     /// Records that were taken, and are neither finished nor put back.
@@ -38,7 +38,7 @@ struct Lane {
     head_is_ready: bool,
 }
 
-impl Lane {
+impl KeyQueue {
     fn pop(&mut self) -> Option<Job> {
         self.behind.pop_front().inspect(|job| self.bytes_behind -= job.size)
     }
@@ -53,13 +53,13 @@ pub(super) struct Backlog {
     /// Records that may start, oldest first.
     ready: BTreeMap<Token, Job>,
     /// Records that wait out a backoff.
-    resting: BTreeMap<(Instant, Token), Job>,
+    backing_off: BTreeMap<(Instant, Token), Job>,
     /// Records that may have killed a worker, and wait to run apart from each other.
     suspects: BTreeMap<Token, Job>,
     /// Senders choose these keys, so the hasher has a random seed.
-    lanes: HashMap<Arc<str>, Lane, foldhash::fast::RandomState>,
+    key_queues: HashMap<Arc<str>, KeyQueue, foldhash::fast::RandomState>,
     /// Ready records, and those behind them.
-    startable: Load,
+    startable: RecordLoad,
     ready_retries: usize,
     len: usize,
 }
@@ -70,10 +70,10 @@ impl Backlog {
     }
 
     pub fn is_unused(&self) -> bool {
-        self.len == 0 && self.calls == 0 && self.lanes.is_empty()
+        self.len == 0 && self.calls == 0 && self.key_queues.is_empty()
     }
 
-    pub fn startable(&self) -> Load {
+    pub fn startable(&self) -> RecordLoad {
         self.startable
     }
 
@@ -85,11 +85,12 @@ impl Backlog {
         self.ready_retries
     }
 
-    /// The bytes of the resting records, and of those behind them.
-    pub fn resting_bytes(&self) -> usize {
-        let behind =
-            |job: &Job| job.key().and_then(|key| self.lanes.get(key)).map_or(0, |lane| lane.bytes_behind);
-        self.resting.values().map(|job| job.size + behind(job)).sum()
+    /// The bytes of the records in backoff, and of those behind them.
+    pub fn backoff_bytes(&self) -> usize {
+        let behind = |job: &Job| {
+            job.key().and_then(|key| self.key_queues.get(key)).map_or(0, |key_queue| key_queue.bytes_behind)
+        };
+        self.backing_off.values().map(|job| job.size + behind(job)).sum()
     }
 
     pub fn suspects(&self) -> impl ExactSizeIterator<Item = &Job> {
@@ -98,33 +99,34 @@ impl Backlog {
 
     /// When the first backoff ends.
     pub fn next_to_wake(&self) -> Option<(Instant, Partition)> {
-        self.resting.first_key_value().map(|(&(until, _), job)| (until, job.partition))
+        self.backing_off.first_key_value().map(|(&(until, _), job)| (until, job.partition))
     }
 
     pub fn push(&mut self, job: Job) {
         self.len += 1;
         let Some(key) = job.key() else { return self.admit(job) };
-        let Some(lane) = self.lanes.get_mut(key) else {
-            self.lanes.insert(Arc::clone(key), Lane::default());
+        let Some(key_queue) = self.key_queues.get_mut(key) else {
+            self.key_queues.insert(Arc::clone(key), KeyQueue::default());
             return self.admit(job);
         };
-        if lane.head_is_ready {
+        if key_queue.head_is_ready {
             self.startable.add(&job);
         }
-        lane.bytes_behind += job.size;
-        lane.behind.push_back(job);
+        key_queue.bytes_behind += job.size;
+        key_queue.behind.push_back(job);
     }
 
     /// Makes ready the record whose backoff ends first.
     pub fn wake_next(&mut self) {
-        if let Some((_, job)) = self.resting.pop_first() {
+        if let Some((_, job)) = self.backing_off.pop_first() {
             self.make_ready(job);
         }
     }
 
-    /// Makes ready the resting records that are `wanted`, and returns them.
+    /// Makes ready the records in backoff that are `wanted`, and returns them.
     pub fn wake_where(&mut self, mut wanted: impl FnMut(&Job) -> bool) -> Vec<(Partition, Token)> {
-        let jobs: Vec<Job> = self.resting.extract_if(.., |_, job| wanted(job)).map(|(_, job)| job).collect();
+        let jobs: Vec<Job> =
+            self.backing_off.extract_if(.., |_, job| wanted(job)).map(|(_, job)| job).collect();
         let woken = jobs.iter().map(|job| (job.partition, job.token)).collect();
         jobs.into_iter().for_each(|job| self.make_ready(job));
         woken
@@ -152,37 +154,37 @@ impl Backlog {
         self.len -= 1;
         self.startable.remove(&job);
         self.ready_retries -= usize::from(job.is_retry());
-        if let Some(lane) = job.key().and_then(|key| self.lanes.get_mut(key)) {
-            lane.head_is_ready = false;
-            lane.out += 1;
-            self.startable.records -= lane.behind.len();
-            self.startable.bytes -= lane.bytes_behind;
+        if let Some(key_queue) = job.key().and_then(|key| self.key_queues.get_mut(key)) {
+            key_queue.head_is_ready = false;
+            key_queue.out += 1;
+            self.startable.records -= key_queue.behind.len();
+            self.startable.bytes -= key_queue.bytes_behind;
         }
         job
     }
 
     /// Takes the record next behind one that was just taken, if `wanted` agrees.
     pub fn take_behind(&mut self, taken: &Job, wanted: impl FnOnce(&Job) -> bool) -> Option<Job> {
-        let lane = self.lanes.get_mut(taken.key()?)?;
-        let job = lane.behind.front().is_some_and(wanted).then(|| lane.pop())??;
-        lane.out += 1;
+        let key_queue = self.key_queues.get_mut(taken.key()?)?;
+        let job = key_queue.behind.front().is_some_and(wanted).then(|| key_queue.pop())??;
+        key_queue.out += 1;
         self.len -= 1;
         Some(job)
     }
 
     /// Takes the oldest records that may start, in order, up to the limits. The first is taken whatever its size.
-    pub fn take_batch(&mut self, limit: Load) -> PerRecord<Job> {
-        let split_size = self.ready().next().and_then(Job::size_limit);
-        let most = split_size.unwrap_or(limit.records).min(limit.records);
-        let fits = |load: Load, job: &Job| {
+    pub fn take_batch(&mut self, limit: RecordLoad) -> PerRecord<Job> {
+        let bisect_size = self.ready().next().and_then(Job::size_limit);
+        let most = bisect_size.unwrap_or(limit.records).min(limit.records);
+        let fits = |load: RecordLoad, job: &Job| {
             load.records == 0
                 || (load.records < most
                     && load.bytes + job.size <= limit.bytes
-                    && job.size_limit() == split_size
+                    && job.size_limit() == bisect_size
                     && job.redelivery.suspicion == Suspicion::None)
         };
-        let (mut batch, mut load) =
-            (PerRecord::with_capacity(most.min(self.startable.records)), Load::default());
+        let mut batch = PerRecord::with_capacity(most.min(self.startable.records));
+        let mut load = RecordLoad::default();
         // For each key in the batch, the record next in line, and the place of the one ahead of it.
         let mut followers = BinaryHeap::new();
         loop {
@@ -197,12 +199,14 @@ impl Backlog {
                 (None, _) => return batch,
             };
             load.add(&job);
-            let lane = job
+            let key_queue = job
                 .key()
                 .filter(|_| load.records < most && !job.is_blamed)
-                .and_then(|key| self.lanes.get(key));
+                .and_then(|key| self.key_queues.get(key));
             followers.extend(
-                lane.and_then(|lane| lane.behind.front()).map(|next| Reverse((next.token, batch.len()))),
+                key_queue
+                    .and_then(|key_queue| key_queue.behind.front())
+                    .map(|next| Reverse((next.token, batch.len()))),
             );
             batch.push(job);
         }
@@ -212,38 +216,38 @@ impl Backlog {
     pub fn put_back(&mut self, job: Job) {
         self.len += 1;
         let Some(key) = job.key().cloned() else { return self.admit(job) };
-        let lane = self.lanes.get_mut(&key).expect("a taken record keeps its lane");
-        lane.bytes_behind += job.size;
-        lane.behind.push_front(job);
+        let key_queue = self.key_queues.get_mut(&key).expect("a taken record keeps its key queue");
+        key_queue.bytes_behind += job.size;
+        key_queue.behind.push_front(job);
         self.finish(&key);
     }
 
     /// One taken record of this key is out of the way. After the last, the next in line comes up.
     pub fn finish(&mut self, key: &str) {
-        let lane = self.lanes.get_mut(key).expect("a taken record keeps its lane");
-        lane.out -= 1;
-        if lane.out > 0 {
+        let key_queue = self.key_queues.get_mut(key).expect("a taken record keeps its key queue");
+        key_queue.out -= 1;
+        if key_queue.out > 0 {
             return;
         }
-        match lane.pop() {
+        match key_queue.pop() {
             Some(next) => self.admit(next),
-            None => drop(self.lanes.remove(key)),
+            None => drop(self.key_queues.remove(key)),
         }
     }
 
     /// Removes these records wherever they wait, and returns the tokens of those that were found.
     pub fn remove(&mut self, tokens: &HashSet<Token>) -> Vec<Token> {
         let mut removed = Vec::new();
-        for lane in self.lanes.values_mut() {
-            for job in std::mem::take(&mut lane.behind) {
+        for key_queue in self.key_queues.values_mut() {
+            for job in std::mem::take(&mut key_queue.behind) {
                 if !tokens.contains(&job.token) {
-                    lane.behind.push_back(job);
+                    key_queue.behind.push_back(job);
                     continue;
                 }
-                if lane.head_is_ready {
+                if key_queue.head_is_ready {
                     self.startable.remove(&job);
                 }
-                lane.bytes_behind -= job.size;
+                key_queue.bytes_behind -= job.size;
                 self.len -= 1;
                 removed.push(job.token);
             }
@@ -266,7 +270,7 @@ impl Backlog {
     fn admit(&mut self, job: Job) {
         match job.not_before {
             _ if job.redelivery.suspicion != Suspicion::None => drop(self.suspects.insert(job.token, job)),
-            Some(until) => drop(self.resting.insert((until, job.token), job)),
+            Some(until) => drop(self.backing_off.insert((until, job.token), job)),
             None => self.make_ready(job),
         }
     }
@@ -274,10 +278,10 @@ impl Backlog {
     fn make_ready(&mut self, job: Job) {
         self.startable.add(&job);
         self.ready_retries += usize::from(job.is_retry());
-        if let Some(lane) = job.key().and_then(|key| self.lanes.get_mut(key)) {
-            lane.head_is_ready = true;
-            self.startable.records += lane.behind.len();
-            self.startable.bytes += lane.bytes_behind;
+        if let Some(key_queue) = job.key().and_then(|key| self.key_queues.get_mut(key)) {
+            key_queue.head_is_ready = true;
+            self.startable.records += key_queue.behind.len();
+            self.startable.bytes += key_queue.bytes_behind;
         }
         self.ready.insert(job.token, job);
     }

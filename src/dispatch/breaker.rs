@@ -33,7 +33,7 @@ const LATE: Duration = Duration::from_secs(3);
 const FULL_SPEED_RECORDS: usize = 10_000;
 const SLOW_GAP: Duration = Duration::from_millis(500);
 /// It halves this many failed batches in search of a good record.
-const MOST_SPLITS: usize = 1_000;
+const MOST_BISECTIONS: usize = 1_000;
 
 const LONGEST_PROBE_GAP: Duration = Duration::from_secs(15);
 /// A record's failures count as attempts again after this long, since nothing but bad records may be left.
@@ -46,26 +46,26 @@ pub(super) struct Breaker {
     shortest_probe_gap: Duration,
     /// The records that have failed since the last success.
     failing: HashSet<RecordIdentity>,
-    run: Option<Run>,
+    run: Option<FailureRun>,
     /// How many records have lately failed between one success and the next, on average.
     usual_run: f64,
     unconfirmed: VecDeque<CallId>,
     last_success: Option<Instant>,
-    open: Option<Open>,
+    open: Option<OpenState>,
 }
 
 /// What has happened since the first failure after the last success.
-struct Run {
+struct FailureRun {
     since: Instant,
     late_arrivals: usize,
     dead_letters: usize,
 }
 
-struct Open {
+struct OpenState {
     since: Instant,
     next_probe: Instant,
     records_tried: usize,
-    splits: usize,
+    bisections: usize,
     last_start: Instant,
 }
 
@@ -106,7 +106,8 @@ impl Breaker {
 
     pub fn close(&mut self) {
         self.failing.clear();
-        (self.run, self.open) = (None, None);
+        self.run = None;
+        self.open = None;
     }
 
     pub fn has_seen_fail(&self, record: &RecordIdentity) -> bool {
@@ -124,7 +125,7 @@ impl Breaker {
         if !self.enabled || (self.is_open() && self.failing.len() >= LONGEST_USUAL_RUN) {
             return false;
         }
-        self.run.get_or_insert(Run { since: now, late_arrivals: 0, dead_letters: 0 });
+        self.run.get_or_insert(FailureRun { since: now, late_arrivals: 0, dead_letters: 0 });
         let is_new = self.failing.insert(record);
         if is_new && self.unconfirmed.len() < MAX_UNCONFIRMED {
             self.unconfirmed.push_back(call);
@@ -150,7 +151,7 @@ impl Breaker {
     }
 
     /// The run, if two or more of its records are failing side by side.
-    fn shared_run(&self) -> Option<&Run> {
+    fn shared_run(&self) -> Option<&FailureRun> {
         self.run.as_ref().filter(|run| self.failing.len() >= run.dead_letters + 2)
     }
 
@@ -182,11 +183,11 @@ impl Breaker {
 
     fn trip(&mut self, now: Instant) {
         let next_probe = now + self.shortest_probe_gap;
-        self.open.get_or_insert(Open {
+        self.open.get_or_insert(OpenState {
             since: now,
             next_probe,
             records_tried: 0,
-            splits: 0,
+            bisections: 0,
             last_start: now,
         });
     }
@@ -218,13 +219,13 @@ impl Breaker {
         Some(open.last_start + SLOW_GAP)
     }
 
-    pub fn allows_split(&self) -> bool {
-        self.open.as_ref().is_none_or(|open| open.splits < MOST_SPLITS)
+    pub fn allows_bisect(&self) -> bool {
+        self.open.as_ref().is_none_or(|open| open.bisections < MOST_BISECTIONS)
     }
 
-    pub fn split(&mut self) {
+    pub fn bisected(&mut self) {
         if let Some(open) = &mut self.open {
-            open.splits += 1;
+            open.bisections += 1;
         }
     }
 
@@ -266,7 +267,8 @@ mod tests {
 
     #[test]
     fn it_takes_five_different_records_in_a_row_to_open() {
-        let (mut breaker, now) = (breaker(), Instant::now());
+        let mut breaker = breaker();
+        let now = Instant::now();
         assert!(!fail(&mut breaker, now, [1, 2, 3, 4, 1, 2, 3, 4]));
         assert!(fail(&mut breaker, now, [5]));
         breaker.succeeded(now, CallId(2));
@@ -275,7 +277,8 @@ mod tests {
 
     #[test]
     fn where_most_records_fail_it_takes_a_longer_run_until_that_is_forgotten() {
-        let (mut breaker, now) = (breaker(), Instant::now());
+        let mut breaker = breaker();
+        let now = Instant::now();
         for _ in 0..50 {
             fail(&mut breaker, now, 0..9);
             breaker.succeeded(now, CallId(2));
@@ -288,7 +291,8 @@ mod tests {
 
     #[test]
     fn a_success_that_began_before_a_run_of_failures_does_not_make_the_run_usual() {
-        let (mut breaker, now) = (breaker(), Instant::now());
+        let mut breaker = breaker();
+        let now = Instant::now();
         fail(&mut breaker, now, 0..20);
         breaker.succeeded(now, CallId(0));
         assert!(fail(&mut breaker, now, 0..5));
@@ -296,7 +300,8 @@ mod tests {
 
     #[test]
     fn probes_never_take_every_slow_start() {
-        let (mut breaker, start) = (breaker(), Instant::now());
+        let mut breaker = breaker();
+        let start = Instant::now();
         fail(&mut breaker, start, 0..5);
         breaker.started(start, 10_000);
         let next_day = start + 86_400 * SECOND;
@@ -306,7 +311,8 @@ mod tests {
 
     #[test]
     fn one_unavailable_record_opens_it_unless_another_has_just_succeeded() {
-        let (mut breaker, now) = (breaker(), Instant::now());
+        let mut breaker = breaker();
+        let now = Instant::now();
         breaker.succeeded(now, CallId(2));
         let opens = [SECOND / 2, SECOND].map(|after| {
             breaker.failed(now + after, CallId(1), RecordIdentity::Id("a".into()), true);
@@ -317,7 +323,8 @@ mod tests {
 
     #[test]
     fn new_records_slow_down_after_ten_thousand() {
-        let (mut breaker, now) = (breaker(), Instant::now());
+        let mut breaker = breaker();
+        let now = Instant::now();
         fail(&mut breaker, now, 0..5);
         breaker.started(now, 9_999);
         assert_eq!(breaker.next_slow_start(), None);
@@ -327,7 +334,8 @@ mod tests {
 
     #[test]
     fn probes_grow_sparser_in_an_outage_and_closer_once_patience_runs_out() {
-        let (mut breaker, start) = (breaker(), Instant::now());
+        let mut breaker = breaker();
+        let start = Instant::now();
         fail(&mut breaker, start, 0..5);
         let gaps = [0, 50, 3600, 4200, 7800].map(|seconds| {
             let now = start + seconds * SECOND;

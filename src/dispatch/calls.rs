@@ -12,30 +12,30 @@ use tokio::time::Instant;
 use tracing::{Instrument, info_span};
 
 use super::invoke::timed_out;
-use super::{AnyHandler, CallId, Item, Outcome, PerRecord};
+use super::{AnyHandler, CallId, CallRecord, PerRecord, RecordOutcome};
 use crate::payload::{Fetcher, Payloads, Screen};
 use crate::record::{Message, Payload, Scope, Signals};
 
 /// A call that has not returned this long after its timeout is taken never to return.
 const STUCK_AFTER: Duration = Duration::from_secs(5 * 60);
 
-type Report = (CallId, PerRecord<Outcome>);
+type CallReport = (CallId, PerRecord<RecordOutcome>);
 
 pub(crate) struct Calls {
-    shared: Arc<Shared>,
+    context: Arc<CallContext>,
     runtime: runtime::Handle,
     scope: Arc<Scope>,
     /// The signals of each call that has not returned, and its number of records.
     running: FxHashMap<CallId, (Signals, usize)>,
-    unlaunched: Vec<Call>,
-    reports: mpsc::UnboundedReceiver<Report>,
-    received: Vec<Report>,
+    unlaunched: Vec<HandlerCall>,
+    reports: mpsc::UnboundedReceiver<CallReport>,
+    received: Vec<CallReport>,
 }
 
-struct Shared {
+struct CallContext {
     mapping: Arc<str>,
     handler: Arc<dyn AnyHandler>,
-    reports: mpsc::UnboundedSender<Report>,
+    reports: mpsc::UnboundedSender<CallReport>,
     runtime_gone: Arc<SetOnce<()>>,
     screen: Arc<Screen>,
     fetcher: Option<Arc<Fetcher>>,
@@ -54,7 +54,7 @@ impl Calls {
     ) -> Self {
         let (sender, reports) = mpsc::unbounded_channel();
         Self {
-            shared: Arc::new(Shared {
+            context: Arc::new(CallContext {
                 mapping: Arc::clone(&scope.mapping),
                 handler,
                 reports: sender,
@@ -74,10 +74,16 @@ impl Calls {
     }
 
     /// Prepares a call, for the next [`launch`](Self::launch).
-    pub fn add(&mut self, id: CallId, items: PerRecord<Item>) {
+    pub fn add(&mut self, id: CallId, items: PerRecord<CallRecord>) {
         let signals = Signals::new(Arc::clone(&self.scope));
         self.running.insert(id, (signals.clone(), items.len()));
-        self.unlaunched.push(Call { id, items, signals, outcomes: None, shared: Arc::clone(&self.shared) });
+        self.unlaunched.push(HandlerCall {
+            id,
+            items,
+            signals,
+            outcomes: None,
+            context: Arc::clone(&self.context),
+        });
     }
 
     /// Crosses to the caller's runtime in one spawn, and fans out there: waking a thread costs far
@@ -112,11 +118,11 @@ impl Calls {
     pub fn abandon(&mut self, now: Instant) {
         for (&id, (signals, records)) in &self.running {
             let outcome = match signals.overdue(now) {
-                None => Outcome::Unfinished,
-                Some(_) if *records > 1 => Outcome::FailedTogether(timed_out(signals)),
-                Some(_) => Outcome::Failed(timed_out(signals)),
+                None => RecordOutcome::Unfinished,
+                Some(_) if *records > 1 => RecordOutcome::FailedTogether(timed_out(signals)),
+                Some(_) => RecordOutcome::Failed(timed_out(signals)),
             };
-            let _ = self.shared.reports.send((id, smallvec![outcome; *records]));
+            let _ = self.context.reports.send((id, smallvec![outcome; *records]));
         }
     }
 
@@ -125,7 +131,7 @@ impl Calls {
         self.reports.poll_recv_many(cx, &mut self.received, usize::MAX).map(drop)
     }
 
-    pub fn returned(&mut self) -> impl Iterator<Item = Report> {
+    pub fn returned(&mut self) -> impl Iterator<Item = CallReport> {
         self.received.drain(..).filter(|(id, _)| self.running.remove(id).is_some())
     }
 }
@@ -137,33 +143,34 @@ impl Drop for Calls {
     }
 }
 
-struct Call {
+struct HandlerCall {
     id: CallId,
-    items: PerRecord<Item>,
+    items: PerRecord<CallRecord>,
     signals: Signals,
-    outcomes: Option<PerRecord<Outcome>>,
-    shared: Arc<Shared>,
+    outcomes: Option<PerRecord<RecordOutcome>>,
+    context: Arc<CallContext>,
 }
 
-impl Call {
+impl HandlerCall {
     async fn run(mut self) {
-        let mapping = &*self.shared.mapping;
+        let mapping = &*self.context.mapping;
         let span = match &self.items[..] {
             [only] => info_span!("record", mapping, message_id = &*only.message.id, attempt = only.attempt),
             all => {
-                let (message_id, attempt) = (&*all[0].message.id, all[0].attempt);
+                let message_id = &*all[0].message.id;
+                let attempt = all[0].attempt;
                 info_span!("batch", mapping, message_id, attempt, records = all.len())
             }
         };
         #[cfg(feature = "otel")]
         crate::telemetry::continue_traces(
             &span,
-            self.items.iter().map(|item| (&*item.message, self.shared.format.trace_header(&item.message))),
+            self.items.iter().map(|item| (&*item.message, self.context.format.trace_header(&item.message))),
         );
         if self.items.iter().any(is_unfiltered) {
-            Box::pin(filter(&mut self.items, &self.shared.screen, &self.signals)).await;
+            Box::pin(filter(&mut self.items, &self.context.screen, &self.signals)).await;
         }
-        let _memory = match &self.shared.fetcher {
+        let _memory = match &self.context.fetcher {
             // Boxed, so that calls which fetch nothing do not carry it.
             Some(fetcher) => {
                 Box::pin(async {
@@ -177,18 +184,18 @@ impl Call {
             }
             None => None,
         };
-        self.outcomes = Some(self.shared.handler.call(&self.items, &self.signals).instrument(span).await);
+        self.outcomes = Some(self.context.handler.call(&self.items, &self.signals).instrument(span).await);
         // The payloads must go before their memory is offered to another call.
         self.items.clear();
     }
 }
 
-fn is_unfiltered(item: &Item) -> bool {
+fn is_unfiltered(item: &CallRecord) -> bool {
     matches!(item.message.payload, Payload::Unfiltered)
 }
 
 /// Filters the records that were too slow for the engine's thread, unless the call is stopped first.
-async fn filter(items: &mut [Item], screen: &Arc<Screen>, signals: &Signals) {
+async fn filter(items: &mut [CallRecord], screen: &Arc<Screen>, signals: &Signals) {
     for item in items.iter_mut().filter(|item| is_unfiltered(item)) {
         tokio::select! {
             biased;
@@ -199,12 +206,12 @@ async fn filter(items: &mut [Item], screen: &Arc<Screen>, signals: &Signals) {
 }
 
 // Reporting on drop covers every way in which a task can end, so that no slot leaks.
-impl Drop for Call {
+impl Drop for HandlerCall {
     fn drop(&mut self) {
         let outcomes = self.outcomes.take().unwrap_or_else(|| {
-            let _ = self.shared.runtime_gone.set(());
-            smallvec![Outcome::Unfinished; self.items.len()]
+            let _ = self.context.runtime_gone.set(());
+            smallvec![RecordOutcome::Unfinished; self.items.len()]
         });
-        let _ = self.shared.reports.send((self.id, outcomes));
+        let _ = self.context.reports.send((self.id, outcomes));
     }
 }

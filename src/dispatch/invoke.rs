@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use futures_util::FutureExt;
 use smallvec::smallvec;
 
-use super::{Item, Outcome, PerRecord};
+use super::{CallRecord, PerRecord, RecordOutcome};
 use crate::handler::{BatchHandler, Handler, window};
 use crate::payload::Body;
 use crate::record::{DeliveryId, Failure, Payload, Record, Signals};
@@ -20,7 +20,7 @@ use crate::source::HandlerKind;
 #[async_trait]
 pub(crate) trait AnyHandler: Send + Sync {
     /// Returns an outcome for each item, in order.
-    async fn call(&self, items: &[Item], signals: &Signals) -> PerRecord<Outcome>;
+    async fn call(&self, items: &[CallRecord], signals: &Signals) -> PerRecord<RecordOutcome>;
     fn kind(&self) -> HandlerKind;
     fn takes_batches(&self) -> bool {
         self.kind() != HandlerKind::Single
@@ -36,21 +36,21 @@ pub(crate) trait AnyHandler: Send + Sync {
 }
 
 pub(crate) fn any_handler<T: Body>(handler: impl Handler<T>) -> Arc<dyn AnyHandler> {
-    Arc::new(Single(handler, PhantomData))
+    Arc::new(SingleHandler(handler, PhantomData))
 }
 
 pub(crate) fn any_batch_handler<T: Body>(handler: impl BatchHandler<T>) -> Arc<dyn AnyHandler> {
-    Arc::new(Batched(handler, PhantomData))
+    Arc::new(BatchedHandler(handler, PhantomData))
 }
 
-struct Single<H, T>(H, PhantomData<fn(T)>);
+struct SingleHandler<H, T>(H, PhantomData<fn(T)>);
 
 #[async_trait]
-impl<T: Body, H: Handler<T>> AnyHandler for Single<H, T> {
-    async fn call(&self, items: &[Item], signals: &Signals) -> PerRecord<Outcome> {
+impl<T: Body, H: Handler<T>> AnyHandler for SingleHandler<H, T> {
+    async fn call(&self, items: &[CallRecord], signals: &Signals) -> PerRecord<RecordOutcome> {
         smallvec![match decode(&items[0], signals) {
             Ok(record) =>
-                supervise(signals, self.0.handle(record)).await.map_or(Outcome::Unfinished, outcome_of),
+                supervise(signals, self.0.handle(record)).await.map_or(RecordOutcome::Unfinished, outcome_of),
             Err(outcome) => outcome,
         }]
     }
@@ -64,16 +64,16 @@ impl<T: Body, H: Handler<T>> AnyHandler for Single<H, T> {
     }
 }
 
-struct Batched<H, T>(H, PhantomData<fn(T)>);
+struct BatchedHandler<H, T>(H, PhantomData<fn(T)>);
 
 #[async_trait]
-impl<T: Body, H: BatchHandler<T>> AnyHandler for Batched<H, T> {
-    async fn call(&self, items: &[Item], signals: &Signals) -> PerRecord<Outcome> {
+impl<T: Body, H: BatchHandler<T>> AnyHandler for BatchedHandler<H, T> {
+    async fn call(&self, items: &[CallRecord], signals: &Signals) -> PerRecord<RecordOutcome> {
         if let (Payload::WindowEnd, Some(window)) = (&items[0].message.payload, &items[0].message.window) {
             let closed = supervise(signals, window::close(&self.0, window, signals)).await;
-            return smallvec![closed.map_or(Outcome::Unfinished, outcome_of)];
+            return smallvec![closed.map_or(RecordOutcome::Unfinished, outcome_of)];
         }
-        let mut outcomes = smallvec![Outcome::Unfinished; items.len()];
+        let mut outcomes = smallvec![RecordOutcome::Unfinished; items.len()];
         let mut records = Vec::with_capacity(items.len());
         let mut places = Vec::with_capacity(items.len());
         let mut blocked_keys = HashSet::new();
@@ -89,7 +89,7 @@ impl<T: Body, H: BatchHandler<T>> AnyHandler for Batched<H, T> {
                     places.push(place);
                 }
                 Err(outcome) => {
-                    blocked_keys.extend(key.filter(|_| !matches!(outcome, Outcome::Skipped)));
+                    blocked_keys.extend(key.filter(|_| !matches!(outcome, RecordOutcome::Skipped)));
                     outcomes[place] = outcome;
                 }
             }
@@ -110,8 +110,8 @@ impl<T: Body, H: BatchHandler<T>> AnyHandler for Batched<H, T> {
         for &place in &places {
             outcomes[place] = match &result {
                 Ok(reported) => reported_outcome(reported.of(id(place), Some(DeliveryId(place))), signals),
-                Err(failure) if places.len() > 1 => Outcome::FailedTogether(failure.clone()),
-                Err(failure) => Outcome::Failed(failure.clone()),
+                Err(failure) if places.len() > 1 => RecordOutcome::FailedTogether(failure.clone()),
+                Err(failure) => RecordOutcome::Failed(failure.clone()),
             };
         }
         outcomes
@@ -134,31 +134,31 @@ impl<T: Body, H: BatchHandler<T>> AnyHandler for Batched<H, T> {
     }
 }
 
-fn reported_outcome(reported: Option<Result<(), Failure>>, signals: &Signals) -> Outcome {
+fn reported_outcome(reported: Option<Result<(), Failure>>, signals: &Signals) -> RecordOutcome {
     match reported {
-        Some(Ok(())) => Outcome::Done,
-        _ if signals.was_stopped() => Outcome::Unfinished,
-        Some(Err(failure)) => Outcome::Failed(failure),
-        None => Outcome::Failed(Failure::retry("the handler gave no outcome for this record")),
+        Some(Ok(())) => RecordOutcome::Done,
+        _ if signals.was_stopped() => RecordOutcome::Unfinished,
+        Some(Err(failure)) => RecordOutcome::Failed(failure),
+        None => RecordOutcome::Failed(Failure::retry("the handler gave no outcome for this record")),
     }
 }
 
-fn outcome_of(result: Result<(), Failure>) -> Outcome {
-    result.map_or_else(Outcome::Failed, |()| Outcome::Done)
+fn outcome_of(result: Result<(), Failure>) -> RecordOutcome {
+    result.map_or_else(RecordOutcome::Failed, |()| RecordOutcome::Done)
 }
 
 /// The record for the handler, or else the outcome that it has without one.
-fn decode<T: Body>(item: &Item, signals: &Signals) -> Result<Record<T>, Outcome> {
+fn decode<T: Body>(item: &CallRecord, signals: &Signals) -> Result<Record<T>, RecordOutcome> {
     match &item.message.payload {
         Payload::Ready => {}
-        Payload::Unwanted | Payload::WindowEnd => return Err(Outcome::Skipped),
-        Payload::Failed(failure) => return Err(Outcome::Failed(Failure::clone(failure))),
+        Payload::Unwanted | Payload::WindowEnd => return Err(RecordOutcome::Skipped),
+        Payload::Failed(failure) => return Err(RecordOutcome::Failed(Failure::clone(failure))),
         // The call was stopped first, or had no room for the payload.
-        Payload::Stored(_) | Payload::Unfiltered => return Err(Outcome::Unfinished),
+        Payload::Stored(_) | Payload::Unfiltered => return Err(RecordOutcome::Unfinished),
     }
     let body = std::panic::catch_unwind(AssertUnwindSafe(|| T::decode(&item.message.body)));
-    match body.map_err(Failure::panicked).flatten().map_err(Outcome::Failed)? {
-        body if body.is_probe() => Err(Outcome::Skipped),
+    match body.map_err(Failure::panicked).flatten().map_err(RecordOutcome::Failed)? {
+        body if body.is_probe() => Err(RecordOutcome::Skipped),
         body => {
             Ok(Record::delivered(body, Arc::clone(&item.message), item.attempt, item.reruns, signals.clone()))
         }
@@ -205,7 +205,7 @@ mod tests {
         let item = |body: &'static str| {
             let source = SourceDetails::Queue(QueueDetails::default());
             let message = Arc::new(Message::new("same".into(), body.into(), None, source));
-            Item { message, attempt: 1, reruns: 0 }
+            CallRecord { message, attempt: 1, reruns: 0 }
         };
         let handler = any_batch_handler(move |records: Vec<Record<u32>>| async move {
             let mut outcomes = Outcomes::new();
@@ -213,7 +213,7 @@ mod tests {
             Ok(outcomes)
         });
         let outcomes = handler.call(&[item("1"), item("2")], &Signals::detached()).await;
-        outcomes.iter().map(|outcome| matches!(outcome, Outcome::Done)).collect()
+        outcomes.iter().map(|outcome| matches!(outcome, RecordOutcome::Done)).collect()
     }
 
     #[tokio::test]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::{CallId, Item};
+use super::{CallId, CallRecord};
 use crate::record::{Failure, Message, Payload};
 use crate::source::{DeadRecord, Delivery, Partition, Redelivery, Token};
 
@@ -48,7 +48,7 @@ pub(super) struct Job {
     /// It failed by itself, so nothing of its key may ride behind it in a batch.
     pub is_blamed: bool,
     /// It may only join a batch of this size, with others like it, as after a batch that failed whole.
-    pub split_size: Option<usize>,
+    pub bisect_size: Option<usize>,
 }
 
 /// Why a record waits in this worker for a retry. See the fields of [`Job`] with these names.
@@ -89,17 +89,17 @@ impl Job {
             has_unseen_attempts: false,
             free_retries: 0,
             is_blamed: false,
-            split_size: None,
+            bisect_size: None,
         }
     }
 
-    pub fn item(&self) -> Item {
+    pub fn item(&self) -> CallRecord {
         // Halving a batch runs a record several times at once. That must show as a repeat, but must not
         // bring a function that gives up at some count to that count before any backoff.
         let reruns = self.backoffs.max(u32::from(self.has_run));
         // Lambda never shows a count past the redrive policy's, so a function may take that for hopeless.
         let reruns = reruns.min(self.redelivery.left.unwrap_or(u32::MAX));
-        Item { message: Arc::clone(&self.message), attempt: self.attempt, reruns }
+        CallRecord { message: Arc::clone(&self.message), attempt: self.attempt, reruns }
     }
 
     pub fn dead_record(&self, failure: Failure, attempts: u32) -> DeadRecord {
@@ -146,6 +146,6 @@ impl Job {
     /// Only records with the same limit share a batch. So a window's end goes alone, and parts its
     /// window's records from the next one's.
     pub fn size_limit(&self) -> Option<usize> {
-        if self.is_window_end() { Some(1) } else { self.split_size }
+        if self.is_window_end() { Some(1) } else { self.bisect_size }
     }
 }

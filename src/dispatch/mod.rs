@@ -31,19 +31,19 @@ pub(crate) type PerRecord<T> = smallvec::SmallVec<[T; 1]>;
 pub(crate) struct CallId(u64);
 
 /// One record of a call, before decoding.
-pub(crate) struct Item {
+pub(crate) struct CallRecord {
     pub message: Arc<Message>,
     pub attempt: u32,
     pub reruns: u32,
 }
 
-impl AsRef<Arc<Message>> for Item {
+impl AsRef<Arc<Message>> for CallRecord {
     fn as_ref(&self) -> &Arc<Message> {
         &self.message
     }
 }
 
-impl AsMut<Arc<Message>> for Item {
+impl AsMut<Arc<Message>> for CallRecord {
     fn as_mut(&mut self) -> &mut Arc<Message> {
         &mut self.message
     }
@@ -51,7 +51,7 @@ impl AsMut<Arc<Message>> for Item {
 
 /// What a call says about one of its records.
 #[derive(Debug, Clone)]
-pub(crate) enum Outcome {
+pub(crate) enum RecordOutcome {
     Done,
     /// It is a probe, or it was fetched and matches no filter. The handler never saw it.
     Skipped,
@@ -62,7 +62,7 @@ pub(crate) enum Outcome {
     Unfinished,
 }
 
-impl Outcome {
+impl RecordOutcome {
     /// Whether the handler is known to have worked on the record.
     fn has_run(&self) -> bool {
         match self {

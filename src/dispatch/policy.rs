@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::AnyHandler;
-use super::backlog::Load;
+use super::backlog::RecordLoad;
 use super::job::{Job, RecordIdentity};
 use crate::config::Backoff;
 use crate::record::{Failure, FailureKind};
@@ -15,13 +15,13 @@ const MOST_SHARED_FAILURES: u32 = 5;
 
 /// A record that is unavailable is retried at least this often, unless the first backoff is longer.
 const LONGEST_FREE_BACKOFF: Duration = Duration::from_secs(60);
-const LONGEST_DOUBT: Duration = Duration::from_secs(60);
+const LONGEST_DEFERRAL: Duration = Duration::from_secs(60);
 /// How long a record is hidden when it is given back in an outage with one receive left.
 const LAST_RECEIVE_DELAY: Duration = Duration::from_secs(8 * 60);
 
 pub(crate) struct Policy {
     pub(super) concurrency: usize,
-    pub(super) batch: Load,
+    pub(super) batch: RecordLoad,
     pub(super) batching_window: Duration,
     pub(super) backoff: Backoff,
     pub(super) capabilities: Capabilities,
@@ -35,7 +35,7 @@ pub(crate) struct Policy {
 
 /// What surrounds a failure.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Circumstances {
+pub(super) struct FailureContext {
     /// Other records were in the call, and failed with it.
     pub together: bool,
     /// It has failed before, and others have succeeded since.
@@ -45,12 +45,12 @@ pub(super) struct Circumstances {
     /// There seems to be an outage, so the record is probably not to blame.
     pub excused: bool,
     /// A batch that failed in an outage may still be halved, in search of a good record.
-    pub may_split: bool,
+    pub may_bisect: bool,
     pub draining: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum RetryDecision {
     DeadLetter,
     /// The source delivers the record again after the delay, which spends an attempt.
     Nack(Duration),
@@ -79,7 +79,7 @@ impl Policy {
                 .or(handler.default_concurrency())
                 .unwrap_or(crate::config::DEFAULT_CONCURRENCY)
                 .max(1),
-            batch: Load { records: batch_size.min(per_second), bytes: batch_bytes },
+            batch: RecordLoad { records: batch_size.min(per_second), bytes: batch_bytes },
             batching_window: settings.batching_window,
             backoff: settings.backoff,
             capabilities,
@@ -134,18 +134,22 @@ impl Policy {
         &self,
         job: &Job,
         failure: &Failure,
-        case: Circumstances,
+        case: FailureContext,
         rng: &mut fastrand::Rng,
-    ) -> Verdict {
+    ) -> RetryDecision {
         let kind = failure.kind();
         if self.leaves(job, failure) {
-            return Verdict::Leave;
+            return RetryDecision::Leave;
         }
         if self.ends_as_in_lambda(job, failure) {
-            return Verdict::DeadLetter;
+            return RetryDecision::DeadLetter;
         }
         if self.capabilities.leaves_failures && kind == FailureKind::Retry {
-            return if case.together { Verdict::Bisect(Duration::ZERO) } else { Verdict::DeadLetter };
+            return if case.together {
+                RetryDecision::Bisect(Duration::ZERO)
+            } else {
+                RetryDecision::DeadLetter
+            };
         }
         let rejected = kind == FailureKind::Reject;
         let left_to_source = self.capabilities.retry_limit == RetryLimit::LeftToSource;
@@ -156,21 +160,21 @@ impl Policy {
         };
         if kind == FailureKind::Unavailable || (kind == FailureKind::Retry && case.excused) {
             let has_failed_alone = kind == FailureKind::Unavailable && job.is_blamed;
-            if self.capabilities.bisects && case.together && case.may_split && !has_failed_alone {
-                return Verdict::Bisect(Duration::ZERO);
+            if self.capabilities.bisects && case.together && case.may_bisect && !has_failed_alone {
+                return RetryDecision::Bisect(Duration::ZERO);
             }
             let longest = LONGEST_FREE_BACKOFF.max(self.backoff.initial.mul_f64(1.25));
             let delay = self.backoff_after(1 + u32::from(job.free_retries), rng).min(longest);
-            return Verdict::RetryInPlace { delay, spends_attempt: false };
+            return RetryDecision::RetryInPlace { delay, spends_attempt: false };
         }
         let delay = named_delay.unwrap_or_else(|| self.backoff_after(job.attempt, rng));
         if failure.is_postponement || (case.excused && !rejected) {
-            return Verdict::RetryInPlace { delay, spends_attempt: false };
+            return RetryDecision::RetryInPlace { delay, spends_attempt: false };
         }
 
         // There is no record to dead-letter, and giving up would lose the window's result.
         if job.is_window_end() {
-            return Verdict::RetryInPlace { delay, spends_attempt: true };
+            return RetryDecision::RetryInPlace { delay, spends_attempt: true };
         }
         let is_final = match self.capabilities.retry_limit {
             RetryLimit::DeadLetterAfter(most) => {
@@ -186,31 +190,31 @@ impl Policy {
         // Only a failure of its own may end a record, or make its key wait out a backoff.
         let must_part = is_in_line || case.others_succeed || job.attempt >= MOST_SHARED_FAILURES;
         if self.capabilities.bisects && case.together && (is_final || (must_part && named_delay.is_none())) {
-            return Verdict::Bisect(named_delay.unwrap_or_default());
+            return RetryDecision::Bisect(named_delay.unwrap_or_default());
         }
         match self.capabilities.retry_limit {
-            RetryLimit::DeadLetterAfter(_) if is_final => Verdict::DeadLetter,
-            RetryLimit::DeadLetterAfter(most) if job.attempt > most => Verdict::RetryInPlace {
+            RetryLimit::DeadLetterAfter(_) if is_final => RetryDecision::DeadLetter,
+            RetryLimit::DeadLetterAfter(most) if job.attempt > most => RetryDecision::RetryInPlace {
                 delay: named_delay.unwrap_or_else(|| self.backoff_after(1, rng)),
                 spends_attempt: true,
             },
             // The quickest way to the source's dead-letter queue is to use up the deliveries.
-            RetryLimit::LeftToSource if is_final => Verdict::Nack(delay.min(Duration::from_secs(1))),
+            RetryLimit::LeftToSource if is_final => RetryDecision::Nack(delay.min(Duration::from_secs(1))),
             // Giving these back would spend the attempts of those behind, or end a record early.
             _ if !left_to_source && (is_in_line || job.is_last() || case.saves_receives) => {
-                Verdict::RetryInPlace { delay, spends_attempt: true }
+                RetryDecision::RetryInPlace { delay, spends_attempt: true }
             }
-            _ => Verdict::Nack(delay),
+            _ => RetryDecision::Nack(delay),
         }
     }
 
     /// How long a dead letter waits to see whether its failure was the first of an outage.
-    pub(super) fn doubt(&self, job: &Job, has_traffic_stopped: bool) -> Duration {
+    pub(super) fn deferral_time(&self, job: &Job, has_traffic_stopped: bool) -> Duration {
         match job.attempt {
-            _ if has_traffic_stopped || job.redelivery.round > 0 => LONGEST_DOUBT,
+            _ if has_traffic_stopped || job.redelivery.round > 0 => LONGEST_DEFERRAL,
             1 => Duration::from_secs(1),
             // The others of an outage come back spread over their backoff.
-            attempt => self.middle_backoff(attempt).clamp(Duration::from_secs(10), LONGEST_DOUBT),
+            attempt => self.middle_backoff(attempt).clamp(Duration::from_secs(10), LONGEST_DEFERRAL),
         }
     }
 
@@ -238,7 +242,8 @@ impl Policy {
     /// Doubles with each attempt, give or take a quarter, and never passes the maximum.
     fn backoff_after(&self, attempt: u32, rng: &mut fastrand::Rng) -> Duration {
         let middle = self.middle_backoff(attempt);
-        let (least, most) = (middle.mul_f64(0.75), middle.mul_f64(1.25).min(self.backoff.max));
+        let least = middle.mul_f64(0.75);
+        let most = middle.mul_f64(1.25).min(self.backoff.max);
         least + (most - least).mul_f64(rng.f64())
     }
 }

@@ -74,8 +74,8 @@ impl ThroughputEstimate {
 
     pub fn count(&mut self, now: Instant, finished: usize, filtered: usize) {
         let fade = self.fade(now);
-        (self.recent, self.filtered) =
-            (self.recent * fade + finished as f64, self.filtered * fade + filtered as f64);
+        self.recent = self.recent * fade + finished as f64;
+        self.filtered = self.filtered * fade + filtered as f64;
         self.counted_at = Some(now);
     }
 
@@ -90,8 +90,9 @@ mod tests {
 
     #[test]
     fn the_rate_follows_what_is_finished_and_filtered_and_fades_in_a_stall() {
-        let (mut throughput, mut now, step) =
-            (ThroughputEstimate::default(), Instant::now(), Duration::from_millis(10));
+        let mut throughput = ThroughputEstimate::default();
+        let mut now = Instant::now();
+        let step = Duration::from_millis(10);
         for _ in 0..500 {
             now += step;
             throughput.returned(now, 1, Duration::from_millis(100));

@@ -12,7 +12,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 const KIB: usize = 1024;
 
-pub(crate) struct Budget {
+pub(crate) struct MemoryBudget {
     floor: usize,
     lendable: usize,
     lent: usize,
@@ -29,9 +29,9 @@ struct Account {
     may_retry: bool,
 }
 
-impl Budget {
+impl MemoryBudget {
     /// One share for each of `mappings`.
-    pub fn split(bytes: usize, mappings: usize) -> impl Iterator<Item = Share> {
+    pub fn split(bytes: usize, mappings: usize) -> impl Iterator<Item = BudgetShare> {
         let floor = bytes / 2 / mappings.max(1);
         let budget = Arc::new(Mutex::new(Self {
             floor,
@@ -42,7 +42,11 @@ impl Budget {
             waiters: VecDeque::new(),
         }));
         let transit = Transit::new(bytes / 8);
-        (0..mappings).map(move |index| Share { budget: Arc::clone(&budget), index, transit: transit.clone() })
+        (0..mappings).map(move |index| BudgetShare {
+            budget: Arc::clone(&budget),
+            index,
+            transit: transit.clone(),
+        })
     }
 
     fn wake_oldest_waiter(&mut self) {
@@ -84,13 +88,13 @@ impl Transit {
 }
 
 /// One mapping's access to the budget.
-pub(crate) struct Share {
-    budget: Arc<Mutex<Budget>>,
+pub(crate) struct BudgetShare {
+    budget: Arc<Mutex<MemoryBudget>>,
     index: usize,
     pub transit: Transit,
 }
 
-impl Share {
+impl BudgetShare {
     /// Records the bytes that the mapping holds or has reserved for reads.
     pub fn set_used(&self, bytes: usize) {
         let mut budget = self.budget.lock();
@@ -157,7 +161,7 @@ impl Share {
     }
 }
 
-impl Drop for Share {
+impl Drop for BudgetShare {
     fn drop(&mut self) {
         self.stop_waiting();
         self.set_used(0);
@@ -168,8 +172,8 @@ impl Drop for Share {
 mod tests {
     use super::*;
 
-    fn shares<const N: usize>(bytes: usize) -> [Share; N] {
-        let mut shares = Budget::split(bytes, N);
+    fn shares<const N: usize>(bytes: usize) -> [BudgetShare; N] {
+        let mut shares = MemoryBudget::split(bytes, N);
         std::array::from_fn(|_| shares.next().unwrap())
     }
 

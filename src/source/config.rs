@@ -10,7 +10,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::event::EventFormat;
-use super::{Capabilities, DeadLetterRoute, HandlerKind, Share, Source};
+use super::{BudgetShare, Capabilities, DeadLetterRoute, HandlerKind, Source};
 use crate::aws::Clients;
 use crate::config::{Checked, SharedSettings, SourceSyntax};
 use crate::record::{Error, Scope};
@@ -125,7 +125,7 @@ pub(crate) struct OpenContext<'a> {
     /// The AWS clients, each built on first use, and the seeded generator.
     pub clients: &'a mut Clients,
     /// The mapping's share of the memory budget.
-    pub budget: Share,
+    pub budget: BudgetShare,
     pub telemetry: &'a Telemetry,
     /// The longest that a poll may wait, if it is to end within the shutdown grace.
     pub poll_limit: Duration,

@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-pub(crate) use budget::{Budget, Share, Transit};
+pub(crate) use budget::{BudgetShare, MemoryBudget, Transit};
 pub use builder::Mapping;
 pub(crate) use builder::mapping_builder;
 pub(crate) use config::{
@@ -132,7 +132,7 @@ pub(crate) enum HandlerKind {
 /// How a source asks what to read.
 pub(crate) trait Demand {
     /// For a source that takes records away from other workers, and so must not take too many.
-    fn room(&self, now: Instant, round_trip: Duration) -> Capacity;
+    fn capacity(&self, now: Instant, round_trip: Duration) -> Capacity;
 
     /// For a log: whether this partition is short of records that can start.
     fn wants(&self, partition: Partition) -> bool;
@@ -220,7 +220,7 @@ impl RetryLimit {
 }
 
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Status {
+pub(crate) struct SourceStatus {
     /// Nothing more can be read until memory is given back.
     pub starved: bool,
     /// The latest call of some kind failed, and is being retried.
@@ -284,7 +284,7 @@ pub(crate) trait Source: Send {
     /// When there will be work to do even if nothing happens.
     fn wake_at(&self) -> Option<Instant>;
 
-    fn status(&self) -> Status;
+    fn status(&self) -> SourceStatus;
 }
 
 /// The earliest of some optional times.

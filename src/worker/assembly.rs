@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 use tracing::{info, warn};
 
 use super::engine::{Engine, EngineRuntime};
-use super::mapping::{Command, MappingLoop};
+use super::mapping::{MappingCommand, MappingLoop};
 use super::plan::{Binding, WorkerPlan};
 use super::protection::protect;
 use super::shutdown::time_to_finish;
@@ -19,7 +19,7 @@ use crate::dispatch::{Calls, Dispatcher, Policy};
 use crate::payload::{FetchMemory, PayloadStore, Payloads};
 use crate::record::Error;
 use crate::source::MappingSettings;
-use crate::source::{Budget, OpenContext, OpenedSource};
+use crate::source::{MemoryBudget, OpenContext, OpenedSource};
 use crate::telemetry::{self, Emf};
 
 /// How long the ECS agent gets to take the task's protection back, after the mappings have stopped.
@@ -80,7 +80,7 @@ impl Engine {
     pub async fn open(
         &self,
         errors: &mpsc::UnboundedSender<Error>,
-    ) -> Result<Vec<(mpsc::UnboundedSender<Command>, MappingLoop)>, Error> {
+    ) -> Result<Vec<(mpsc::UnboundedSender<MappingCommand>, MappingLoop)>, Error> {
         let WorkerPlan { settings: worker, mappings, engine_runtime } = &self.plan;
         let (aws, mut rng) = match engine_runtime {
             EngineRuntime::OwnThread(config) => (Aws::load(config.clone()).await, fastrand::Rng::new()),
@@ -94,7 +94,7 @@ impl Engine {
         let poll_limit = time_to_finish(worker.shutdown_grace);
         let (fetch_memory, buffer) =
             FetchMemory::split(worker.max_buffer, mappings.iter().map(|mapping| &mapping.settings));
-        let shares = Budget::split(buffer, mappings.len());
+        let shares = MemoryBudget::split(buffer, mappings.len());
         let mut worker_state = http::Extensions::new();
         let mut loops = Vec::new();
         for ((Binding { settings, handler }, share), health_state) in

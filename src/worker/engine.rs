@@ -12,7 +12,7 @@ use tracing::info;
 
 use super::Handle;
 use super::handle::ControlRequest;
-use super::mapping::Command;
+use super::mapping::MappingCommand;
 use super::os_signals::{OsSignals, Stop};
 use super::plan::WorkerPlan;
 use crate::record::Error;
@@ -142,7 +142,7 @@ impl Engine {
                         Some(ControlRequest::StepAside(aside)) => is_aside = aside,
                         Some(ControlRequest::Shutdown) | None => break Ok(()),
                     }
-                    command_all(Command::Pause(is_paused || is_aside));
+                    command_all(MappingCommand::Pause(is_paused || is_aside));
                 }
             }
         };
@@ -151,7 +151,7 @@ impl Engine {
         let is_signalled = signals.as_ref().is_some_and(OsSignals::has_heard_one);
         let hint = if is_signalled { "; signal again to stop at once" } else { "" };
         info!(grace_s = grace.as_secs(), "shutting down: waiting for running calls and open polls{hint}");
-        command_all(Command::Shutdown { grace });
+        command_all(MappingCommand::Shutdown { grace });
         loop {
             tokio::select! {
                 biased;

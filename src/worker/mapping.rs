@@ -22,7 +22,7 @@ use crate::telemetry::{HealthState, MappingState, Telemetry};
 const PULSE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Command {
+pub(super) enum MappingCommand {
     Pause(bool),
     Shutdown { grace: Duration },
 }
@@ -33,7 +33,7 @@ pub(super) struct MappingLoop {
     pub payloads: Payloads,
     pub dispatcher: Dispatcher,
     pub calls: Calls,
-    pub commands: mpsc::UnboundedReceiver<Command>,
+    pub commands: mpsc::UnboundedReceiver<MappingCommand>,
     /// Where to report an error that should stop the whole worker.
     pub errors: mpsc::UnboundedSender<Error>,
     pub health_state: HealthState,
@@ -52,11 +52,13 @@ impl MappingLoop {
             // First, so that a pause or a shutdown does not give back a record whose dead letter was accepted.
             self.settle_dead_records(now);
             match command.take() {
-                Some(Command::Pause(pause)) => {
+                Some(MappingCommand::Pause(pause)) => {
                     paused = pause;
                     self.source.set_mode(now, if pause { Mode::Pause } else { Mode::Run });
                 }
-                Some(Command::Shutdown { grace }) if !timetable.has_begun() => timetable.begin(now, grace),
+                Some(MappingCommand::Shutdown { grace }) if !timetable.has_begun() => {
+                    timetable.begin(now, grace)
+                }
                 _ => {}
             }
             self.dispatcher.set_paused(paused);
@@ -170,11 +172,11 @@ impl MappingLoop {
                 SourceEvent::Deleted(token) => self.payloads.message_deleted(token),
                 SourceEvent::Lost(tokens) => {
                     tokens.iter().for_each(|&token| self.payloads.keep(token));
-                    self.dispatcher.revoked(&tokens);
+                    self.dispatcher.lost(&tokens);
                 }
                 SourceEvent::Renewed(token) => self.dispatcher.renewed(token),
                 SourceEvent::Gone(token) => self.dispatcher.gone(token),
-                SourceEvent::Revoked(tokens) => self.dispatcher.recalled(&tokens),
+                SourceEvent::Revoked(tokens) => self.dispatcher.revoked(&tokens),
                 SourceEvent::Suspend(partition) => self.dispatcher.set_suspended(partition, true),
                 SourceEvent::Resume(partition) => self.dispatcher.set_suspended(partition, false),
                 SourceEvent::HeldElsewhere(records) => self.dispatcher.held_elsewhere(now, records),

@@ -7,7 +7,9 @@ use crate::source::{Delivery, Redelivery};
 fn job(token: u64, key: Option<&str>, size: usize) -> Job {
     let source = SourceDetails::Queue(QueueDetails::default());
     let message = Message::new(token.to_string().into(), vec![0; size].into(), key.map(Arc::from), source);
-    let (token, message, partition) = (Token(token), Arc::new(message), Partition::default());
+    let token = Token(token);
+    let message = Arc::new(message);
+    let partition = Partition::default();
     Job::new(
         Instant::now(),
         Delivery {
@@ -27,12 +29,16 @@ fn assert_totals(backlog: &Backlog, seed: u64) {
         |job: &Job| job.key().into_iter().flat_map(|key| &backlog.lanes[key].behind).collect::<Vec<_>>();
     let sizes: Vec<usize> =
         backlog.ready().flat_map(|job| behind(job).into_iter().chain([job])).map(|job| job.size).collect();
-    assert_eq!(backlog.startable(), Load { records: sizes.len(), bytes: sizes.iter().sum() }, "seed {seed}");
+    assert_eq!(
+        backlog.startable(),
+        RecordLoad { records: sizes.len(), bytes: sizes.iter().sum() },
+        "seed {seed}"
+    );
     assert_eq!(backlog.ready_retries(), backlog.ready().filter(|job| job.is_retry()).count(), "seed {seed}");
     let waiting: usize = backlog.lanes.values().map(|lane| lane.behind.len()).sum();
     assert_eq!(
         backlog.len(),
-        backlog.ready.len() + backlog.resting.len() + backlog.suspects.len() + waiting,
+        backlog.ready.len() + backlog.backing_off.len() + backlog.suspects.len() + waiting,
         "seed {seed}"
     );
 }
@@ -40,8 +46,9 @@ fn assert_totals(backlog: &Backlog, seed: u64) {
 #[test]
 fn the_totals_stay_right_through_any_sequence_and_nothing_is_left_over() {
     for seed in 0..200 {
-        let (mut rng, mut backlog, now) =
-            (fastrand::Rng::with_seed(seed), Backlog::default(), Instant::now());
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut backlog = Backlog::default();
+        let now = Instant::now();
         for token in 0..60 {
             let mut new = job(token, rng.choice([None, Some("a"), Some("b")]).unwrap(), rng.usize(1..50));
             if rng.u8(..8) == 0 {
@@ -53,16 +60,18 @@ fn the_totals_stay_right_through_any_sequence_and_nothing_is_left_over() {
                 4 => backlog.wake_next(),
                 1 => drop(backlog.remove(&(0..5).map(|_| Token(rng.u64(..=token))).collect())),
                 2 | 3 => {
-                    let limit = Load { records: rng.usize(1..6), bytes: 120 };
+                    let limit = RecordLoad { records: rng.usize(1..6), bytes: 120 };
                     let batch = backlog.take_batch(limit);
                     assert!(
                         batch.len() <= limit.records
                             && batch.iter().map(|job| job.size).sum::<usize>() <= limit.bytes
                     );
                     assert_totals(&backlog, seed);
-                    let (fails, rest) = (rng.bool(), rng.bool().then_some(now));
+                    let fails = rng.bool();
+                    let rest = rng.bool().then_some(now);
                     for mut job in batch.into_iter().rev() {
-                        (job.not_before, job.failed_at) = (rest, rest);
+                        job.not_before = rest;
+                        job.failed_at = rest;
                         match job.key().cloned() {
                             _ if fails => backlog.put_back(job),
                             key => key.iter().for_each(|key| backlog.finish(key)),
@@ -80,7 +89,8 @@ fn the_totals_stay_right_through_any_sequence_and_nothing_is_left_over() {
 
 #[test]
 fn resting_records_wake_in_the_order_that_their_backoffs_end() {
-    let (mut backlog, now) = (Backlog::default(), Instant::now());
+    let mut backlog = Backlog::default();
+    let now = Instant::now();
     let later = now + Duration::from_secs(1);
     backlog.push(Job { not_before: Some(later), ..job(1, None, 1) });
     backlog.push(Job { not_before: Some(now), ..job(2, None, 1) });

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::releases::MAX_HELD_BACK;
-use super::{Dispatcher, Phase};
+use super::{DispatchPhase, Dispatcher};
 use crate::source::{Capacity, Demand, Partition, Token};
 
 /// A record that will start within this time is worth fetching now.
@@ -14,10 +14,11 @@ pub(super) const SOON: Duration = Duration::from_secs(1);
 const SOON_IN_LINE: Duration = Duration::from_secs(2);
 
 impl Demand for Dispatcher {
-    fn room(&self, now: Instant, round_trip: Duration) -> Capacity {
+    fn capacity(&self, now: Instant, round_trip: Duration) -> Capacity {
         let startable = self.partitions.startable();
-        let (held_back, some_wait) = (self.partitions.len() - startable, self.partitions.len() > 0);
-        if self.phase != Phase::Running || held_back >= MAX_HELD_BACK {
+        let held_back = self.partitions.len() - startable;
+        let some_wait = self.partitions.len() > 0;
+        if self.phase != DispatchPhase::Running || held_back >= MAX_HELD_BACK {
             return Capacity::default();
         }
         let batch = self.policy.batch.records.min(self.throughput.records_in(self.policy.batch.bytes));
@@ -50,7 +51,7 @@ impl Demand for Dispatcher {
     fn wants(&self, partition: Partition) -> bool {
         let enough =
             if self.policy.takes_batches { self.policy.batch.records } else { 2 * self.policy.concurrency };
-        self.phase == Phase::Running
+        self.phase == DispatchPhase::Running
             && self.partitions.get(partition).is_none_or(|backlog| backlog.startable().records < enough)
     }
 

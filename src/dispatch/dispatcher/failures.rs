@@ -2,11 +2,11 @@
 
 use tokio::time::Instant;
 
-use super::doubts::Question;
+use super::deferrals::OutageCheck;
 use super::{Action, Dispatcher};
 use crate::dispatch::CallId;
 use crate::dispatch::job::{Job, RetryCause};
-use crate::dispatch::policy::{Circumstances, Verdict};
+use crate::dispatch::policy::{FailureContext, RetryDecision};
 use crate::record::{Error, Failure, FailureKind};
 use crate::source::{RetryLimit, Settlement};
 use crate::telemetry::Next;
@@ -15,14 +15,14 @@ use crate::telemetry::Next;
 const SMALL_BATCH: usize = 10;
 
 /// What the records of a call share.
-pub(super) struct Ending {
+pub(super) struct EndedCall {
     pub now: Instant,
     pub call: CallId,
     pub size: usize,
     pub any_done: bool,
     /// The call failed whole, and the breaker has been told so.
     pub is_counted: bool,
-    pub was_split: bool,
+    pub was_bisected: bool,
 }
 
 /// Where a record goes after its call.
@@ -35,12 +35,12 @@ pub(super) enum Route {
     Stay,
     /// It is left to its queue, and so are those behind it.
     Leave,
-    Doubt(Failure, Question),
+    Defer(Failure, OutageCheck),
 }
 
 /// What a failure says about an outage.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Evidence {
+enum OutageEvidence {
     /// Others have succeeded since the record first failed.
     OthersSucceed,
     /// A reject or a named delay is the handler's considered answer, and no sign of an outage.
@@ -51,7 +51,7 @@ enum Evidence {
     New,
 }
 
-impl Evidence {
+impl OutageEvidence {
     fn could_be_outage(self) -> bool {
         matches!(self, Self::Known | Self::New)
     }
@@ -60,40 +60,41 @@ impl Evidence {
 impl Dispatcher {
     pub(super) fn failed(
         &mut self,
-        ending: &mut Ending,
+        ended: &mut EndedCall,
         job: &mut Job,
         failure: Failure,
         together: bool,
     ) -> Route {
         self.actions.extend(failure.is_fatal.then(|| Action::Fail(Error::Function(failure.to_string()))));
-        let evidence = self.weigh(ending, job, &failure, together);
-        let case = self.circumstances(ending, job, &failure, evidence, together);
-        let verdict = self.policy.judge(job, &failure, case, &mut self.rng);
-        if let Some(question) =
-            (verdict == Verdict::DeadLetter).then(|| self.question(ending.now, job, evidence)).flatten()
+        let evidence = self.weigh(ended, job, &failure, together);
+        let case = self.failure_context(ended, job, &failure, evidence, together);
+        let decision = self.policy.judge(job, &failure, case, &mut self.rng);
+        if let Some(outage_check) = (decision == RetryDecision::DeadLetter)
+            .then(|| self.outage_check(ended.now, job, evidence))
+            .flatten()
         {
             self.telemetry.failed(&job.message.id, job.attempt, &failure, Next::DeadLetterUnlessOutage);
-            return Route::Doubt(failure, question);
+            return Route::Defer(failure, outage_check);
         }
-        self.telemetry.failed(&job.message.id, job.attempt, &failure, self.next_after(verdict));
-        match verdict {
-            Verdict::DeadLetter => Route::DeadLetter { failure, attempts: job.attempt },
-            Verdict::Nack(delay) => Route::Settle(Settlement::Nack(delay)),
-            Verdict::Leave => Route::Leave,
-            Verdict::Bisect(delay) => {
-                ending.was_split = true;
-                job.split_size = Some(ending.size.div_ceil(2));
-                job.not_before = (!delay.is_zero()).then(|| ending.now + delay);
+        self.telemetry.failed(&job.message.id, job.attempt, &failure, self.next_after(decision));
+        match decision {
+            RetryDecision::DeadLetter => Route::DeadLetter { failure, attempts: job.attempt },
+            RetryDecision::Nack(delay) => Route::Settle(Settlement::Nack(delay)),
+            RetryDecision::Leave => Route::Leave,
+            RetryDecision::Bisect(delay) => {
+                ended.was_bisected = true;
+                job.bisect_size = Some(ended.size.div_ceil(2));
+                job.not_before = (!delay.is_zero()).then(|| ended.now + delay);
                 Route::Stay
             }
-            Verdict::RetryInPlace { delay, spends_attempt } => {
+            RetryDecision::RetryInPlace { delay, spends_attempt } => {
                 job.attempt += u32::from(spends_attempt);
                 let is_unavailable = failure.kind() == FailureKind::Unavailable;
                 let cause = RetryCause {
                     is_excused: (case.saves_receives || !spends_attempt) && !failure.is_postponement,
                     is_blamed: (!together && !failure.is_postponement) || (job.is_blamed && is_unavailable),
                 };
-                job.wait_for_retry(ending.now, ending.now + delay, cause);
+                job.wait_for_retry(ended.now, ended.now + delay, cause);
                 self.note_retry(job, &failure);
                 Route::Stay
             }
@@ -101,55 +102,61 @@ impl Dispatcher {
     }
 
     /// Tells the breaker of the failure, if it could be part of an outage.
-    fn weigh(&mut self, ending: &mut Ending, job: &mut Job, failure: &Failure, together: bool) -> Evidence {
+    fn weigh(
+        &mut self,
+        ended: &mut EndedCall,
+        job: &mut Job,
+        failure: &Failure,
+        together: bool,
+    ) -> OutageEvidence {
         let is_first_here =
             job.first_failed_call.is_none() && !self.breaker.has_seen_fail(&self.policy.identity(job));
         job.has_unseen_attempts |= is_first_here && job.attempt > 1;
-        if self.successes.judge(ending.call, job) || ending.any_done {
-            return Evidence::OthersSucceed;
+        if self.successes.judge(ended.call, job) || ended.any_done {
+            return OutageEvidence::OthersSucceed;
         }
         if !matches!(failure.kind(), FailureKind::Retry | FailureKind::Unavailable) {
-            return Evidence::Deliberate;
+            return OutageEvidence::Deliberate;
         }
         // To the breaker, a call that fails whole is one failure.
-        if together && std::mem::replace(&mut ending.is_counted, true) {
-            return Evidence::Known;
+        if together && std::mem::replace(&mut ended.is_counted, true) {
+            return OutageEvidence::Known;
         }
         let is_unavailable = failure.kind() == FailureKind::Unavailable;
-        let is_new = self.breaker.failed(ending.now, ending.call, self.policy.identity(job), is_unavailable);
-        if is_new { Evidence::New } else { Evidence::Known }
+        let is_new = self.breaker.failed(ended.now, ended.call, self.policy.identity(job), is_unavailable);
+        if is_new { OutageEvidence::New } else { OutageEvidence::Known }
     }
 
-    fn circumstances(
+    fn failure_context(
         &self,
-        ending: &Ending,
+        ended: &EndedCall,
         job: &Job,
         failure: &Failure,
-        evidence: Evidence,
+        evidence: OutageEvidence,
         together: bool,
-    ) -> Circumstances {
+    ) -> FailureContext {
         let is_open = self.breaker.is_open();
-        let others_succeed = evidence == Evidence::OthersSucceed;
+        let others_succeed = evidence == OutageEvidence::OthersSucceed;
         // After a restart, the records of an outage may come back too few at a time to open the breaker.
-        let failed_elsewhere = evidence == Evidence::New && job.attempt > 1;
-        let may_split = match failure.kind() {
+        let failed_elsewhere = evidence == OutageEvidence::New && job.attempt > 1;
+        let may_bisect = match failure.kind() {
             // It may hold good records beside those of a tenant that is down.
             FailureKind::Unavailable if !is_open => others_succeed,
-            FailureKind::Unavailable if ending.size > SMALL_BATCH => false,
-            _ => self.breaker.allows_split(),
+            FailureKind::Unavailable if ended.size > SMALL_BATCH => false,
+            _ => self.breaker.allows_bisect(),
         };
-        Circumstances {
+        FailureContext {
             together,
             others_succeed,
             saves_receives: is_open || failed_elsewhere || (evidence.could_be_outage() && job.is_excused),
-            excused: self.breaker.excuses(ending.now, job.sent_at()),
-            may_split,
+            excused: self.breaker.excuses(ended.now, job.sent_at()),
+            may_bisect,
             draining: self.phase.is_ending(),
         }
     }
 
     /// What has to be known before this record is dead-lettered.
-    fn question(&self, now: Instant, job: &Job, evidence: Evidence) -> Option<Question> {
+    fn outage_check(&self, now: Instant, job: &Job, evidence: OutageEvidence) -> Option<OutageCheck> {
         if !evidence.could_be_outage() || !self.policy.breaker || self.breaker.is_open() {
             return None;
         }
@@ -157,24 +164,24 @@ impl Dispatcher {
         if self.policy.capabilities.leaves_failures {
             return None;
         }
-        if evidence == Evidence::New || job.has_unseen_attempts || self.breaker.stopped_traffic() > 0 {
-            return Some(Question::NextRecords);
+        if evidence == OutageEvidence::New || job.has_unseen_attempts || self.breaker.stopped_traffic() > 0 {
+            return Some(OutageCheck::NextRecords);
         }
         let may_be_spread = job.key().is_some() && self.policy.capabilities.counts_held_elsewhere;
         if may_be_spread && self.partitions.startable() == 0 {
-            return Some(Question::OtherWorkers);
+            return Some(OutageCheck::OtherWorkers);
         }
         let is_too_early = self.partitions.startable() > 0 || self.breaker.can_judge_at(now) > now;
-        is_too_early.then_some(Question::ReadyRecords)
+        is_too_early.then_some(OutageCheck::ReadyRecords)
     }
 
-    fn next_after(&self, verdict: Verdict) -> Next {
-        match verdict {
-            Verdict::DeadLetter => Next::DeadLetter,
-            Verdict::Leave => Next::VisibilityTimeout,
-            Verdict::Bisect(_) => Next::Split,
-            Verdict::RetryInPlace { delay, spends_attempt: false } => Next::FreeRetry(delay),
-            Verdict::Nack(delay) | Verdict::RetryInPlace { delay, .. } => {
+    fn next_after(&self, decision: RetryDecision) -> Next {
+        match decision {
+            RetryDecision::DeadLetter => Next::DeadLetter,
+            RetryDecision::Leave => Next::VisibilityTimeout,
+            RetryDecision::Bisect(_) => Next::Split,
+            RetryDecision::RetryInPlace { delay, spends_attempt: false } => Next::FreeRetry(delay),
+            RetryDecision::Nack(delay) | RetryDecision::RetryInPlace { delay, .. } => {
                 match self.policy.capabilities.retry_limit {
                     RetryLimit::Never => Next::EndlessRetry(delay),
                     _ => Next::Retry(delay),
@@ -191,7 +198,7 @@ impl Dispatcher {
         }
         if is_unavailable && job.is_blamed {
             // It shares a batch only with others like it, and so takes no healthy record down.
-            job.split_size = Some(usize::MAX);
+            job.bisect_size = Some(usize::MAX);
         }
         if is_unavailable && !self.breaker.is_open() {
             job.free_retries = job.free_retries.saturating_add(1);

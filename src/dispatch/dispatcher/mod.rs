@@ -1,7 +1,7 @@
 //! Decides which records start, and how each is settled. It takes the time and events, and returns actions.
 
+mod deferrals;
 mod demand;
-mod doubts;
 mod failures;
 mod quarantine;
 mod releases;
@@ -18,7 +18,7 @@ use std::time::SystemTime;
 use rustc_hash::FxHashMap;
 use tokio::time::Instant;
 
-use self::doubts::Doubt;
+use self::deferrals::Deferral;
 use self::quarantine::Quarantine;
 use self::renewals::Renewals;
 use self::retries::Retries;
@@ -28,13 +28,13 @@ use super::partitions::Partitions;
 use super::rate_limit::RateLimit;
 use super::successes::Successes;
 use super::throughput::ThroughputEstimate;
-use super::{CallId, Item, PerRecord, Policy};
+use super::{CallId, CallRecord, PerRecord, Policy};
 use crate::record::Failure;
 use crate::source::{DeadRecord, Delivery, Partition, Settlement, Token};
 use crate::telemetry::{Count, Telemetry, Timing};
 
 pub(crate) enum Action {
-    Start(CallId, PerRecord<Item>),
+    Start(CallId, PerRecord<CallRecord>),
     Stop(CallId),
     Settle(Token, Settlement),
     /// Its key waits for [`Dispatcher::dead_letter_ended`].
@@ -50,7 +50,7 @@ pub(crate) enum Action {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Phase {
+enum DispatchPhase {
     Running,
     Paused,
     /// Since then, only a record on its last delivery may start, and only once.
@@ -59,28 +59,28 @@ enum Phase {
     Halted,
 }
 
-impl Phase {
+impl DispatchPhase {
     fn is_ending(self) -> bool {
         matches!(self, Self::Draining(_) | Self::Halted)
     }
 }
 
-struct Call {
+struct RunningCall {
     jobs: PerRecord<Job>,
     started_at: Instant,
 }
 
 pub(crate) struct Dispatcher {
     policy: Policy,
-    phase: Phase,
+    phase: DispatchPhase,
     partitions: Partitions,
-    calls: FxHashMap<CallId, Call>,
+    calls: FxHashMap<CallId, RunningCall>,
     calls_started: u64,
-    /// Records in calls that the source has revoked or recalled.
+    /// Records in calls that the source has revoked or lost.
     revoked: HashSet<Token>,
     /// The keys that wait for a dead letter to be accepted.
     dead_lettering: BTreeMap<Token, (Partition, Arc<str>)>,
-    doubts: Vec<Doubt>,
+    deferrals: Vec<Deferral>,
     breaker: Breaker,
     successes: Successes,
     retries: Retries,
@@ -99,13 +99,13 @@ pub(crate) struct Dispatcher {
 impl Dispatcher {
     pub fn new(policy: Policy, telemetry: Telemetry, rng: fastrand::Rng) -> Self {
         Self {
-            phase: Phase::Running,
+            phase: DispatchPhase::Running,
             partitions: Partitions::default(),
             calls: FxHashMap::default(),
             calls_started: 0,
             revoked: HashSet::new(),
             dead_lettering: BTreeMap::new(),
-            doubts: Vec::new(),
+            deferrals: Vec::new(),
             breaker: Breaker::new(policy.breaker, policy.backoff.initial),
             successes: Successes::default(),
             retries: Retries::default(),
@@ -149,29 +149,29 @@ impl Dispatcher {
         self.telemetry.count(Count::FilteredOut, records);
     }
 
-    /// A running call with a revoked record may finish, unless the record is ordered: then it could
+    /// A running call with a lost record may finish, unless the record is ordered: then it could
     /// land after the records that another worker handles behind it.
-    pub fn revoked(&mut self, tokens: &[Token]) {
-        self.recalled(tokens);
+    pub fn lost(&mut self, tokens: &[Token]) {
+        self.revoked(tokens);
         tokens.iter().for_each(|&token| self.renewed(token));
-        let revoked: HashSet<&Token> = tokens.iter().collect();
-        let is_lost = |job: &Job| job.key().is_some() && revoked.contains(&job.token);
+        let lost: HashSet<&Token> = tokens.iter().collect();
+        let is_lost = |job: &Job| job.key().is_some() && lost.contains(&job.token);
         let calls = self.calls.iter().filter(|(_, call)| call.jobs.iter().any(is_lost));
         self.actions.extend(calls.map(|(&id, _)| Action::Stop(id)));
     }
 
     /// None of these records will start, or run again.
-    pub fn recalled(&mut self, tokens: &[Token]) {
-        let recalled: HashSet<Token> = tokens.iter().copied().collect();
+    pub fn revoked(&mut self, tokens: &[Token]) {
+        let revoked: HashSet<Token> = tokens.iter().copied().collect();
         for backlog in self.partitions.iter_mut() {
-            for token in backlog.remove(&recalled) {
+            for token in backlog.remove(&revoked) {
                 self.quarantine.end_trial(None, token);
                 self.actions.push(Action::Settle(token, Settlement::Release));
             }
         }
-        self.recall_doubts(&recalled);
+        self.revoke_deferrals(&revoked);
         let running = self.calls.values().flat_map(|call| &call.jobs).map(|job| job.token);
-        self.revoked.extend(running.filter(|token| recalled.contains(token)));
+        self.revoked.extend(running.filter(|token| revoked.contains(token)));
         tokens.iter().for_each(|&token| self.dead_letter_ended(token));
     }
 
@@ -209,20 +209,20 @@ impl Dispatcher {
 
     pub fn set_paused(&mut self, paused: bool) {
         if !self.phase.is_ending() {
-            self.phase = if paused { Phase::Paused } else { Phase::Running };
+            self.phase = if paused { DispatchPhase::Paused } else { DispatchPhase::Running };
         }
     }
 
     /// From now on, records are given back instead of started.
     pub fn drain(&mut self, now: Instant) {
         if !self.phase.is_ending() {
-            self.phase = Phase::Draining(now);
+            self.phase = DispatchPhase::Draining(now);
         }
     }
 
     /// Stops the calls that are still running.
     pub fn halt(&mut self) {
-        self.phase = Phase::Halted;
+        self.phase = DispatchPhase::Halted;
         self.actions.extend(self.calls.keys().copied().map(Action::Stop));
     }
 
@@ -242,7 +242,7 @@ impl Dispatcher {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.calls.is_empty() && self.doubts.is_empty() && self.partitions.len() == 0
+        self.calls.is_empty() && self.deferrals.is_empty() && self.partitions.len() == 0
     }
 }
 

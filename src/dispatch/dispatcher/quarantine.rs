@@ -11,7 +11,7 @@ use std::time::Duration;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use tokio::time::Instant;
 
-use super::{Action, Dispatcher, Phase};
+use super::{Action, DispatchPhase, Dispatcher};
 use crate::dispatch::job::Job;
 use crate::record::Failure;
 use crate::source::{Partition, Suspicion, Token};
@@ -73,7 +73,8 @@ impl Dispatcher {
             let Some(next) = self.partitions.suspects().min_by(|one, other| order(round, one, other)) else {
                 return;
             };
-            let (partition, token) = (next.partition, next.token);
+            let partition = next.partition;
+            let token = next.token;
             if self.is_culprit(next) {
                 self.blame(now, partition, token);
                 continue;
@@ -117,7 +118,7 @@ impl Dispatcher {
         let gathered_at = self.partitions.suspects().next()?.arrived_at + GATHERING;
         let Quarantine { on_trial, returns, last_change, .. } = &self.quarantine;
         let slots = 1 + returns / RETURNS_PER_SLOT;
-        if self.phase != Phase::Running || on_trial.len() >= slots {
+        if self.phase != DispatchPhase::Running || on_trial.len() >= slots {
             return None;
         }
         let settled_at = last_change.filter(|_| slots == 1).map(|time| time + TIME_TO_SETTLE);
@@ -135,7 +136,8 @@ impl Dispatcher {
     }
 
     fn blame(&mut self, now: Instant, partition: Partition, token: Token) {
-        (self.quarantine.has_blamed, self.quarantine.last_change) = (true, Some(now));
+        self.quarantine.has_blamed = true;
+        self.quarantine.last_change = Some(now);
         let backlog = self.partitions.of(partition);
         backlog.clear_suspect(token);
         let job = backlog.take(token);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Action, Dispatcher, Phase};
+use super::{Action, DispatchPhase, Dispatcher};
 use crate::dispatch::job::Job;
 use crate::source::{Partition, Settlement, Token};
 
@@ -18,7 +18,7 @@ impl Dispatcher {
     pub(super) fn release_all(&mut self, now: Instant) {
         self.partitions.iter_mut().for_each(|backlog| backlog.wake_all());
         let gets_a_try = |job: &Job| match self.phase {
-            Phase::Draining(since) => job.is_last() && job.failed_at.is_none_or(|time| time < since),
+            DispatchPhase::Draining(since) => job.is_last() && job.failed_at.is_none_or(|time| time < since),
             _ => false,
         };
         let leaving = self.partitions.ready().filter(|job| !gets_a_try(job));
@@ -41,10 +41,11 @@ impl Dispatcher {
             return;
         }
         self.next_shed = Some(now + SHED_GAP);
-        if !is_full && !self.is_mostly_resting() {
+        if !is_full && !self.is_mostly_in_backoff() {
             return;
         }
-        let (mut leaving, mut takes_turn) = (Vec::new(), false);
+        let mut leaving = Vec::new();
+        let mut takes_turn = false;
         for backlog in self.partitions.iter_mut() {
             leaving.extend(backlog.wake_where(|job| {
                 // One receive is kept for a restart.
@@ -60,11 +61,11 @@ impl Dispatcher {
     }
 
     /// Healthy traffic can fill the memory too, and then shedding would gain nothing.
-    fn is_mostly_resting(&self) -> bool {
+    fn is_mostly_in_backoff(&self) -> bool {
         let running: usize = self.calls.values().flat_map(|call| &call.jobs).map(|job| job.size).sum();
         let startable: usize = self.partitions.iter().map(|backlog| backlog.startable().bytes).sum();
-        let resting: usize = self.partitions.iter().map(|backlog| backlog.resting_bytes()).sum();
-        resting >= running + startable
+        let backing_off: usize = self.partitions.iter().map(|backlog| backlog.backoff_bytes()).sum();
+        backing_off >= running + startable
     }
 
     /// Settles a ready record and all behind it. They keep what is left of its backoff.

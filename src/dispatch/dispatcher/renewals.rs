@@ -9,30 +9,30 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::smallvec;
 use tokio::time::Instant;
 
-use super::{Action, Dispatcher, Phase};
+use super::{Action, DispatchPhase, Dispatcher};
 use crate::dispatch::job::Job;
-use crate::dispatch::{CallId, Outcome, PerRecord};
+use crate::dispatch::{CallId, PerRecord, RecordOutcome};
 use crate::record::FailureKind;
 use crate::source::{Demand, Token};
 
 #[derive(Default)]
 pub(super) struct Renewals {
-    waits: BTreeMap<CallId, Wait>,
+    waits: BTreeMap<CallId, RenewalWait>,
     awaited: FxHashMap<Token, CallId>,
     /// Records in calls that the queue no longer has.
     gone: FxHashSet<Token>,
 }
 
-struct Wait {
+struct RenewalWait {
     unanswered: usize,
     /// `None` if the call has not begun.
-    outcomes: Option<PerRecord<Outcome>>,
+    outcomes: Option<PerRecord<RecordOutcome>>,
 }
 
 impl Renewals {
-    fn wait(&mut self, call: CallId, tokens: &[Token], outcomes: Option<PerRecord<Outcome>>) {
+    fn wait(&mut self, call: CallId, tokens: &[Token], outcomes: Option<PerRecord<RecordOutcome>>) {
         self.awaited.extend(tokens.iter().map(|&token| (token, call)));
-        self.waits.insert(call, Wait { unanswered: tokens.len(), outcomes });
+        self.waits.insert(call, RenewalWait { unanswered: tokens.len(), outcomes });
     }
 }
 
@@ -44,19 +44,19 @@ impl Dispatcher {
     }
 
     /// Puts off the call's outcomes until it is known which of the messages that may stay here still exist.
-    pub(super) fn look_for_deletes(&mut self, call: CallId, outcomes: PerRecord<Outcome>) {
+    pub(super) fn look_for_deletes(&mut self, call: CallId, outcomes: PerRecord<RecordOutcome>) {
         let Some(running) = self.calls.get(&call) else { return };
-        let may_stay = |(job, outcome): &(&Job, &Outcome)| match outcome {
-            Outcome::Done | Outcome::Skipped => false,
-            Outcome::Unfinished => true,
+        let may_stay = |(job, outcome): &(&Job, &RecordOutcome)| match outcome {
+            RecordOutcome::Done | RecordOutcome::Skipped => false,
+            RecordOutcome::Unfinished => true,
             // A function cannot say `unavailable`. That means that it never got the event.
-            Outcome::Failed(failure) | Outcome::FailedTogether(failure) => {
+            RecordOutcome::Failed(failure) | RecordOutcome::FailedTogether(failure) => {
                 failure.kind() != FailureKind::Unavailable && !self.policy.leaves(job, failure)
             }
         };
         let tokens: Vec<Token> =
             running.jobs.iter().zip(&outcomes).filter(may_stay).map(|(job, _)| job.token).collect();
-        if self.phase != Phase::Halted {
+        if self.phase != DispatchPhase::Halted {
             self.actions.extend(tokens.iter().copied().map(Action::Renew));
         }
         self.renewals.wait(call, &tokens, Some(outcomes));
@@ -75,7 +75,7 @@ impl Dispatcher {
             self.renewals.gone.insert(token);
             self.renewed(token);
         } else {
-            self.recalled(&[token]);
+            self.revoked(&[token]);
         }
     }
 
@@ -84,17 +84,17 @@ impl Dispatcher {
         if self.renewals.waits.is_empty() {
             return;
         }
-        let is_halted = self.phase == Phase::Halted;
+        let is_halted = self.phase == DispatchPhase::Halted;
         let over: Vec<_> =
             self.renewals.waits.extract_if(.., |_, wait| wait.unanswered == 0 || is_halted).collect();
-        for (id, Wait { unanswered, outcomes }) in over {
+        for (id, RenewalWait { unanswered, outcomes }) in over {
             let Some(call) = self.calls.get(&id) else { continue };
             let is_lost =
                 |job: &Job| self.revoked.contains(&job.token) || self.renewals.gone.contains(&job.token);
             let mut outcomes = match outcomes {
                 Some(outcomes) => outcomes,
                 None if is_halted || call.jobs.iter().any(is_lost) => {
-                    smallvec![Outcome::Unfinished; call.jobs.len()]
+                    smallvec![RecordOutcome::Unfinished; call.jobs.len()]
                 }
                 None => {
                     self.actions.push(Action::Start(id, call.jobs.iter().map(Job::item).collect()));
@@ -103,9 +103,10 @@ impl Dispatcher {
             };
             if unanswered > 0 {
                 // There is no time to find out, and a message that was deleted must not be dead-lettered.
-                let failures =
-                    outcomes.iter_mut().filter(|it| !matches!(it, Outcome::Done | Outcome::Skipped));
-                failures.for_each(|outcome| *outcome = Outcome::Unfinished);
+                let failures = outcomes
+                    .iter_mut()
+                    .filter(|it| !matches!(it, RecordOutcome::Done | RecordOutcome::Skipped));
+                failures.for_each(|outcome| *outcome = RecordOutcome::Unfinished);
             }
             self.credit_deletes(id, &mut outcomes);
             self.conclude(now, id, outcomes);
@@ -113,20 +114,25 @@ impl Dispatcher {
     }
 
     /// A message that the function deleted has been handled, whatever became of its call.
-    fn credit_deletes(&mut self, id: CallId, outcomes: &mut [Outcome]) {
+    fn credit_deletes(&mut self, id: CallId, outcomes: &mut [RecordOutcome]) {
         let Some(call) = self.calls.get_mut(&id) else { return };
         let mut any_gone = false;
         for (job, outcome) in call.jobs.iter_mut().zip(outcomes.iter_mut()) {
-            if self.renewals.gone.remove(&job.token) && !matches!(outcome, Outcome::Done | Outcome::Skipped) {
-                (job.is_gone, *outcome, any_gone) = (true, Outcome::Done, true);
+            if self.renewals.gone.remove(&job.token)
+                && !matches!(outcome, RecordOutcome::Done | RecordOutcome::Skipped)
+            {
+                job.is_gone = true;
+                *outcome = RecordOutcome::Done;
+                any_gone = true;
             }
         }
         // With one message left, there is no search to make.
-        let mut left = outcomes.iter_mut().filter(|outcome| matches!(outcome, Outcome::FailedTogether(_)));
+        let mut left =
+            outcomes.iter_mut().filter(|outcome| matches!(outcome, RecordOutcome::FailedTogether(_)));
         if let (true, Some(only), None) = (any_gone, left.next(), left.next())
-            && let Outcome::FailedTogether(failure) = only
+            && let RecordOutcome::FailedTogether(failure) = only
         {
-            *only = Outcome::Failed(failure.clone());
+            *only = RecordOutcome::Failed(failure.clone());
         }
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Dispatcher, Phase};
+use super::{DispatchPhase, Dispatcher};
 use crate::source::Partition;
 
 /// With one slot there is no half to keep free, so it is left to new records for up to this long.
@@ -55,8 +55,8 @@ impl Dispatcher {
     /// When the next retry may be made ready, if only time stands in its way.
     pub(super) fn next_retry(&self) -> Option<(Instant, Partition)> {
         let backlogs = || self.partitions.iter().filter(|backlog| !backlog.is_suspended);
-        let resting = backlogs().filter_map(|backlog| backlog.next_to_wake());
-        let (due, partition) = resting.min().filter(|_| self.phase == Phase::Running)?;
+        let backing_off = backlogs().filter_map(|backlog| backlog.next_to_wake());
+        let (due, partition) = backing_off.min().filter(|_| self.phase == DispatchPhase::Running)?;
         let ready: usize = backlogs().map(|backlog| backlog.ready_retries()).sum();
         if ready >= self.retries.free_slots(self.policy.concurrency) * self.policy.batch.records {
             return None;

@@ -5,18 +5,18 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::failures::{Ending, Route};
+use super::failures::{EndedCall, Route};
 use super::treatment::{KeyState, Surroundings, Treatment};
-use super::{Action, Call, Dispatcher, Phase};
+use super::{Action, DispatchPhase, Dispatcher, RunningCall};
 use crate::dispatch::job::Job;
-use crate::dispatch::{CallId, Outcome, PerRecord};
+use crate::dispatch::{CallId, PerRecord, RecordOutcome};
 use crate::record::{Failure, FailureKind};
 use crate::source::Settlement;
 use crate::telemetry::{Count, Timing};
 
 /// The records of a call that have not been settled on the spot, and what they mean for those behind them.
 #[derive(Default)]
-struct Unsettled {
+struct UnsettledRecords {
     keys: BTreeMap<Arc<str>, KeyState>,
     /// The attempts of a batch that is dead-lettered whole.
     shared_attempts: Option<u32>,
@@ -24,7 +24,7 @@ struct Unsettled {
     leaving: VecDeque<Job>,
 }
 
-impl Unsettled {
+impl UnsettledRecords {
     fn key_state(&self, job: &Job) -> KeyState {
         job.key().and_then(|key| self.keys.get(key)).copied().unwrap_or_default()
     }
@@ -37,7 +37,7 @@ impl Unsettled {
 }
 
 impl Dispatcher {
-    pub fn returned(&mut self, now: Instant, id: CallId, outcomes: PerRecord<Outcome>) {
+    pub fn returned(&mut self, now: Instant, id: CallId, outcomes: PerRecord<RecordOutcome>) {
         if self.policy.capabilities.leaves_failures {
             for job in self.calls.get_mut(&id).into_iter().flat_map(|call| &mut call.jobs) {
                 job.is_final = self.policy.is_final(job, self.breaker.excuses(now, job.sent_at()));
@@ -50,15 +50,15 @@ impl Dispatcher {
         }
     }
 
-    pub(super) fn conclude(&mut self, now: Instant, id: CallId, outcomes: PerRecord<Outcome>) {
-        let Some(Call { jobs, started_at }) = self.calls.remove(&id) else { return };
+    pub(super) fn conclude(&mut self, now: Instant, id: CallId, outcomes: PerRecord<RecordOutcome>) {
+        let Some(RunningCall { jobs, started_at }) = self.calls.remove(&id) else { return };
         let partition = jobs[0].partition;
         let was_open = self.breaker.is_open();
-        let mut ending = self.end_call(now, id, started_at, &jobs, &outcomes);
+        let mut ended = self.end_call(now, id, started_at, &jobs, &outcomes);
 
-        let mut unsettled = Unsettled::default();
+        let mut unsettled = UnsettledRecords::default();
         for (job, outcome) in jobs.into_iter().zip(outcomes) {
-            self.conclude_record(&mut ending, &mut unsettled, job, outcome);
+            self.conclude_record(&mut ended, &mut unsettled, job, outcome);
         }
 
         // A FIFO group comes back only when none of it is hidden.
@@ -69,27 +69,27 @@ impl Dispatcher {
         for job in unsettled.staying.into_iter().rev() {
             self.partitions.of(partition).put_back(job);
         }
-        if ending.was_split {
-            self.breaker.split();
+        if ended.was_bisected {
+            self.breaker.bisected();
         }
         self.report_breaker(was_open);
     }
 
     fn conclude_record(
         &mut self,
-        ending: &mut Ending,
-        unsettled: &mut Unsettled,
+        ended: &mut EndedCall,
+        unsettled: &mut UnsettledRecords,
         mut job: Job,
-        outcome: Outcome,
+        outcome: RecordOutcome,
     ) {
         let is_revoked = !self.revoked.is_empty() && self.revoked.remove(&job.token);
         job.not_before = None;
         job.has_run |= outcome.has_run();
-        job.split_size = self.next_batch_size(&outcome, ending.size);
+        job.bisect_size = self.next_batch_size(&outcome, ended.size);
         let around = Surroundings {
             key: unsettled.key_state(&job),
             shared_attempts: unsettled.shared_attempts,
-            is_halted: self.phase == Phase::Halted,
+            is_halted: self.phase == DispatchPhase::Halted,
         };
         let route = match Treatment::of(&self.policy, &job, outcome, around) {
             Treatment::FilteredOut => {
@@ -97,7 +97,7 @@ impl Dispatcher {
                 return self.settle(&job, Settlement::Ack);
             }
             Treatment::Handled => return self.handled(&job),
-            Treatment::Judge { failure, together } => self.failed(ending, &mut job, failure, together),
+            Treatment::Judge { failure, together } => self.failed(ended, &mut job, failure, together),
             Treatment::DeadLetter { failure, attempts } => Route::DeadLetter { failure, attempts },
             Treatment::Leave => Route::Leave,
             Treatment::Stay => Route::Stay,
@@ -116,26 +116,26 @@ impl Dispatcher {
                 }
             }
             Route::Leave => {
-                self.last_left = Some(ending.now);
+                self.last_left = Some(ended.now);
                 unsettled.mark_key(&job, KeyState::Left);
                 unsettled.leaving.push_back(job);
             }
-            Route::Stay | Route::Doubt(..) if is_revoked => self.settle(&job, Settlement::Release),
+            Route::Stay | Route::Defer(..) if is_revoked => self.settle(&job, Settlement::Release),
             Route::Stay => {
                 unsettled.mark_key(&job, KeyState::Waiting);
                 unsettled.staying.push(job);
             }
-            Route::Doubt(failure, question) => {
+            Route::Defer(failure, outage_check) => {
                 unsettled.mark_key(&job, KeyState::Waiting);
-                self.defer_dead_letter(ending, job, failure, question);
+                self.defer_dead_letter(ended, job, failure, outage_check);
             }
         }
     }
 
     /// After a call that failed whole, the size of the batch in which a record that may be the cause runs next.
-    fn next_batch_size(&self, outcome: &Outcome, size: usize) -> Option<usize> {
+    fn next_batch_size(&self, outcome: &RecordOutcome, size: usize) -> Option<usize> {
         match outcome {
-            Outcome::FailedTogether(failure) if failure.kind() != FailureKind::Unavailable => {
+            RecordOutcome::FailedTogether(failure) if failure.kind() != FailureKind::Unavailable => {
                 Some(if self.policy.capabilities.bisects { size.div_ceil(2) } else { size })
             }
             _ => None,
@@ -172,14 +172,14 @@ impl Dispatcher {
         call: CallId,
         started_at: Instant,
         jobs: &[Job],
-        outcomes: &[Outcome],
-    ) -> Ending {
+        outcomes: &[RecordOutcome],
+    ) -> EndedCall {
         let took = now - started_at;
         self.partitions.of(jobs[0].partition).calls -= 1;
         self.throughput.returned(now, jobs.len(), took);
         self.telemetry.metrics().time(Timing::HandlerTime, [took]);
         let results =
-            || jobs.iter().zip(outcomes).map(|(job, outcome)| (job, matches!(outcome, Outcome::Done)));
+            || jobs.iter().zip(outcomes).map(|(job, outcome)| (job, matches!(outcome, RecordOutcome::Done)));
         let mut any_done = false;
         for (job, _) in results().filter(|&(_, is_done)| is_done) {
             self.successes.add(call, job);
@@ -197,6 +197,6 @@ impl Dispatcher {
         if !self.quarantine.is_unused() {
             jobs.iter().for_each(|job| self.quarantine.end_trial(Some(now), job.token));
         }
-        Ending { now, call, size: jobs.len(), any_done, is_counted: false, was_split: false }
+        EndedCall { now, call, size: jobs.len(), any_done, is_counted: false, was_bisected: false }
     }
 }

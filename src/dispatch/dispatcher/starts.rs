@@ -6,8 +6,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::demand::SOON;
-use super::{Action, Call, Dispatcher, Phase};
-use crate::dispatch::backlog::{Backlog, Load};
+use super::{Action, DispatchPhase, Dispatcher, RunningCall};
+use crate::dispatch::backlog::{Backlog, RecordLoad};
 use crate::dispatch::job::Job;
 use crate::dispatch::{CallId, PerRecord};
 use crate::record::Failure;
@@ -21,7 +21,7 @@ impl Dispatcher {
     /// Starts what can start, and returns all that is to be done. `starved` closes a batch early.
     pub fn step(&mut self, now: Instant, starved: bool) -> impl Iterator<Item = Action> {
         self.end_waits(now);
-        self.resolve_doubts(now);
+        self.resolve_deferrals(now);
         if self.phase.is_ending() {
             self.release_all(now);
         } else {
@@ -71,7 +71,7 @@ impl Dispatcher {
         } else {
             self.actions.push(Action::Start(id, jobs.iter().map(Job::item).collect()));
         }
-        self.calls.insert(id, Call { jobs, started_at: now });
+        self.calls.insert(id, RunningCall { jobs, started_at: now });
     }
 
     /// Whether a call begins with a FIFO message that another worker gave back, perhaps with its group.
@@ -87,19 +87,19 @@ impl Dispatcher {
             self.next_retry().map(|(time, _)| time),
             self.next_trial(),
             self.next_shed.filter(|&time| time > now),
-            self.doubts.iter().map(|doubt| doubt.until).min(),
+            self.deferrals.iter().map(|deferral| deferral.until).min(),
             refill.filter(|&time| time > now),
         ])
     }
 
     /// In a long outage, when the next record may start.
     pub(super) fn next_slow_start(&self) -> Option<Instant> {
-        self.breaker.next_slow_start().filter(|_| self.phase == Phase::Running)
+        self.breaker.next_slow_start().filter(|_| self.phase == DispatchPhase::Running)
     }
 
-    fn batch_limit(&self) -> Load {
+    fn batch_limit(&self) -> RecordLoad {
         let records = if self.next_slow_start().is_some() { 1 } else { self.policy.batch.records };
-        Load { records, ..self.policy.batch }
+        RecordLoad { records, ..self.policy.batch }
     }
 
     /// The backlogs that may have another call.
@@ -112,18 +112,20 @@ impl Dispatcher {
 
     /// When the next call may start, if only time stands in its way. The oldest record goes first.
     fn next_start(&self, now: Instant, starved: bool) -> Option<(Instant, Partition)> {
-        if self.calls.len() >= self.policy.concurrency || matches!(self.phase, Phase::Paused | Phase::Halted)
+        if self.calls.len() >= self.policy.concurrency
+            || matches!(self.phase, DispatchPhase::Paused | DispatchPhase::Halted)
         {
             return None;
         }
         let candidates = self.free_backlogs().filter_map(|backlog| {
             let first = backlog.ready().next()?;
-            let (load, limit) = (backlog.startable(), self.policy.batch);
+            let load = backlog.startable();
+            let limit = self.policy.batch;
             let is_full = load.records >= limit.records || load.bytes >= limit.bytes;
-            let has_run = first.is_retry() || first.split_size.is_some();
+            let has_run = first.is_retry() || first.bisect_size.is_some();
             let closes_at = if let Some(time) = self.next_slow_start() {
                 time
-            } else if is_full || has_run || starved || self.phase != Phase::Running {
+            } else if is_full || has_run || starved || self.phase != DispatchPhase::Running {
                 now
             } else {
                 first.arrived_at + self.policy.batching_window
@@ -136,7 +138,9 @@ impl Dispatcher {
 
     /// Dead-letters the records that are too old. Those behind them wait until the letters are accepted.
     fn without_expired(&mut self, now: Instant, jobs: PerRecord<Job>) -> PerRecord<Job> {
-        let (mut starting, mut waiting, mut held_keys) = (PerRecord::new(), Vec::new(), HashSet::new());
+        let mut starting = PerRecord::new();
+        let mut waiting = Vec::new();
+        let mut held_keys = HashSet::new();
         for job in jobs {
             if job.has_expired(now) {
                 let failure = Failure::reject("the record is older than max_record_age");

@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use super::*;
 use crate::config::Backoff;
-use crate::dispatch::Outcome;
-use crate::dispatch::backlog::Load;
+use crate::dispatch::RecordOutcome;
+use crate::dispatch::backlog::RecordLoad;
 use crate::record::{Failure, Message, QueueDetails, SourceDetails};
 use crate::source::{Capabilities, Demand, Redelivery, RetryLimit};
 
@@ -13,7 +13,7 @@ const MINUTE: Duration = Duration::from_secs(60);
 pub(super) fn policy(retry_limit: RetryLimit) -> Policy {
     Policy {
         concurrency: 2,
-        batch: Load { records: 3, bytes: 1 << 20 },
+        batch: RecordLoad { records: 3, bytes: 1 << 20 },
         batching_window: Duration::ZERO,
         backoff: Backoff { initial: MINUTE, max: MINUTE },
         capabilities: Capabilities {
@@ -50,13 +50,13 @@ pub(super) fn delivery(token: u64, key: Option<Arc<str>>) -> Delivery {
 }
 
 /// A dispatcher, and a clock that is moved by hand.
-struct Desk {
+struct Harness {
     dispatcher: Dispatcher,
     now: Instant,
     tokens: u64,
 }
 
-impl Desk {
+impl Harness {
     fn new(retry_limit: RetryLimit, tune: impl FnOnce(&mut Policy)) -> Self {
         let mut policy = policy(retry_limit);
         tune(&mut policy);
@@ -108,7 +108,7 @@ impl Desk {
     }
 
     /// Ends the latest call.
-    fn end<const N: usize>(&mut self, outcomes: [Outcome; N]) -> String {
+    fn end<const N: usize>(&mut self, outcomes: [RecordOutcome; N]) -> String {
         self.dispatcher.returned(
             self.now,
             CallId(self.dispatcher.calls_started),
@@ -123,110 +123,112 @@ impl Desk {
     }
 }
 
-fn failed() -> Outcome {
-    Outcome::Failed(Failure::retry("it broke"))
+fn failed() -> RecordOutcome {
+    RecordOutcome::Failed(Failure::retry("it broke"))
 }
 
 #[test]
 fn it_is_empty_only_when_nothing_waits_or_runs() {
-    let mut desk = Desk::plain();
-    desk.offer("-", |_| {});
-    assert!(!desk.dispatcher.is_empty());
-    desk.next();
-    assert!(!desk.dispatcher.is_empty() && desk.dispatcher.running() == 1);
-    desk.end([Outcome::Done]);
-    assert!(desk.dispatcher.is_empty() && desk.counted() == [1, 1, 1]);
+    let mut harness = Harness::plain();
+    harness.offer("-", |_| {});
+    assert!(!harness.dispatcher.is_empty());
+    harness.next();
+    assert!(!harness.dispatcher.is_empty() && harness.dispatcher.running() == 1);
+    harness.end([RecordOutcome::Done]);
+    assert!(harness.dispatcher.is_empty() && harness.counted() == [1, 1, 1]);
 }
 
 #[test]
 fn the_end_of_a_window_counts_as_no_record() {
-    let mut desk = Desk::plain();
-    desk.offer("a", |it| Arc::make_mut(&mut it.message).payload = crate::record::Payload::WindowEnd);
-    assert_eq!([desk.next(), desk.end([Outcome::Done])], ["[1]", "1 done"]);
-    assert_eq!(desk.counted(), [0, 0, 0]);
+    let mut harness = Harness::plain();
+    harness.offer("a", |it| Arc::make_mut(&mut it.message).payload = crate::record::Payload::WindowEnd);
+    assert_eq!([harness.next(), harness.end([RecordOutcome::Done])], ["[1]", "1 done"]);
+    assert_eq!(harness.counted(), [0, 0, 0]);
 }
 
 #[test]
 fn a_failed_record_waits_out_its_backoff_but_not_a_window_and_then_runs_with_none_of_its_key() {
-    let mut desk = Desk::new(RetryLimit::Never, |policy| policy.batching_window = 15 * MINUTE);
-    desk.offer("aa", |_| {});
-    assert_eq!(desk.after(15 * MINUTE), "[1 2]");
-    assert_eq!(desk.end([failed(), Outcome::Skipped]), "");
-    assert_eq!([desk.after(MINUTE / 2), desk.after(MINUTE / 2)], ["", "[1]"]);
+    let mut harness = Harness::new(RetryLimit::Never, |policy| policy.batching_window = 15 * MINUTE);
+    harness.offer("aa", |_| {});
+    assert_eq!(harness.after(15 * MINUTE), "[1 2]");
+    assert_eq!(harness.end([failed(), RecordOutcome::Skipped]), "");
+    assert_eq!([harness.after(MINUTE / 2), harness.after(MINUTE / 2)], ["", "[1]"]);
 }
 
 #[test]
 fn a_batch_that_failed_whole_is_split_with_no_window_and_after_any_delay_that_it_named() {
-    let mut desk = Desk::new(RetryLimit::DeadLetterAfter(1), |policy| policy.batching_window = 15 * MINUTE);
-    desk.offer("---", |_| {});
-    let failure = Outcome::FailedTogether(Failure::retry_after(MINUTE, "not yet"));
-    assert_eq!([desk.next(), desk.end([(); 3].map(|()| failure.clone()))], ["[1 2 3]", ""]);
-    assert_eq!(desk.after(MINUTE), "[1 2], [3]");
+    let mut harness =
+        Harness::new(RetryLimit::DeadLetterAfter(1), |policy| policy.batching_window = 15 * MINUTE);
+    harness.offer("---", |_| {});
+    let failure = RecordOutcome::FailedTogether(Failure::retry_after(MINUTE, "not yet"));
+    assert_eq!([harness.next(), harness.end([(); 3].map(|()| failure.clone()))], ["[1 2 3]", ""]);
+    assert_eq!(harness.after(MINUTE), "[1 2], [3]");
 }
 
 #[test]
 fn a_key_that_rested_with_its_whole_batch_runs_together_again() {
-    let mut desk = Desk::new(RetryLimit::Never, |policy| policy.breaker = false);
-    desk.offer("aa", |_| {});
-    desk.next();
-    desk.end([(); 2].map(|()| Outcome::FailedTogether(Failure::unavailable("down"))));
-    assert_eq!(desk.after(MINUTE), "[1 2]");
+    let mut harness = Harness::new(RetryLimit::Never, |policy| policy.breaker = false);
+    harness.offer("aa", |_| {});
+    harness.next();
+    harness.end([(); 2].map(|()| RecordOutcome::FailedTogether(Failure::unavailable("down"))));
+    assert_eq!(harness.after(MINUTE), "[1 2]");
 }
 
 #[test]
 fn native_redrive_hurries_only_a_reject_or_a_last_delivery() {
-    let reject = Outcome::Failed(Failure::reject("invalid"));
+    let reject = RecordOutcome::Failed(Failure::reject("invalid"));
     for (outcome, is_last, settled) in
         [(failed(), false, "1 later"), (failed(), true, "1 soon"), (reject, false, "1 soon")]
     {
-        let mut desk = Desk::new(RetryLimit::LeftToSource, |_| {});
-        desk.offer("-", |it| it.redelivery.left = is_last.then_some(0));
-        desk.next();
-        assert_eq!(desk.end([outcome]), settled);
+        let mut harness = Harness::new(RetryLimit::LeftToSource, |_| {});
+        harness.offer("-", |it| it.redelivery.left = is_last.then_some(0));
+        harness.next();
+        assert_eq!(harness.end([outcome]), settled);
     }
 }
 
 #[test]
 fn a_key_that_was_handed_on_does_not_wait_for_its_dead_letter() {
-    let mut desk = Desk::plain();
-    desk.offer("a", |_| {});
-    desk.next();
-    desk.dispatcher.recalled(&[Token(1)]);
-    desk.offer("a", |_| {});
-    assert_eq!(desk.end([Outcome::Failed(Failure::reject("invalid"))]), "1 dead after 1, [2]");
+    let mut harness = Harness::plain();
+    harness.offer("a", |_| {});
+    harness.next();
+    harness.dispatcher.revoked(&[Token(1)]);
+    harness.offer("a", |_| {});
+    assert_eq!(harness.end([RecordOutcome::Failed(Failure::reject("invalid"))]), "1 dead after 1, [2]");
 }
 
 #[test]
 fn an_expired_record_has_had_no_attempt() {
-    let mut desk = Desk::plain();
-    let now = desk.now;
-    desk.offer("a", |it| it.expires_at = Some(now));
-    assert_eq!(desk.next(), "1 dead after 0");
+    let mut harness = Harness::plain();
+    let now = harness.now;
+    harness.offer("a", |it| it.expires_at = Some(now));
+    assert_eq!(harness.next(), "1 dead after 0");
 }
 
 #[test]
 fn a_shutdown_gives_a_resting_last_delivery_one_more_try() {
-    let mut desk = Desk::new(RetryLimit::Never, |_| {});
-    desk.offer("a", |it| it.redelivery.left = Some(0));
-    desk.next();
-    desk.end([failed()]);
-    desk.after(MINUTE / 10);
-    desk.dispatcher.drain(desk.now);
-    assert_eq!([desk.next(), desk.end([failed()])], ["[1]", "1 later"]);
+    let mut harness = Harness::new(RetryLimit::Never, |_| {});
+    harness.offer("a", |it| it.redelivery.left = Some(0));
+    harness.next();
+    harness.end([failed()]);
+    harness.after(MINUTE / 10);
+    harness.dispatcher.drain(harness.now);
+    assert_eq!([harness.next(), harness.end([failed()])], ["[1]", "1 later"]);
 }
 
 #[test]
 fn an_open_breaker_starts_new_records_at_once_and_retries_one_at_a_time() {
-    let mut desk = Desk::new(RetryLimit::Never, |policy| policy.backoff.initial = Duration::from_millis(1));
-    let down = || Outcome::Failed(Failure::unavailable("down"));
-    desk.offer("-", |_| {});
-    desk.next();
-    assert_eq!(desk.end([down()]), "");
-    desk.offer("--", |_| {});
-    assert_eq!([desk.next(), desk.end([down(), down()])], ["[2 3]", ""]);
+    let mut harness =
+        Harness::new(RetryLimit::Never, |policy| policy.backoff.initial = Duration::from_millis(1));
+    let down = || RecordOutcome::Failed(Failure::unavailable("down"));
+    harness.offer("-", |_| {});
+    harness.next();
+    assert_eq!(harness.end([down()]), "");
+    harness.offer("--", |_| {});
+    assert_eq!([harness.next(), harness.end([down(), down()])], ["[2 3]", ""]);
     for _ in 0..2 {
-        assert!(["[1]", "[2]", "[3]"].contains(&&*desk.after(MINUTE)));
-        assert_eq!(desk.end([down()]), "");
+        assert!(["[1]", "[2]", "[3]"].contains(&&*harness.after(MINUTE)));
+        assert_eq!(harness.end([down()]), "");
     }
 }
 
@@ -234,68 +236,72 @@ fn an_open_breaker_starts_new_records_at_once_and_retries_one_at_a_time() {
 fn a_last_failure_that_may_begin_an_outage_waits_for_others_to_show_which_it_was() {
     let last_attempt = |it: &mut Delivery| it.attempt = 3;
     let after_one_failure = || {
-        let mut desk = Desk::plain();
-        desk.offer("-", last_attempt);
-        assert_eq!([desk.next(), desk.end([failed()])], ["[1]", ""]);
-        desk
+        let mut harness = Harness::plain();
+        harness.offer("-", last_attempt);
+        assert_eq!([harness.next(), harness.end([failed()])], ["[1]", ""]);
+        harness
     };
     assert_eq!(after_one_failure().after(MINUTE), "1 dead after 3");
 
-    let mut desk = after_one_failure();
-    desk.offer("-", |_| {});
-    assert_eq!([desk.next(), desk.end([Outcome::Done])], ["[2]", "2 done, [1]"]);
-    assert_eq!(desk.end([failed()]), "1 dead after 3");
+    let mut harness = after_one_failure();
+    harness.offer("-", |_| {});
+    assert_eq!([harness.next(), harness.end([RecordOutcome::Done])], ["[2]", "2 done, [1]"]);
+    assert_eq!(harness.end([failed()]), "1 dead after 3");
 
-    let mut desk = after_one_failure();
-    desk.offer("-", |_| {});
-    assert_eq!([desk.next(), desk.end([Outcome::Failed(Failure::unavailable("down"))])], ["[2]", ""]);
-    assert!(!desk.after(10 * MINUTE).contains("dead"));
+    let mut harness = after_one_failure();
+    harness.offer("-", |_| {});
+    assert_eq!(
+        [harness.next(), harness.end([RecordOutcome::Failed(Failure::unavailable("down"))])],
+        ["[2]", ""]
+    );
+    assert!(!harness.after(10 * MINUTE).contains("dead"));
 
-    let mut desk = after_one_failure();
-    desk.dispatcher.drain(desk.now);
-    assert_eq!(desk.next(), "1 later");
+    let mut harness = after_one_failure();
+    harness.dispatcher.drain(harness.now);
+    assert_eq!(harness.next(), "1 later");
 }
 
 #[test]
 fn a_log_is_read_until_a_batch_can_start() {
-    let mut desk = Desk::new(RetryLimit::Never, |policy| policy.batching_window = MINUTE);
-    let demand = |desk: &Desk| {
-        [Dispatcher::wants, Dispatcher::is_filling].map(|ask| ask(&desk.dispatcher, Partition(0)))
+    let mut harness = Harness::new(RetryLimit::Never, |policy| policy.batching_window = MINUTE);
+    let demand = |harness: &Harness| {
+        [Dispatcher::wants, Dispatcher::is_filling].map(|ask| ask(&harness.dispatcher, Partition(0)))
     };
-    assert_eq!(demand(&desk), [true, false]);
-    desk.offer("--", |_| {});
-    assert_eq!(demand(&desk), [true, true]);
-    desk.offer("-", |_| {});
-    assert_eq!(demand(&desk), [false, false]);
-    desk.next();
-    desk.offer("-", |_| {});
-    assert_eq!(demand(&desk), [true, false]);
-    desk.dispatcher.set_paused(true);
-    assert_eq!(demand(&desk), [false, false]);
+    assert_eq!(demand(&harness), [true, false]);
+    harness.offer("--", |_| {});
+    assert_eq!(demand(&harness), [true, true]);
+    harness.offer("-", |_| {});
+    assert_eq!(demand(&harness), [false, false]);
+    harness.next();
+    harness.offer("-", |_| {});
+    assert_eq!(demand(&harness), [true, false]);
+    harness.dispatcher.set_paused(true);
+    assert_eq!(demand(&harness), [false, false]);
 }
 
 #[test]
 fn a_queue_is_read_for_every_free_slot_until_too_many_are_held_back() {
-    let mut desk = Desk::new(RetryLimit::Never, |policy| policy.concurrency = 5);
-    let room = |desk: &Desk| desk.dispatcher.room(desk.now, Duration::from_millis(20)).records;
-    assert_eq!(room(&desk), 15);
-    desk.offer(&"a".repeat(20_002), |_| {});
-    desk.next();
-    assert_eq!(room(&desk), 12);
-    desk.offer("a", |_| {});
-    assert_eq!(room(&desk), 0);
+    let mut harness = Harness::new(RetryLimit::Never, |policy| policy.concurrency = 5);
+    let room =
+        |harness: &Harness| harness.dispatcher.capacity(harness.now, Duration::from_millis(20)).records;
+    assert_eq!(room(&harness), 15);
+    harness.offer(&"a".repeat(20_002), |_| {});
+    harness.next();
+    assert_eq!(room(&harness), 12);
+    harness.offer("a", |_| {});
+    assert_eq!(room(&harness), 0);
 }
 
 #[test]
 fn records_that_share_an_id_are_one_to_the_breaker_only_if_the_source_vouches_for_its_ids() {
     for has_unique_ids in [true, false] {
-        let mut desk =
-            Desk::new(RetryLimit::Never, |policy| policy.capabilities.has_unique_ids = has_unique_ids);
+        let mut harness =
+            Harness::new(RetryLimit::Never, |policy| policy.capabilities.has_unique_ids = has_unique_ids);
         for _ in 0..5 {
-            desk.offer("-", |it| Arc::make_mut(&mut it.message).id = "same".into());
-            desk.next();
-            desk.end([failed()]);
+            harness.offer("-", |it| Arc::make_mut(&mut it.message).id = "same".into());
+            harness.next();
+            harness.end([failed()]);
         }
-        assert_eq!(desk.dispatcher.breaker_is_open(), !has_unique_ids);
+        assert_eq!(harness.dispatcher.breaker_is_open(), !has_unique_ids);
     }
 }

@@ -1,7 +1,7 @@
 //! What each record's outcome means, given what became of the records ahead of it in the same call.
 
 use crate::dispatch::job::Job;
-use crate::dispatch::{Outcome, Policy};
+use crate::dispatch::{Policy, RecordOutcome};
 use crate::record::Failure;
 
 /// What became of the earlier records of a key, in one call. A key only ever moves down this list.
@@ -48,23 +48,23 @@ pub(super) struct Surroundings {
 }
 
 impl Treatment {
-    pub fn of(policy: &Policy, job: &Job, outcome: Outcome, around: Surroundings) -> Self {
+    pub fn of(policy: &Policy, job: &Job, outcome: RecordOutcome, around: Surroundings) -> Self {
         let may_pass = around.key < KeyState::Waiting;
         match outcome {
-            Outcome::Skipped if may_pass => Self::FilteredOut,
+            RecordOutcome::Skipped if may_pass => Self::FilteredOut,
             // A success behind a record that will run again must run again too, to end up after it.
             // But what a function does not list is deleted, as in Lambda.
-            Outcome::Done if may_pass || policy.shares_receipts() => Self::Handled,
-            Outcome::Failed(failure) => Self::of_failure(policy, job, failure, false, around),
-            Outcome::FailedTogether(failure) => Self::of_failure(policy, job, failure, true, around),
+            RecordOutcome::Done if may_pass || policy.shares_receipts() => Self::Handled,
+            RecordOutcome::Failed(failure) => Self::of_failure(policy, job, failure, false, around),
+            RecordOutcome::FailedTogether(failure) => Self::of_failure(policy, job, failure, true, around),
             _ if around.key == KeyState::Left => Self::Leave,
             // A function that was stopped may have failed some of its messages already.
-            Outcome::Unfinished
+            RecordOutcome::Unfinished
                 if around.is_halted && policy.shares_receipts() && policy.capabilities.leaves_failures =>
             {
                 Self::Leave
             }
-            Outcome::Skipped | Outcome::Done | Outcome::Unfinished => Self::Stay,
+            RecordOutcome::Skipped | RecordOutcome::Done | RecordOutcome::Unfinished => Self::Stay,
         }
     }
 
@@ -99,7 +99,7 @@ mod tests {
     use crate::source::RetryLimit;
 
     /// The treatment under each state of the key, in their order.
-    fn row(policy: &Policy, is_final: bool, outcome: &Outcome, around: Surroundings) -> String {
+    fn row(policy: &Policy, is_final: bool, outcome: &RecordOutcome, around: Surroundings) -> String {
         let job = Job { is_final, ..Job::new(Instant::now(), delivery(1, Some(Arc::from("a")))) };
         let name = |key| match Treatment::of(policy, &job, outcome.clone(), Surroundings { key, ..around }) {
             Treatment::FilteredOut => "filtered",
@@ -112,21 +112,21 @@ mod tests {
         [KeyState::Clear, KeyState::Failed, KeyState::Waiting, KeyState::Left].map(name).join(" ")
     }
 
-    fn failed() -> Outcome {
-        Outcome::Failed(Failure::retry("it broke"))
+    fn failed() -> RecordOutcome {
+        RecordOutcome::Failed(Failure::retry("it broke"))
     }
 
-    fn failed_together() -> Outcome {
-        Outcome::FailedTogether(Failure::retry("it broke"))
+    fn failed_together() -> RecordOutcome {
+        RecordOutcome::FailedTogether(Failure::retry("it broke"))
     }
 
     #[test]
     fn nothing_passes_a_record_of_its_key_that_will_run_again() {
         let policy = policy(RetryLimit::DeadLetterAfter(3));
         for (outcome, shared_attempts, expected) in [
-            (Outcome::Done, None, "handled handled stay leave"),
-            (Outcome::Skipped, None, "filtered filtered stay leave"),
-            (Outcome::Unfinished, None, "stay stay stay leave"),
+            (RecordOutcome::Done, None, "handled handled stay leave"),
+            (RecordOutcome::Skipped, None, "filtered filtered stay leave"),
+            (RecordOutcome::Unfinished, None, "stay stay stay leave"),
             (failed(), None, "judge stay stay leave"),
             (failed(), Some(3), "judge stay stay leave"),
             (failed_together(), None, "judge stay stay leave"),
@@ -143,9 +143,9 @@ mod tests {
         policy.is_function = true;
         policy.capabilities.leaves_failures = true;
         for (outcome, is_final, is_halted, expected) in [
-            (Outcome::Done, false, false, "handled handled handled handled"),
-            (Outcome::Unfinished, false, false, "stay stay stay leave"),
-            (Outcome::Unfinished, false, true, "leave leave leave leave"),
+            (RecordOutcome::Done, false, false, "handled handled handled handled"),
+            (RecordOutcome::Unfinished, false, false, "stay stay stay leave"),
+            (RecordOutcome::Unfinished, false, true, "leave leave leave leave"),
             (failed(), false, false, "judge leave leave leave"),
             (failed_together(), true, false, "judge judge stay leave"),
         ] {

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::Host;
 use super::call::Caller;
 use crate::aws::Arn;
-use crate::dispatch::{Item, Outcome, any_batch_handler};
+use crate::dispatch::{CallRecord, RecordOutcome, any_batch_handler};
 use crate::lambda::function::{Invoke, LambdaFunction};
 use crate::record::{Error, Failure, Signals, Window};
 use crate::source::MappingSettings;
@@ -69,14 +69,16 @@ impl SampleInvocation {
         }));
         let outcomes = handler.call(&items, &Signals::new(Arc::new(self.mapping.scope()))).await;
         let failure = |((id, _), outcome)| match outcome {
-            Outcome::Failed(failure) | Outcome::FailedTogether(failure) => Some((id, failure.to_string())),
+            RecordOutcome::Failed(failure) | RecordOutcome::FailedTogether(failure) => {
+                Some((id, failure.to_string()))
+            }
             _ => None,
         };
         let failures = self.records.into_iter().zip(outcomes).filter_map(failure).collect();
         Ok(Findings { response: response.get().cloned(), failures })
     }
 
-    fn items(&self, region: &str) -> Vec<Item> {
+    fn items(&self, region: &str) -> Vec<CallRecord> {
         let format = self.mapping.source.event_format();
         let address = &self.mapping.address;
         let name = address.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
@@ -98,7 +100,7 @@ impl SampleInvocation {
                 sent_at,
                 window: window.clone(),
             };
-            Item { message: Arc::new(format.sample_record(sample)), attempt: 1, reruns: 0 }
+            CallRecord { message: Arc::new(format.sample_record(sample)), attempt: 1, reruns: 0 }
         };
         self.records.iter().map(item).collect()
     }

@@ -9,9 +9,9 @@ use aws_sdk_sqs::types::{
     ChangeMessageVisibilityBatchRequestEntry, MessageSystemAttributeName as System, QueueAttributeName,
 };
 
-use super::in_flight::{Entry, Operation};
+use super::in_flight::{BatchEntry, EntryAction};
 use super::large_reply;
-use super::polls::Ask;
+use super::polls::PollRequest;
 use super::received::{self, Received};
 use crate::aws::sqs::batch::{self, BatchResult, ENTRY_IDS, Failed, by_entry};
 use crate::aws::{self, AwsError, QueueEndpoint};
@@ -23,7 +23,7 @@ const CALL_DEADLINE: Duration = Duration::from_secs(5);
 /// A longer reply waits its turn to be read.
 const SMALL_REPLY: u64 = 128 << 10;
 
-pub(super) struct Api {
+pub(super) struct SqsApi {
     pub queue: QueueEndpoint,
     pub arn: Arc<str>,
     pub visibility: Duration,
@@ -32,19 +32,19 @@ pub(super) struct Api {
     pub transit: Transit,
 }
 
-impl Api {
+impl SqsApi {
     /// The time of day, as the client signs with it.
     pub fn time(&self) -> SystemTime {
         self.queue.client.config().time_source().unwrap_or_default().now()
     }
 
-    pub async fn receive(&self, ask: Ask) -> Result<Vec<Received>, AwsError> {
+    pub async fn receive(&self, poll: PollRequest) -> Result<Vec<Received>, AwsError> {
         // The timeout is always named, so that a change to the queue's own cannot put the extensions out of step.
-        receive(&self.queue, &self.arn, ask.count, ask.wait, self.visibility, Some(&self.transit)).await
+        receive(&self.queue, &self.arn, poll.count, poll.wait, self.visibility, Some(&self.transit)).await
     }
 
     /// About how many messages all workers hold.
-    pub async fn in_flight(&self) -> Result<usize, AwsError> {
+    pub async fn hidden_count(&self) -> Result<usize, AwsError> {
         const NAME: QueueAttributeName = QueueAttributeName::ApproximateNumberOfMessagesNotVisible;
         let request =
             self.queue.client.get_queue_attributes().queue_url(&self.queue.url).attribute_names(NAME);
@@ -52,13 +52,13 @@ impl Api {
         Ok(attributes.get(&NAME).and_then(|count| count.parse().ok()).unwrap_or(0))
     }
 
-    pub async fn delete(&self, entries: &[Entry]) -> BatchResult {
+    pub async fn delete(&self, entries: &[BatchEntry]) -> BatchResult {
         delete(&self.queue, &entries.iter().map(|entry| &*entry.receipt).collect::<Vec<_>>()).await
     }
 
-    pub async fn change_visibility(&self, entries: &[Entry]) -> BatchResult {
-        let changes = entries.iter().filter_map(|entry| match entry.operation {
-            Operation::Extend(timeout) | Operation::Show(timeout) => Some((&*entry.receipt, timeout)),
+    pub async fn change_visibility(&self, entries: &[BatchEntry]) -> BatchResult {
+        let changes = entries.iter().filter_map(|entry| match entry.action {
+            EntryAction::Extend(timeout) | EntryAction::Release(timeout) => Some((&*entry.receipt, timeout)),
             _ => None,
         });
         // A call that hangs must leave time for another before the messages reappear.
@@ -81,7 +81,8 @@ pub(crate) async fn receive(
         .visibility_timeout(visibility.as_secs() as i32)
         .message_system_attribute_names(System::All)
         .message_attribute_names("All");
-    let (longest_read, empty) = (transit.map(|_| SMALL_REPLY), ReceiveMessageOutput::builder().build());
+    let longest_read = transit.map(|_| SMALL_REPLY);
+    let empty = ReceiveMessageOutput::builder().build();
     let reply = aws::call_raw_up_to(longest_read, wait + POLL_SLACK, None, empty, request.send()).await?;
     match transit.filter(|_| reply.bytes().is_none()) {
         Some(transit) => received::parse(&large_reply::read(reply, transit).await?, arn, queue.is_fifo),
@@ -92,11 +93,11 @@ pub(crate) async fn receive(
 pub(crate) async fn delete(queue: &QueueEndpoint, receipts: &[&str]) -> BatchResult {
     let empty =
         DeleteMessageBatchOutput::builder().set_successful(Some(Vec::new())).set_failed(Some(Vec::new()));
-    let (json, empty) =
-        (batch::delete_request(&queue.url, receipts), empty.build().expect("the lists are set"));
+    let json = batch::delete_request(&queue.url, receipts);
+    let empty = empty.build().expect("the lists are set");
     let reply =
         aws::call_raw(CALL_DEADLINE, Some(json), empty, queue.client.delete_message_batch().send()).await;
-    discreetly(
+    without_receipts(
         receipts,
         reply.and_then(|reply| batch::parse(receipts.len(), reply.bytes().unwrap_or_default())),
     )
@@ -116,9 +117,9 @@ pub(crate) async fn change_visibility(
         .change_message_visibility_batch()
         .queue_url(&queue.url)
         .set_entries(Some(entries.collect()));
-    let (reply, receipts): (_, Vec<&str>) =
-        (aws::call(deadline, request.send()).await, changes.iter().map(|change| change.0).collect());
-    discreetly(
+    let reply = aws::call(deadline, request.send()).await;
+    let receipts = changes.iter().map(|change| change.0).collect::<Vec<_>>();
+    without_receipts(
         &receipts,
         reply.map(|reply| {
             by_entry(
@@ -131,7 +132,7 @@ pub(crate) async fn change_visibility(
 }
 
 /// The results of a call with receipts in it, which a fault may not repeat.
-fn discreetly(receipts: &[&str], results: BatchResult) -> BatchResult {
-    let discreet = |fault: AwsError| receipts.iter().fold(fault, |fault, receipt| fault.without(receipt));
-    Ok(results.map_err(discreet)?.into_iter().map(|result| result.map_err(discreet)).collect())
+fn without_receipts(receipts: &[&str], results: BatchResult) -> BatchResult {
+    let redact = |error: AwsError| receipts.iter().fold(error, |error, receipt| error.without(receipt));
+    Ok(results.map_err(redact)?.into_iter().map(|result| result.map_err(redact)).collect())
 }

@@ -21,7 +21,8 @@ pub(super) async fn read(body: SdkBody, transit: &Transit) -> Result<Vec<u8>, Aw
     let length = body.content_length().map(|length| (length as usize).min(LARGEST));
     let reading = async {
         let _turn = transit.enter(length.unwrap_or(LARGEST)).await;
-        let (mut json, mut chunks) = (Vec::with_capacity(length.unwrap_or(0)), ByteStream::new(body));
+        let mut json = Vec::with_capacity(length.unwrap_or(0));
+        let mut chunks = ByteStream::new(body);
         while let Some(chunk) = chunks.next().await {
             json.extend_from_slice(&chunk.map_err(|error| AwsError::transient(with_causes(&error)))?);
         }

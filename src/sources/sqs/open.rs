@@ -7,9 +7,9 @@ use tracing::{info, warn};
 
 use super::MAX_VISIBILITY;
 use super::QueueSettings;
-use super::api::Api;
+use super::api::SqsApi;
 use super::dead_letter::SEND_POLICY;
-use super::in_flight::{HandsOff, Ledger, Rules};
+use super::in_flight::{HandsOff, InFlight, InFlightConfig};
 use super::polls::{PollLimits, Polls};
 use super::receive_count::ReceiveLimits;
 use super::risks::{DLQ_IS_THE_SOURCE, warn_of_risks};
@@ -89,7 +89,7 @@ pub(super) async fn open(own: &QueueSettings, context: OpenContext<'_>) -> Resul
     };
     let long_wait = Duration::from_secs(longest_wait.as_secs().max(1));
     let polls = Polls::new(PollLimits { most_per_poll, long_wait, is_fifo: queue.is_fifo, delay });
-    let rules = Rules {
+    let config = InFlightConfig {
         visibility,
         is_fifo: queue.is_fifo,
         // Messages that are left alone run up their counts in any outage, so a count is no sign of a crash.
@@ -102,12 +102,12 @@ pub(super) async fn open(own: &QueueSettings, context: OpenContext<'_>) -> Resul
         shares_receipts: is_function,
         hands_off,
     };
-    let ledger = Ledger::new(rules, telemetry.clone());
+    let in_flight = InFlight::new(config, telemetry.clone());
     let time_to_extend = hands_off.map_or(visibility / 2, |hands_off| hands_off.lead);
-    let api = Api { queue, arn: arn.into(), visibility, time_to_extend, transit: budget.transit.clone() };
+    let api = SqsApi { queue, arn: arn.into(), visibility, time_to_extend, transit: budget.transit.clone() };
     let [visibility_rng, delete_rng, send_rng, receive_rng] = std::array::from_fn(|_| clients.rng.fork());
     let source =
-        QueueSource::new(api, polls, ledger, budget, telemetry, [visibility_rng, delete_rng, receive_rng]);
+        QueueSource::new(api, polls, in_flight, budget, telemetry, [visibility_rng, delete_rng, receive_rng]);
     let dead_letters = dead_letter.map(|queue| DeadLetterRoute {
         logged_as: queue.url.clone(),
         destination: Arc::new(queue),

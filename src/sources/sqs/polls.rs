@@ -32,14 +32,14 @@ pub(super) struct PollLimits {
 
 /// What a poll brought.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Haul {
+pub(super) struct PollResult {
     pub count: usize,
     pub largest: usize,
     pub time_in_queue: Option<Duration>,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Ask {
+pub(super) struct PollRequest {
     pub count: usize,
     pub wait: Duration,
     pub sent_at: Instant,
@@ -97,7 +97,7 @@ impl Polls {
 
     /// `own_bytes` is what the mapping can reserve without borrowing. A poll that may have to wait borrows
     /// nothing, or idle queues would hold the memory that busy ones need.
-    pub fn open(&mut self, now: Instant, mut count: usize, room: Capacity, own_bytes: usize) -> Ask {
+    pub fn open(&mut self, now: Instant, mut count: usize, room: Capacity, own_bytes: usize) -> PollRequest {
         let mut reserved = count * self.message_size;
         if !self.has_backlog && reserved > own_bytes {
             count = (own_bytes / self.message_size).max(1);
@@ -112,17 +112,18 @@ impl Polls {
         self.open += 1;
         self.asked += count;
         self.reserved += reserved;
-        Ask { count, wait, sent_at: now, reserved, is_long }
+        PollRequest { count, wait, sent_at: now, reserved, is_long }
     }
 
     /// A reply from a backlog makes way for two polls, so their number doubles each round trip.
     /// Any other reply takes one away.
-    pub fn answered(&mut self, now: Instant, ask: Ask, haul: Haul) {
+    pub fn answered(&mut self, now: Instant, poll: PollRequest, brought: PollResult) {
         let was_open = self.open;
-        self.close(ask);
-        let took = now - ask.sent_at;
+        self.close(poll);
+        let took = now - poll.sent_at;
         // SQS cuts replies short at any depth, so their size alone does not show a backlog.
-        let (is_full, is_old) = (haul.count >= ask.count, self.has_waited(haul));
+        let is_full = brought.count >= poll.count;
+        let is_old = self.has_waited(brought);
         self.has_backlog = is_full || (is_old && took <= 2 * self.round_trip());
         if self.has_backlog {
             self.target = (self.target + 1).min(MAX_OPEN);
@@ -135,18 +136,18 @@ impl Polls {
             self.round_trip = (3 * self.round_trip + sample) / 4;
             self.quickest = self.quickest.min(took);
         }
-        if haul.count > 0 {
+        if brought.count > 0 {
             let is_wary = self.wary_until.is_some_and(|until| now < until);
-            self.message_size = haul.largest.max(self.message_size / if is_wary { 1 } else { 4 });
+            self.message_size = brought.largest.max(self.message_size / if is_wary { 1 } else { 4 });
         } else if took < EMPTY_POLL_GAP {
-            self.resting_until = Some(ask.sent_at + EMPTY_POLL_GAP);
+            self.resting_until = Some(poll.sent_at + EMPTY_POLL_GAP);
         }
     }
 
     /// Whether the messages may have waited for a poll, rather than the poll for them.
-    fn has_waited(&self, haul: Haul) -> bool {
+    fn has_waited(&self, brought: PollResult) -> bool {
         let long = self.limits.delay + LONG_IN_QUEUE.max(4 * self.round_trip());
-        haul.count > 0 && haul.time_in_queue.is_none_or(|time| time >= long)
+        brought.count > 0 && brought.time_in_queue.is_none_or(|time| time >= long)
     }
 
     /// Part of a reply had to go back, which cost those messages a receive.
@@ -154,17 +155,17 @@ impl Polls {
         self.wary_until = Some(now + WARINESS);
     }
 
-    pub fn failed(&mut self, now: Instant, ask: Ask, is_throttled: bool) {
-        self.close(ask);
+    pub fn failed(&mut self, now: Instant, poll: PollRequest, is_throttled: bool) {
+        self.close(poll);
         self.target = 1;
         self.throttled_at = is_throttled.then_some(now).or(self.throttled_at);
     }
 
-    fn close(&mut self, ask: Ask) {
+    fn close(&mut self, poll: PollRequest) {
         self.open -= 1;
-        self.asked -= ask.count;
-        self.reserved -= ask.reserved;
-        self.long_is_open &= !ask.is_long;
+        self.asked -= poll.count;
+        self.reserved -= poll.reserved;
+        self.long_is_open &= !poll.is_long;
     }
 
     pub fn any_open(&self) -> bool {
@@ -197,14 +198,15 @@ mod tests {
 
     /// Opens a poll for ten, which brings `count` messages of this size after so many milliseconds.
     fn poll(polls: &mut Polls, ms: u64, count: usize, size: usize) -> Instant {
-        let ask = polls.open(Instant::now(), 10, Capacity::default(), usize::MAX);
-        let haul = Haul { count, largest: size, time_in_queue: Some(Duration::ZERO) };
-        polls.answered(ask.sent_at + Duration::from_millis(ms), ask, haul);
-        ask.sent_at
+        let request = polls.open(Instant::now(), 10, Capacity::default(), usize::MAX);
+        let brought = PollResult { count, largest: size, time_in_queue: Some(Duration::ZERO) };
+        polls.answered(request.sent_at + Duration::from_millis(ms), request, brought);
+        request.sent_at
     }
 
     fn polls() -> Polls {
-        let (long_wait, delay) = (Duration::from_secs(20), Duration::from_secs(5));
+        let long_wait = Duration::from_secs(20);
+        let delay = Duration::from_secs(5);
         Polls::new(PollLimits { most_per_poll: 10, long_wait, is_fifo: false, delay })
     }
 
@@ -221,10 +223,13 @@ mod tests {
     fn a_short_reply_shows_a_backlog_if_it_came_at_once_with_messages_that_had_waited() {
         for (took_ms, in_queue_ms, grows) in [(20, 5200, true), (20, 5020, false), (900, 5200, false)] {
             let mut polls = polls();
-            let ask = polls.open(Instant::now(), 10, Capacity::default(), usize::MAX);
-            let haul =
-                Haul { count: 3, largest: 100, time_in_queue: Some(Duration::from_millis(in_queue_ms)) };
-            polls.answered(ask.sent_at + Duration::from_millis(took_ms), ask, haul);
+            let request = polls.open(Instant::now(), 10, Capacity::default(), usize::MAX);
+            let brought = PollResult {
+                count: 3,
+                largest: 100,
+                time_in_queue: Some(Duration::from_millis(in_queue_ms)),
+            };
+            polls.answered(request.sent_at + Duration::from_millis(took_ms), request, brought);
             assert_eq!(polls.target > 1, grows, "{took_ms} {in_queue_ms}");
         }
     }

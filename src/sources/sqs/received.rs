@@ -30,15 +30,15 @@ impl Received {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Reply<'a> {
+struct ReceiveReply<'a> {
     #[serde(borrow)]
-    messages: Option<Vec<WireMessage<'a>>>,
+    messages: Option<Vec<MessageJson<'a>>>,
 }
 
 /// The long strings are read as bytes, which serde finds the end of much faster.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct WireMessage<'a> {
+struct MessageJson<'a> {
     #[serde(borrow)]
     message_id: Cow<'a, str>,
     #[serde(borrow)]
@@ -51,7 +51,7 @@ struct WireMessage<'a> {
     md5_of_attributes: Option<&'a str>,
     #[serde(borrow)]
     attributes: Option<SystemAttributes<'a>>,
-    message_attributes: Option<BTreeMap<String, WireAttribute>>,
+    message_attributes: Option<BTreeMap<String, AttributeJson>>,
 }
 
 #[derive(Deserialize, Default)]
@@ -71,7 +71,7 @@ struct SystemAttributes<'a> {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct WireAttribute {
+struct AttributeJson {
     data_type: String,
     string_value: Option<String>,
     binary_value: Option<String>,
@@ -81,7 +81,7 @@ pub(super) fn parse(json: &[u8], queue_arn: &Arc<str>, is_fifo: bool) -> Result<
     if json.is_empty() {
         return Ok(Vec::new());
     }
-    let reply: Reply<'_> = serde_json::from_slice(json).map_err(AwsError::unreadable)?;
+    let reply: ReceiveReply<'_> = serde_json::from_slice(json).map_err(AwsError::unreadable)?;
     let mut received = Vec::with_capacity(crate::aws::sqs::MAX_ENTRIES);
     for wire in reply.messages.unwrap_or_default() {
         received.push(wire.read(queue_arn, is_fifo)?);
@@ -89,7 +89,7 @@ pub(super) fn parse(json: &[u8], queue_arn: &Arc<str>, is_fifo: bool) -> Result<
     Ok(received)
 }
 
-impl WireMessage<'_> {
+impl MessageJson<'_> {
     fn read(self, queue_arn: &Arc<str>, is_fifo: bool) -> Result<Received, AwsError> {
         let system = self.attributes.unwrap_or_default();
         let receive_count = system.approximate_receive_count.parse().unwrap_or(1);

@@ -28,8 +28,8 @@ use super::stream::{PageError, RecordPage, ShardListing, ShardedStream, Start};
 use crate::aws::{AwsError, SharedBackoff};
 use crate::record::{Message, Outgoing};
 use crate::source::{
-    DeadRecord, Demand, DestinationKind, Mode, Settlement, Share, Source, SourceEvent, Status, Token,
-    earliest,
+    BudgetShare, DeadRecord, Demand, DestinationKind, Mode, Settlement, Source, SourceEvent, SourceStatus,
+    Token, earliest,
 };
 use crate::telemetry::Telemetry;
 
@@ -93,7 +93,7 @@ pub(crate) struct ShardedSource<S: ShardedStream> {
     in_flight: FxHashMap<Token, (LeaseEpoch, Arc<Message>)>,
     calls: FuturesUnordered<BoxFuture<'static, ShardReply<S::Reader>>>,
     events: VecDeque<SourceEvent>,
-    budget: Share,
+    budget: BudgetShare,
     record_size: usize,
     read_backoff: SharedBackoff,
     write_backoff: SharedBackoff,
@@ -111,7 +111,12 @@ pub(crate) struct ShardedSource<S: ShardedStream> {
 }
 
 impl<S: ShardedStream> ShardedSource<S> {
-    pub fn new(parts: SourceParts<S>, budget: Share, telemetry: Telemetry, mut rng: fastrand::Rng) -> Self {
+    pub fn new(
+        parts: SourceParts<S>,
+        budget: BudgetShare,
+        telemetry: Telemetry,
+        mut rng: fastrand::Rng,
+    ) -> Self {
         let SourceParts {
             stream,
             table,
@@ -309,8 +314,8 @@ impl<S: ShardedStream> Source for ShardedSource<S> {
         self.wake_at
     }
 
-    fn status(&self) -> Status {
-        Status {
+    fn status(&self) -> SourceStatus {
+        SourceStatus {
             starved: self.starved,
             failing: self.is_heartbeat_failing
                 || self.is_scan_failing

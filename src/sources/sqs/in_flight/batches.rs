@@ -5,64 +5,66 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::messages::{Fate, Renewal};
-use super::{Ledger, headroom, whole_seconds};
+use super::messages::{Disposition, RenewalState};
+use super::{InFlight, max_extension, whole_seconds};
 use crate::aws::sqs::MAX_ENTRIES;
 use crate::source::Token;
 
 /// A kind of batch call.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(in crate::sources::sqs) enum Kind {
+pub(in crate::sources::sqs) enum BatchKind {
     Visibility,
     Delete,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(in crate::sources::sqs) enum Operation {
+pub(in crate::sources::sqs) enum EntryAction {
     Extend(Duration),
-    Show(Duration),
+    Release(Duration),
     Delete,
 }
 
-pub(in crate::sources::sqs) struct Entry {
+pub(in crate::sources::sqs) struct BatchEntry {
     pub token: Token,
     pub receipt: Arc<str>,
-    pub operation: Operation,
+    pub action: EntryAction,
     pub sent_at: Instant,
 }
 
-impl Ledger {
+impl InFlight {
     /// When the next batch of this kind should go.
-    pub fn due_at(&self, now: Instant, kind: Kind) -> Option<Instant> {
+    pub fn due_at(&self, now: Instant, kind: BatchKind) -> Option<Instant> {
         self.outboxes[kind as usize].due_at(now)
     }
 
     /// Takes the next batch, which is empty if none of the waiting entries is still needed.
-    pub fn take_batch(&mut self, now: Instant, kind: Kind) -> Vec<Entry> {
+    pub fn take_batch(&mut self, now: Instant, kind: BatchKind) -> Vec<BatchEntry> {
         let mut batch = Vec::with_capacity(MAX_ENTRIES);
         while let Some(token) = self.outboxes[kind as usize].peek(now).filter(|_| batch.len() < MAX_ENTRIES) {
-            let operation = self.operation(now, token, kind, &batch);
-            let overflows = match &operation {
+            let action = self.action(now, token, kind, &batch);
+            let overflows = match &action {
                 // A group goes back in one call. LocalStack, for one, unlocks a group as soon as any of
                 // it is visible, and would deliver later messages past those still hidden.
-                Some(Operation::Show(_)) => batch.len() + self.holds.group_from(token).count() > MAX_ENTRIES,
+                Some(EntryAction::Release(_)) => {
+                    batch.len() + self.messages.group_from(token).count() > MAX_ENTRIES
+                }
                 _ => false,
             };
             if overflows && !batch.is_empty() {
                 break;
             }
             self.outboxes[kind as usize].pop();
-            let Some(hold) = self.holds.get_mut(token) else { continue };
-            if kind == Kind::Visibility && hold.renewal == Renewal::Wanted {
-                hold.renewal = Renewal::Sent;
+            let Some(held) = self.messages.get_mut(token) else { continue };
+            if kind == BatchKind::Visibility && held.renewal == RenewalState::Wanted {
+                held.renewal = RenewalState::Sent;
             }
-            match operation {
-                Some(operation) => {
-                    batch.push(Entry { token, receipt: Arc::clone(&hold.receipt), operation, sent_at: now })
+            match action {
+                Some(action) => {
+                    batch.push(BatchEntry { token, receipt: Arc::clone(&held.receipt), action, sent_at: now })
                 }
                 None => {
-                    hold.busy[kind as usize] = false;
-                    if kind == Kind::Visibility {
+                    held.busy[kind as usize] = false;
+                    if kind == BatchKind::Visibility {
                         self.follow_renewal(now, token);
                     }
                 }
@@ -71,20 +73,28 @@ impl Ledger {
         batch
     }
 
-    fn operation(&self, now: Instant, token: Token, kind: Kind, batch: &[Entry]) -> Option<Operation> {
-        let hold = self.holds.get(token)?;
+    fn action(
+        &self,
+        now: Instant,
+        token: Token,
+        kind: BatchKind,
+        batch: &[BatchEntry],
+    ) -> Option<EntryAction> {
+        let held = self.messages.get(token)?;
         let is_leaving = |ahead| {
-            batch.iter().any(|entry| entry.token == ahead && !matches!(entry.operation, Operation::Extend(_)))
+            batch.iter().any(|entry| entry.token == ahead && !matches!(entry.action, EntryAction::Extend(_)))
         };
-        let is_its_turn = || self.holds.group_of(hold).take_while(|&ahead| ahead != token).all(is_leaving);
-        match (kind, &hold.fate) {
-            (Kind::Delete, Fate::Delete) if is_its_turn() => Some(Operation::Delete),
-            (Kind::Visibility, Fate::Show(time)) if is_its_turn() => {
-                let quiet_until = self.holds.quiet_until(hold);
+        let is_its_turn = || self.messages.group_of(held).take_while(|&ahead| ahead != token).all(is_leaving);
+        match (kind, &held.disposition) {
+            (BatchKind::Delete, Disposition::Delete) if is_its_turn() => Some(EntryAction::Delete),
+            (BatchKind::Visibility, Disposition::Release(time)) if is_its_turn() => {
+                let quiet_until = self.messages.quiet_until(held);
                 let time = quiet_until.map_or(*time, |quiet| quiet.max(*time));
-                Some(Operation::Show(whole_seconds(time.duration_since(now)).min(headroom(now, hold))))
+                Some(EntryAction::Release(
+                    whole_seconds(time.duration_since(now)).min(max_extension(now, held)),
+                ))
             }
-            (Kind::Visibility, _) => self.extension(now, hold).map(Operation::Extend),
+            (BatchKind::Visibility, _) => self.extension(now, held).map(EntryAction::Extend),
             _ => None,
         }
     }

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::messages::{Fate, Hold, Renewal, Use};
-use super::{Kind, Ledger};
+use super::messages::{CallState, Disposition, InFlightMessage, RenewalState};
+use super::{BatchKind, InFlight};
 use crate::record::SourceDetails;
 use crate::source::{Delivery, Partition, SourceEvent, Token};
 use crate::sources::sqs::MAX_VISIBILITY;
@@ -39,33 +39,34 @@ impl HandsOff {
     }
 }
 
-impl Ledger {
+impl InFlight {
     /// Answers with [`SourceEvent::Renewed`] once the message is hidden for the whole of [`HandsOff`], and no
     /// extension is under way that could land after the function's own change.
     pub fn prepare_call(&mut self, now: Instant, token: Token) {
-        for member in self.holds.group_from(token).chain([token]).collect::<Vec<_>>() {
-            if let Some(hold) = self.holds.get_mut(member) {
-                hold.came_during_call = false;
+        for member in self.messages.group_from(token).chain([token]).collect::<Vec<_>>() {
+            if let Some(held) = self.messages.get_mut(member) {
+                held.came_during_call = false;
             }
         }
-        let (Some(hold), Some(HandsOff { period, lead })) = (self.holds.get_mut(token), self.rules.hands_off)
+        let (Some(held), Some(HandsOff { period, lead })) =
+            (self.messages.get_mut(token), self.config.hands_off)
         else {
             return self.events.push_back(SourceEvent::Renewed(token));
         };
-        hold.usage = Use::InCall;
-        if hold.busy[Kind::Visibility as usize] || hold.hidden_until < Some(now + period + lead) {
+        held.call_state = CallState::InCall;
+        if held.busy[BatchKind::Visibility as usize] || held.visibility_deadline < Some(now + period + lead) {
             self.renew(now, token);
         } else {
             self.events.push_back(SourceEvent::Renewed(token));
         }
     }
 
-    /// Extends the message now. Answers with [`SourceEvent::Renewed`], unless it is gone or revoked first.
+    /// Extends the message now. Answers with [`SourceEvent::Renewed`], unless it is gone or lost first.
     pub fn renew(&mut self, now: Instant, token: Token) {
-        match self.holds.get_mut(token) {
-            Some(hold) if hold.hidden_until.is_some() => {
-                hold.renewal = Renewal::Wanted;
-                self.enqueue(token, Kind::Visibility, now);
+        match self.messages.get_mut(token) {
+            Some(held) if held.visibility_deadline.is_some() => {
+                held.renewal = RenewalState::Wanted;
+                self.enqueue(token, BatchKind::Visibility, now);
             }
             _ => self.events.push_back(SourceEvent::Renewed(token)),
         }
@@ -73,51 +74,56 @@ impl Ledger {
 
     /// A visibility call has ended. One that was sent before the renewal was asked for does not count.
     pub(super) fn follow_renewal(&mut self, now: Instant, token: Token) {
-        let Some(hold) = self.holds.get_mut(token) else { return };
-        match std::mem::take(&mut hold.renewal) {
-            Renewal::None => {}
-            Renewal::Wanted => self.renew(now, token),
-            Renewal::Sent => self.events.push_back(SourceEvent::Renewed(token)),
+        let Some(held) = self.messages.get_mut(token) else { return };
+        match std::mem::take(&mut held.renewal) {
+            RenewalState::None => {}
+            RenewalState::Wanted => self.renew(now, token),
+            RenewalState::Sent => self.events.push_back(SourceEvent::Renewed(token)),
         }
     }
 
     /// SQS no longer has the message. The rest of its group is still held.
     pub(super) fn mark_gone(&mut self, now: Instant, token: Token) {
-        let Some(hold) = self.holds.get_mut(token) else { return };
-        hold.hidden_until = None;
-        hold.is_gone = true;
-        if matches!(hold.fate, Fate::Undecided(_)) {
+        let Some(held) = self.messages.get_mut(token) else { return };
+        held.visibility_deadline = None;
+        held.is_gone = true;
+        if matches!(held.disposition, Disposition::Unsettled(_)) {
             self.events.push_back(SourceEvent::Gone(token));
         }
-        self.pursue(now, token);
+        self.schedule_call(now, token);
     }
 
     /// Whether a function's call has this message, or one of its FIFO group.
-    pub(super) fn is_in_call(&self, hold: &Hold) -> bool {
-        self.rules.hands_off.is_some()
-            && (self.holds.group_of(hold).filter_map(|member| self.holds.get(member)))
-                .chain([hold])
-                .any(|member| member.usage != Use::Waiting)
+    pub(super) fn is_in_call(&self, held: &InFlightMessage) -> bool {
+        self.config.hands_off.is_some()
+            && (self.messages.group_of(held).filter_map(|member| self.messages.get(member)))
+                .chain([held])
+                .any(|member| member.call_state != CallState::Waiting)
     }
 
     /// Stops holding the message, and tells SQS nothing.
     pub(super) fn leave(&mut self, now: Instant, token: Token) {
-        let Some(hold) = self.holds.get(token) else { return };
-        self.telemetry.count(Count::Deleted, usize::from(hold.is_gone));
+        let Some(held) = self.messages.get(token) else { return };
+        self.telemetry.count(Count::Deleted, usize::from(held.is_gone));
         // The function made the message visible, or deleted those ahead of it, and it has been received
         // since. No call has had that receive, so it is not one that failed.
-        let unused = match (&hold.fate, hold.hidden_until) {
-            (Fate::Undecided(message), Some(until)) if hold.came_during_call => {
-                Some((Arc::clone(message), Arc::clone(&hold.receipt), until, hold.ceiling))
+        let unused = match (&held.disposition, held.visibility_deadline) {
+            (Disposition::Unsettled(message), Some(until)) if held.came_during_call => {
+                Some((Arc::clone(message), Arc::clone(&held.receipt), until, held.ceiling))
             }
             _ => None,
         };
         self.forget(now, token);
-        let Some((message, receipt, hidden_until, ceiling)) = unused else { return };
+        let Some((message, receipt, visibility_deadline, ceiling)) = unused else { return };
         let SourceDetails::Queue(details) = &message.source else { unreachable!("a queue delivered it") };
         let attempt = details.receive_count;
-        let redelivery = self.rules.receives.plain(attempt);
-        let token = self.holds.insert(Hold::new(Arc::clone(&message), receipt, hidden_until, ceiling));
+        let redelivery = self.config.receives.plain(attempt);
+        let token = self.messages.insert(InFlightMessage::new(
+            Arc::clone(&message),
+            receipt,
+            visibility_deadline,
+            ceiling,
+        ));
         let delivery = Delivery {
             token,
             message,

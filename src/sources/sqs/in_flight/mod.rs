@@ -1,4 +1,4 @@
-//! Decides what to tell SQS about each held message, and when. It does no I/O.
+//! Decides what to tell SQS about each message in flight, and when. It does no I/O.
 //!
 //! Two rules keep it safe:
 //! - A message has one visibility call at a time, worded as it is sent. So an extension can never
@@ -21,10 +21,10 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tracing::warn;
 
-pub(super) use self::batches::{Entry, Kind, Operation};
+pub(super) use self::batches::{BatchEntry, BatchKind, EntryAction};
 pub(super) use self::functions::HandsOff;
 pub(super) use self::messages::cost;
-use self::messages::{Fate, Hold, Holds};
+use self::messages::{Disposition, InFlightMessage, InFlightMessages};
 use super::receive_count::ReceiveLimits;
 use crate::aws::sqs::MAX_ENTRIES;
 use crate::record::Message;
@@ -35,7 +35,7 @@ use crate::telemetry::Telemetry;
 const TIME_TO_STOP: Duration = Duration::from_millis(50);
 
 /// What the queue and the mapping have fixed.
-pub(super) struct Rules {
+pub(super) struct InFlightConfig {
     pub visibility: Duration,
     pub is_fifo: bool,
     pub receives: ReceiveLimits,
@@ -48,16 +48,16 @@ pub(super) struct Rules {
     pub hands_off: Option<HandsOff>,
 }
 
-impl Rules {
+impl InFlightConfig {
     /// Until when a message counts as hidden, if SQS hid it for `timeout` no earlier than `since`.
-    fn hidden_until(&self, since: Instant, timeout: Duration) -> Instant {
+    fn visibility_deadline(&self, since: Instant, timeout: Duration) -> Instant {
         since + timeout.saturating_sub(if self.is_fifo { TIME_TO_STOP } else { Duration::ZERO })
     }
 }
 
-pub(super) struct Ledger {
-    rules: Rules,
-    holds: Holds,
+pub(super) struct InFlight {
+    config: InFlightConfig,
+    messages: InFlightMessages,
     outboxes: [Outbox; 2],
     next_sweep: Option<Instant>,
     /// When a reply or a message was last lost.
@@ -66,12 +66,12 @@ pub(super) struct Ledger {
     telemetry: Telemetry,
 }
 
-impl Ledger {
-    pub fn new(rules: Rules, telemetry: Telemetry) -> Self {
+impl InFlight {
+    pub fn new(config: InFlightConfig, telemetry: Telemetry) -> Self {
         let outboxes = [Outbox::new(MAX_ENTRIES), Outbox::new(MAX_ENTRIES)];
         Self {
-            rules,
-            holds: Holds::default(),
+            config,
+            messages: InFlightMessages::default(),
             outboxes,
             next_sweep: None,
             lost_at: None,
@@ -80,8 +80,8 @@ impl Ledger {
         }
     }
 
-    pub fn holds(&self) -> &Holds {
-        &self.holds
+    pub fn messages(&self) -> &InFlightMessages {
+        &self.messages
     }
 
     pub fn next_event(&mut self) -> Option<SourceEvent> {
@@ -98,86 +98,92 @@ impl Ledger {
     }
 
     pub fn settle(&mut self, now: Instant, token: Token, settlement: Settlement) {
-        let Some(hold) = self.holds.get(token) else { return };
-        let fate = match (&hold.fate, settlement) {
-            (Fate::Delete, _) => return,
-            (_, Settlement::Ack) => Fate::Delete,
-            (Fate::Show(_), _) => return,
-            (_, Settlement::Nack(delay)) => Fate::Show(now + delay),
-            (_, Settlement::Release) => Fate::Show(now),
+        let Some(held) = self.messages.get(token) else { return };
+        let disposition = match (&held.disposition, settlement) {
+            (Disposition::Delete, _) => return,
+            (_, Settlement::Ack) => Disposition::Delete,
+            (Disposition::Release(_), _) => return,
+            (_, Settlement::Nack(delay)) => Disposition::Release(now + delay),
+            (_, Settlement::Release) => Disposition::Release(now),
             (_, Settlement::Leave) => return self.leave(now, token),
         };
-        self.decide(now, token, fate);
+        self.decide(now, token, disposition);
     }
 
     pub fn hold_for_dead_letter(&mut self, token: Token) {
-        if let Some(Hold { fate: Fate::Undecided(message), .. }) = self.holds.get(token) {
-            self.holds.decide(token, Fate::DeadLetter(Arc::clone(message)));
+        if let Some(InFlightMessage { disposition: Disposition::Unsettled(message), .. }) =
+            self.messages.get(token)
+        {
+            self.messages.decide(token, Disposition::DeadLetter(Arc::clone(message)));
         }
     }
 
     /// The message, if it is held for its dead letter.
     pub fn dead_message(&self, token: Token) -> Option<&Message> {
-        match &self.holds.get(token)?.fate {
-            Fate::DeadLetter(message) => Some(message),
+        match &self.messages.get(token)?.disposition {
+            Disposition::DeadLetter(message) => Some(message),
             _ => None,
         }
     }
 
-    fn decide(&mut self, now: Instant, token: Token, fate: Fate) {
-        self.holds.decide(token, fate);
-        self.pursue(now, token);
+    fn decide(&mut self, now: Instant, token: Token, disposition: Disposition) {
+        self.messages.decide(token, disposition);
+        self.schedule_call(now, token);
     }
 
-    /// Queues the call that a message's fate needs.
-    fn pursue(&mut self, now: Instant, token: Token) {
-        let Some(hold) = self.holds.get(token) else { return };
-        let (kind, holds_up_group) = match hold.fate {
-            Fate::Undecided(_) | Fate::DeadLetter(_) => return,
+    /// Queues the call that a message's disposition needs.
+    fn schedule_call(&mut self, now: Instant, token: Token) {
+        let Some(held) = self.messages.get(token) else { return };
+        let (kind, holds_up_group) = match held.disposition {
+            Disposition::Unsettled(_) | Disposition::DeadLetter(_) => return,
             // It is visible already, and an old receipt could upset the worker that has it now.
-            Fate::Show(_) if hold.hidden_until.is_none() => return self.forget(now, token),
-            Fate::Show(_) => (Kind::Visibility, false),
-            Fate::Delete if self.rules.batch_group_deletes => {
-                (Kind::Delete, self.holds.group_of(hold).last() == Some(token))
+            Disposition::Release(_) if held.visibility_deadline.is_none() => return self.forget(now, token),
+            Disposition::Release(_) => (BatchKind::Visibility, false),
+            Disposition::Delete if self.config.batch_group_deletes => {
+                (BatchKind::Delete, self.messages.group_of(held).last() == Some(token))
             }
-            Fate::Delete if self.holds.group_of(hold).next().is_some_and(|first| first != token) => return,
-            Fate::Delete => (Kind::Delete, hold.group.is_some()),
+            Disposition::Delete
+                if self.messages.group_of(held).next().is_some_and(|first| first != token) =>
+            {
+                return;
+            }
+            Disposition::Delete => (BatchKind::Delete, held.group.is_some()),
         };
         self.enqueue(token, kind, now + if holds_up_group { Outbox::SHORT_LINGER } else { Outbox::LINGER });
     }
 
-    fn enqueue(&mut self, token: Token, kind: Kind, send_by: Instant) {
-        let Some(hold) = self.holds.get_mut(token) else { return };
-        if !hold.busy[kind as usize] {
-            hold.busy[kind as usize] = true;
+    fn enqueue(&mut self, token: Token, kind: BatchKind, send_by: Instant) {
+        let Some(held) = self.messages.get_mut(token) else { return };
+        if !held.busy[kind as usize] {
+            held.busy[kind as usize] = true;
             self.outboxes[kind as usize].push(token, send_by);
         }
     }
 
-    /// Drops a message from the books, which lets the rest of its group leave.
+    /// Stops tracking a message, which lets the rest of its group leave.
     fn forget(&mut self, now: Instant, token: Token) {
-        let Some(hold) = self.holds.remove(token) else { return };
-        for next in self.holds.group_of(&hold).collect::<Vec<_>>() {
-            self.pursue(now, next);
+        let Some(held) = self.messages.remove(token) else { return };
+        for next in self.messages.group_of(&held).collect::<Vec<_>>() {
+            self.schedule_call(now, next);
         }
     }
 
     /// The message may be visible to others. In a FIFO group, they would then take those behind it too.
-    fn lose(&mut self, now: Instant, token: Token, reason: &str) {
-        let Some(hold) = self.holds.get_mut(token) else { return };
-        hold.hidden_until = None;
+    fn mark_lost(&mut self, now: Instant, token: Token, reason: &str) {
+        let Some(held) = self.messages.get_mut(token) else { return };
+        held.visibility_deadline = None;
         self.lost_at = Some(now);
         warn!(
             mapping = self.telemetry.mapping(),
-            message_id = &*hold.id,
+            message_id = &*held.id,
             reason,
             "lost hold of a message, which may run again"
         );
-        let mut revoked: Vec<Token> = self.holds.group_from(token).collect();
-        revoked.iter().for_each(|&member| drop(self.holds.remove(member)));
+        let mut revoked: Vec<Token> = self.messages.group_from(token).collect();
+        revoked.iter().for_each(|&member| drop(self.messages.remove(member)));
         if revoked.is_empty() {
             revoked.push(token);
-            self.pursue(now, token);
+            self.schedule_call(now, token);
         }
         match self.events.back_mut() {
             Some(SourceEvent::Lost(earlier)) => earlier.extend(revoked),
@@ -192,8 +198,8 @@ fn whole_seconds(time: Duration) -> Duration {
 }
 
 /// The longest that SQS will still hide this message, in whole seconds.
-fn headroom(now: Instant, hold: &Hold) -> Duration {
-    Duration::from_secs(hold.ceiling.duration_since(now).as_secs())
+fn max_extension(now: Instant, held: &InFlightMessage) -> Duration {
+    Duration::from_secs(held.ceiling.duration_since(now).as_secs())
 }
 
 #[cfg(test)]

@@ -6,10 +6,10 @@ use std::time::{Duration, SystemTime};
 use tokio::time::Instant;
 use tracing::warn;
 
-use super::Ledger;
-use super::messages::{Fate, Hold, cost};
+use super::InFlight;
+use super::messages::{Disposition, InFlightMessage, cost};
 use crate::source::{Delivery, Partition, SourceEvent, Token, earliest};
-use crate::sources::sqs::polls::Ask;
+use crate::sources::sqs::polls::PollRequest;
 use crate::sources::sqs::received::Received;
 
 /// Twelve hours, less the time that a call may spend on its way.
@@ -17,13 +17,13 @@ const CEILING: Duration = Duration::from_secs(12 * 60 * 60 - 10);
 /// A message that did not fit stays away until the polls that were sized for smaller ones have ended.
 const EXCESS_DELAY: Duration = Duration::from_secs(2);
 
-impl Ledger {
+impl InFlight {
     /// Takes in a reply. Messages past `room` bytes go straight back to the queue.
     pub fn received(
         &mut self,
         now: Instant,
         time: SystemTime,
-        ask: Ask,
+        poll: PollRequest,
         messages: Vec<Received>,
         mut room: usize,
     ) {
@@ -32,12 +32,12 @@ impl Ledger {
         }
         // Nothing tells how long the reply was on its way, or lay unread in a suspended process. Order
         // needs the worst case. Without order, a wrong guess costs only a repeat.
-        let hidden_since = match self.rules.is_fifo {
-            true => ask.sent_at,
-            false => now.min(ask.sent_at + ask.wait + Duration::from_secs(1)),
+        let hidden_since = match self.config.is_fifo {
+            true => poll.sent_at,
+            false => now.min(poll.sent_at + poll.wait + Duration::from_secs(1)),
         };
-        let hidden_until = self.rules.hidden_until(hidden_since, self.rules.visibility);
-        if self.rules.is_fifo && hidden_until <= now {
+        let visibility_deadline = self.config.visibility_deadline(hidden_since, self.config.visibility);
+        if self.config.is_fifo && visibility_deadline <= now {
             self.reply_lost(now);
             return warn!(
                 mapping = self.telemetry.mapping(),
@@ -45,27 +45,27 @@ impl Ledger {
                 "a reply came so late that another worker may have its messages"
             );
         }
-        let ceiling = ask.sent_at + CEILING;
-        self.next_sweep = earliest([self.next_sweep, Some(hidden_since + self.rules.visibility / 2)]);
+        let ceiling = poll.sent_at + CEILING;
+        self.next_sweep = earliest([self.next_sweep, Some(hidden_since + self.config.visibility / 2)]);
         let mut deliveries = Vec::with_capacity(messages.len());
         let mut excess = Vec::new();
         for received in messages {
-            if self.absorb_duplicate(now, &received, hidden_until, ceiling) {
+            if self.absorb_duplicate(now, &received, visibility_deadline, ceiling) {
                 continue;
             }
             let Received { message, receipt, receive_count } = received;
             let (redelivery, quiet_until) =
-                self.rules.receives.judge(&message, receive_count, (now, time), self.lost_at);
-            let is_alone = self.holds.is_light() || self.holds.decided() == self.holds.len();
+                self.config.receives.judge(&message, receive_count, (now, time), self.lost_at);
+            let is_alone = self.messages.is_light() || self.messages.settled() == self.messages.len();
             let must_stay = is_alone || redelivery.left == Some(0);
             let is_same_group =
-                |&token: &Token| self.holds.get(token).is_some_and(|hold| hold.group == message.key);
-            let is_behind_excess = self.rules.is_fifo && excess.iter().any(is_same_group);
+                |&token: &Token| self.messages.get(token).is_some_and(|held| held.group == message.key);
+            let is_behind_excess = self.config.is_fifo && excess.iter().any(is_same_group);
             let stays = !is_behind_excess && (cost(&message) <= room || must_stay);
-            let mut hold = Hold::new(Arc::clone(&message), receipt, hidden_until, ceiling);
-            hold.quiet_until = quiet_until;
-            hold.came_during_call = self.is_in_call(&hold);
-            let token = self.holds.insert(hold);
+            let mut held = InFlightMessage::new(Arc::clone(&message), receipt, visibility_deadline, ceiling);
+            held.quiet_until = quiet_until;
+            held.came_during_call = self.is_in_call(&held);
+            let token = self.messages.insert(held);
             if !stays {
                 excess.push(token);
                 continue;
@@ -80,7 +80,9 @@ impl Ledger {
                 expires_at: None,
             });
         }
-        excess.into_iter().for_each(|token| self.decide(now, token, Fate::Show(now + EXCESS_DELAY)));
+        excess
+            .into_iter()
+            .for_each(|token| self.decide(now, token, Disposition::Release(now + EXCESS_DELAY)));
         if !deliveries.is_empty() {
             self.events.push_back(SourceEvent::Records(deliveries));
         }
@@ -91,24 +93,24 @@ impl Ledger {
         &mut self,
         now: Instant,
         copy: &Received,
-        hidden_until: Instant,
+        visibility_deadline: Instant,
         ceiling: Instant,
     ) -> bool {
-        let Some(token) = self.holds.token_of(&copy.message.id) else { return false };
-        let is_in_call = self.holds.get(token).is_some_and(|hold| self.is_in_call(hold));
-        let hold = self.holds.get_mut(token).expect("every id has its message");
+        let Some(token) = self.messages.token_of(&copy.message.id) else { return false };
+        let is_in_call = self.messages.get(token).is_some_and(|held| self.is_in_call(held));
+        let held = self.messages.get_mut(token).expect("every id has its message");
         // It was on its way back to the queue, so this is a new delivery.
-        if matches!(hold.fate, Fate::Show(_)) {
+        if matches!(held.disposition, Disposition::Release(_)) {
             self.forget(now, token);
             return false;
         }
-        hold.receipt = Arc::clone(&copy.receipt);
-        hold.hidden_until = Some(hidden_until);
-        hold.ceiling = ceiling;
-        hold.is_gone = false;
-        if is_in_call && let Fate::Undecided(message) = &mut hold.fate {
+        held.receipt = Arc::clone(&copy.receipt);
+        held.visibility_deadline = Some(visibility_deadline);
+        held.ceiling = ceiling;
+        held.is_gone = false;
+        if is_in_call && let Disposition::Unsettled(message) = &mut held.disposition {
             *message = Arc::clone(&copy.message);
-            hold.came_during_call = true;
+            held.came_during_call = true;
         }
         true
     }

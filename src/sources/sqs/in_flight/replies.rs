@@ -6,8 +6,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tracing::warn;
 
-use super::messages::{Fate, Renewal, Use};
-use super::{Entry, Kind, Ledger, Operation};
+use super::messages::{CallState, Disposition, RenewalState};
+use super::{BatchEntry, BatchKind, EntryAction, InFlight};
 use crate::aws::{AwsError, ErrorKind};
 use crate::source::{SourceEvent, Token};
 use crate::telemetry::Count;
@@ -52,19 +52,19 @@ enum EntryEffect {
 }
 
 impl EntryEffect {
-    fn of(operation: Operation, status: EntryStatus, since: SinceSent) -> Self {
-        match (operation, status) {
+    fn of(action: EntryAction, status: EntryStatus, since: SinceSent) -> Self {
+        match (action, status) {
             _ if since.has_new_receipt => Self::Outdated,
             (_, EntryStatus::Failed) => Self::Retry,
-            (Operation::Delete, EntryStatus::Accepted | EntryStatus::MessageGone) => Self::Deleted,
-            (Operation::Delete, _) if since.is_gone => Self::Deleted,
-            (Operation::Show(delay), EntryStatus::Accepted) => Self::Released(delay),
-            (Operation::Extend(timeout), EntryStatus::Accepted) => Self::Extended(timeout),
+            (EntryAction::Delete, EntryStatus::Accepted | EntryStatus::MessageGone) => Self::Deleted,
+            (EntryAction::Delete, _) if since.is_gone => Self::Deleted,
+            (EntryAction::Release(delay), EntryStatus::Accepted) => Self::Released(delay),
+            (EntryAction::Extend(timeout), EntryStatus::Accepted) => Self::Extended(timeout),
             (_, EntryStatus::MessageGone) => Self::Gone,
-            (Operation::Delete | Operation::Show(_), _) => Self::CannotSettle,
-            (Operation::Extend(_), _) if since.is_acked => Self::Overtaken,
-            (Operation::Extend(_), EntryStatus::BadRequest) => Self::CannotExtend,
-            (Operation::Extend(_), EntryStatus::InvalidReceipt) => Self::Lost,
+            (EntryAction::Delete | EntryAction::Release(_), _) => Self::CannotSettle,
+            (EntryAction::Extend(_), _) if since.is_acked => Self::Overtaken,
+            (EntryAction::Extend(_), EntryStatus::BadRequest) => Self::CannotExtend,
+            (EntryAction::Extend(_), EntryStatus::InvalidReceipt) => Self::Lost,
         }
     }
 }
@@ -83,76 +83,77 @@ impl EntryStatus {
     }
 }
 
-impl Ledger {
+impl InFlight {
     /// Takes in the result of one entry. `retry_delay` gives the wait after so many failures in a row.
     pub fn answered(
         &mut self,
         now: Instant,
-        kind: Kind,
-        entry: Entry,
+        kind: BatchKind,
+        entry: BatchEntry,
         result: Result<(), AwsError>,
         retry_delay: impl FnOnce(u32) -> Duration,
     ) {
         let token = entry.token;
-        let Some(hold) = self.holds.get_mut(token) else { return };
+        let Some(held) = self.messages.get_mut(token) else { return };
         // Once its time has run out, SQS refuses a message that exists in the same words as a deleted one.
-        let may_be_deleted = self.rules.shares_receipts && hold.hidden_until.is_some_and(|until| until > now);
+        let may_be_deleted =
+            self.config.shares_receipts && held.visibility_deadline.is_some_and(|until| until > now);
         let since = SinceSent {
-            has_new_receipt: !Arc::ptr_eq(&hold.receipt, &entry.receipt),
-            is_acked: matches!(hold.fate, Fate::Delete),
-            is_gone: hold.is_gone,
+            has_new_receipt: !Arc::ptr_eq(&held.receipt, &entry.receipt),
+            is_acked: matches!(held.disposition, Disposition::Delete),
+            is_gone: held.is_gone,
         };
-        let effect = EntryEffect::of(entry.operation, EntryStatus::of(&result, may_be_deleted), since);
+        let effect = EntryEffect::of(entry.action, EntryStatus::of(&result, may_be_deleted), since);
         if effect != EntryEffect::Retry {
-            hold.busy[kind as usize] = false;
-            hold.failures = 0;
+            held.busy[kind as usize] = false;
+            held.failures = 0;
         }
         let reason = || result.as_ref().err().map(AwsError::to_string).unwrap_or_default();
         match effect {
             EntryEffect::Retry => {
-                hold.failures += 1;
-                return self.outboxes[kind as usize].push_later(token, now + retry_delay(hold.failures));
+                held.failures += 1;
+                return self.outboxes[kind as usize].push_later(token, now + retry_delay(held.failures));
             }
-            EntryEffect::Outdated => self.pursue(now, token),
+            EntryEffect::Outdated => self.schedule_call(now, token),
             EntryEffect::Deleted => self.deleted(now, token),
             EntryEffect::Released(delay) => self.released(now, token, delay),
             EntryEffect::Extended(timeout) => {
-                self.extended(now, token, self.rules.hidden_until(entry.sent_at, timeout))
+                self.extended(now, token, self.config.visibility_deadline(entry.sent_at, timeout))
             }
             EntryEffect::Gone => self.mark_gone(now, token),
             EntryEffect::Overtaken => {}
             EntryEffect::CannotExtend => {
-                hold.ceiling = now;
+                held.ceiling = now;
                 warn!(
                     mapping = self.telemetry.mapping(),
-                    message_id = &*hold.id,
+                    message_id = &*held.id,
                     reason = reason(),
                     "SQS refuses to hide this message for longer"
                 );
-                self.pursue(now, token);
+                self.schedule_call(now, token);
             }
-            EntryEffect::Lost => self.lose(now, token, &reason()),
+            EntryEffect::Lost => self.mark_lost(now, token, &reason()),
             EntryEffect::CannotSettle => {
-                self.holds.decide(token, Fate::Show(now));
-                self.lose(now, token, &reason());
+                self.messages.decide(token, Disposition::Release(now));
+                self.mark_lost(now, token, &reason());
             }
         }
-        if kind == Kind::Visibility {
+        if kind == BatchKind::Visibility {
             self.follow_renewal(now, token);
         }
     }
 
     fn deleted(&mut self, now: Instant, token: Token) {
         self.telemetry.count(Count::Deleted, 1);
-        self.events.extend(self.rules.reports_deletes.then_some(SourceEvent::Deleted(token)));
+        self.events.extend(self.config.reports_deletes.then_some(SourceEvent::Deleted(token)));
         self.forget(now, token);
     }
 
     fn released(&mut self, now: Instant, token: Token, delay: Duration) {
-        if let Some(hold) = self.holds.get(token).filter(|hold| hold.quiet_until > Some(now)) {
+        if let Some(held) = self.messages.get(token).filter(|held| held.quiet_until > Some(now)) {
             warn!(
                 mapping = self.telemetry.mapping(),
-                message_id = &*hold.id,
+                message_id = &*held.id,
                 hidden_s = delay.as_secs(),
                 "this message has been received many times in a short while, so it stays hidden for longer"
             );
@@ -161,14 +162,14 @@ impl Ledger {
     }
 
     fn extended(&mut self, now: Instant, token: Token, deadline: Instant) {
-        let Some(hold) = self.holds.get_mut(token) else { return };
+        let Some(held) = self.messages.get_mut(token) else { return };
         self.telemetry.count(Count::Extensions, 1);
-        if hold.usage == Use::InCall && hold.renewal == Renewal::None {
-            hold.usage = Use::InLongCall;
+        if held.call_state == CallState::InCall && held.renewal == RenewalState::None {
+            held.call_state = CallState::InLongCall;
         }
         // A message that was lost meanwhile stays lost.
-        hold.hidden_until = hold.hidden_until.and(Some(deadline));
-        self.pursue(now, token);
+        held.visibility_deadline = held.visibility_deadline.and(Some(deadline));
+        self.schedule_call(now, token);
     }
 }
 
@@ -191,14 +192,18 @@ mod tests {
         let unchanged = SinceSent::default();
         let acked = SinceSent { is_acked: true, ..unchanged };
         let gone = SinceSent { is_gone: true, ..acked };
-        for (operation, since, expected) in [
-            (Operation::Delete, acked, [Deleted, Retry, Deleted, CannotSettle, CannotSettle]),
-            (Operation::Delete, gone, [Deleted, Retry, Deleted, Deleted, Deleted]),
-            (Operation::Show(TIME), unchanged, [Released(TIME), Retry, Gone, CannotSettle, CannotSettle]),
-            (Operation::Extend(TIME), unchanged, [Extended(TIME), Retry, Gone, Lost, CannotExtend]),
-            (Operation::Extend(TIME), acked, [Extended(TIME), Retry, Gone, Overtaken, Overtaken]),
+        for (action, since, expected) in [
+            (EntryAction::Delete, acked, [Deleted, Retry, Deleted, CannotSettle, CannotSettle]),
+            (EntryAction::Delete, gone, [Deleted, Retry, Deleted, Deleted, Deleted]),
+            (
+                EntryAction::Release(TIME),
+                unchanged,
+                [Released(TIME), Retry, Gone, CannotSettle, CannotSettle],
+            ),
+            (EntryAction::Extend(TIME), unchanged, [Extended(TIME), Retry, Gone, Lost, CannotExtend]),
+            (EntryAction::Extend(TIME), acked, [Extended(TIME), Retry, Gone, Overtaken, Overtaken]),
         ] {
-            let effects = STATUSES.map(|status| EntryEffect::of(operation, status, since));
+            let effects = STATUSES.map(|status| EntryEffect::of(action, status, since));
             assert_eq!(effects, expected, "{operation:?} {since:?}");
         }
     }
@@ -206,8 +211,8 @@ mod tests {
     #[test]
     fn no_answer_counts_for_an_old_receipt() {
         let since = SinceSent { has_new_receipt: true, ..SinceSent::default() };
-        for operation in [Operation::Delete, Operation::Show(TIME), Operation::Extend(TIME)] {
-            assert_eq!(STATUSES.map(|status| EntryEffect::of(operation, status, since)), [Outdated; 5]);
+        for action in [EntryAction::Delete, EntryAction::Release(TIME), EntryAction::Extend(TIME)] {
+            assert_eq!(STATUSES.map(|status| EntryEffect::of(action, status, since)), [Outdated; 5]);
         }
     }
 }
