@@ -217,6 +217,8 @@ mod tests {
             broker.read_keys(table)?;
             Ok(Some(broker))
         },
+        #[cfg(feature = "cli")]
+        unconfigured: || None,
     };
 
     const PIPE: SourceSyntax<Option<BrokerSettings>> = SourceSyntax {
@@ -225,6 +227,8 @@ mod tests {
         own_keys: &[],
         defaults: SourceDefaults::USUAL,
         read: |_| Ok(None),
+        #[cfg(feature = "cli")]
+        unconfigured: || None,
     };
 
     fn read(keys: &str) -> Result<FileMapping<Option<BrokerSettings>>, Error> {

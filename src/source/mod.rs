@@ -1,7 +1,7 @@
 //! What passes between a source and dispatch.
 //!
-//! A source offers deliveries and revokes those that it lost. Dispatch announces room and settles
-//! each delivery exactly once. Dispatch decides; the source carries it out.
+//! A source offers deliveries, and reports those that it has lost. Dispatch announces its demand, and decides
+//! how each delivery is settled. The source carries that out.
 
 #[cfg(feature = "cli")]
 pub(crate) mod admin;
@@ -101,8 +101,11 @@ pub(crate) enum SourceEvent {
 
 #[derive(Debug, Clone)]
 pub(crate) enum Settlement {
+    /// The record is finished, and must not come again.
     Ack,
+    /// It should come again after this delay.
     Nack(Duration),
+    /// It should come again at once, to any worker.
     Release,
     /// The queue is told nothing. The message comes back when its visibility timeout ends, if it still exists.
     Leave,
@@ -179,7 +182,8 @@ pub(crate) struct Capabilities {
     pub one_batch_per_partition: bool,
     /// No two records have the same id, and a record keeps its id when it is delivered again.
     pub has_unique_ids: bool,
-    /// A Lambda function gets receipts, with which it may delete messages or change their visibility.
+    /// A Lambda function gets receipts, with which it may delete messages or change their visibility. The
+    /// source must then answer [`Source::renew`].
     pub has_receipts: bool,
     /// It answers [`Source::count_held_elsewhere`].
     pub counts_held_elsewhere: bool,
@@ -264,13 +268,15 @@ pub(crate) trait Source: Send {
     /// A parked record is about to run, and should come back promptly if that kills the worker.
     fn unpark(&mut self, _now: Instant, _token: Token) {}
 
-    /// Extends a message now, which shows whether it still exists. Only a queue is asked.
+    /// Extends a message now, which shows whether it still exists. Asked only with
+    /// [`Capabilities::has_receipts`].
     fn renew(&mut self, _now: Instant, _token: Token) {}
 
-    /// A function is about to get this message, and may change its visibility. Only a queue is told.
+    /// A function is about to get this message, and may change its visibility. A source with
+    /// [`Capabilities::leaves_failures`] must answer.
     fn prepare_call(&mut self, _now: Instant, _token: Token) {}
 
-    /// Asks how many records other workers hold. Only a queue is asked.
+    /// Asks how many records other workers hold. Asked only with [`Capabilities::counts_held_elsewhere`].
     fn count_held_elsewhere(&mut self) {}
 
     /// Starts whatever calls are due, reading no more than dispatch has demand for.

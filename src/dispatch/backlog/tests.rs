@@ -26,7 +26,7 @@ fn job(token: u64, key: Option<&str>, size: usize) -> Job {
 /// The running totals are right if they match a count from nothing.
 fn assert_totals(backlog: &Backlog, seed: u64) {
     let behind =
-        |job: &Job| job.key().into_iter().flat_map(|key| &backlog.lanes[key].behind).collect::<Vec<_>>();
+        |job: &Job| job.key().into_iter().flat_map(|key| &backlog.key_queues[key].behind).collect::<Vec<_>>();
     let sizes: Vec<usize> =
         backlog.ready().flat_map(|job| behind(job).into_iter().chain([job])).map(|job| job.size).collect();
     assert_eq!(
@@ -35,7 +35,7 @@ fn assert_totals(backlog: &Backlog, seed: u64) {
         "seed {seed}"
     );
     assert_eq!(backlog.ready_retries(), backlog.ready().filter(|job| job.is_retry()).count(), "seed {seed}");
-    let waiting: usize = backlog.lanes.values().map(|lane| lane.behind.len()).sum();
+    let waiting: usize = backlog.key_queues.values().map(|key_queue| key_queue.behind.len()).sum();
     assert_eq!(
         backlog.len(),
         backlog.ready.len() + backlog.backing_off.len() + backlog.suspects.len() + waiting,

@@ -179,15 +179,15 @@ impl InFlight {
             reason,
             "lost hold of a message, which may run again"
         );
-        let mut revoked: Vec<Token> = self.messages.group_from(token).collect();
-        revoked.iter().for_each(|&member| drop(self.messages.remove(member)));
-        if revoked.is_empty() {
-            revoked.push(token);
+        let mut lost: Vec<Token> = self.messages.group_from(token).collect();
+        lost.iter().for_each(|&member| drop(self.messages.remove(member)));
+        if lost.is_empty() {
+            lost.push(token);
             self.schedule_call(now, token);
         }
         match self.events.back_mut() {
-            Some(SourceEvent::Lost(earlier)) => earlier.extend(revoked),
-            _ => self.events.push_back(SourceEvent::Lost(revoked)),
+            Some(SourceEvent::Lost(earlier)) => earlier.extend(lost),
+            _ => self.events.push_back(SourceEvent::Lost(lost)),
         }
     }
 }

@@ -204,7 +204,7 @@ mod tests {
             (EntryAction::Extend(TIME), acked, [Extended(TIME), Retry, Gone, Overtaken, Overtaken]),
         ] {
             let effects = STATUSES.map(|status| EntryEffect::of(action, status, since));
-            assert_eq!(effects, expected, "{operation:?} {since:?}");
+            assert_eq!(effects, expected, "{action:?} {since:?}");
         }
     }
 

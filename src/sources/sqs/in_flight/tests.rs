@@ -141,7 +141,7 @@ fn a_delete_with_a_receipt_that_was_replaced_is_sent_again() {
         let old = harness.take(BatchKind::Delete);
         harness.receive("a", secs(0));
         harness.answer(BatchKind::Delete, old, error);
-        assert_eq!(harness.receipts(BatchKind::Delete), "a#2", "{fault:?}");
+        assert_eq!(harness.receipts(BatchKind::Delete), "a#2", "{error:?}");
     }
 }
 
