@@ -16,7 +16,7 @@ mod table;
 mod value;
 mod worker;
 
-pub(crate) use check::{Checked, KeyError, is_plain_name};
+pub(crate) use check::{Checked, KeyError};
 pub(crate) use declare::settings;
 pub(crate) use file::{SourceSyntax, read_file};
 pub(crate) use function::{FunctionAddress, Private};

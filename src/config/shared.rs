@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use super::check::{FIFTEEN_MINUTES, MILLISECOND, TWELVE_HOURS, parses, refuse, size_within, within};
 use super::function::read_env;
-use super::{Checked, FunctionAddress, KeyError, Location, Private, TableReader, is_plain_name, settings};
+use super::{Checked, FunctionAddress, KeyError, Location, Private, TableReader, settings};
+use crate::aws::is_plain_name;
 use crate::record::{DEFAULT_HANDLER_TIMEOUT, Error};
 
 pub(crate) const DEFAULT_CONCURRENCY: usize = 10;

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use crate::aws::QueueAddress;
-use crate::config::is_plain_name;
+use crate::aws::is_plain_name;
 
 /// Where a stream's dead letters go.
 #[derive(Debug, Clone, PartialEq, Eq)]

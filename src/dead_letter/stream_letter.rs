@@ -1,10 +1,10 @@
 //! A stream's dead letter, which carries the record itself and so outlives the stream's retention.
 
+use bytes::Bytes;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::FailureNote;
-use crate::Bytes;
 use crate::record::{Message, SourceDetails};
 
 const VERSION: u32 = 1;

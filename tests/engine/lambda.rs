@@ -6,7 +6,9 @@ use aws_lambda_events::kinesis::{KinesisEvent, KinesisTimeWindowEvent};
 use aws_lambda_events::sqs::{SqsEvent, SqsEventObj};
 use lambda_runtime::{Error, LambdaEvent};
 use pollwright::sim::NewMessage;
-use pollwright::{Handle, Mapping, StartingPosition, Stream, Worker, lambda_function};
+use pollwright::{
+    BatchHandler, Binary, Handle, Mapping, Record, StartingPosition, Stream, Worker, lambda_function,
+};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -186,4 +188,30 @@ async fn an_event_type_that_fits_nothing_opens_the_breaker() {
         (worker.health().mappings[0].state, rig.queue.len()),
         (pollwright::MappingState::BreakerOpen, 200)
     );
+}
+
+#[tokio::test]
+async fn a_record_built_by_hand_reaches_a_function_as_a_queues_message() {
+    let function = lambda_function(async |event: LambdaEvent<Value>| {
+        let record = &event.payload["Records"][1];
+        assert_eq!(record["eventSource"], "aws:sqs");
+        Ok::<_, Error>(failures([&record["messageId"]]))
+    });
+    let records = ["a", "b"].map(|id| Record::new(Binary(Default::default())).with_id(id));
+    let outcomes = function.handle_batch(records.into()).await.unwrap();
+    assert!(matches!([outcomes.get("a"), outcomes.get("b")], [Some(Ok(())), Some(Err(_))]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_details_of_a_record_do_not_show_its_receipt_handle() {
+    let rig = Rig::standard();
+    rig.queue.send(NewMessage::new("hi"));
+    let (sender, mut details) = tokio::sync::mpsc::unbounded_channel();
+    let handler = move |record: Record<Binary>| {
+        sender.send(format!("{:?}", record.source())).unwrap();
+        std::future::ready(Ok::<_, pollwright::Failure>(()))
+    };
+    let _worker = rig.sim.start(Worker::new().map(rig.mapping(), handler)).await.unwrap();
+    let details = details.recv().await.unwrap();
+    assert!(details.contains("receipt: Some(..)"), "{details}");
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
 use super::{exported, restore};
+use crate::aws::Arn;
 use crate::cli::delivery::{BulkSend, sender};
 use crate::cli::input::{self, InputLocation, InputProblem, InputValue};
 use crate::cli::output::warn;
@@ -97,7 +98,7 @@ fn read(text: &str, to: Option<&str>) -> Result<(ByTarget, Vec<InputLocation>), 
             message = restore::as_dead_letter(&letter, message).map_err(|problem| (place, problem))?;
         }
         let is_from_fifo = letter.origin.as_ref().is_some_and(|origin| origin.ends_with(".fifo"));
-        let is_ordered = target.ends_with(".fifo") || target.contains(":kinesis:");
+        let is_ordered = target.ends_with(".fifo") || Arn::service_of(&target) == Some("kinesis");
         if is_from_fifo && is_ordered && message.key.is_none() {
             return Err((
                 place,

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use serde_json::{Value, json};
 
+use crate::aws::Arn;
 use crate::aws::sqs::MAX_MESSAGE_SIZE;
 use crate::dead_letter::{FailureNote, StreamLetter};
 use crate::payload::Unwrapping;
@@ -51,7 +52,7 @@ impl DlqMessage {
             .and_then(|note| serde_json::from_slice(note.as_bytes()).ok());
         // A note may not have fitted beside a large letter.
         let is_from_stream = match &note {
-            Some(note) => note.origin.contains(":kinesis:"),
+            Some(note) => Arn::service_of(&note.origin) == Some("kinesis"),
             None => {
                 details.dead_letter_source_arn.is_none()
                     && serde_json::from_slice::<StreamLetter>(&message.body).is_ok()

@@ -5,13 +5,14 @@ use serde_json::json;
 use super::exported::{ExportedLetter, ExportedPosition};
 use super::guard::{has_dlq_name, names};
 use super::message::NO_REASON;
+use crate::aws::Arn;
 use crate::dead_letter::{FailureNote, StreamLetter};
 use crate::record::Outgoing;
 
 /// Whether the target keeps the letter, rather than runs it.
 pub(super) fn is_dead_letter_queue(target: &str, letter: &ExportedLetter) -> bool {
     let is = |queue: &Option<String>| queue.as_ref().is_some_and(|arn| names(target, arn));
-    let has_the_name = has_dlq_name(target) && !target.contains(":kinesis:");
+    let has_the_name = has_dlq_name(target) && Arn::service_of(target) != Some("kinesis");
     is(&letter.held_in) || (has_the_name && !is(&letter.origin))
 }
 
@@ -25,7 +26,7 @@ pub(super) fn as_dead_letter(letter: &ExportedLetter, message: Outgoing) -> Resu
         (None, Some(origin)) => FailureNote::new(NO_REASON, 0, origin, ""),
         (None, None) => return Ok(message),
     };
-    if !note.origin.contains(":kinesis:") {
+    if Arn::service_of(&note.origin) != Some("kinesis") {
         return Ok(note.attach_to(message));
     }
     let record = letter.position.as_ref().and_then(|position| stream_letter(&note, position, &message));
