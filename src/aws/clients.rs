@@ -140,7 +140,7 @@ impl Clients {
     pub async fn check_bucket(&mut self, name: &str, fallback_region: Option<&str>) -> Result<(), Error> {
         let request = self.s3(fallback_region)?.head_bucket().bucket(name);
         match retry_briefly(&mut self.rng, || call(START_DEADLINE, request.clone().send())).await {
-            Err(error) if error.class != super::ErrorKind::Denied => {
+            Err(error) if error.kind != super::ErrorKind::Denied => {
                 Err(Error::Aws(error.explain("s3:ListBucket", &format!("the bucket {name}"))))
             }
             _ => Ok(()),

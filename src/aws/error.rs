@@ -1,4 +1,4 @@
-//! A failed AWS call, classed by what can be done about it.
+//! A failed AWS call, sorted by what can be done about it.
 
 use std::fmt;
 use std::time::Duration;
@@ -96,7 +96,7 @@ impl ErrorKind {
 
 #[derive(Debug, Clone)]
 pub(crate) struct AwsError {
-    pub class: ErrorKind,
+    pub kind: ErrorKind,
     /// AWS's code and message, or what went wrong on the way there.
     detail: String,
     /// The permission that the call needed, where a caller makes calls of several kinds.
@@ -104,8 +104,8 @@ pub(crate) struct AwsError {
 }
 
 impl AwsError {
-    pub fn new(class: ErrorKind, detail: impl Into<String>) -> Self {
-        Self { class, detail: detail.into(), permission: None }
+    pub fn new(kind: ErrorKind, detail: impl Into<String>) -> Self {
+        Self { kind, detail: detail.into(), permission: None }
     }
 
     pub fn transient(detail: impl Into<String>) -> Self {
@@ -133,7 +133,7 @@ impl AwsError {
         let has_expired = self.detail.contains("MessageNotInflight") || self.detail.contains("expired");
         let is_unknown =
             self.detail.contains("does not exist") || self.detail.starts_with("ReceiptHandleIsInvalid");
-        self.class == ErrorKind::Lost && is_unknown && !has_expired
+        self.kind == ErrorKind::Lost && is_unknown && !has_expired
     }
 
     fn of_sdk<E>(error: &SdkError<E, HttpResponse>) -> Self
@@ -147,8 +147,8 @@ impl AwsError {
                 .map(|region| format!("the bucket is in {region}, and must be in the worker's region"));
             let message = elsewhere.as_deref().or(reply.err().message()).unwrap_or("no message");
             let code = reply.err().code().map_or_else(|| format!("HTTP {status}"), str::to_owned);
-            let class = ErrorKind::of_code(&code, message).unwrap_or(ErrorKind::of_status(status));
-            return Self::new(signing::learn_from(reply.raw(), class), format!("{code}: {message}"));
+            let kind = ErrorKind::of_code(&code, message).unwrap_or(ErrorKind::of_status(status));
+            return Self::new(signing::learn_from(reply.raw(), kind), format!("{code}: {message}"));
         }
         let causes = || std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source());
         match (causes().find_map(|cause| cause.downcast_ref::<CredentialsError>()), error) {
@@ -172,7 +172,7 @@ impl AwsError {
     /// One plain sentence about a failure of `permission`, such as `sqs:ReceiveMessage`, on `resource`.
     pub fn explain(&self, permission: &str, resource: &str) -> String {
         let permission = self.permission.unwrap_or(permission);
-        match self.class {
+        match self.kind {
             ErrorKind::Missing => {
                 format!("{resource} does not exist, or is not visible to these credentials")
             }
@@ -212,8 +212,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn both_names_of_an_error_have_the_same_class() {
-        for (codes, class) in [
+    fn both_names_of_an_error_have_the_same_kind() {
+        for (codes, kind) in [
             (&["RequestThrottled", "ThrottlingException", "OverLimit"][..], ErrorKind::Throttled),
             (&["KmsThrottled", "KMS.ThrottlingException"], ErrorKind::Throttled),
             (
@@ -238,22 +238,22 @@ mod tests {
             ),
         ] {
             for code in codes {
-                assert_eq!(AwsError::of_entry(code, "", true).class, class, "{code}");
+                assert_eq!(AwsError::of_entry(code, "", true).kind, kind, "{code}");
             }
         }
     }
 
     #[test]
     fn a_start_just_ahead_of_awss_clock_is_retried() {
-        let class = |message| AwsError::of_entry("InvalidArgumentException", message, true).class;
-        assert_eq!(class("It cannot be greater than the currentTimestampInMillis."), ErrorKind::Transient);
-        assert_eq!(class("The sequence number is invalid."), ErrorKind::BadRequest);
+        let kind = |message| AwsError::of_entry("InvalidArgumentException", message, true).kind;
+        assert_eq!(kind("It cannot be greater than the currentTimestampInMillis."), ErrorKind::Transient);
+        assert_eq!(kind("The sequence number is invalid."), ErrorKind::BadRequest);
     }
 
     #[test]
     fn an_invalid_parameter_means_a_lost_message_only_if_it_is_the_handle() {
-        let class = |message| AwsError::of_entry("InvalidParameterValue", message, true).class;
-        assert_eq!(class("Reason: The receipt handle has expired."), ErrorKind::Lost);
-        assert_eq!(class("Message must be shorter than 1024 bytes."), ErrorKind::BadRequest);
+        let kind = |message| AwsError::of_entry("InvalidParameterValue", message, true).kind;
+        assert_eq!(kind("Reason: The receipt handle has expired."), ErrorKind::Lost);
+        assert_eq!(kind("Message must be shorter than 1024 bytes."), ErrorKind::BadRequest);
     }
 }

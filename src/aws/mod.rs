@@ -1,4 +1,4 @@
-//! What every AWS service shares: configuration, connections, credentials, deadlines, classes of error, and retries.
+//! What every AWS service shares: configuration, connections, credentials, deadlines, kinds of error, and retries.
 
 mod address;
 mod arn;

@@ -39,7 +39,7 @@ where
     let delays: Vec<_> = (2..20).map(|failures| retry_delay(failures, Duration::from_secs(5), rng)).collect();
     attempt
         .retry(delays.into_iter())
-        .when(|error| error.class.is_retryable() && Instant::now() < give_up_at)
+        .when(|error| error.kind.is_retryable() && Instant::now() < give_up_at)
         .notify(|error, _| warn!(reason = error.to_string(), "a call to AWS failed; will retry"))
         .await
 }
@@ -116,7 +116,7 @@ impl SharedBackoff {
     /// Pauses calls, and logs why. Calls that fail during a pause count as the one that began it.
     pub fn failed(&mut self, now: Instant, error: &AwsError) {
         self.probe_is_out = false;
-        self.telemetry.count(Count::Throttles, usize::from(error.class == ErrorKind::Throttled));
+        self.telemetry.count(Count::Throttles, usize::from(error.kind == ErrorKind::Throttled));
         if self.paused_until.is_some_and(|until| now < until) {
             // A call from before the pause may have succeeded meanwhile.
             self.failures = self.failures.max(1);
@@ -126,13 +126,13 @@ impl SharedBackoff {
             self.failures = 0;
         }
         // Throttling says that there are too many calls already, so it starts further along.
-        self.failures = (self.failures + 1).max(if error.class == ErrorKind::Throttled { 3 } else { 1 });
+        self.failures = (self.failures + 1).max(if error.kind == ErrorKind::Throttled { 3 } else { 1 });
         let delay = retry_delay(self.failures, self.cap, &mut self.rng);
         self.paused_until = Some(now + delay);
         let mapping = self.telemetry.mapping();
         let retry_in_ms = delay.as_millis() as u64;
         let reason = self.explain(error);
-        if error.class.is_retryable() {
+        if error.kind.is_retryable() {
             warn!(mapping, retry_in_ms, reason, "a call to AWS failed; will retry");
         } else {
             error!(mapping, retry_in_ms, reason, "a call to AWS was refused; will retry");
@@ -144,11 +144,11 @@ impl SharedBackoff {
     /// it was there at start.
     pub fn is_fatal(&mut self, now: Instant, error: &AwsError) -> bool {
         self.probe_is_out = false;
-        if error.class.is_retryable() || error.class == ErrorKind::Credentials {
+        if error.kind.is_retryable() || error.kind == ErrorKind::Credentials {
             self.refused_since = None;
             return false;
         }
-        if !self.has_worked && error.class != ErrorKind::Missing {
+        if !self.has_worked && error.kind != ErrorKind::Missing {
             return true;
         }
         // A refusal long ago, of a call that was then no longer needed, is not part of this one.

@@ -32,9 +32,9 @@ pub(crate) async fn prepare_table(
                 return check_shape(&table, label).map(|()| is_new);
             }
             Ok(_) => {}
-            Err(error) if error.class == ErrorKind::Missing => match create(client, name).await {
+            Err(error) if error.kind == ErrorKind::Missing => match create(client, name).await {
                 // Another worker may be creating it too.
-                Err(error) if !error.class.is_retryable() => {
+                Err(error) if !error.kind.is_retryable() => {
                     return Err(failed("dynamodb:CreateTable", error));
                 }
                 result => is_new |= result.is_ok(),

@@ -2,8 +2,7 @@
 
 use std::str::FromStr;
 
-use crate::aws::QueueAddress;
-use crate::aws::is_plain_name;
+use crate::aws::{QueueAddress, is_plain_name};
 
 /// Where a stream's dead letters go.
 #[derive(Debug, Clone, PartialEq, Eq)]

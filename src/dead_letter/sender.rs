@@ -169,5 +169,5 @@ impl DeadLetterSender {
 }
 
 fn is_refusal(error: &AwsError) -> bool {
-    error.class == ErrorKind::BadRequest
+    error.kind == ErrorKind::BadRequest
 }

@@ -142,7 +142,7 @@ impl Claims {
 }
 
 fn passed<T>(result: Result<T, AwsError>) -> Result<bool, AwsError> {
-    result.map(|_| true).or_else(|fault| if fault.class == ErrorKind::Lost { Ok(false) } else { Err(fault) })
+    result.map(|_| true).or_else(|fault| if fault.kind == ErrorKind::Lost { Ok(false) } else { Err(fault) })
 }
 
 impl Claim {

@@ -1,8 +1,8 @@
 //! From a message's bytes to the value that a handler wants: envelopes, large payloads, filters, decoding.
 //!
 //! [`Payloads`] does on arrival what needs no I/O, so that batches fill with records worth handling. A
-//! stored payload is fetched by the call that needs it, which gives it the call's place in line, its
-//! hold on the message and its retries. A record that is slow to filter is also left to its call.
+//! stored payload is fetched by the call that needs it, so the fetch shares the call's concurrency
+//! slot, visibility timeout and retries. A record that is slow to filter is also left to its call.
 //! The source keeps the original throughout, for a dead letter.
 
 mod body;

@@ -37,7 +37,7 @@ impl Signals {
     }
 
     /// Whether the call must stop now: it timed out, the shutdown grace is ending, or the worker lost
-    /// its hold on a FIFO group or a shard.
+    /// the visibility timeout of a FIFO group, or the lease of a shard.
     ///
     /// An async handler is dropped at that moment. This is for threads and tasks that it has started.
     pub fn must_stop(&self) -> bool {

@@ -35,7 +35,7 @@ impl KeySequence {
             return false;
         };
         let failing_since = *self.failing_since.get_or_insert(now);
-        let will_retry = error.class.is_retryable() && now - failing_since < PATIENCE;
+        let will_retry = error.kind.is_retryable() && now - failing_since < PATIENCE;
         if !will_retry {
             self.messages[0].1 = Err(target.explain(&error));
         }
@@ -144,7 +144,7 @@ fn batches<'a>(
 async fn send_batch(target: &dyn SendTarget, batch: Vec<&Outgoing>) -> Vec<Result<(), AwsError>> {
     match target.send(&batch).await {
         Ok(results) => results,
-        Err(error) if error.class == ErrorKind::BadRequest && batch.len() > 1 => {
+        Err(error) if error.kind == ErrorKind::BadRequest && batch.len() > 1 => {
             let mut results = Vec::new();
             for message in batch {
                 results.push(target.send(&[message]).await.and_then(|mut only| only.remove(0)));

@@ -22,7 +22,7 @@ pub(crate) use logs::install_logs;
 pub(crate) use metrics::{Count, Metrics, Timing};
 #[cfg(feature = "otel")]
 pub(crate) use otel::continue_traces;
-pub(crate) use recorder::{Next, Telemetry};
+pub(crate) use recorder::{AfterFailure, Telemetry};
 pub(crate) use relay::NonBlockingLogs;
 pub(crate) use server::serve;
 pub(crate) use stdio::flush_limit;

@@ -10,7 +10,7 @@ use crate::record::Failure;
 
 /// What follows a failure.
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Next {
+pub(crate) enum AfterFailure {
     Retry(Duration),
     FreeRetry(Duration),
     EndlessRetry(Duration),
@@ -48,21 +48,21 @@ impl Telemetry {
         debug!(mapping = self.mapping(), message_id, attempt, "handled");
     }
 
-    pub fn failed(&self, message_id: &str, attempt: u32, failure: &Failure, next: Next) {
+    pub fn failed(&self, message_id: &str, attempt: u32, failure: &Failure, next: AfterFailure) {
         if failure.is_postponement {
             return debug!(mapping = self.mapping(), message_id, reason = failure.reason(), "postponed");
         }
         self.count(Count::FailedInvoke, 1);
         let (delay, what) = match next {
-            Next::Retry(delay) => (Some(delay), "will retry"),
-            Next::FreeRetry(delay) => (Some(delay), "will retry, with no attempt spent"),
-            Next::EndlessRetry(delay) => {
+            AfterFailure::Retry(delay) => (Some(delay), "will retry"),
+            AfterFailure::FreeRetry(delay) => (Some(delay), "will retry, with no attempt spent"),
+            AfterFailure::EndlessRetry(delay) => {
                 (Some(delay), "will retry for ever, as this mapping dead-letters nothing")
             }
-            Next::VisibilityTimeout => (None, "will retry when its visibility timeout ends"),
-            Next::Split => (None, "will split its batch to find the record at fault"),
-            Next::DeadLetter => (None, "will dead-letter"),
-            Next::DeadLetterUnlessOutage => (None, "will dead-letter, unless others fail too"),
+            AfterFailure::VisibilityTimeout => (None, "will retry when its visibility timeout ends"),
+            AfterFailure::Split => (None, "will split its batch to find the record at fault"),
+            AfterFailure::DeadLetter => (None, "will dead-letter"),
+            AfterFailure::DeadLetterUnlessOutage => (None, "will dead-letter, unless others fail too"),
         };
         let retry_in_ms = delay.map(|delay| delay.as_millis() as u64);
         let reason = failure.reason_for_logs();

@@ -61,7 +61,7 @@ impl PayloadStore for S3Store {
         aws::retry_briefly(&mut self.rng.clone(), attempt).await.map_err(|error| {
             let reason = error
                 .explain("s3:GetObject", &format!("the payload s3://{}/{}", pointer.bucket, pointer.key));
-            match error.class {
+            match error.kind {
                 ErrorKind::Missing | ErrorKind::BadRequest => Failure::reject(reason),
                 // Without the permission to list, S3 says the same of a missing object.
                 ErrorKind::Denied => Failure::retry(reason),

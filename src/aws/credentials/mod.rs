@@ -62,8 +62,8 @@ impl CredentialCache {
     }
 
     /// AWS has refused a call for its credentials, or denied it.
-    pub fn refused(&self, class: ErrorKind) {
-        self.0.state.lock().schedule.refused(class);
+    pub fn refused(&self, kind: ErrorKind) {
+        self.0.state.lock().schedule.refused(kind);
     }
 
     fn last(&self) -> Result<Identity, BoxError> {

@@ -99,11 +99,11 @@ impl RefreshSchedule {
         self.refresh_at = Some(expiry.map_or(retry_at, |time| time.min(retry_at)));
     }
 
-    pub fn refused(&mut self, class: ErrorKind) {
+    pub fn refused(&mut self, kind: ErrorKind) {
         let Some(loaded_at) = self.loaded_at.filter(|_| self.failures == 0) else { return };
-        let gap = if class == ErrorKind::Denied { GAP_AFTER_DENIAL } else { MIN_GAP };
+        let gap = if kind == ErrorKind::Denied { GAP_AFTER_DENIAL } else { MIN_GAP };
         self.refresh_at = self.refresh_at.min(Some(loaded_at + gap));
-        self.is_refused |= class != ErrorKind::Denied;
+        self.is_refused |= kind != ErrorKind::Denied;
     }
 }
 

@@ -201,7 +201,7 @@ impl QueueReader {
             let change = || async {
                 let results = sqs::change_visibility(endpoint, &entries, DEADLINE).await?;
                 let mut errors = results.into_iter().filter_map(Result::err);
-                errors.find(|error| error.class != ErrorKind::Lost).map_or(Ok(()), Err)
+                errors.find(|error| error.kind != ErrorKind::Lost).map_or(Ok(()), Err)
             };
             retry_briefly(&mut fastrand::Rng::new(), change)
                 .await

@@ -9,7 +9,7 @@ use crate::dispatch::job::{Job, RetryCause};
 use crate::dispatch::policy::{FailureContext, RetryDecision};
 use crate::record::{Error, Failure, FailureKind};
 use crate::source::{RetryLimit, Settlement};
-use crate::telemetry::Next;
+use crate::telemetry::AfterFailure;
 
 /// Halving a larger batch would flood a dependency that has said that it is down.
 const SMALL_BATCH: usize = 10;
@@ -73,7 +73,12 @@ impl Dispatcher {
             .then(|| self.outage_check(ended.now, job, evidence))
             .flatten()
         {
-            self.telemetry.failed(&job.message.id, job.attempt, &failure, Next::DeadLetterUnlessOutage);
+            self.telemetry.failed(
+                &job.message.id,
+                job.attempt,
+                &failure,
+                AfterFailure::DeadLetterUnlessOutage,
+            );
             return Route::Defer(failure, outage_check);
         }
         self.telemetry.failed(&job.message.id, job.attempt, &failure, self.next_after(decision));
@@ -175,16 +180,16 @@ impl Dispatcher {
         is_too_early.then_some(OutageCheck::ReadyRecords)
     }
 
-    fn next_after(&self, decision: RetryDecision) -> Next {
+    fn next_after(&self, decision: RetryDecision) -> AfterFailure {
         match decision {
-            RetryDecision::DeadLetter => Next::DeadLetter,
-            RetryDecision::Leave => Next::VisibilityTimeout,
-            RetryDecision::Bisect(_) => Next::Split,
-            RetryDecision::RetryInPlace { delay, spends_attempt: false } => Next::FreeRetry(delay),
+            RetryDecision::DeadLetter => AfterFailure::DeadLetter,
+            RetryDecision::Leave => AfterFailure::VisibilityTimeout,
+            RetryDecision::Bisect(_) => AfterFailure::Split,
+            RetryDecision::RetryInPlace { delay, spends_attempt: false } => AfterFailure::FreeRetry(delay),
             RetryDecision::Nack(delay) | RetryDecision::RetryInPlace { delay, .. } => {
                 match self.policy.capabilities.retry_limit {
-                    RetryLimit::Never => Next::EndlessRetry(delay),
-                    _ => Next::Retry(delay),
+                    RetryLimit::Never => AfterFailure::EndlessRetry(delay),
+                    _ => AfterFailure::Retry(delay),
                 }
             }
         }

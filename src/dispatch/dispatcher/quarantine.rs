@@ -15,7 +15,7 @@ use super::{Action, DispatchPhase, Dispatcher};
 use crate::dispatch::job::Job;
 use crate::record::Failure;
 use crate::source::{Partition, Suspicion, Token};
-use crate::telemetry::Next;
+use crate::telemetry::AfterFailure;
 
 /// How long a suspect waits for the others to arrive.
 const GATHERING: Duration = Duration::from_secs(1);
@@ -145,7 +145,7 @@ impl Dispatcher {
         let failure = Failure::reject(format!(
             "it was received {attempts} times and no call ended; it probably kills the worker's process"
         ));
-        self.telemetry.failed(&job.message.id, attempts, &failure, Next::DeadLetter);
+        self.telemetry.failed(&job.message.id, attempts, &failure, AfterFailure::DeadLetter);
         self.dead_letter(&job, failure, attempts);
     }
 }

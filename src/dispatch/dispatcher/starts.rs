@@ -12,7 +12,7 @@ use crate::dispatch::job::Job;
 use crate::dispatch::{CallId, PerRecord};
 use crate::record::Failure;
 use crate::source::{Partition, RetryLimit, earliest};
-use crate::telemetry::{Count, Next};
+use crate::telemetry::{AfterFailure, Count};
 
 /// Messages that were left to their queue, and stay away for this long, are taken to be gone.
 const LONGEST_ABSENCE: Duration = Duration::from_secs(15 * 60);
@@ -144,7 +144,7 @@ impl Dispatcher {
         for job in jobs {
             if job.has_expired(now) {
                 let failure = Failure::reject("the record is older than max_record_age");
-                self.telemetry.failed(&job.message.id, job.attempt, &failure, Next::DeadLetter);
+                self.telemetry.failed(&job.message.id, job.attempt, &failure, AfterFailure::DeadLetter);
                 self.dead_letter(&job, failure, job.attempt - 1);
                 held_keys.extend(job.key().cloned());
             } else if job.key().is_some_and(|key| held_keys.contains(key)) {

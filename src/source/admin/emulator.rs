@@ -32,7 +32,7 @@ impl Emulator {
     pub fn note<T>(&mut self, kind: &str, name: &str, created: Result<T, AwsError>) -> Result<(), Error> {
         match created {
             Ok(_) => self.add_row(kind, name, "created"),
-            Err(error) if error.class == ErrorKind::Busy => self.add_row(kind, name, "exists"),
+            Err(error) if error.kind == ErrorKind::Busy => self.add_row(kind, name, "exists"),
             Err(error) => return Err(Error::Aws(error.explain("creating", &format!("the {kind} {name}")))),
         }
         Ok(())

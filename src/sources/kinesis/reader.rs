@@ -95,8 +95,7 @@ impl ShardReader {
             request = request.interceptor(memory.clone());
         }
         let reply = aws::call_raw(READ_DEADLINE, None, empty, request.send()).await;
-        let reply =
-            reply.inspect_err(|error| drop(self.iterator.take_if(|_| !error.class.is_retryable())))?;
+        let reply = reply.inspect_err(|error| drop(self.iterator.take_if(|_| !error.kind.is_retryable())))?;
         let wire: GetRecordsJson<'_> =
             serde_json::from_slice(reply.bytes().unwrap_or_default()).map_err(AwsError::unreadable)?;
         let records = wire.records.into_iter().map(KinesisRecordJson::read).collect::<Result<_, _>>()?;
@@ -140,7 +139,7 @@ impl ShardReader {
                     self.asked_at = Some(Instant::now());
                     let reply = aws::call(IDLE_LIMIT, request.send()).await;
                     self.continuation
-                        .take_if(|_| reply.as_ref().is_err_and(|error| error.class == ErrorKind::BadRequest));
+                        .take_if(|_| reply.as_ref().is_err_and(|error| error.kind == ErrorKind::BadRequest));
                     let events = Box::new(reply?.event_stream);
                     self.subscribed_at = Some(Instant::now());
                     events

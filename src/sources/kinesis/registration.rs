@@ -25,11 +25,11 @@ pub(crate) async fn register(api: &KinesisApi, name: &str, rng: &mut fastrand::R
                 return Ok(consumer.consumer_arn);
             }
             Ok(_) => {}
-            Err(error) if error.class == ErrorKind::Missing => {
+            Err(error) if error.kind == ErrorKind::Missing => {
                 let register =
                     api.client.register_stream_consumer().stream_arn(&*api.arn).consumer_name(name);
                 last_refusal = aws::call(START_DEADLINE, register.send()).await.err();
-                if last_refusal.as_ref().is_some_and(|error| !error.class.is_retryable()) {
+                if last_refusal.as_ref().is_some_and(|error| !error.kind.is_retryable()) {
                     break;
                 }
             }

@@ -169,8 +169,8 @@ impl QueueSource {
                 self.in_flight.received(now, self.api.time(), poll, messages, room);
             }
             Err(error) => {
-                self.polls.failed(now, poll, error.class == ErrorKind::Throttled);
-                if error.class == ErrorKind::Transient {
+                self.polls.failed(now, poll, error.kind == ErrorKind::Throttled);
+                if error.kind == ErrorKind::Transient {
                     self.in_flight.reply_lost(now);
                 }
                 if self.poll_backoff.is_fatal(now, &error) {
@@ -203,9 +203,7 @@ impl QueueSource {
         let mut results = result.unwrap_or_else(|error| vec![Err(error); entries.len()]);
         // A fault is the call's own when every entry has it, and it says nothing about any one message.
         let about_the_call = |result: &Result<(), AwsError>| {
-            result
-                .as_ref()
-                .is_err_and(|error| !matches!(error.class, ErrorKind::Lost | ErrorKind::BadRequest))
+            result.as_ref().is_err_and(|error| !matches!(error.kind, ErrorKind::Lost | ErrorKind::BadRequest))
         };
         let call_error = results.iter().all(about_the_call).then(|| results[0].clone().err()).flatten();
         match &call_error {

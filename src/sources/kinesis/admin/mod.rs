@@ -13,9 +13,8 @@ use serde_json::Value;
 
 use super::config::StreamSettings;
 use super::consumer::StreamConsumer;
-use crate::aws::Arn;
 use crate::aws::kinesis::StreamEndpoint;
-use crate::aws::{self, Clients, START_DEADLINE, SendTarget, StreamAddress};
+use crate::aws::{self, Arn, Clients, START_DEADLINE, SendTarget, StreamAddress};
 use crate::record::Error;
 use crate::source::MappingSettings;
 use crate::source::admin::{
@@ -65,7 +64,7 @@ impl SourceAdmin for StreamSettings {
         clients: &mut Clients,
         target: TargetName<'_>,
     ) -> Result<Option<Box<dyn SendTarget>>, Error> {
-        if !target.is_stream && Arn::service_of(&target.address) != Some("kinesis") {
+        if !target.is_stream && Arn::service_of(target.address) != Some("kinesis") {
             return Ok(None);
         }
         Ok(Some(Box::new(StreamEndpoint::find(clients, target.address).await?)))

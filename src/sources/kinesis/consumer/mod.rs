@@ -79,7 +79,7 @@ impl StreamConsumer {
     /// There are none until the first worker has made the table.
     async fn rows<R: Row>(&self) -> Result<Vec<R>, Error> {
         match retry_briefly(&mut fastrand::Rng::new(), || self.table.read()).await {
-            Err(error) if error.class == ErrorKind::Missing => Ok(Vec::new()),
+            Err(error) if error.kind == ErrorKind::Missing => Ok(Vec::new()),
             read => read.map_err(|error| self.failed(&error)),
         }
     }

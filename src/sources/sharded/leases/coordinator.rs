@@ -178,7 +178,7 @@ impl<S: ShardedStream> Coordinator<S> {
         if check_stream {
             match self.stream.check_stream().await {
                 // A whole account shares a small quota of these calls, and this one can wait.
-                Err(error) if error.class == ErrorKind::Throttled => {}
+                Err(error) if error.kind == ErrorKind::Throttled => {}
                 retention => _ = self.lease_events.send(LeaseEvent::Retention(retention?)),
             }
         }

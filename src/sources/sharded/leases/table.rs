@@ -115,7 +115,7 @@ impl LeaseTable {
         self.telemetry.count(Count::BilledCalls, 1);
         match aws::call(WRITE_DEADLINE, put.send()).await {
             Ok(_) => Ok(true),
-            Err(error) if error.class == ErrorKind::Lost => Ok(false),
+            Err(error) if error.kind == ErrorKind::Lost => Ok(false),
             Err(error) => Err(error.needing("dynamodb:PutItem")),
         }
     }

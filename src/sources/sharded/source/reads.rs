@@ -155,7 +155,7 @@ impl<S: ShardedStream> ShardedSource<S> {
         shard.reading.failures += 1;
         shard.reading.throttle.wait_until(now + self.read_backoff.entry_delay(shard.reading.failures));
         let has_own_checkpoint = shard.tracker.read_as_of().is_some() && shard.tracker.last_read().is_some();
-        match error.class {
+        match error.kind {
             ErrorKind::Throttled | ErrorKind::Busy => {
                 self.telemetry.count(Count::Throttles, 1);
                 shard.warnings.note_throttle();

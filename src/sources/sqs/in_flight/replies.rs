@@ -72,7 +72,7 @@ impl EntryEffect {
 impl EntryStatus {
     fn of(result: &Result<(), AwsError>, may_be_deleted: bool) -> Self {
         let Err(error) = result else { return Self::Accepted };
-        match error.class {
+        match error.kind {
             ErrorKind::Lost | ErrorKind::BadRequest if may_be_deleted && error.says_message_is_gone() => {
                 Self::MessageGone
             }
