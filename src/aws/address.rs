@@ -81,11 +81,6 @@ impl QueueAddress {
     }
 }
 
-/// Whether a name has only the characters that streams, consumers, tables and buckets allow.
-pub(crate) fn is_plain_name(name: &str) -> bool {
-    !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-}
-
 /// Regions look like `eu-west-1` or `us-gov-east-1`.
 pub(crate) fn is_region(text: &str) -> bool {
     let words: Vec<&str> = text.split('-').collect();

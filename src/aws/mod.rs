@@ -20,7 +20,7 @@ mod stream_address;
 mod table;
 mod tls;
 
-pub(crate) use address::{QueueAddress, is_plain_name, is_region};
+pub(crate) use address::{QueueAddress, is_region};
 pub(crate) use arn::Arn;
 pub(crate) use clients::{Clients, QueueEndpoint};
 pub(crate) use config::Aws;

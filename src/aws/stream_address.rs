@@ -2,8 +2,8 @@
 
 use std::str::FromStr;
 
-use super::is_plain_name;
 use crate::aws::{Arn, is_region};
+use crate::config::is_plain_name;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct StreamAddress {

@@ -7,8 +7,6 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use jiff::SignedDuration;
 
-use crate::aws::is_plain_name;
-
 pub(crate) const MILLISECOND: Duration = Duration::from_millis(1);
 pub(crate) const SECOND: Duration = Duration::from_secs(1);
 pub(crate) const FIFTEEN_MINUTES: Duration = Duration::from_mins(15);
@@ -72,6 +70,11 @@ pub(crate) fn plain_name<'a>(
     }
     let (least, most) = lengths.into_inner();
     refuse(key, format!("`{key}` names {name:?}; use {least} to {most} letters, digits, `-`, `_` and `.`"))
+}
+
+/// Whether a name has only the characters that streams, consumers, tables and buckets allow.
+pub(crate) fn is_plain_name(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
 }
 
 /// A value that can have a range.

@@ -4,22 +4,22 @@
 //! declared once, with [`settings!`].
 
 pub(crate) mod check;
+mod command;
 mod declare;
 #[cfg(feature = "cli")]
 mod deployment;
 mod environment;
 mod file;
-mod function;
 mod location;
 mod shared;
 mod table;
 mod value;
 mod worker;
 
-pub(crate) use check::{Checked, KeyError};
+pub(crate) use check::{Checked, KeyError, is_plain_name};
+pub(crate) use command::Private;
 pub(crate) use declare::settings;
 pub(crate) use file::{SourceSyntax, read_file};
-pub(crate) use function::{FunctionAddress, Private};
 pub(crate) use location::{Location, nearest};
 pub use shared::OnExhausted;
 pub(crate) use shared::{

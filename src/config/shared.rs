@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::time::Duration;
 
-use super::check::{FIFTEEN_MINUTES, MILLISECOND, TWELVE_HOURS, parses, refuse, size_within, within};
-use super::function::read_env;
-use super::{Checked, FunctionAddress, KeyError, Location, Private, TableReader, settings};
-use crate::aws::is_plain_name;
+use super::check::{FIFTEEN_MINUTES, MILLISECOND, TWELVE_HOURS, refuse, size_within, within};
+use super::command::read_env;
+use super::{Checked, KeyError, Location, Private, TableReader, is_plain_name, settings};
 use crate::record::{DEFAULT_HANDLER_TIMEOUT, Error};
 
 pub(crate) const DEFAULT_CONCURRENCY: usize = 10;
@@ -29,8 +28,7 @@ settings! {
 
         /// For a Lambda function: its own name or ARN, which its context shows. The mapping's name by default.
         function: Option<String> = None,
-            fn(name_or_arn: impl Into<String>) => Some(name_or_arn.into()),
-            check function_address;
+            fn(name_or_arn: impl Into<String>) => Some(name_or_arn.into());
 
         /// The command's working directory, relative to the settings file.
         cwd: Option<Private> = None;
@@ -218,10 +216,6 @@ fn read_backoff(table: &mut TableReader<'_>, key: &'static str, backoff: &mut Ba
 fn backoff_range(_: &'static str, backoff: &Backoff) -> Checked {
     within("backoff.initial", &backoff.initial, MILLISECOND..=TWELVE_HOURS)?;
     within("backoff.max", &backoff.max, backoff.initial..=TWELVE_HOURS)
-}
-
-fn function_address(key: &'static str, address: &Option<String>) -> Checked {
-    parses::<FunctionAddress>(key, address)
 }
 
 fn label(key: &'static str, name: &Option<String>) -> Checked {

@@ -8,8 +8,8 @@ use bytesize::ByteSize;
 use jiff::{Span, SpanRelativeTo};
 use toml::de::DeValue;
 
+use super::command::Private;
 use super::environment::expand;
-use super::function::Private;
 use super::{OnExhausted, nearest};
 
 /// A type that a setting can have. An error says what is wrong and how to write it, without the key.

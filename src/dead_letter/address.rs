@@ -2,7 +2,8 @@
 
 use std::str::FromStr;
 
-use crate::aws::{QueueAddress, is_plain_name};
+use crate::aws::QueueAddress;
+use crate::config::is_plain_name;
 
 /// Where a stream's dead letters go.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -4,8 +4,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use tokio::time::Instant;
 
+use super::FunctionAddress;
 use crate::aws::Arn;
-use crate::config::FunctionAddress;
 use crate::record::Signals;
 use crate::source::MappingSettings;
 

@@ -2,6 +2,7 @@
 
 #[cfg(feature = "lambda")]
 mod adapter;
+mod address;
 #[cfg(any(feature = "lambda", feature = "cli"))]
 mod batch;
 #[cfg(any(feature = "lambda", feature = "cli"))]
@@ -17,3 +18,4 @@ mod response;
 
 #[cfg(feature = "lambda")]
 pub use adapter::{lambda_function, lambda_service};
+pub(crate) use address::FunctionAddress;

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use crate::config::check::parses;
 use crate::config::{self, WorkerSettings};
+use crate::lambda::FunctionAddress;
 use crate::payload::Filters;
 use crate::record::Error;
 use crate::source::MappingSettings;
@@ -31,6 +33,8 @@ pub(crate) fn check_settings<'a>(
     for mapping in mappings {
         let locate = |error| mapping.locate(error);
         mapping.check_keys().map_err(locate)?;
+        // These two keys are parsed by layers that `config` cannot import.
+        parses::<FunctionAddress>("function", &mapping.function).map_err(locate)?;
         Filters::compile(mapping).map_err(|problem| mapping.config_error("filters", problem))?;
         mapping.source.validate(mapping).map_err(locate)?;
         if !mapping.enabled {

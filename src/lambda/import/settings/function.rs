@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use crate::aws::Arn;
-use crate::config::FunctionAddress;
+use crate::lambda::FunctionAddress;
 use crate::lambda::import::join::Pair;
 use crate::lambda::import::runtime::LambdaRuntime;
 use crate::source::admin::import::draft::Draft;

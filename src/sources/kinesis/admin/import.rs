@@ -1,6 +1,7 @@
 //! A Lambda mapping of a stream, as settings.
 
-use crate::aws::{Arn, StreamAddress, is_plain_name};
+use crate::aws::{Arn, StreamAddress};
+use crate::config::is_plain_name;
 use crate::dead_letter::Destination;
 use crate::source::admin::import::draft::Draft;
 use crate::source::admin::import::fields::{LambdaFields, Maybe};

@@ -1,11 +1,9 @@
-//! The settings of a mapping whose handler is a Lambda function.
+//! The values of a mapping's `command` and `env`, which may be secret.
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::str::FromStr;
 
 use super::{FromToml, TableReader};
-use crate::aws::Arn;
 use crate::record::Error;
 
 /// Text that only a function's process needs. It may be a secret, so it is never shown. It may come
@@ -48,37 +46,4 @@ pub(super) fn read_env(
         env.insert(name.to_string(), value);
     }
     Ok(())
-}
-
-/// A function, in any of the forms that Lambda's `FunctionName` takes.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[cfg_attr(not(any(feature = "lambda", feature = "cli")), allow(dead_code))]
-pub(crate) struct FunctionAddress {
-    /// The ARN up to and including `:function:`, if an ARN was given.
-    pub arn_prefix: Option<String>,
-    pub name: String,
-    /// An alias or a version.
-    pub qualifier: Option<String>,
-}
-
-impl FromStr for FunctionAddress {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let arn = Arn::parse(text).filter(|arn| arn.service == "lambda");
-        let qualified_name = arn.and_then(|arn| arn.resource.strip_prefix("function:")).unwrap_or(text);
-        let prefix = &text[..text.len() - qualified_name.len()];
-        let rest: Vec<&str> = qualified_name.split(':').collect();
-        let is_word = |word: &str| {
-            !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.$".contains(c))
-        };
-        if rest.len() > 2 || text.len() > 256 || !text.split(':').all(is_word) {
-            return Err(format!("{text:?} is not a function's name or ARN, with or without an alias"));
-        }
-        Ok(Self {
-            arn_prefix: (!prefix.is_empty()).then(|| prefix.into()),
-            name: rest[0].into(),
-            qualifier: rest.get(1).map(|&qualifier| qualifier.into()),
-        })
-    }
 }
