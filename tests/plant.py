@@ -78,7 +78,7 @@ FAULTS = [
         "a worker runs on after its lease",
         2,
         "sources/sharded/source/mod.rs",
-        "self.revoke_lapsed(now);",
+        "self.mark_lapsed_leases_lost(now);",
         "",
     ),
     Fault(

@@ -28,8 +28,8 @@ pub(crate) struct KinesisApi {
 
 impl KinesisApi {
     pub fn new(client: Client, summary: &StreamDescriptionSummary, label: String) -> Self {
-        let (arn, created_at) =
-            (summary.stream_arn.as_str().into(), summary.stream_creation_timestamp.secs());
+        let arn = summary.stream_arn.as_str().into();
+        let created_at = summary.stream_creation_timestamp.secs();
         Self {
             client,
             arn,

@@ -13,5 +13,5 @@ pub(super) async fn describe(
 ) -> Result<(KinesisApi, AwsClock, String), Error> {
     let StreamDescription { endpoint, summary, clock } = kinesis::describe(clients, address).await?;
     let api = KinesisApi::new(endpoint.client, &summary, endpoint.label);
-    Ok((api, AwsClock(clock.time, clock.taken_at), endpoint.region))
+    Ok((api, AwsClock { time: clock.time, read_at: clock.taken_at }, endpoint.region))
 }

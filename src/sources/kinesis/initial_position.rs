@@ -12,7 +12,7 @@ use crate::sources::sharded::leases::LeaseTable;
 use crate::sources::sharded::stream::{ShardListing, Start};
 
 /// Where a shard with no checkpoint starts. The first worker decides, and all others follow it.
-pub(crate) async fn initial_position(
+pub(super) async fn initial_position(
     settings: &MappingSettings,
     own: &StreamSettings,
     clock: AwsClock,
@@ -39,9 +39,9 @@ pub(crate) async fn initial_position(
 }
 
 /// `None` for a time in the future.
-pub(crate) fn first_start(position: &StartingPosition, clock: AwsClock) -> Option<Start> {
+pub(super) fn first_start(position: &StartingPosition, clock: AwsClock) -> Option<Start> {
     match position {
-        StartingPosition::Latest => Some(Start::Time(clock.0)),
+        StartingPosition::Latest => Some(Start::Time(clock.time)),
         StartingPosition::At(time) => (*time <= clock.at(Instant::now())).then_some(Start::Time(*time)),
         StartingPosition::TrimHorizon | StartingPosition::Kcl(_) => Some(Start::Oldest),
     }

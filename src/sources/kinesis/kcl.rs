@@ -24,7 +24,7 @@ const SCAN_GAP: Duration = Duration::from_secs(5);
 const FIRST_STREAM: i64 = 1_380_000_000;
 
 /// Writes a lease for each shard that the KCL has a checkpoint in, or has finished.
-pub(crate) async fn import_kcl(
+pub(super) async fn import_kcl(
     kcl_table: &str,
     api: &KinesisApi,
     listing: &ShardListing,
@@ -107,7 +107,8 @@ async fn scan(
     table: &LeaseTable,
     rng: &mut fastrand::Rng,
 ) -> Result<BTreeMap<Arc<str>, RowAttributes>, Error> {
-    let (mut by_epoch, mut after) = (BTreeMap::<_, BTreeMap<_, _>>::new(), None);
+    let mut by_epoch = BTreeMap::<_, BTreeMap<_, _>>::new();
+    let mut after = None;
     loop {
         let request =
             table.client.scan().table_name(kcl_table).consistent_read(true).set_exclusive_start_key(after);

@@ -11,13 +11,14 @@ mod describe;
 pub(super) mod event;
 mod initial_position;
 mod kcl;
-pub(super) mod letters;
+mod letters;
 mod open;
 mod reader;
 mod registration;
 mod reply_limit;
 mod starting_position;
 mod stream;
+mod wire;
 
 pub use config::Stream;
 pub(crate) use config::{SOURCE_TYPE, StreamSettings};

@@ -26,15 +26,17 @@ const LONGEST_DELAY: Duration = Duration::from_secs(12 * 60 * 60);
 
 pub(super) async fn open(own: &StreamSettings, context: OpenContext<'_>) -> Result<OpenedSource, Error> {
     let OpenContext { settings, handler, clients, budget, telemetry, worker_state, .. } = context;
-    let shared = worker_state.get_or_insert_default::<SharedPermits>().clone();
-    let (takes_batches, is_function) = (handler != HandlerKind::Single, handler == HandlerKind::Function);
+    let permits = worker_state.get_or_insert_default::<SharedPermits>().clone();
+    let takes_batches = handler != HandlerKind::Single;
+    let is_function = handler == HandlerKind::Function;
     if own.tumbling_window.is_some() && !takes_batches {
         return Err(settings.config_error(
             "tumbling_window",
             "`tumbling_window` needs a batch handler, such as `windowed` makes",
         ));
     }
-    let (consumer, mapping) = (own.consumer.clone().unwrap_or_default(), telemetry.mapping());
+    let consumer = own.consumer.clone().unwrap_or_default();
+    let mapping = telemetry.mapping();
     let (mut api, clock, region) =
         describe(clients, &settings.address.parse().map_err(Error::Settings)?).await?;
     let listing = api.find_shards(&mut clients.rng).await?;
@@ -100,7 +102,7 @@ pub(super) async fn open(own: &StreamSettings, context: OpenContext<'_>) -> Resu
             }),
             deaths_to_reject,
             calls_per_shard,
-            shared,
+            permits,
         },
         budget,
         telemetry.clone(),

@@ -1,8 +1,7 @@
 //! Pages of one shard's records, by polling or by enhanced fan-out.
 
-use std::borrow::Cow;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use aws_sdk_kinesis::operation::get_records::GetRecordsOutput;
 use aws_sdk_kinesis::primitives::DateTime;
@@ -11,11 +10,11 @@ use aws_sdk_kinesis::types::error::SubscribeToShardEventStreamError;
 use aws_sdk_kinesis::types::{
     ShardIteratorType, StartingPosition, SubscribeToShardEvent, SubscribeToShardEventStream,
 };
-use serde::Deserialize;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::api::{DEADLINE, KinesisApi};
 use super::reply_limit::ReplyLimit;
+use super::wire::{GetRecordsJson, KMS, KinesisRecordJson, arrival};
 use crate::aws::{self, AwsError, ErrorKind};
 use crate::record::with_causes;
 use crate::sources::sharded::stream::{RawRecord, RecordPage, Start};
@@ -26,13 +25,14 @@ const READ_DEADLINE: Duration = Duration::from_secs(15);
 const IDLE_LIMIT: Duration = Duration::from_secs(20);
 /// Kinesis refuses a new subscription this soon after the last.
 const RESUBSCRIBE_GAP: Duration = Duration::from_millis(5100);
-const KMS: &str = "KMS";
+
+type Subscription = Box<EventReceiver<SubscribeToShardEventStream, SubscribeToShardEventStreamError>>;
 
 /// The place in a shard that Kinesis keeps for a reader. A new one has none, and starts where it is told.
 #[derive(Default)]
 pub(crate) struct ShardReader {
     iterator: Option<String>,
-    events: Option<Box<EventReceiver<SubscribeToShardEventStream, SubscribeToShardEventStreamError>>>,
+    events: Option<Subscription>,
     continuation: Option<Arc<str>>,
     subscribed_at: Option<Instant>,
     asked_at: Option<Instant>,
@@ -72,19 +72,7 @@ impl ShardReader {
     ) -> Result<RecordPage, AwsError> {
         let asked_at = Instant::now();
         if self.iterator.is_none() {
-            let (kind, sequence, time) = from.into_fields();
-            let request = api
-                .client
-                .get_shard_iterator()
-                .stream_arn(&*api.arn)
-                .shard_id(shard)
-                .shard_iterator_type(kind);
-            let reply = aws::call(
-                DEADLINE,
-                request.set_starting_sequence_number(sequence).set_timestamp(time).send(),
-            )
-            .await;
-            self.iterator = reply.map_err(|error| error.needing("kinesis:GetShardIterator"))?.shard_iterator;
+            self.iterator = shard_iterator(api, shard, from).await?;
         }
         let request =
             api.client.get_records().stream_arn(&*api.arn).set_shard_iterator(self.iterator.clone());
@@ -95,7 +83,10 @@ impl ShardReader {
             request = request.interceptor(memory.clone());
         }
         let reply = aws::call_raw(READ_DEADLINE, None, empty, request.send()).await;
-        let reply = reply.inspect_err(|error| drop(self.iterator.take_if(|_| !error.kind.is_retryable())))?;
+        if reply.as_ref().is_err_and(|error| !error.kind.is_retryable()) {
+            self.iterator = None;
+        }
+        let reply = reply?;
         let wire: GetRecordsJson<'_> =
             serde_json::from_slice(reply.bytes().unwrap_or_default()).map_err(AwsError::unreadable)?;
         let records = wire.records.into_iter().map(KinesisRecordJson::read).collect::<Result<_, _>>()?;
@@ -119,38 +110,14 @@ impl ShardReader {
         loop {
             let mut events = match self.events.take() {
                 Some(events) => events,
-                None => {
-                    if let Some(last) = self.subscribed_at {
-                        sleep_until(last + RESUBSCRIBE_GAP).await;
-                    }
-                    // At, and not after: if it names a record that was read, that one is dropped later.
-                    let (kind, sequence, time) =
-                        self.continuation.clone().map_or(from.clone(), Start::At).into_fields();
-                    let position = StartingPosition::builder()
-                        .r#type(kind)
-                        .set_sequence_number(sequence)
-                        .set_timestamp(time);
-                    let request = api.client.subscribe_to_shard().consumer_arn(consumer).shard_id(shard);
-                    let mut request =
-                        request.starting_position(position.build().expect("the type is set")).customize();
-                    if let Some(memory) = memory {
-                        request = request.interceptor(memory.for_events());
-                    }
-                    self.asked_at = Some(Instant::now());
-                    let reply = aws::call(IDLE_LIMIT, request.send()).await;
-                    self.continuation
-                        .take_if(|_| reply.as_ref().is_err_and(|error| error.kind == ErrorKind::BadRequest));
-                    let events = Box::new(reply?.event_stream);
-                    self.subscribed_at = Some(Instant::now());
-                    events
-                }
+                None => self.subscribe(api, consumer, shard, &from, memory).await?,
             };
             let event = timeout(IDLE_LIMIT, events.recv())
                 .await
                 .map_err(|_| AwsError::transient("the subscription fell silent"))?;
             let event = event.map_err(|error| {
-                let class = error.as_service_error().map_or(ErrorKind::Transient, class_in_subscription);
-                AwsError::new(class, with_causes(&error))
+                let kind = error.as_service_error().map_or(ErrorKind::Transient, kind_in_subscription);
+                AwsError::new(kind, with_causes(&error))
             })?;
             // No event means that the subscription's five minutes are over.
             self.events = event.is_some().then_some(events);
@@ -158,6 +125,37 @@ impl ShardReader {
                 return Ok(self.page_of(event));
             }
         }
+    }
+
+    async fn subscribe(
+        &mut self,
+        api: &KinesisApi,
+        consumer: &str,
+        shard: &str,
+        from: &Start,
+        memory: Option<&ReplyLimit>,
+    ) -> Result<Subscription, AwsError> {
+        if let Some(last) = self.subscribed_at {
+            sleep_until(last + RESUBSCRIBE_GAP).await;
+        }
+        // At, and not after: if it names a record that was read, that one is dropped later.
+        let start = self.continuation.clone().map_or(from.clone(), Start::At);
+        let (kind, sequence, time) = position_fields(start);
+        let position =
+            StartingPosition::builder().r#type(kind).set_sequence_number(sequence).set_timestamp(time);
+        let request = api.client.subscribe_to_shard().consumer_arn(consumer).shard_id(shard);
+        let mut request = request.starting_position(position.build().expect("the type is set")).customize();
+        if let Some(memory) = memory {
+            request = request.interceptor(memory.for_events());
+        }
+        self.asked_at = Some(Instant::now());
+        let reply = aws::call(IDLE_LIMIT, request.send()).await;
+        if reply.as_ref().is_err_and(|error| error.kind == ErrorKind::BadRequest) {
+            self.continuation = None;
+        }
+        let events = Box::new(reply?.event_stream);
+        self.subscribed_at = Some(Instant::now());
+        Ok(events)
     }
 
     fn page_of(&mut self, event: SubscribeToShardEvent) -> RecordPage {
@@ -181,6 +179,15 @@ impl ShardReader {
     }
 }
 
+async fn shard_iterator(api: &KinesisApi, shard: &str, from: Start) -> Result<Option<String>, AwsError> {
+    let (kind, sequence, time) = position_fields(from);
+    let request = api.client.get_shard_iterator().stream_arn(&*api.arn).shard_id(shard);
+    let request =
+        request.shard_iterator_type(kind).set_starting_sequence_number(sequence).set_timestamp(time);
+    let reply = aws::call(DEADLINE, request.send()).await;
+    Ok(reply.map_err(|error| error.needing("kinesis:GetShardIterator"))?.shard_iterator)
+}
+
 /// Whether Kinesis refused the sequence number that it was asked to start at.
 pub(crate) fn is_unknown_position(error: &AwsError) -> bool {
     let text = error.to_string();
@@ -188,7 +195,7 @@ pub(crate) fn is_unknown_position(error: &AwsError) -> bool {
 }
 
 /// Such an error is named in a header of its frame, and so may have no code.
-fn class_in_subscription(error: &SubscribeToShardEventStreamError) -> ErrorKind {
+fn kind_in_subscription(error: &SubscribeToShardEventStreamError) -> ErrorKind {
     use SubscribeToShardEventStreamError as Error;
     match error {
         Error::KmsThrottlingException(_) => ErrorKind::Throttled,
@@ -203,63 +210,11 @@ fn class_in_subscription(error: &SubscribeToShardEventStreamError) -> ErrorKind 
     }
 }
 
-impl Start {
-    fn into_fields(self) -> (ShardIteratorType, Option<String>, Option<DateTime>) {
-        match self {
-            Self::Oldest => (ShardIteratorType::TrimHorizon, None, None),
-            Self::Time(time) => (ShardIteratorType::AtTimestamp, None, Some(time.into())),
-            Self::At(sequence) => (ShardIteratorType::AtSequenceNumber, Some(sequence.to_string()), None),
-            Self::After(sequence) => {
-                (ShardIteratorType::AfterSequenceNumber, Some(sequence.to_string()), None)
-            }
-        }
+fn position_fields(start: Start) -> (ShardIteratorType, Option<String>, Option<DateTime>) {
+    match start {
+        Start::Oldest => (ShardIteratorType::TrimHorizon, None, None),
+        Start::Time(time) => (ShardIteratorType::AtTimestamp, None, Some(time.into())),
+        Start::At(sequence) => (ShardIteratorType::AtSequenceNumber, Some(sequence.to_string()), None),
+        Start::After(sequence) => (ShardIteratorType::AfterSequenceNumber, Some(sequence.to_string()), None),
     }
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct GetRecordsJson<'a> {
-    #[serde(borrow)]
-    records: Vec<KinesisRecordJson<'a>>,
-    next_shard_iterator: Option<String>,
-    millis_behind_latest: Option<u64>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct KinesisRecordJson<'a> {
-    sequence_number: &'a str,
-    /// As bytes, which serde finds the end of much faster.
-    #[serde(borrow)]
-    data: Cow<'a, [u8]>,
-    #[serde(borrow)]
-    partition_key: Option<PartitionKeyJson<'a>>,
-    approximate_arrival_timestamp: Option<f64>,
-    encryption_type: Option<&'a str>,
-}
-
-/// serde does not borrow a `Cow` that is inside an `Option`.
-#[derive(Deserialize)]
-struct PartitionKeyJson<'a>(#[serde(borrow)] Cow<'a, str>);
-
-impl KinesisRecordJson<'_> {
-    fn read(self) -> Result<RawRecord, AwsError> {
-        let data = base64_simd::STANDARD
-            .decode_to_vec(&*self.data)
-            .map_err(|_| AwsError::transient("a record is not base64"))?;
-        Ok(RawRecord {
-            sequence: self.sequence_number.into(),
-            key: self.partition_key.filter(|key| !key.0.is_empty()).map(|key| Arc::from(&*key.0)),
-            data: data.into(),
-            arrived_at: arrival(self.approximate_arrival_timestamp),
-            is_encrypted: self.encryption_type == Some(KMS),
-        })
-    }
-}
-
-/// A record with no time counts as new, so that it is never taken for too old.
-fn arrival(seconds: Option<f64>) -> SystemTime {
-    let time = seconds
-        .and_then(|seconds| UNIX_EPOCH.checked_add(Duration::from_millis((seconds * 1000.0).round() as u64)));
-    time.unwrap_or_else(SystemTime::now)
 }

@@ -12,9 +12,10 @@ use crate::record::Error;
 const REGISTRATION_PATIENCE: Duration = Duration::from_secs(120);
 
 /// Registers the fan-out consumer if need be, and returns its ARN once it is active.
-pub(crate) async fn register(api: &KinesisApi, name: &str, rng: &mut fastrand::Rng) -> Result<String, Error> {
+pub(super) async fn register(api: &KinesisApi, name: &str, rng: &mut fastrand::Rng) -> Result<String, Error> {
     let failed = |permission, error: AwsError| Error::Aws(error.explain(permission, &api.label));
-    let (give_up_at, mut last_refusal) = (Instant::now() + REGISTRATION_PATIENCE, None);
+    let give_up_at = Instant::now() + REGISTRATION_PATIENCE;
+    let mut last_refusal = None;
     while Instant::now() < give_up_at {
         let describe = api.client.describe_stream_consumer().stream_arn(&*api.arn).consumer_name(name);
         match retry_briefly(rng, || aws::call(START_DEADLINE, describe.clone().send()))

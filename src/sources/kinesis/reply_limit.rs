@@ -152,7 +152,8 @@ impl Framing {
         while let Some((&first, rest)) = bytes.split_first() {
             if self.left > 0 {
                 let passed = self.left.min(bytes.len());
-                (self.left, bytes) = (self.left - passed, &bytes[passed..]);
+                self.left -= passed;
+                bytes = &bytes[passed..];
                 has_ended |= self.left == 0;
                 continue;
             }
@@ -175,7 +176,8 @@ mod tests {
     fn a_large_reply_is_dropped_only_while_another_has_the_spare() {
         let spare = Arc::new(Semaphore::new(SPARE_BYTES));
         let limit = || ReplyLimit::new(3 << 20, Arc::clone(&spare));
-        let (first, second) = (limit(), limit());
+        let first = limit();
+        let second = limit();
         assert!(first.admits(13 << 20) && limit().admits(4 << 20) && !second.admits(12 << 20));
         assert_eq!((first.refused_bytes(), second.refused_bytes()), (None, Some(9 << 20)));
         drop(first);

@@ -57,7 +57,8 @@ impl ShardedStream for KinesisApi {
     async fn list_shards(&self) -> Result<ShardListing, AwsError> {
         let mut listing = ShardListing::new();
         loop {
-            let (after, known) = (listing.keys().next_back().map(ToString::to_string), listing.len());
+            let after = listing.keys().next_back().map(ToString::to_string);
+            let known = listing.len();
             let request =
                 self.client.list_shards().stream_arn(&*self.arn).set_exclusive_start_shard_id(after);
             let page = aws::call(DEADLINE, request.send()).await?;

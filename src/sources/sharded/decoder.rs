@@ -17,7 +17,7 @@ use super::stream::{Aggregate, RawRecord, ShardedStream};
 use crate::record::{Message, Payload, SourceDetails, StreamDetails, Window};
 use crate::source::{Delivery, Demand, Partition, Token};
 
-/// Names one tenure of a shard, so that nothing left over from an earlier one is mistaken for it.
+/// Names one holding of a shard's lease, so that nothing left over from an earlier one is mistaken for it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct LeaseEpoch(pub u64);
 
@@ -103,8 +103,8 @@ impl RecordDecoder {
     ) -> Option<Delivery> {
         let window = shard.windows.close(read_up_to)?;
         self.tokens_issued += 1;
-        let (token, sequence_number) =
-            (Token(self.tokens_issued), Arc::clone(&shard.tracker.last_read()?.sequence));
+        let token = Token(self.tokens_issued);
+        let sequence_number = Arc::clone(&shard.tracker.last_read()?.sequence);
         shard.tracker.mark(token, window.end());
         shard.in_flight.add(&[]);
         let id = format!("{}:window-end", shard.id);
@@ -147,7 +147,7 @@ impl RecordDecoder {
             sub_sequence,
             is_last_sub_record,
         } = next;
-        // A KCL checkpoint names a record's last part by its number, and a plain record as part 0.
+        // A KCL checkpoint names a record's last sub-record by its number, and a plain record as number 0.
         let by_number =
             ShardPosition { sequence: Arc::clone(&sequence), sub_sequence: Some(sub_sequence.unwrap_or(0)) };
         if !self.opens_aggregates && S::Aggregate::may_be(&body) {

@@ -14,7 +14,7 @@ const SLOW_CALL: Duration = Duration::from_secs(1);
 
 /// How long each of some calls has run, and how many could run at once.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct CallLoad<'a> {
+pub(super) struct CallLoad<'a> {
     pub ages: &'a [Duration],
     pub capacity: usize,
 }
@@ -28,7 +28,7 @@ impl CallLoad<'_> {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum HandoverPlan {
+pub(super) enum HandoverPlan {
     /// Stop, and hand the shard over when its calls have ended.
     Now,
     /// Start no calls, for at most this long.
@@ -36,7 +36,7 @@ pub(crate) enum HandoverPlan {
     Later,
 }
 
-pub(crate) fn plan(shard: CallLoad<'_>, worker: CallLoad<'_>, due_for: Duration) -> HandoverPlan {
+pub(super) fn plan(shard: CallLoad<'_>, worker: CallLoad<'_>, due_for: Duration) -> HandoverPlan {
     let patience = LEAST_PATIENCE.max(due_for / PATIENCE_DIVISOR);
     if shard.ages.is_empty() || shard.is_clogged() || worker.is_clogged() {
         HandoverPlan::Now

@@ -183,7 +183,7 @@ impl Isolation {
         self.pending.settled(token);
     }
 
-    /// The shard is handed on. Returns the records that dispatch never had.
+    /// The lease is being released. Returns the records that dispatch never had.
     pub fn withdraw(&mut self) -> Vec<Token> {
         let mut tokens = self.pending.withdraw();
         if let Some(IsolationStep::Announced { deliveries, .. }) =
@@ -232,7 +232,8 @@ impl Isolation {
                 if self.group_has_run(now - since, &tokens, snapshot) =>
             {
                 self.end_group(now - since);
-                (self.step, next.must_write) = (Some(IsolationStep::Over), true);
+                self.step = Some(IsolationStep::Over);
+                next.must_write = true;
             }
             Some(IsolationStep::Suspect { token, .. }) if snapshot.suspect_runs => {
                 self.step = Some(IsolationStep::Suspect { token, had_call: true });
@@ -242,7 +243,8 @@ impl Isolation {
             {
                 // A call that failed did not kill the process, and a death during its backoff says nothing.
                 self.acquit(token);
-                (self.step, next.must_write) = (Some(IsolationStep::Over), true);
+                self.step = Some(IsolationStep::Over);
+                next.must_write = true;
             }
             Some(IsolationStep::Over) if snapshot.is_written => next = self.pass_unsuspected(snapshot),
             None => next = self.pass_unsuspected(snapshot),

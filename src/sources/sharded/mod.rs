@@ -30,13 +30,16 @@ pub(super) const SPARE_BYTES: usize = 14 << 20;
 #[derive(Clone)]
 pub(crate) struct SharedPermits {
     /// Bytes for replies that are larger than expected.
-    spare: Arc<Semaphore>,
+    spare_bytes: Arc<Semaphore>,
     /// The right to run records that may kill the process.
-    turn: Arc<Semaphore>,
+    isolation_turn: Arc<Semaphore>,
 }
 
 impl Default for SharedPermits {
     fn default() -> Self {
-        Self { spare: Arc::new(Semaphore::new(SPARE_BYTES)), turn: Arc::new(Semaphore::new(1)) }
+        Self {
+            spare_bytes: Arc::new(Semaphore::new(SPARE_BYTES)),
+            isolation_turn: Arc::new(Semaphore::new(1)),
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-/// Kinesis's own account of how far behind a reader is may be out by a little.
+/// The service's own account of how far behind a reader is may be out by a little.
 const LOSS_MARGIN: Duration = Duration::from_secs(60);
 /// A checkpoint's runs are not trusted this close to the expiry of the records that they count.
 const COUNTING_MARGIN: Duration = Duration::from_secs(10 * 60);

@@ -19,13 +19,13 @@ pub(crate) struct Runs {
     pub first: ShardPosition,
     /// No record after this one is counted.
     pub last: ShardPosition,
-    pub lengths: Lengths,
+    pub lengths: RunLengths,
 }
 
 /// So many unfinished records, then so many finished ones, and so on. Stored as varints in base64.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
-pub(crate) struct Lengths(VecDeque<RecordRun>);
+pub(crate) struct RunLengths(VecDeque<RecordRun>);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 struct RecordRun {
@@ -33,7 +33,7 @@ struct RecordRun {
     records: usize,
 }
 
-impl Lengths {
+impl RunLengths {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -47,7 +47,9 @@ impl Lengths {
     }
 
     pub fn append(&mut self, later: &Self) {
-        later.0.iter().for_each(|run| self.push(run.is_finished, run.records));
+        for run in &later.0 {
+            self.push(run.is_finished, run.records);
+        }
     }
 
     /// Passes one record, and tells whether it is finished. None is, past the last run.
@@ -79,8 +81,8 @@ impl Lengths {
     }
 }
 
-impl From<Lengths> for String {
-    fn from(Lengths(runs): Lengths) -> Self {
+impl From<RunLengths> for String {
+    fn from(RunLengths(runs): RunLengths) -> Self {
         let none_unfinished = runs.front().filter(|first| first.is_finished).map(|_| 0);
         let mut bytes = Vec::new();
         for records in none_unfinished.into_iter().chain(runs.iter().map(|run| run.records)) {
@@ -90,12 +92,14 @@ impl From<Lengths> for String {
     }
 }
 
-impl TryFrom<String> for Lengths {
+impl TryFrom<String> for RunLengths {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let bytes = BASE64.decode_to_vec(text).map_err(|_| "the runs are not base64")?;
-        let (mut lengths, mut rest, mut is_finished) = (Self::default(), &bytes[..], false);
+        let mut lengths = Self::default();
+        let mut rest = &bytes[..];
+        let mut is_finished = false;
         while !rest.is_empty() {
             let records = prost::decode_length_delimiter(&mut rest).map_err(|_| "a run is cut short")?;
             lengths.push(is_finished, records);

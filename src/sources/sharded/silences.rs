@@ -11,7 +11,7 @@ use super::checkpoint::ShardPosition;
 /// Arrival times are approximate, and a record is stamped a little before it can be read.
 const MARGIN: Duration = Duration::from_secs(60);
 
-pub(crate) struct Silences {
+pub(super) struct Silences {
     /// Each with the position that it follows, in order.
     known: VecDeque<(Option<ShardPosition>, SystemTime)>,
     /// When the last record arrived, or a guess at that. Starting any earlier would read records again.

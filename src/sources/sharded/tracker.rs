@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::checkpoint::{Checkpoint, ShardPosition, key_hash, ms_of, time_of};
-use super::runs::{Lengths, Runs};
+use super::runs::{RunLengths, Runs};
 use super::silences::Silences;
 use crate::source::Token;
 
@@ -14,7 +14,7 @@ const KEY_SIZE: usize = 85;
 /// This many lagging keys are always listed. Unlike runs, a list holds when records have expired.
 const FEW_KEYS: usize = 4;
 
-struct Unfinished {
+struct UnfinishedRecord {
     key: Option<Arc<str>>,
     position: ShardPosition,
     /// The position of the record before it in the shard.
@@ -27,7 +27,7 @@ struct Unfinished {
 /// The records of one key that left dispatch unfinished, and those of their batches that then succeeded.
 /// If the first run again, so must the others, to end up after them.
 #[derive(Default)]
-struct Gap {
+struct KeyGap {
     open: BTreeSet<Token>,
     followers: Vec<Token>,
     /// A record that is read later is in none of those batches.
@@ -52,13 +52,14 @@ pub(crate) struct CheckpointTracker {
     /// Records are folded and marked, so they cannot be counted.
     has_windows: bool,
     is_low_water_only: bool,
-    unfinished: BTreeMap<Token, Unfinished>,
-    gaps: HashMap<Arc<str>, Gap>,
+    unfinished: BTreeMap<Token, UnfinishedRecord>,
+    gaps: HashMap<Arc<str>, KeyGap>,
 }
 
 impl CheckpointTracker {
     pub fn resume(mut inherited: Checkpoint, has_windows: bool) -> Self {
-        let (last_read, as_of) = (inherited.resume_after().cloned(), inherited.as_of_ms.and_then(time_of));
+        let last_read = inherited.resume_after().cloned();
+        let as_of = inherited.as_of_ms.and_then(time_of);
         let runs = inherited.runs.take().filter(|runs| !has_windows && !runs.lengths.is_empty());
         Self {
             silences: Silences::resume(last_read.as_ref(), inherited.quiet_until_ms.and_then(time_of), as_of),
@@ -142,7 +143,8 @@ impl CheckpointTracker {
             return false;
         }
         let is_finished = self.is_in_finished_run(&position, self.records_read == 0);
-        let (previous, index) = (self.last_read.replace(position.clone()), self.records_read);
+        let previous = self.last_read.replace(position.clone());
+        let index = self.records_read;
         self.records_read += 1;
         self.read_as_of = Some(arrived_at);
         self.silences.record_arrived(previous.as_ref(), arrived_at);
@@ -152,13 +154,13 @@ impl CheckpointTracker {
         }
         let is_new = !self.inherited.covers(key.map(|key| &**key), &position);
         if is_new {
-            let record = Unfinished { key: key.cloned(), position, previous, index, arrived_at };
+            let record = UnfinishedRecord { key: key.cloned(), position, previous, index, arrived_at };
             self.unfinished.insert(token, record);
         }
         is_new
     }
 
-    /// After a handover, empty pages go over ground that is known to be empty, and are no news.
+    /// After a handover, empty pages go over ground that is known to be empty, so the time never goes back.
     pub fn read_up_to(&mut self, time: SystemTime) {
         self.read_as_of = self.read_as_of.max(Some(time));
     }
@@ -171,20 +173,21 @@ impl CheckpointTracker {
 
     /// Stands for all that was read so far, which is finished when this token is.
     pub fn mark(&mut self, token: Token, time: SystemTime) {
-        let marked = self.last_read.clone().map(|position| Unfinished {
+        let Some(position) = self.last_read.clone() else { return };
+        let mark = UnfinishedRecord {
             key: None,
             position,
             previous: None,
             index: self.records_read,
             arrived_at: time,
-        });
-        self.unfinished.extend(marked.map(|marked| (token, marked)));
+        };
+        self.unfinished.insert(token, mark);
     }
 
     /// Forgets a record without moving the checkpoint, which a later mark will do for it.
     pub fn fold(&mut self, token: Token) {
-        self.folded_since =
-            self.folded_since.or(self.unfinished.remove(&token).map(|record| record.arrived_at));
+        let Some(record) = self.unfinished.remove(&token) else { return };
+        self.folded_since.get_or_insert(record.arrived_at);
     }
 
     /// Dispatch is done with this record, which was given back or waits for its dead letter.
@@ -208,18 +211,23 @@ impl CheckpointTracker {
     }
 
     fn waits_behind_gap(&mut self, token: Token) -> bool {
-        let Some(Unfinished { key: Some(key), index, .. }) = self.unfinished.get(&token) else {
+        let Some(UnfinishedRecord { key: Some(key), index, .. }) = self.unfinished.get(&token) else {
             return false;
         };
         let Some(gap) = self.gaps.get_mut(key) else { return false };
         gap.open.remove(&token);
         let Some(&first) = gap.open.first() else {
-            let followers = self.gaps.remove(key).map(|gap| gap.followers);
-            followers.into_iter().flatten().for_each(|follower| self.pass(follower));
+            let followers = std::mem::take(&mut gap.followers);
+            self.gaps.remove(key);
+            for follower in followers {
+                self.pass(follower);
+            }
             return false;
         };
         let follows = first < token && *index < gap.records_read;
-        gap.followers.extend(follows.then_some(token));
+        if follows {
+            gap.followers.push(token);
+        }
         follows
     }
 
@@ -234,28 +242,36 @@ impl CheckpointTracker {
     /// What is finished, as far as that can be said in about so many bytes.
     pub fn checkpoint(&mut self, most_bytes: usize) -> Checkpoint {
         let mut checkpoint = self.checkpoint_by_keys();
-        let (keys, has_unread_runs) = (checkpoint.behind.len(), self.inherited_runs.is_some());
         if self.is_low_water_only {
             checkpoint.shrink_to(0);
         } else if self.has_windows {
             checkpoint.shrink_to(most_bytes / KEY_SIZE);
-        } else if (keys > FEW_KEYS || has_unread_runs)
-            && let Some(mut runs) = self.runs()
-        {
-            runs.lengths.shrink_to(most_bytes.saturating_sub(FEW_KEYS * KEY_SIZE));
-            let runs_size = runs.lengths.size();
-            if has_unread_runs || keys > FEW_KEYS + runs_size / KEY_SIZE {
-                // Only its keys tell what an earlier owner finished among the records that are not read yet.
-                let needs_keys = self.last_read < self.inherited.through;
-                checkpoint.shrink_to(if needs_keys { (most_bytes - runs_size) / KEY_SIZE } else { FEW_KEYS });
-                checkpoint.runs = Some(runs);
-            }
         } else {
-            checkpoint.shrink_to((most_bytes / KEY_SIZE).max(FEW_KEYS));
+            self.fit(&mut checkpoint, most_bytes);
         }
         checkpoint.quiet_until_ms = self.silences.end_after(checkpoint.resume_after()).map(ms_of);
         self.silences.forget_before(checkpoint.resume_after());
         checkpoint
+    }
+
+    /// Makes a checkpoint fit, with runs in place of its lagging keys where that is shorter or says more.
+    fn fit(&self, checkpoint: &mut Checkpoint, most_bytes: usize) {
+        let keys = checkpoint.behind.len();
+        let has_unread_runs = self.inherited_runs.is_some();
+        let runs = if keys > FEW_KEYS || has_unread_runs { self.runs() } else { None };
+        let Some(mut runs) = runs else {
+            checkpoint.shrink_to((most_bytes / KEY_SIZE).max(FEW_KEYS));
+            return;
+        };
+        runs.lengths.shrink_to(most_bytes.saturating_sub(FEW_KEYS * KEY_SIZE));
+        let runs_size = runs.lengths.size();
+        let runs_are_shorter = keys > FEW_KEYS + runs_size / KEY_SIZE;
+        if has_unread_runs || runs_are_shorter {
+            // Only its keys tell what an earlier owner finished among the records that are not read yet.
+            let needs_keys = self.last_read < self.inherited.through;
+            checkpoint.shrink_to(if needs_keys { (most_bytes - runs_size) / KEY_SIZE } else { FEW_KEYS });
+            checkpoint.runs = Some(runs);
+        }
     }
 
     fn checkpoint_by_keys(&self) -> Checkpoint {
@@ -291,7 +307,7 @@ impl CheckpointTracker {
             (None, Some(_)) => (&self.read_before_last, self.last_read.as_ref()?, self.records_read - 1),
             (None, None) => return None,
         };
-        let mut lengths = Lengths::default();
+        let mut lengths = RunLengths::default();
         for record in self.unfinished.values() {
             lengths.push(true, record.index - next_index);
             lengths.push(false, 1);

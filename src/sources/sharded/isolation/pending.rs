@@ -1,7 +1,7 @@
 //! The records of a searching shard that dispatch does not have yet.
 //!
-//! A suspect could not start while an earlier record of its key is unsettled. So it steps out of the
-//! line until then, with the rest of its key, and the other keys go on.
+//! A suspect could not start while an earlier record of its key is unsettled. So it is held back
+//! until then, with the rest of its key, and the other keys go on.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -14,9 +14,9 @@ pub(super) type PendingRecord = (ShardPosition, Delivery);
 #[derive(Default)]
 pub(super) struct PendingRecords {
     waiting: VecDeque<PendingRecord>,
-    /// By key, a suspect that stepped out, and the records behind it.
+    /// By key, a suspect that is held back, and the records behind it.
     held: BTreeMap<Arc<str>, Vec<PendingRecord>>,
-    /// The keys of the records that have left the line and are not settled, and how many each key has.
+    /// The keys of the records that were taken from here and are not settled, and how many each key has.
     keys_out: BTreeMap<Token, Arc<str>>,
     counts_out: BTreeMap<Arc<str>, usize>,
 }
@@ -52,7 +52,7 @@ impl PendingRecords {
         self.waiting.front()
     }
 
-    /// Takes records out of the line until the first is one that need not wait for its key.
+    /// Holds records back until the first is one that need not wait for its key.
     pub fn hold_blocked(&mut self, is_suspect: impl Fn(&PendingRecord) -> bool) {
         while let Some(entry) = self.waiting.front()
             && let Some(key) = entry.1.message.key.clone()
@@ -79,7 +79,9 @@ impl PendingRecords {
         if *count == 0 {
             self.counts_out.remove(&key);
             if let Some(held) = self.held.remove(&key) {
-                held.into_iter().rev().for_each(|entry| self.waiting.push_front(entry));
+                for entry in held.into_iter().rev() {
+                    self.waiting.push_front(entry);
+                }
                 self.waiting.make_contiguous().sort_by_key(|(_, delivery)| delivery.token);
             }
         }

@@ -11,7 +11,7 @@ pub(super) struct Assignment<'a> {
     pub quota: usize,
 }
 
-/// Deals `shards`, each with its live owner, between `workers`, and returns the hand of `me`.
+/// Divides `shards`, each with its live owner, between `workers`, and returns the assignment of `me`.
 ///
 /// Counts end up within one of each other. The larger quotas go to those that have most already, so
 /// that as few shards as possible move.
@@ -47,7 +47,8 @@ mod tests {
 
     #[test]
     fn every_free_shard_goes_to_one_worker_and_quotas_are_even() {
-        let (names, ids) = (["a", "b", "c", "d", "e"], (0..40).map(|id| id.to_string()).collect::<Vec<_>>());
+        let names = ["a", "b", "c", "d", "e"];
+        let ids = (0..40).map(|id| id.to_string()).collect::<Vec<_>>();
         for seed in 0..300 {
             let mut rng = fastrand::Rng::with_seed(seed);
             let workers: BTreeSet<&str> = names[..rng.usize(1..=5)].iter().copied().collect();

@@ -1,4 +1,4 @@
-//! Beats, watches the fleet and the shards, takes leases, and tells the source what to read.
+//! Watches the fleet and the shards, takes leases, and tells the source what to read.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -6,17 +6,18 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use tokio::sync::{Notify, mpsc};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until};
 
 use super::assignment::assign;
-use super::fleet::{Fingerprint, Fleet};
+use super::event::report_error;
+use super::fleet::{Fleet, FleetFingerprint};
+use super::heartbeat::LeaseRenewer;
 use super::lineage::Lineage;
 use super::membership::process_of;
 use super::rows::Heartbeat;
-use super::{Lease, LeaseTable, Membership, TICK, WriteCondition};
+use super::{Lease, LeaseEvent, LeaseTable, Membership, TICK, WriteCondition, next_tick};
 use crate::aws::{AwsError, ErrorKind, SharedBackoff};
-use crate::record::Error;
 use crate::sources::sharded::stream::{ShardListing, ShardedStream, Start};
 use crate::telemetry::Telemetry;
 
@@ -26,21 +27,6 @@ const REFRESH: Duration = Duration::from_secs(60);
 const TAKING_TIME: Duration = Duration::from_millis(300);
 const TAKES_AT_ONCE: usize = 32;
 
-pub(crate) enum LeaseEvent {
-    /// This lease was taken: read its shard.
-    Acquired(Box<Lease>),
-    /// Where a shard with no checkpoint starts.
-    InitialPosition(Start),
-    /// Hand on all but this many shards.
-    Quota(usize),
-    /// This shard has passed the stream's retention. It may be this worker's, or nobody's.
-    ShardExpired(Arc<str>),
-    Retention(Duration),
-    HeartbeatFailing(bool),
-    ScanFailing(bool),
-    Fatal(Error),
-}
-
 pub(crate) struct Coordinator<S> {
     stream: Arc<S>,
     table: Arc<LeaseTable>,
@@ -49,30 +35,35 @@ pub(crate) struct Coordinator<S> {
     fleet: Fleet,
     leases: BTreeMap<Arc<str>, Lease>,
     /// The fleet, and this worker's own count of changes, when the leases were read.
-    leases_as_of: Option<(Fingerprint, u64)>,
+    leases_as_of: Option<(FleetFingerprint, u64)>,
     listing: ShardListing,
     wants_listing: bool,
     refresh_at: Instant,
-    heartbeat_backoff: Option<SharedBackoff>,
     table_backoff: SharedBackoff,
     stream_backoff: SharedBackoff,
 }
 
 impl<S: ShardedStream> Coordinator<S> {
-    pub fn new(
+    /// The future ends once the worker is leaving, and has released all its leases.
+    pub fn start(
         stream: Arc<S>,
         table: Arc<LeaseTable>,
         membership: Arc<Membership>,
         listing: ShardListing,
         telemetry: &Telemetry,
         rng: &mut fastrand::Rng,
-    ) -> (Self, mpsc::UnboundedReceiver<LeaseEvent>) {
+    ) -> (impl Future<Output = ()> + Send + use<S>, mpsc::UnboundedReceiver<LeaseEvent>) {
         let mut backoff = |permission, label, cap| {
             SharedBackoff::new(telemetry.clone(), permission, label, cap, rng.fork()).proven()
         };
         let (lease_events, receiver) = mpsc::unbounded_channel();
+        let renewer = LeaseRenewer {
+            table: Arc::clone(&table),
+            membership: Arc::clone(&membership),
+            lease_events: lease_events.clone(),
+            backoff: backoff("dynamodb:PutItem", table.label(), TICK),
+        };
         let coordinator = Self {
-            heartbeat_backoff: Some(backoff("dynamodb:PutItem", table.label(), TICK)),
             table_backoff: backoff("dynamodb:Query", table.label(), TICK),
             stream_backoff: backoff(S::LIST_PERMISSION, stream.label().into(), 10 * TICK),
             stream,
@@ -86,53 +77,39 @@ impl<S: ShardedStream> Coordinator<S> {
             wants_listing: false,
             refresh_at: Instant::now() + REFRESH,
         };
-        (coordinator, receiver)
+        (coordinator.run(renewer), receiver)
     }
 
-    /// Ends once the worker is leaving, and has given up all that it had.
-    pub async fn run(mut self) {
-        let (table, membership, lease_events) =
-            (Arc::clone(&self.table), Arc::clone(&self.membership), self.lease_events.clone());
-        let mut backoff = self.heartbeat_backoff.take().expect("a coordinator runs once");
+    /// The two loops run side by side, so that a slow scan cannot delay a heartbeat.
+    async fn run(mut self, mut renewer: LeaseRenewer) {
         let may_take_more = AtomicBool::new(true);
-        let beating = async {
-            while may_take_more.load(Relaxed) || !membership.held().is_empty() {
-                let sent_at = Instant::now();
-                let result = table.write(&membership.next_heartbeat(sent_at), WriteCondition::Always).await;
-                let _ = lease_events.send(LeaseEvent::HeartbeatFailing(result.is_err()));
-                match result {
-                    Ok(_) => {
-                        membership.heartbeat_confirmed(sent_at, Instant::now());
-                        backoff.succeeded();
-                        next_tick(&table, &membership.heartbeat_now).await;
-                    }
-                    Err(error) => sleep_until(report_error(&mut backoff, &error, &lease_events)).await,
-                }
-            }
-        };
         let scanning = async {
-            while !membership.is_leaving() {
-                let result = self.scan().await;
-                let _ = lease_events
-                    .send(LeaseEvent::ScanFailing(result.is_err() || self.stream_backoff.is_failing()));
-                match result {
-                    Ok(()) => self.table_backoff.succeeded(),
-                    Err(error) => {
-                        sleep_until(report_error(&mut self.table_backoff, &error, &lease_events)).await
-                    }
-                }
-                next_tick(&table, &membership.scan_now).await;
-            }
+            self.scan_until_leaving().await;
             may_take_more.store(false, Relaxed);
-            membership.heartbeat_now.notify_one();
+            self.membership.heartbeat_now.notify_one();
         };
-        tokio::join!(biased; beating, scanning);
-        // If this fails, the row expires, and another worker deletes it.
-        let _ = table.delete::<Heartbeat>(&membership.heartbeat().worker).await;
+        tokio::join!(biased; renewer.run(&may_take_more), scanning);
+        renewer.delete_heartbeat().await;
+    }
+
+    async fn scan_until_leaving(&mut self) {
+        while !self.membership.is_leaving() {
+            let result = self.scan().await;
+            let is_failing = result.is_err() || self.stream_backoff.is_failing();
+            let _ = self.lease_events.send(LeaseEvent::ScanFailing(is_failing));
+            match result {
+                Ok(()) => self.table_backoff.succeeded(),
+                Err(error) => {
+                    sleep_until(report_error(&mut self.table_backoff, &error, &self.lease_events)).await
+                }
+            }
+            next_tick(&self.table, &self.membership.scan_now).await;
+        }
     }
 
     async fn scan(&mut self) -> Result<(), AwsError> {
-        let (asked_at, own_changes) = (Instant::now(), self.membership.heartbeat().changes);
+        let asked_at = Instant::now();
+        let own_changes = self.membership.heartbeat().changes;
         let heartbeats = self.table.read().await?;
         self.fleet.observe(asked_at, Instant::now(), heartbeats);
         self.table.rate.lock().set_workers(asked_at, self.fleet.size());
@@ -141,10 +118,10 @@ impl<S: ShardedStream> Coordinator<S> {
             self.read_leases(own_changes).await?;
         }
 
-        self.wants_listing |=
-            self.membership.take_wants_listing() || is_refresh || self.lineage().listing_is_stale();
+        let was_requested = self.membership.take_wants_listing();
+        self.wants_listing |= was_requested || is_refresh || self.lineage().listing_is_stale();
         if self.wants_listing && self.stream_backoff.paused_until().is_none_or(|until| until <= asked_at) {
-            // The shards that are known can be dealt meanwhile.
+            // The shards that are known can be assigned meanwhile.
             match self.list_shards(is_refresh || self.stream_backoff.is_failing()).await {
                 Ok(()) => self.stream_backoff.succeeded(),
                 Err(error) => drop(report_error(&mut self.stream_backoff, &error, &self.lease_events)),
@@ -179,10 +156,12 @@ impl<S: ShardedStream> Coordinator<S> {
             match self.stream.check_stream().await {
                 // A whole account shares a small quota of these calls, and this one can wait.
                 Err(error) if error.kind == ErrorKind::Throttled => {}
-                retention => _ = self.lease_events.send(LeaseEvent::Retention(retention?)),
+                Err(error) => return Err(error),
+                Ok(retention) => _ = self.lease_events.send(LeaseEvent::Retention(retention)),
             }
         }
-        (self.listing, self.wants_listing) = (listing, false);
+        self.listing = listing;
+        self.wants_listing = false;
         for shard in self.membership.held().into_iter().filter(|shard| self.lineage().has_expired(shard)) {
             let _ = self.lease_events.send(LeaseEvent::ShardExpired(shard));
         }
@@ -200,7 +179,8 @@ impl<S: ShardedStream> Coordinator<S> {
 
     async fn rebalance(&mut self, me: &Arc<str>) -> Result<(), AwsError> {
         let workers: BTreeSet<&str> = self.fleet.accepting().chain([me]).map(|worker| &**worker).collect();
-        let (shards, held) = (self.lineage().readable(), self.membership.held());
+        let shards = self.lineage().readable();
+        let held = self.membership.held();
         let assignment = assign(me, &workers, &shards);
         // A take whose reply was lost leaves a row that names this worker, which is not reading it.
         let strays = shards.iter().filter(|(_, owner)| *owner == Some(me)).map(|&(shard, _)| shard);
@@ -211,7 +191,9 @@ impl<S: ShardedStream> Coordinator<S> {
         let results: Vec<_> = stream::iter(takes).buffered(TAKES_AT_ONCE).collect().await;
         let _ = self.lease_events.send(LeaseEvent::Quota(assignment.quota));
 
-        let deleted = if workers.first() == Some(&&**me) { self.delete_stale_row().await } else { Ok(false) };
+        // One worker is enough to clean up.
+        let is_first_worker = workers.first() == Some(&&**me);
+        let deleted = if is_first_worker { self.delete_stale_row().await } else { Ok(false) };
         if !results.is_empty() || !matches!(deleted, Ok(false)) {
             self.leases_as_of = None;
         }
@@ -240,7 +222,8 @@ impl<S: ShardedStream> Coordinator<S> {
         let mut lease = seen.cloned().unwrap_or_else(|| Lease { shard: shard.into(), ..Lease::default() });
         let has_survived = |owner: &str| process_of(owner) == process_of(me) || self.fleet.has_renamed(owner);
         lease.crashes.take_over(lease.owner.as_deref(), has_survived);
-        (lease.owner, lease.revision) = (Some(Arc::clone(me)), lease.revision + 1);
+        lease.owner = Some(Arc::clone(me));
+        lease.revision += 1;
         self.table.wait_for_capacity(&lease).await;
         if self.table.write(&lease, condition).await? {
             self.membership.lease_acquired(&lease.shard);
@@ -270,24 +253,4 @@ impl<S: ShardedStream> Coordinator<S> {
         }
         Ok(true)
     }
-}
-
-async fn next_tick(table: &LeaseTable, news: &Notify) {
-    let shortest = table.rate.lock().shortest_tick();
-    sleep(shortest).await;
-    let _ = timeout(TICK - shortest, news.notified()).await;
-}
-
-/// Reports a fault, and returns when to try again.
-fn report_error(
-    backoff: &mut SharedBackoff,
-    error: &AwsError,
-    lease_events: &mpsc::UnboundedSender<LeaseEvent>,
-) -> Instant {
-    let now = Instant::now();
-    if backoff.is_fatal(now, error) {
-        let _ = lease_events.send(LeaseEvent::Fatal(Error::Aws(backoff.explain(error))));
-    }
-    backoff.failed(now, error);
-    backoff.paused_until().unwrap_or(now)
 }

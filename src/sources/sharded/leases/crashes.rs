@@ -63,7 +63,8 @@ impl Crashes {
             accused.owners.retain(|owner| !has_survived(owner));
         }
         if self.owners.is_empty() {
-            (self.suspects, self.accused) = (None, None);
+            self.suspects = None;
+            self.accused = None;
         }
     }
 
@@ -88,8 +89,8 @@ mod tests {
 
     #[test]
     fn a_record_that_is_never_rejected_does_not_make_the_row_grow() {
-        let (mut crashes, position) =
-            (Crashes::default(), ShardPosition { sequence: "7".into(), sub_sequence: None });
+        let mut crashes = Crashes::default();
+        let position = ShardPosition { sequence: "7".into(), sub_sequence: None };
         for owner in 0..100 {
             crashes.started = Some(PositionRange { first: position.clone(), last: position.clone() });
             crashes.take_over(Some(&owner.to_string()), |_| false);

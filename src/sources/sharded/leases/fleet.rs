@@ -10,8 +10,8 @@ use super::LEASE_PERIOD;
 use super::membership::process_of;
 use super::rows::Heartbeat;
 
-/// A worker that has been silent this long keeps its shards for now, but is dealt no more.
-const DOUBT_AFTER: Duration = Duration::from_secs(5);
+/// A worker that has been silent this long keeps its shards for now, but is assigned no more.
+const UNASSIGNABLE_AFTER: Duration = Duration::from_secs(5);
 
 struct ObservedWorker {
     /// `None` for an owner that has no row.
@@ -26,13 +26,13 @@ pub(super) struct Fleet {
 }
 
 /// For each worker, its count of changes and whether it has expired.
-pub(super) type Fingerprint = Vec<(Arc<str>, Option<u64>, bool)>;
+pub(super) type FleetFingerprint = Vec<(Arc<str>, Option<u64>, bool)>;
 
 impl Fleet {
-    /// A beat is dated by the reply, and silence by the request. So a worker expires here only after
+    /// A heartbeat is dated by the reply, and silence by the request. So a worker expires here only after
     /// it has stopped by its own clock, however slow either call was.
     pub fn observe(&mut self, asked_at: Instant, now: Instant, heartbeats: Vec<Heartbeat>) {
-        // After an outage, every worker gets a whole period to store its checkpoints before it is robbed.
+        // After an outage, every worker gets a whole period to store its checkpoints before it loses its leases.
         let was_blind = self.asked_at.replace(asked_at).is_some_and(|last| asked_at - last >= LEASE_PERIOD);
         let mut rows: BTreeMap<_, _> =
             heartbeats.into_iter().map(|row| (Arc::clone(&row.worker), row)).collect();
@@ -77,18 +77,18 @@ impl Fleet {
         self.living().count()
     }
 
-    /// Whether the process that had this name beats under another.
+    /// Whether the process that had this name sends heartbeats under another.
     pub fn has_renamed(&self, worker: &str) -> bool {
         self.living().any(|other| **other != *worker && process_of(other) == process_of(worker))
     }
 
-    /// The workers to deal shards to.
+    /// The workers to assign shards to.
     pub fn accepting(&self) -> impl Iterator<Item = &Arc<str>> {
         let accepts =
             |observed: &ObservedWorker| observed.heartbeat.as_ref().is_some_and(|row| row.accepting);
         self.workers
             .iter()
-            .filter(move |(_, observed)| accepts(observed) && self.silence(observed) < DOUBT_AFTER)
+            .filter(move |(_, observed)| accepts(observed) && self.silence(observed) < UNASSIGNABLE_AFTER)
             .map(|(worker, _)| worker)
     }
 
@@ -101,7 +101,7 @@ impl Fleet {
     }
 
     /// While this stays the same, no lease has changed hands.
-    pub fn fingerprint(&self) -> Fingerprint {
+    pub fn fingerprint(&self) -> FleetFingerprint {
         let print = |(worker, observed): (&Arc<str>, &ObservedWorker)| {
             (Arc::clone(worker), observed.heartbeat.as_ref().map(|row| row.changes), self.is_expired(worker))
         };
@@ -123,7 +123,9 @@ mod tests {
 
     #[test]
     fn an_owner_with_no_row_expires_after_a_whole_period_and_is_forgotten_with_its_leases() {
-        let (mut fleet, mut now, owner) = (Fleet::default(), Instant::now(), Arc::from("gone"));
+        let mut fleet = Fleet::default();
+        let mut now = Instant::now();
+        let owner = Arc::from("gone");
         fleet.note_owners(now, &[&owner].into());
         watch(&mut fleet, &mut now, &[], 8);
         assert!(!fleet.is_expired("gone"));
@@ -134,8 +136,9 @@ mod tests {
     }
 
     #[test]
-    fn a_row_that_stops_changing_is_first_dealt_nothing_and_then_a_ghost() {
-        let (mut fleet, mut now) = (Fleet::default(), Instant::now());
+    fn a_row_that_stops_changing_is_first_assigned_nothing_and_then_expires() {
+        let mut fleet = Fleet::default();
+        let mut now = Instant::now();
         let rows = [Heartbeat { worker: "quiet".into(), beat: 1, changes: 0, accepting: true }];
         let counts = [6, 2, 4].map(|seconds| {
             watch(&mut fleet, &mut now, &rows, seconds);

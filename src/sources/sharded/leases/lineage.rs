@@ -70,7 +70,8 @@ mod tests {
             let owner = (!finished).then(|| "live".into());
             (shard.into(), Lease { shard: shard.into(), owner, finished, ..Lease::default() })
         };
-        let (listing, leases) = (shards.iter().map(listed).collect(), leases.iter().map(lease).collect());
+        let listing = shards.iter().map(listed).collect();
+        let leases = leases.iter().map(lease).collect();
         let expiry_rule =
             |listing: &ShardListing, shard: &str| listing.keys().all(|listed| **listed > *shard);
         ask(Lineage { listing: &listing, leases: &leases, fleet: &Fleet::default(), expiry_rule })

@@ -12,7 +12,7 @@ use super::rows::Heartbeat;
 
 pub(crate) struct Membership {
     state: Mutex<MembershipState>,
-    /// Each is notified when there is news that should not wait for the next tick.
+    /// Each is notified of a change that should not wait for the next tick.
     pub(super) heartbeat_now: Notify,
     pub(super) scan_now: Notify,
 }
@@ -20,7 +20,7 @@ pub(crate) struct Membership {
 struct MembershipState {
     heartbeat: Heartbeat,
     valid_until: Option<Instant>,
-    /// The shards that were taken, and are not given up yet.
+    /// The shards that were taken, and are not released yet.
     held: BTreeSet<Arc<str>>,
     wants_listing: bool,
     is_leaving: bool,
@@ -60,7 +60,7 @@ impl Membership {
         state.heartbeat.clone()
     }
 
-    /// A beat counts only if it was confirmed while the last one still held.
+    /// A heartbeat counts only if it was confirmed while the last one still held.
     pub(super) fn heartbeat_confirmed(&self, sent_at: Instant, now: Instant) {
         let mut state = self.state.lock();
         if state.valid_until.is_none() {
@@ -84,7 +84,10 @@ impl Membership {
     }
 
     pub fn leave(&self) {
-        self.change(|state| (state.heartbeat.accepting, state.is_leaving) = (false, true));
+        self.change(|state| {
+            state.heartbeat.accepting = false;
+            state.is_leaving = true;
+        });
     }
 
     pub(super) fn is_leaving(&self) -> bool {
@@ -96,6 +99,7 @@ impl Membership {
         self.state.lock().wants_listing = true;
     }
 
+    /// The other workers read the leases only when they see such a change.
     fn change<T>(&self, change: impl FnOnce(&mut MembershipState) -> T) {
         let state = &mut *self.state.lock();
         change(state);

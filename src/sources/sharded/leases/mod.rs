@@ -1,13 +1,15 @@
 //! Sharing a stream's shards between workers, through conditional writes to DynamoDB.
 //!
 //! A worker renews all its leases at once, by a heartbeat in a row of its own. Every worker reads the
-//! same rows and deals the shards by the same rule, so there is no leader: each takes what is dealt to
-//! it, and gives up what it has too much of.
+//! same rows and assigns the shards by the same rule, so there is no leader: each takes the leases that are
+//! assigned to it, and releases those above its quota.
 
 mod assignment;
 mod coordinator;
 mod crashes;
+mod event;
 mod fleet;
+mod heartbeat;
 mod lineage;
 mod membership;
 mod rows;
@@ -17,8 +19,12 @@ mod write_rate;
 
 use std::time::Duration;
 
-pub(crate) use coordinator::{Coordinator, LeaseEvent};
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+
+pub(crate) use coordinator::Coordinator;
 pub(crate) use crashes::{Crashes, MOST_DEATHS, PositionRange};
+pub(crate) use event::LeaseEvent;
 pub(crate) use membership::Membership;
 #[cfg(feature = "cli")]
 pub(crate) use rows::{Heartbeat, Row};
@@ -27,5 +33,12 @@ pub(crate) use table::{LeaseTable, WriteCondition};
 
 /// A worker's leases last this long after its last heartbeat was sent.
 pub(crate) const LEASE_PERIOD: Duration = Duration::from_secs(10);
-/// How often a worker beats, and looks at the others.
+/// How often a worker writes its heartbeat, and reads the others'.
 pub(crate) const TICK: Duration = Duration::from_secs(2);
+
+/// Waits for a tick, or for less if `wake` is notified, as far as the table's write rate allows.
+async fn next_tick(table: &LeaseTable, wake: &Notify) {
+    let shortest = table.rate.lock().shortest_tick();
+    sleep(shortest).await;
+    let _ = timeout(TICK - shortest, wake.notified()).await;
+}

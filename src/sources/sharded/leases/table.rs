@@ -63,7 +63,8 @@ impl LeaseTable {
             .expression_attribute_names("#id", "id")
             .expression_attribute_values(":scope", S(self.scope.clone()))
             .expression_attribute_values(":prefix", S(R::PREFIX.into()));
-        let (mut rows, mut after) = (Vec::new(), None);
+        let mut rows = Vec::new();
+        let mut after = None;
         loop {
             self.telemetry.count(Count::BilledCalls, 1);
             let page = aws::call(READ_DEADLINE, query.clone().set_exclusive_start_key(after).send()).await;
@@ -87,7 +88,8 @@ impl LeaseTable {
 
     /// Waits until the write rate allows this row.
     pub async fn wait_for_capacity(&self, lease: &Lease) {
-        let (now, units) = (Instant::now(), self.units(lease));
+        let now = Instant::now();
+        let units = self.units(lease);
         let allowed_at = self.rate.lock().spend(now, units);
         if allowed_at > now {
             sleep_until(allowed_at).await;

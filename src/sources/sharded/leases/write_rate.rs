@@ -10,13 +10,13 @@ use tokio::time::Instant;
 use super::TICK;
 
 const FLEET_UNITS_A_SECOND: f64 = 360.0;
-/// What is left for leases however many workers beat.
+/// What is left for leases however many workers send heartbeats.
 const LEAST_LEASE_UNITS: f64 = 40.0;
-/// Heartbeats that bring news come early, up to this many a second in the whole fleet.
+/// Heartbeats that report a change come early, up to this many a second in the whole fleet.
 const EAGER_BEATS: f64 = 100.0;
-/// News that comes in a burst is acted on together.
+/// Changes that come in a burst are acted on together.
 const SHORTEST_TICK: Duration = Duration::from_millis(200);
-/// Until every worker has seen a new one, their parts add up to too much. So it starts with less.
+/// Until every worker has seen a new one, their shares add up to too much. So it starts with less.
 const NEWCOMERS_SHARE: f64 = 0.25;
 /// Writes may be this far ahead of the rate.
 const BURST: Duration = Duration::from_millis(200);
@@ -25,7 +25,7 @@ pub(crate) struct WriteRate {
     workers: usize,
     joined_at: Option<Instant>,
     is_new: bool,
-    /// A worker that shuts down must store its checkpoints in time, whatever its part is.
+    /// A worker that shuts down must store its checkpoints in time, whatever its share is.
     least_rate: f64,
     paid_until: Option<Instant>,
 }
@@ -40,12 +40,12 @@ impl WriteRate {
         self.workers = workers.max(1);
     }
 
-    /// The least time between two heartbeats, or two looks at the others.
+    /// The least time between two heartbeats, or two scans of the others.
     pub(super) fn shortest_tick(&self) -> Duration {
         Duration::from_secs_f64(self.workers as f64 / EAGER_BEATS).clamp(SHORTEST_TICK, TICK)
     }
 
-    /// This worker's part, for its leases.
+    /// This worker's share, for its leases.
     pub fn units_a_second(&self) -> f64 {
         let beats = self.workers as f64 / self.shortest_tick().as_secs_f64();
         let leases = (FLEET_UNITS_A_SECOND - beats).max(LEAST_LEASE_UNITS) / (1.0 + BURST.as_secs_f64());
@@ -53,7 +53,8 @@ impl WriteRate {
     }
 
     pub fn raise_for_shutdown(&mut self, units_a_second: f64) {
-        (self.least_rate, self.paid_until) = (units_a_second, None);
+        self.least_rate = units_a_second;
+        self.paid_until = None;
     }
 
     pub fn next_write(&self, now: Instant) -> Instant {
@@ -62,7 +63,8 @@ impl WriteRate {
 
     /// Counts a write, and returns when it may be made.
     pub fn spend(&mut self, now: Instant, units: usize) -> Instant {
-        let (allowed_at, since) = (self.next_write(now), self.paid_until.map_or(now, |until| until.max(now)));
+        let allowed_at = self.next_write(now);
+        let since = self.paid_until.map_or(now, |until| until.max(now));
         self.paid_until = Some(since + Duration::from_secs_f64(units as f64 / self.units_a_second()));
         allowed_at
     }
@@ -75,7 +77,8 @@ mod tests {
     #[test]
     fn a_fleet_that_writes_all_it_may_stays_under_half_the_limit() {
         for workers in [1, 2, 10, 50, 200, 500, 900] {
-            let (mut rate, began) = (WriteRate::new(), Instant::now());
+            let mut rate = WriteRate::new();
+            let began = Instant::now();
             [began, began + TICK].into_iter().for_each(|now| rate.set_workers(now, workers));
             let minute = Duration::from_secs(60);
             let writes =

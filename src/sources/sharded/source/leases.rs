@@ -1,4 +1,4 @@
-//! A shard's life in this worker: taken, checkpointed, and then finished, handed on or lost.
+//! A shard's life in this worker: taken, checkpointed, and then finished, released or lost.
 
 use std::sync::Arc;
 
@@ -24,7 +24,7 @@ const ROW_BYTES: usize = 600;
 impl<S: ShardedStream> ShardedSource<S> {
     pub(super) fn on_lease_event(&mut self, now: Instant, event: LeaseEvent) {
         match event {
-            LeaseEvent::Acquired(lease) => self.open(now, *lease),
+            LeaseEvent::Acquired(lease) => self.add_shard(now, *lease),
             LeaseEvent::InitialPosition(initial_position) => self.initial_position = initial_position,
             LeaseEvent::Quota(quota) => self.quota = Some(quota),
             LeaseEvent::ShardExpired(id) => match self.shards.values_mut().find(|shard| shard.id == id) {
@@ -39,16 +39,18 @@ impl<S: ShardedStream> ShardedSource<S> {
                 self.retention = Retention(retention);
                 self.telemetry.metrics().set_retention(retention);
             }
-            LeaseEvent::HeartbeatFailing(fail) => self.is_heartbeat_failing = fail,
-            LeaseEvent::ScanFailing(fail) => self.is_scan_failing = fail,
+            LeaseEvent::HeartbeatFailing(is_failing) => self.is_heartbeat_failing = is_failing,
+            LeaseEvent::ScanFailing(is_failing) => self.is_scan_failing = is_failing,
             LeaseEvent::Fatal(error) => self.events.push_back(SourceEvent::Fatal(error)),
         }
     }
 
-    fn open(&mut self, now: Instant, mut lease: Lease) {
-        let (mapping, shard) = (self.telemetry.mapping(), &*lease.shard);
+    fn add_shard(&mut self, now: Instant, mut lease: Lease) {
+        let mapping = self.telemetry.mapping();
+        let shard = &*lease.shard;
         info!(mapping, shard, "took a shard");
-        let (units, has_windows) = (self.table.units(&lease), self.decoder.tumbling_window.is_some());
+        let units = self.table.units(&lease);
+        let has_windows = self.decoder.tumbling_window.is_some();
         let crashes = std::mem::take(&mut lease.crashes);
         let isolation =
             Isolation::new(crashes, self.deaths_to_reject, self.decoder.clock.at(now), has_windows);
@@ -68,19 +70,17 @@ impl<S: ShardedStream> ShardedSource<S> {
     }
 
     pub(super) fn release_all_leases(&mut self) {
-        self.shards
-            .keys()
-            .copied()
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|epoch| self.release_lease(epoch));
+        let epochs: Vec<LeaseEpoch> = self.shards.keys().copied().collect();
+        for epoch in epochs {
+            self.release_lease(epoch);
+        }
     }
 
     fn tokens_of(&self, epoch: LeaseEpoch) -> Vec<Token> {
         self.shards[&epoch].tracker.unfinished().collect()
     }
 
-    /// Stops reading, and gives the lease up once the running calls have returned.
+    /// Stops reading, and releases the lease once the running calls have returned.
     pub(super) fn release_lease(&mut self, epoch: LeaseEpoch) {
         let Some(shard) = self.shards.get_mut(&epoch).filter(|shard| shard.phase != ShardPhase::Releasing)
         else {
@@ -94,40 +94,43 @@ impl<S: ShardedStream> ShardedSource<S> {
         }
     }
 
-    /// `news` takes the shard's records out of dispatch.
-    fn begin_release(&mut self, epoch: LeaseEpoch, news: SourceEvent) {
+    /// `event` takes the shard's records out of dispatch.
+    fn begin_release(&mut self, epoch: LeaseEpoch, event: SourceEvent) {
         let Some(shard) = self.shards.get_mut(&epoch) else { return };
         shard.begin_release();
         let never_offered = shard.isolation.withdraw();
-        self.events.push_back(news);
+        self.events.push_back(event);
         self.resume(epoch);
-        never_offered.into_iter().for_each(|token| self.settle_record(token, false));
+        for token in never_offered {
+            self.settle_record(token, false);
+        }
     }
 
     /// Another worker may have the shard. Its last checkpoint is still written, in case none has.
-    fn revoke(&mut self, epoch: LeaseEpoch, reason: &str) {
+    fn mark_lost(&mut self, epoch: LeaseEpoch, reason: &str) {
         let Some(shard) = self.shards.get_mut(&epoch).filter(|shard| !shard.lease.is_lost) else { return };
         warn!(mapping = self.telemetry.mapping(), shard = &*shard.id, reason, "lost a shard");
         shard.lease.is_lost = true;
         self.begin_release(epoch, SourceEvent::Lost(self.tokens_of(epoch)));
     }
 
-    pub(super) fn revoke_lapsed(&mut self, now: Instant) {
+    pub(super) fn mark_lapsed_leases_lost(&mut self, now: Instant) {
         let me = self.membership.lease_validity(now).map(|(me, _)| me);
         let lapsed = self
             .shards
             .iter()
             .filter(|(_, shard)| !shard.lease.is_lost && me.as_ref() != Some(&shard.lease.owner));
         for epoch in lapsed.map(|(&epoch, _)| epoch).collect::<Vec<_>>() {
-            self.revoke(epoch, "its lease could not be renewed");
+            self.mark_lost(epoch, "its lease could not be renewed");
         }
     }
 
     /// Writes the checkpoints that are due, as fast as the table's rate allows, and returns when the next will be.
     pub(super) fn write_leases(&mut self, now: Instant) -> Option<Instant> {
-        let allowed_at =
-            Some(self.table.rate.lock().next_write(now)).max(self.write_backoff.paused_until())?;
-        let (mut due, mut next) = (Vec::new(), None);
+        let rate_allows_at = self.table.rate.lock().next_write(now);
+        let allowed_at = rate_allows_at.max(self.write_backoff.paused_until().unwrap_or(now));
+        let mut due = Vec::new();
+        let mut next = None;
         for (&epoch, shard) in &self.shards {
             match shard.write_due_at() {
                 Some(due_at) if due_at.max(allowed_at) <= now => {
@@ -154,12 +157,15 @@ impl<S: ShardedStream> ShardedSource<S> {
         let shard = self.shards.get_mut(&epoch).expect("the shard was just found due");
         let lease = shard.begin_write(now, routine_units * 1024 - ROW_BYTES);
         let units = self.table.units(&lease);
-        self.table.rate.lock().spend(now, units.max(std::mem::replace(&mut shard.lease.stored_units, units)));
+        self.table.rate.lock().spend(now, units.max(shard.lease.stored_units));
+        shard.lease.stored_units = units;
 
-        let (owner, table) = (Arc::clone(&shard.lease.owner), Arc::clone(&self.table));
+        let owner = Arc::clone(&shard.lease.owner);
+        let table = Arc::clone(&self.table);
         self.calls.push(Box::pin(async move {
             let condition = WriteCondition::Owned { by: &owner, below_revision: lease.revision };
-            ShardReply::Write(epoch, lease.owner.is_none(), table.write(&lease, condition).await)
+            let result = table.write(&lease, condition).await;
+            ShardReply::Write { epoch, is_release: lease.owner.is_none(), result }
         }));
     }
 
@@ -188,7 +194,7 @@ impl<S: ShardedStream> ShardedSource<S> {
             self.membership.lease_released(&shard.id);
             self.shards.remove(&epoch);
         } else if !was_owner {
-            self.revoke(epoch, "another worker has its lease");
+            self.mark_lost(epoch, "another worker has its lease");
         }
     }
 }

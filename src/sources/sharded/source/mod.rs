@@ -47,8 +47,12 @@ enum ShardReply<R> {
         result: Result<RecordPage, PageError>,
     },
     IsolationTurn(OwnedSemaphorePermit),
-    /// A write of a lease, and whether it gave the lease up.
-    Write(LeaseEpoch, bool, Result<bool, AwsError>),
+    /// A write of a lease. The result tells whether this worker still had it.
+    Write {
+        epoch: LeaseEpoch,
+        is_release: bool,
+        result: Result<bool, AwsError>,
+    },
     Aborted,
     /// The coordinator has left the fleet.
     Left,
@@ -69,7 +73,7 @@ pub(crate) struct SourceParts<S> {
     pub deaths_to_reject: Option<usize>,
     /// The most calls that one shard can have at once.
     pub calls_per_shard: usize,
-    pub shared: SharedPermits,
+    pub permits: SharedPermits,
 }
 
 pub(crate) struct ShardedSource<S: ShardedStream> {
@@ -83,10 +87,11 @@ pub(crate) struct ShardedSource<S: ShardedStream> {
     encode_dead_letter: DeadLetterEncoder,
     deaths_to_reject: Option<usize>,
     calls_per_shard: usize,
-    shared: SharedPermits,
+    permits: SharedPermits,
     turn: IsolationTurn,
-    /// The most shards to keep, if that is news, and since when there have been more.
+    /// The most leases to keep, until the next rebalance has acted on it.
     quota: Option<usize>,
+    /// Since when this worker has held more leases than its quota.
     rebalance_due_since: Option<Instant>,
     shards: BTreeMap<LeaseEpoch, LeasedShard<S>>,
     epochs_issued: u64,
@@ -126,12 +131,13 @@ impl<S: ShardedStream> ShardedSource<S> {
             encode_dead_letter,
             deaths_to_reject,
             calls_per_shard,
-            shared,
+            permits,
         } = parts;
         telemetry.metrics().set_retention(stream.retention());
-        let (stream, table, membership) =
-            (Arc::new(stream), Arc::new(table), Arc::new(Membership::new(rng.fork())));
-        let (coordinator, lease_events) = Coordinator::new(
+        let stream = Arc::new(stream);
+        let table = Arc::new(table);
+        let membership = Arc::new(Membership::new(rng.fork()));
+        let (coordinator, lease_events) = Coordinator::start(
             Arc::clone(&stream),
             Arc::clone(&table),
             Arc::clone(&membership),
@@ -155,14 +161,14 @@ impl<S: ShardedStream> ShardedSource<S> {
             encode_dead_letter,
             deaths_to_reject,
             calls_per_shard,
-            shared,
+            permits,
             turn: IsolationTurn::Elsewhere,
             quota: None,
             rebalance_due_since: None,
             shards: BTreeMap::new(),
             epochs_issued: 0,
             in_flight: FxHashMap::default(),
-            calls: [coordinator.run().map(|()| ShardReply::Left).boxed()].into_iter().collect(),
+            calls: [coordinator.map(|()| ShardReply::Left).boxed()].into_iter().collect(),
             events: VecDeque::new(),
             budget,
             record_size: FIRST_GUESS,
@@ -180,7 +186,7 @@ impl<S: ShardedStream> ShardedSource<S> {
         }
     }
 
-    /// Lets go of a record. One that is not finished stays in the checkpoint, for the next owner.
+    /// A record that is not finished stays in the checkpoint, for the next owner.
     fn settle_record(&mut self, token: Token, is_finished: bool) {
         let Some((epoch, message)) = self.in_flight.remove(&token) else { return };
         let shard = self.shards.get_mut(&epoch).expect("a shard outlasts its records");
@@ -199,7 +205,8 @@ impl<S: ShardedStream> ShardedSource<S> {
     }
 
     fn set_paused(&mut self, paused: bool) {
-        if std::mem::replace(&mut self.is_paused, paused) != paused {
+        if self.is_paused != paused {
+            self.is_paused = paused;
             self.membership.set_paused(paused);
         }
         if paused {
@@ -218,18 +225,16 @@ impl<S: ShardedStream> ShardedSource<S> {
     fn flush(&mut self) {
         // The last checkpoints cannot wait for the write rate, a call that is stuck, or a letter that hangs.
         self.table.rate.lock().raise_for_shutdown(f64::INFINITY);
-        self.in_flight
-            .keys()
-            .copied()
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|token| self.settle_record(token, false));
+        let tokens: Vec<Token> = self.in_flight.keys().copied().collect();
+        for token in tokens {
+            self.settle_record(token, false);
+        }
     }
 }
 
 impl<S: ShardedStream> Source for ShardedSource<S> {
     fn next_event(&mut self, now: Instant) -> Option<SourceEvent> {
-        self.revoke_lapsed(now);
+        self.mark_lapsed_leases_lost(now);
         self.events.pop_front()
     }
 
@@ -272,7 +277,8 @@ impl<S: ShardedStream> Source for ShardedSource<S> {
         let rebalance = self.rebalance(now, demand);
         self.empty_buffers(now);
         let step = self.isolate(now, demand);
-        let (write, read) = (self.write_leases(now), self.start_reads(now, demand));
+        let write = self.write_leases(now);
+        let read = self.start_reads(now, demand);
         // The records of a step do not wait for their batch to fill.
         self.starved |= matches!(self.turn, IsolationTurn::Taken(..));
         self.wake_at = earliest([rebalance, step, write, read, lapse]);
@@ -295,7 +301,7 @@ impl<S: ShardedStream> Source for ShardedSource<S> {
                     self.read_answered(Instant::now(), epoch, reader, limit, result)
                 }
                 ShardReply::IsolationTurn(permit) => self.turn = IsolationTurn::Granted(permit),
-                ShardReply::Write(epoch, is_release, result) => {
+                ShardReply::Write { epoch, is_release, result } => {
                     self.write_answered(Instant::now(), epoch, is_release, result)
                 }
                 ShardReply::Aborted => {}

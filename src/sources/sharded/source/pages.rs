@@ -21,7 +21,8 @@ impl<S: ShardedStream> ShardedSource<S> {
     }
 
     pub(super) fn take_page(&mut self, now: Instant, epoch: LeaseEpoch, page: RecordPage, reserved: usize) {
-        let (allowance, is_polling) = (self.shard_allowance(), self.stream.is_polled());
+        let allowance = self.shard_allowance();
+        let is_polling = self.stream.is_polled();
         let unused = self.budget.ceiling().saturating_sub(self.memory());
         let shard = self.shards.get_mut(&epoch).expect("the shard was just read");
         self.read_backoff.succeeded();
@@ -29,10 +30,12 @@ impl<S: ShardedStream> ShardedSource<S> {
         shard.drop_runs_near_expiry(self.retention, self.decoder.clock.at(now));
 
         let RecordPage { records, behind, is_last, asked_at } = page;
-        let (count, bytes) = (records.len(), records.iter().map(|raw| raw.data.len()).sum());
+        let count = records.len();
+        let bytes = records.iter().map(|raw| raw.data.len()).sum();
         let page_cost: usize = records.iter().map(|raw| cost(&raw.data)).sum();
         if let Some(size) = page_cost.checked_div(count) {
-            (shard.reading.record_size, self.record_size) = (Some(size), size);
+            shard.reading.record_size = Some(size);
+            self.record_size = size;
             shard.reading.has_aggregates = records.iter().any(|raw| S::Aggregate::may_be(&raw.data));
         }
         // Records far larger than the last ones are not all kept. The rest are read again later.
@@ -58,7 +61,8 @@ impl<S: ShardedStream> ShardedSource<S> {
     }
 
     fn take_empty_page(&mut self, now: Instant, epoch: LeaseEpoch, behind: Duration, asked_at: Instant) {
-        let (clock, is_polling) = (self.decoder.clock, self.stream.is_polled());
+        let clock = self.decoder.clock;
+        let is_polling = self.stream.is_polled();
         let shard = self.shards.get_mut(&epoch).expect("the shard was just read");
         if behind.is_zero() {
             shard.tracker.caught_up(clock.at_least(asked_at));
@@ -88,7 +92,8 @@ impl<S: ShardedStream> ShardedSource<S> {
         if epochs.is_empty() {
             return;
         }
-        let (allowance, mut used) = (self.shard_allowance(), self.memory());
+        let allowance = self.shard_allowance();
+        let mut used = self.memory();
         for epoch in epochs {
             let shard = self.shards.get_mut(&epoch).expect("the shard was just found");
             let before = shard.memory();

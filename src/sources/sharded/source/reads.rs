@@ -1,6 +1,6 @@
 //! Which shards are read, and how much of each.
 //!
-//! Each shard may fill an even part of the memory budget and no more, so one that is stuck cannot
+//! Each shard may fill an even share of the memory budget and no more, so one that is stuck cannot
 //! starve the others.
 
 use std::sync::Arc;
@@ -35,8 +35,12 @@ impl<S: ShardedStream> ShardedSource<S> {
 
     /// Starts the reads that are due, longest waiting first, and returns when the next will be.
     pub(super) fn start_reads(&mut self, now: Instant, demand: &dyn Demand) -> Option<Instant> {
-        let (allowance, is_polling) = (self.shard_allowance(), self.stream.is_polled());
-        let (mut used, mut under_way, mut due, mut next) = (0, 0, Vec::new(), None);
+        let allowance = self.shard_allowance();
+        let is_polling = self.stream.is_polled();
+        let mut used = 0;
+        let mut under_way = 0;
+        let mut due = Vec::new();
+        let mut next = None;
         // A page of a record or two would waste one of the shard's few calls a second. An event that does not fit
         // costs more: a new subscription.
         let least_room = allowance / if is_polling { 8 } else { 2 };
@@ -49,7 +53,7 @@ impl<S: ShardedStream> ShardedSource<S> {
             {
                 continue;
             }
-            // The size is a guess, and one above the allowance would let any record in hand stop the shard.
+            // The size is a guess, and one above the allowance would let any record in flight stop the shard.
             let wanted_room = self.record_size_of(shard).clamp(least_room, allowance / 2);
             let is_full = shard.in_flight.records > 0 && shard.in_flight.bytes + wanted_room > allowance;
             if is_full || !shard.buffer.is_empty() {
@@ -88,16 +92,18 @@ impl<S: ShardedStream> ShardedSource<S> {
         next
     }
 
-    /// A shard that got stuck when there were fewer may hold more than its part. Handing it on frees
-    /// that, and whoever takes it reads only a fair part again.
+    /// A shard that got stuck when there were fewer may hold more than its share. Releasing its lease
+    /// frees that, and whoever takes it reads only a fair share again.
     fn drop_read_ahead(&mut self, now: Instant, allowance: usize) {
         let time = self.decoder.clock.at(now);
-        let hogs = self.shards.iter().filter(|(_, shard)| {
+        let oversized = self.shards.iter().filter(|(_, shard)| {
             shard.in_flight.records > 1 && shard.memory() > 2 * allowance.max(self.record_size_of(shard))
         });
         let stuck: Vec<LeaseEpoch> =
-            hogs.filter(|(_, shard)| shard.lag(time) > LAG_LIMIT).map(|(&epoch, _)| epoch).collect();
-        stuck.into_iter().for_each(|epoch| self.release_lease(epoch));
+            oversized.filter(|(_, shard)| shard.lag(time) > LAG_LIMIT).map(|(&epoch, _)| epoch).collect();
+        for epoch in stuck {
+            self.release_lease(epoch);
+        }
     }
 
     fn start_read(&mut self, now: Instant, epoch: LeaseEpoch, limit: usize, reserved: usize) {
@@ -115,7 +121,7 @@ impl<S: ShardedStream> ShardedSource<S> {
             from: shard.start(&self.initial_position),
             limit,
             reserved_bytes: reserved,
-            spare_bytes: Arc::clone(&self.shared.spare),
+            spare_bytes: Arc::clone(&self.permits.spare_bytes),
         };
         let stream = Arc::clone(&self.stream);
         let (abort, registration) = AbortHandle::new_pair();

@@ -1,4 +1,4 @@
-//! Hands on the shards that this worker has too many of.
+//! Releases the leases that this worker holds above its quota.
 
 use tokio::time::Instant;
 

@@ -80,7 +80,7 @@ impl<S: ShardedStream> ShardedSource<S> {
                 IsolationTurn::Taken(epoch, permit)
             }
             (IsolationTurn::Elsewhere | IsolationTurn::Taken(..), Some(_)) => {
-                let permit = Arc::clone(&self.shared.turn).acquire_owned();
+                let permit = Arc::clone(&self.permits.isolation_turn).acquire_owned();
                 self.calls.push(
                     permit
                         .map(|permit| ShardReply::IsolationTurn(permit.expect("it is never closed")))

@@ -25,14 +25,17 @@ fn repeats_over_handovers(seed: u64, most_bytes: usize, has_old_workers: bool) -
     let shard: Vec<Option<Arc<str>>> = (0..RECORDS)
         .map(|_| Some(rng.usize(..=keys)).filter(|&key| key > 0).map(|key| key.to_string().into()))
         .collect();
-    let (mut stored, mut finished, mut repeats) = (Checkpoint::default(), BTreeSet::new(), 0);
+    let mut stored = Checkpoint::default();
+    let mut finished = BTreeSet::new();
+    let mut repeats = 0;
     let mut latest = BTreeMap::new();
     for owner in 0..=12 {
         let is_last = owner == 12;
         if has_old_workers && rng.bool() {
             stored = first_release(stored);
         }
-        let (mut tracker, mut stuck) = (CheckpointTracker::resume(stored, false), BTreeSet::new());
+        let mut tracker = CheckpointTracker::resume(stored, false);
+        let mut stuck = BTreeSet::new();
         for (n, key) in shard.iter().enumerate().take(if is_last { RECORDS } else { rng.usize(..RECORDS) }) {
             if !tracker.read(Token(n as u64), key.as_ref(), position(n), UNIX_EPOCH) {
                 assert!(finished.contains(&n), "seed {seed} skipped record {n}");
@@ -102,8 +105,8 @@ fn an_empty_page_only_ever_moves_the_time_forward() {
 
 #[test]
 fn a_silence_ends_a_minute_before_the_first_unfinished_record() {
-    let (mut tracker, minutes) =
-        (CheckpointTracker::resume(Checkpoint::default(), false), |n: u64| n * 60_000);
+    let mut tracker = CheckpointTracker::resume(Checkpoint::default(), false);
+    let minutes = |n: u64| n * 60_000;
     for (n, minute) in [(0, 10), (1, 100), (2, 100)] {
         tracker.read(Token(n as u64), None, position(n), time_of(minutes(minute)).unwrap());
     }
@@ -140,4 +143,16 @@ fn a_dead_letter_in_a_window_leaves_nothing_behind() {
     tracker.leave_open(Token(0));
     tracker.fold(Token(0));
     assert!(tracker.gaps.is_empty() && tracker.all_finished());
+}
+
+#[test]
+fn every_folded_record_is_forgotten_and_the_first_dates_the_checkpoint() {
+    let mut tracker = CheckpointTracker::resume(Checkpoint::default(), true);
+    for (n, ms) in [(0, 5), (1, 7), (2, 9)] {
+        tracker.read(Token(n as u64), None, position(n), time_of(ms).unwrap());
+        tracker.fold(Token(n as u64));
+    }
+    assert!(tracker.all_finished());
+    let checkpoint = tracker.checkpoint(AMPLE);
+    assert_eq!((checkpoint.through, checkpoint.as_of_ms), (None, Some(5)));
 }

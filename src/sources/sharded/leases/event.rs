@@ -1,0 +1,41 @@
+//! What the coordinator and the heartbeat tell the source.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+
+use super::Lease;
+use crate::aws::{AwsError, SharedBackoff};
+use crate::record::Error;
+use crate::sources::sharded::stream::Start;
+
+pub(crate) enum LeaseEvent {
+    /// This lease was taken: read its shard.
+    Acquired(Box<Lease>),
+    /// Where a shard with no checkpoint starts.
+    InitialPosition(Start),
+    /// Release all but this many leases.
+    Quota(usize),
+    /// This shard has passed the stream's retention. It may be this worker's, or nobody's.
+    ShardExpired(Arc<str>),
+    Retention(Duration),
+    HeartbeatFailing(bool),
+    ScanFailing(bool),
+    Fatal(Error),
+}
+
+/// Counts a failed call, and returns when to try again. An error that no retry can mend stops the mapping.
+pub(super) fn report_error(
+    backoff: &mut SharedBackoff,
+    error: &AwsError,
+    lease_events: &mpsc::UnboundedSender<LeaseEvent>,
+) -> Instant {
+    let now = Instant::now();
+    if backoff.is_fatal(now, error) {
+        let _ = lease_events.send(LeaseEvent::Fatal(Error::Aws(backoff.explain(error))));
+    }
+    backoff.failed(now, error);
+    backoff.paused_until().unwrap_or(now)
+}
