@@ -1,6 +1,7 @@
 //! A simulated queue, and handlers that keep a record of their calls.
 
-use std::sync::Arc;
+use std::cell::RefCell;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use pollwright::sim::{Fault, NewMessage, Sim, SimQueue, StoredMessage};
@@ -102,6 +103,44 @@ impl Calls {
         let mut calls = self.0.subscribe();
         let reached = calls.wait_for(|calls| calls.iter().map(Vec::len).sum::<usize>() >= count);
         assert!(tokio::time::timeout(secs(86_400), reached).await.is_ok(), "{count} records never started");
+    }
+}
+
+thread_local! {
+    static PANICS: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Fails the test when it is dropped, if anything has panicked on the test's thread since it was made.
+///
+/// The engine turns a handler's panic into a retry, so an assertion in a handler could otherwise fail
+/// unseen. A handler that is meant to panic calls `resume_unwind`, which this does not see.
+pub struct PanicGuard {
+    earlier_panics: usize,
+}
+
+impl PanicGuard {
+    pub fn new() -> Self {
+        static HOOK: Once = Once::new();
+        HOOK.call_once(|| {
+            let print = std::panic::take_hook();
+            std::panic::set_hook(Box::new(move |panic| {
+                // A thread that is ending may have dropped its list.
+                let _ = PANICS.try_with(|panics| panics.borrow_mut().push(panic.to_string()));
+                print(panic);
+            }));
+        });
+        Self { earlier_panics: PANICS.with_borrow(Vec::len) }
+    }
+}
+
+impl Drop for PanicGuard {
+    fn drop(&mut self) {
+        let first = PANICS.with_borrow(|panics| panics.get(self.earlier_panics).cloned());
+        if let Some(first) = first
+            && !std::thread::panicking()
+        {
+            panic!("a handler or a task {first}");
+        }
     }
 }
 

@@ -88,7 +88,9 @@ async fn a_batch_that_fails_whole_is_bisected_down_to_the_poison_and_spends_no_a
     let rig = Rig::new(1);
     rig.put_rounds(0..4);
     let poisoned = |records: Vec<Record<Text>>| async move {
-        assert!(records.iter().all(|record| record.body.0 != "q1002"));
+        if records.iter().any(|record| record.body.0 == "q1002") {
+            std::panic::resume_unwind(Box::new("poison"));
+        }
         Ok(Outcomes::all_ok())
     };
     let _worker = rig.start_batch(rig.dead_lettering().max_attempts(3), poisoned).await;

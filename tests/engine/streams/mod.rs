@@ -18,7 +18,7 @@ use std::collections::BTreeMap;
 use pollwright::sim::{Sim, SimStream};
 use pollwright::{Failure, Handle, Outcomes, Record, StartingPosition, Stream, StreamLetter, Text, Worker};
 
-use crate::support::{Call, Calls};
+use crate::support::{Call, Calls, PanicGuard};
 
 const CONSUMER: &str = "app";
 
@@ -32,17 +32,28 @@ struct Rig {
     sim: Sim,
     stream: SimStream,
     calls: Calls,
+    _panics: PanicGuard,
 }
 
 impl Rig {
     fn new(shards: usize) -> Self {
         let sim = Sim::new();
-        Self { stream: sim.stream("events", shards), sim, calls: Calls::default() }
+        Self {
+            stream: sim.stream("events", shards),
+            sim,
+            calls: Calls::default(),
+            _panics: PanicGuard::new(),
+        }
     }
 
     /// The same stream and calls, as a worker on a connection of its own sees them.
     fn machine(&self) -> Self {
-        Self { sim: self.sim.connection(), stream: self.stream.clone(), calls: self.calls.clone() }
+        Self {
+            sim: self.sim.connection(),
+            stream: self.stream.clone(),
+            calls: self.calls.clone(),
+            _panics: PanicGuard::new(),
+        }
     }
 
     fn mapping(&self) -> Stream {
@@ -118,4 +129,17 @@ impl Rig {
         assert_eq!(next.into_values().collect::<Vec<_>>(), [rounds; 26]);
         self.calls.count() - 26 * rounds
     }
+}
+
+#[tokio::test(start_paused = true)]
+#[should_panic(expected = "a handler or a task panicked")]
+async fn an_assertion_in_a_handler_fails_its_test_even_if_the_retry_succeeds() {
+    let rig = Rig::new(1);
+    rig.put("a");
+    let passes_when_retried = |call: Call| async move {
+        assert!(call.attempt > 1);
+        Ok(())
+    };
+    let _worker = rig.start(rig.mapping(), passes_when_retried).await;
+    rig.drained().await;
 }
