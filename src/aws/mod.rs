@@ -16,6 +16,8 @@ mod send_target;
 mod signing;
 pub(crate) mod sqs;
 mod stream_address;
+#[cfg(feature = "kinesis")]
+mod stream_clock;
 #[cfg(feature = "dynamodb")]
 mod table;
 mod tls;
@@ -29,5 +31,7 @@ pub(crate) use raw_json::{call_raw, call_raw_up_to};
 pub(crate) use retry::{PATIENCE, START_DEADLINE, SharedBackoff, retry_briefly, retry_delay};
 pub(crate) use send_target::SendTarget;
 pub(crate) use stream_address::StreamAddress;
+#[cfg(feature = "kinesis")]
+pub(crate) use stream_clock::AwsClock;
 #[cfg(feature = "dynamodb")]
 pub(crate) use table::prepare_table;

@@ -12,7 +12,7 @@ use aws_sdk_kinesis::primitives::{DateTime, DateTimeFormat};
 use aws_sdk_kinesis::types::StreamDescriptionSummary;
 use tokio::time::Instant;
 
-use super::{AwsError, Clients, START_DEADLINE, StreamAddress, call, retry_briefly};
+use super::{AwsClock, AwsError, Clients, START_DEADLINE, StreamAddress, call, retry_briefly};
 use crate::record::Error;
 
 /// A stream, and the client for its region.
@@ -35,14 +35,7 @@ impl StreamEndpoint {
 pub(crate) struct StreamDescription {
     pub endpoint: StreamEndpoint,
     pub summary: StreamDescriptionSummary,
-    pub clock: ClockReading,
-}
-
-/// AWS's time of day at one instant.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct ClockReading {
-    pub time: SystemTime,
-    pub taken_at: Instant,
+    pub clock: AwsClock,
 }
 
 pub(crate) async fn describe(
@@ -74,7 +67,7 @@ pub(crate) async fn describe(
 
 /// Reads AWS's clock from a reply's `Date`. That gives the second, and the local clock the rest.
 #[derive(Debug, Clone, Default)]
-struct ClockReader(Arc<OnceLock<ClockReading>>);
+struct ClockReader(Arc<OnceLock<AwsClock>>);
 
 impl Intercept for ClockReader {
     fn name(&self) -> &'static str {
@@ -98,7 +91,7 @@ impl Intercept for ClockReader {
             Some(date) if !(date..date + Duration::from_secs(1)).contains(&local) => date,
             _ => local,
         };
-        let _ = self.0.set(ClockReading { time, taken_at: Instant::now() });
+        let _ = self.0.set(AwsClock { time, read_at: Instant::now() });
         Ok(())
     }
 }

@@ -2,9 +2,8 @@
 
 use super::api::KinesisApi;
 use crate::aws::kinesis::{self, StreamDescription};
-use crate::aws::{Clients, StreamAddress};
+use crate::aws::{AwsClock, Clients, StreamAddress};
 use crate::record::Error;
-use crate::sources::sharded::clock::AwsClock;
 
 /// Also returns AWS's clock, and the stream's region.
 pub(super) async fn describe(
@@ -13,5 +12,5 @@ pub(super) async fn describe(
 ) -> Result<(KinesisApi, AwsClock, String), Error> {
     let StreamDescription { endpoint, summary, clock } = kinesis::describe(clients, address).await?;
     let api = KinesisApi::new(endpoint.client, &summary, endpoint.label);
-    Ok((api, AwsClock { time: clock.time, read_at: clock.taken_at }, endpoint.region))
+    Ok((api, clock, endpoint.region))
 }

@@ -5,9 +5,9 @@ use tokio::time::Instant;
 use super::api::KinesisApi;
 use super::kcl::import_kcl;
 use super::{StartingPosition, StreamSettings};
+use crate::aws::AwsClock;
 use crate::record::Error;
 use crate::source::MappingSettings;
-use crate::sources::sharded::clock::AwsClock;
 use crate::sources::sharded::leases::LeaseTable;
 use crate::sources::sharded::stream::{ShardListing, Start};
 

@@ -11,9 +11,9 @@ use tokio::time::Instant;
 
 use super::buffer::UserRecord;
 use super::checkpoint::ShardPosition;
-use super::clock::AwsClock;
 use super::shard::LeasedShard;
 use super::stream::{Aggregate, RawRecord, ShardedStream};
+use crate::aws::AwsClock;
 use crate::record::{Message, Payload, SourceDetails, StreamDetails, Window};
 use crate::source::{Delivery, Demand, Partition, Token};
 

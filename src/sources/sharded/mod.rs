@@ -4,7 +4,6 @@
 
 pub(super) mod buffer;
 pub(super) mod checkpoint;
-pub(super) mod clock;
 pub(super) mod decoder;
 mod handover;
 pub(super) mod isolation;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::LeasesByShard;
 use super::resume_point::{ResetTarget, ResumeFrom, ResumePoint};
+use crate::aws::AwsClock;
 use crate::source::admin::{RecordSpan, ResetScope, ShardChange};
 use crate::sources::sharded::checkpoint::ms_of;
-use crate::sources::sharded::clock::AwsClock;
 use crate::sources::sharded::leases::{Heartbeat, Lease};
 use crate::sources::sharded::stream::{ShardListing, Start};
 

@@ -4,11 +4,11 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::SystemTime;
 
+use crate::aws::AwsClock;
 use crate::sources::kinesis::StartingPosition;
 use crate::sources::kinesis::initial_position::first_start;
 use crate::sources::kinesis::starting_position::parse_position;
 use crate::sources::sharded::checkpoint::{Checkpoint, ShardPosition, ms_of, time_of};
-use crate::sources::sharded::clock::AwsClock;
 use crate::sources::sharded::leases::Lease;
 use crate::sources::sharded::stream::Start;
 
