@@ -59,7 +59,8 @@ async fn a_reset_shows_what_it_skips_changes_nothing_unasked_and_can_be_undone()
     rig.handle("a1 a2").await;
     rig.put("a3 a4");
     rig.stream.put("outer", super::aggregates::aggregate());
-    sleep(millis(5)).await;
+    // `latest` may be up to a second early, since AWS's clock is read in whole seconds.
+    sleep(millis(1100)).await;
 
     let writes = rig.sim.calls(Operation::WriteTable);
     let unasked = shell.run("checkpoints reset --to latest").await;
