@@ -50,13 +50,13 @@ pub(super) fn delivery(token: u64, key: Option<Arc<str>>) -> Delivery {
 }
 
 /// A dispatcher, and a clock that is moved by hand.
-struct Harness {
+struct DispatchHarness {
     dispatcher: Dispatcher,
     now: Instant,
     tokens: u64,
 }
 
-impl Harness {
+impl DispatchHarness {
     fn new(retry_limit: RetryLimit, tune: impl FnOnce(&mut Policy)) -> Self {
         let mut policy = policy(retry_limit);
         tune(&mut policy);
@@ -129,7 +129,7 @@ fn failed() -> RecordOutcome {
 
 #[test]
 fn it_is_empty_only_when_nothing_waits_or_runs() {
-    let mut harness = Harness::plain();
+    let mut harness = DispatchHarness::plain();
     harness.offer("-", |_| {});
     assert!(!harness.dispatcher.is_empty());
     harness.next();
@@ -140,7 +140,7 @@ fn it_is_empty_only_when_nothing_waits_or_runs() {
 
 #[test]
 fn the_end_of_a_window_counts_as_no_record() {
-    let mut harness = Harness::plain();
+    let mut harness = DispatchHarness::plain();
     harness.offer("a", |it| Arc::make_mut(&mut it.message).payload = crate::record::Payload::WindowEnd);
     assert_eq!([harness.next(), harness.end([RecordOutcome::Done])], ["[1]", "1 done"]);
     assert_eq!(harness.counted(), [0, 0, 0]);
@@ -148,7 +148,7 @@ fn the_end_of_a_window_counts_as_no_record() {
 
 #[test]
 fn a_failed_record_waits_out_its_backoff_but_not_a_window_and_then_runs_with_none_of_its_key() {
-    let mut harness = Harness::new(RetryLimit::Never, |policy| policy.batching_window = 15 * MINUTE);
+    let mut harness = DispatchHarness::new(RetryLimit::Never, |policy| policy.batching_window = 15 * MINUTE);
     harness.offer("aa", |_| {});
     assert_eq!(harness.after(15 * MINUTE), "[1 2]");
     assert_eq!(harness.end([failed(), RecordOutcome::Skipped]), "");
@@ -158,7 +158,7 @@ fn a_failed_record_waits_out_its_backoff_but_not_a_window_and_then_runs_with_non
 #[test]
 fn a_batch_that_failed_whole_is_split_with_no_window_and_after_any_delay_that_it_named() {
     let mut harness =
-        Harness::new(RetryLimit::DeadLetterAfter(1), |policy| policy.batching_window = 15 * MINUTE);
+        DispatchHarness::new(RetryLimit::DeadLetterAfter(1), |policy| policy.batching_window = 15 * MINUTE);
     harness.offer("---", |_| {});
     let failure = RecordOutcome::FailedTogether(Failure::retry_after(MINUTE, "not yet"));
     assert_eq!([harness.next(), harness.end([(); 3].map(|()| failure.clone()))], ["[1 2 3]", ""]);
@@ -167,7 +167,7 @@ fn a_batch_that_failed_whole_is_split_with_no_window_and_after_any_delay_that_it
 
 #[test]
 fn a_key_that_rested_with_its_whole_batch_runs_together_again() {
-    let mut harness = Harness::new(RetryLimit::Never, |policy| policy.breaker = false);
+    let mut harness = DispatchHarness::new(RetryLimit::Never, |policy| policy.breaker = false);
     harness.offer("aa", |_| {});
     harness.next();
     harness.end([(); 2].map(|()| RecordOutcome::FailedTogether(Failure::unavailable("down"))));
@@ -180,7 +180,7 @@ fn native_redrive_hurries_only_a_reject_or_a_last_delivery() {
     for (outcome, is_last, settled) in
         [(failed(), false, "1 later"), (failed(), true, "1 soon"), (reject, false, "1 soon")]
     {
-        let mut harness = Harness::new(RetryLimit::LeftToSource, |_| {});
+        let mut harness = DispatchHarness::new(RetryLimit::LeftToSource, |_| {});
         harness.offer("-", |it| it.redelivery.left = is_last.then_some(0));
         harness.next();
         assert_eq!(harness.end([outcome]), settled);
@@ -189,7 +189,7 @@ fn native_redrive_hurries_only_a_reject_or_a_last_delivery() {
 
 #[test]
 fn a_key_that_was_handed_on_does_not_wait_for_its_dead_letter() {
-    let mut harness = Harness::plain();
+    let mut harness = DispatchHarness::plain();
     harness.offer("a", |_| {});
     harness.next();
     harness.dispatcher.revoked(&[Token(1)]);
@@ -199,7 +199,7 @@ fn a_key_that_was_handed_on_does_not_wait_for_its_dead_letter() {
 
 #[test]
 fn an_expired_record_has_had_no_attempt() {
-    let mut harness = Harness::plain();
+    let mut harness = DispatchHarness::plain();
     let now = harness.now;
     harness.offer("a", |it| it.expires_at = Some(now));
     assert_eq!(harness.next(), "1 dead after 0");
@@ -207,7 +207,7 @@ fn an_expired_record_has_had_no_attempt() {
 
 #[test]
 fn a_shutdown_gives_a_resting_last_delivery_one_more_try() {
-    let mut harness = Harness::new(RetryLimit::Never, |_| {});
+    let mut harness = DispatchHarness::new(RetryLimit::Never, |_| {});
     harness.offer("a", |it| it.redelivery.left = Some(0));
     harness.next();
     harness.end([failed()]);
@@ -219,7 +219,7 @@ fn a_shutdown_gives_a_resting_last_delivery_one_more_try() {
 #[test]
 fn an_open_breaker_starts_new_records_at_once_and_retries_one_at_a_time() {
     let mut harness =
-        Harness::new(RetryLimit::Never, |policy| policy.backoff.initial = Duration::from_millis(1));
+        DispatchHarness::new(RetryLimit::Never, |policy| policy.backoff.initial = Duration::from_millis(1));
     let down = || RecordOutcome::Failed(Failure::unavailable("down"));
     harness.offer("-", |_| {});
     harness.next();
@@ -236,7 +236,7 @@ fn an_open_breaker_starts_new_records_at_once_and_retries_one_at_a_time() {
 fn a_last_failure_that_may_begin_an_outage_waits_for_others_to_show_which_it_was() {
     let last_attempt = |it: &mut Delivery| it.attempt = 3;
     let after_one_failure = || {
-        let mut harness = Harness::plain();
+        let mut harness = DispatchHarness::plain();
         harness.offer("-", last_attempt);
         assert_eq!([harness.next(), harness.end([failed()])], ["[1]", ""]);
         harness
@@ -263,8 +263,8 @@ fn a_last_failure_that_may_begin_an_outage_waits_for_others_to_show_which_it_was
 
 #[test]
 fn a_log_is_read_until_a_batch_can_start() {
-    let mut harness = Harness::new(RetryLimit::Never, |policy| policy.batching_window = MINUTE);
-    let demand = |harness: &Harness| {
+    let mut harness = DispatchHarness::new(RetryLimit::Never, |policy| policy.batching_window = MINUTE);
+    let demand = |harness: &DispatchHarness| {
         [Dispatcher::wants, Dispatcher::is_filling].map(|ask| ask(&harness.dispatcher, Partition(0)))
     };
     assert_eq!(demand(&harness), [true, false]);
@@ -281,9 +281,10 @@ fn a_log_is_read_until_a_batch_can_start() {
 
 #[test]
 fn a_queue_is_read_for_every_free_slot_until_too_many_are_held_back() {
-    let mut harness = Harness::new(RetryLimit::Never, |policy| policy.concurrency = 5);
-    let room =
-        |harness: &Harness| harness.dispatcher.capacity(harness.now, Duration::from_millis(20)).records;
+    let mut harness = DispatchHarness::new(RetryLimit::Never, |policy| policy.concurrency = 5);
+    let room = |harness: &DispatchHarness| {
+        harness.dispatcher.capacity(harness.now, Duration::from_millis(20)).records
+    };
     assert_eq!(room(&harness), 15);
     harness.offer(&"a".repeat(20_002), |_| {});
     harness.next();
@@ -295,8 +296,9 @@ fn a_queue_is_read_for_every_free_slot_until_too_many_are_held_back() {
 #[test]
 fn records_that_share_an_id_are_one_to_the_breaker_only_if_the_source_vouches_for_its_ids() {
     for has_unique_ids in [true, false] {
-        let mut harness =
-            Harness::new(RetryLimit::Never, |policy| policy.capabilities.has_unique_ids = has_unique_ids);
+        let mut harness = DispatchHarness::new(RetryLimit::Never, |policy| {
+            policy.capabilities.has_unique_ids = has_unique_ids
+        });
         for _ in 0..5 {
             harness.offer("-", |it| Arc::make_mut(&mut it.message).id = "same".into());
             harness.next();

@@ -30,7 +30,7 @@ impl Received {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct ReceiveReply<'a> {
+struct ReceiveJson<'a> {
     #[serde(borrow)]
     messages: Option<Vec<MessageJson<'a>>>,
 }
@@ -81,7 +81,7 @@ pub(super) fn parse(json: &[u8], queue_arn: &Arc<str>, is_fifo: bool) -> Result<
     if json.is_empty() {
         return Ok(Vec::new());
     }
-    let reply: ReceiveReply<'_> = serde_json::from_slice(json).map_err(AwsError::unreadable)?;
+    let reply: ReceiveJson<'_> = serde_json::from_slice(json).map_err(AwsError::unreadable)?;
     let mut received = Vec::with_capacity(crate::aws::sqs::MAX_ENTRIES);
     for wire in reply.messages.unwrap_or_default() {
         received.push(wire.read(queue_arn, is_fifo)?);

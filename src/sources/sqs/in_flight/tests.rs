@@ -13,13 +13,13 @@ const fn secs(count: u64) -> Duration {
 }
 
 /// Messages in flight with a visibility timeout of 30 s, and a clock that is moved by hand.
-struct Harness {
+struct InFlightHarness {
     in_flight: InFlight,
     now: Instant,
     receives: u32,
 }
 
-impl Harness {
+impl InFlightHarness {
     fn new(is_fifo: bool, batch_group_deletes: bool) -> Self {
         let config = InFlightConfig {
             visibility: secs(30),
@@ -85,7 +85,7 @@ impl Harness {
 
 #[test]
 fn a_group_goes_back_whole_and_only_behind_those_ahead_of_it() {
-    let mut harness = Harness::new(true, false);
+    let mut harness = InFlightHarness::new(true, false);
     harness.receive("a1 a2 a3 a4 b1 b2 b3 b4 b5 b6 c1 c2 c3 c4 c5", secs(0));
     harness.settle(2..=4, Settlement::Release);
     assert_eq!(harness.receipts(BatchKind::Visibility), "", "a1 is still running");
@@ -99,7 +99,7 @@ fn a_group_goes_back_whole_and_only_behind_those_ahead_of_it() {
 
 #[test]
 fn groups_that_fit_go_back_together() {
-    let mut harness = Harness::new(true, false);
+    let mut harness = InFlightHarness::new(true, false);
     harness.receive("a1 a2 a3 a4 b1 b2 b3 b4 b5 b6", secs(0));
     harness.settle(1..=10, Settlement::Release);
     assert_eq!(harness.take(BatchKind::Visibility).len(), 10);
@@ -107,7 +107,7 @@ fn groups_that_fit_go_back_together() {
 
 #[test]
 fn an_extension_ahead_in_the_batch_does_not_let_a_message_leave() {
-    let mut harness = Harness::new(true, false);
+    let mut harness = InFlightHarness::new(true, false);
     harness.receive("a1 a2", secs(0));
     harness.pass(secs(15));
     harness.settle([2], Settlement::Release);
@@ -117,7 +117,7 @@ fn an_extension_ahead_in_the_batch_does_not_let_a_message_leave() {
 
 #[test]
 fn batched_deletes_wait_for_one_that_is_under_way_and_hurry_when_their_group_is_done() {
-    let mut harness = Harness::new(true, true);
+    let mut harness = InFlightHarness::new(true, true);
     harness.receive("a1 a2 a3", secs(0));
     harness.settle([1], Settlement::Ack);
     assert_eq!(harness.in_flight.due_at(harness.now, BatchKind::Delete), Some(harness.now + Outbox::LINGER));
@@ -135,7 +135,7 @@ fn batched_deletes_wait_for_one_that_is_under_way_and_hurry_when_their_group_is_
 #[test]
 fn a_delete_with_a_receipt_that_was_replaced_is_sent_again() {
     for error in [None, Some(ErrorKind::Lost), Some(ErrorKind::Transient)] {
-        let mut harness = Harness::new(false, false);
+        let mut harness = InFlightHarness::new(false, false);
         harness.receive("a", secs(0));
         harness.settle([1], Settlement::Ack);
         let old = harness.take(BatchKind::Delete);
@@ -147,7 +147,7 @@ fn a_delete_with_a_receipt_that_was_replaced_is_sent_again() {
 
 #[test]
 fn an_entry_that_keeps_failing_waits_longer_each_time() {
-    let mut harness = Harness::new(false, false);
+    let mut harness = InFlightHarness::new(false, false);
     harness.receive("a", secs(0));
     harness.settle([1], Settlement::Ack);
     for wait in [secs(1), secs(2), secs(3)] {
@@ -165,7 +165,7 @@ fn a_refused_extension_loses_the_message_only_if_its_receipt_is_gone() {
         (ErrorKind::Lost, true, false),
         (ErrorKind::BadRequest, false, false),
     ] {
-        let mut harness = Harness::new(false, false);
+        let mut harness = InFlightHarness::new(false, false);
         harness.receive("a", secs(0));
         harness.pass(secs(15));
         let extension = harness.take(BatchKind::Visibility);
@@ -177,7 +177,7 @@ fn a_refused_extension_loses_the_message_only_if_its_receipt_is_gone() {
 
 #[test]
 fn a_message_that_sqs_will_not_hide_for_longer_is_held_to_the_end_of_its_time() {
-    let mut harness = Harness::new(false, false);
+    let mut harness = InFlightHarness::new(false, false);
     harness.receive("a", secs(0));
     harness.pass(secs(15));
     let extension = harness.take(BatchKind::Visibility);
@@ -191,7 +191,7 @@ fn a_message_that_sqs_will_not_hide_for_longer_is_held_to_the_end_of_its_time() 
 #[test]
 fn the_first_extension_is_due_at_half_the_time_since_the_messages_can_have_been_hidden() {
     for (is_fifo, reply_after, due_after) in [(false, 10, 25), (false, 100, 36), (true, 10, 15)] {
-        let mut harness = Harness::new(is_fifo, false);
+        let mut harness = InFlightHarness::new(is_fifo, false);
         let sent_at = harness.now;
         harness.receive("a", secs(reply_after));
         assert_eq!(harness.in_flight.next_sweep(), Some(sent_at + secs(due_after)));
@@ -200,7 +200,7 @@ fn the_first_extension_is_due_at_half_the_time_since_the_messages_can_have_been_
 
 #[test]
 fn a_message_stays_hidden_for_its_dead_letter_and_a_late_ack_overrides_its_release() {
-    let mut harness = Harness::new(false, false);
+    let mut harness = InFlightHarness::new(false, false);
     harness.receive("a", secs(0));
     harness.in_flight.hold_for_dead_letter(Token(1));
     harness.pass(secs(15));
@@ -216,8 +216,8 @@ fn a_message_stays_hidden_for_its_dead_letter_and_a_late_ack_overrides_its_relea
 
 #[test]
 fn a_parked_message_is_hidden_for_longer_until_it_is_unparked() {
-    let mut harness = Harness::new(false, false);
-    let extension = |harness: &mut Harness| {
+    let mut harness = InFlightHarness::new(false, false);
+    let extension = |harness: &mut InFlightHarness| {
         let entries = harness.take(BatchKind::Visibility);
         let EntryAction::Extend(timeout) = entries[0].action else { panic!("no extension") };
         harness.answer(BatchKind::Visibility, entries, None);
