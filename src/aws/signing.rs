@@ -40,7 +40,7 @@ impl Signature {
     }
 }
 
-/// Corrects the clock or has the credentials refreshed, as a refusal calls for. Returns its true class.
+/// Corrects the clock or has the credentials refreshed, as a refusal calls for. Returns its true kind.
 ///
 /// Services have many codes for a skewed clock, and most also mean bad keys. So the reply's date decides.
 pub(super) fn learn_from(response: &HttpResponse, kind: ErrorKind) -> ErrorKind {

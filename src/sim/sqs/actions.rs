@@ -7,7 +7,7 @@ use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
 use super::queue::{LONGEST_HIDDEN, QueueStore, SimRedrivePolicy, size};
-use super::wire::{BatchReply, ReceiveReply, ReceivedJson, SqsRequest, Success};
+use super::wire::{BatchReply, ReceiveReplyJson, ReceivedJson, SqsRequest, Success};
 use super::{Queues, arn, url};
 use crate::aws::Arn;
 use crate::sim::reply::{self, Refusal, SimResponse};
@@ -118,7 +118,7 @@ async fn receive(sim: &Sim, request: &SqsRequest) -> ActionResult {
                 let messages = received
                     .into_iter()
                     .map(|sequence| ReceivedJson::new(queue, sequence, request, queues.clock));
-                return reply::json(&ReceiveReply { messages: messages.collect() });
+                return reply::json(&ReceiveReplyJson { messages: messages.collect() });
             }
             queue.next_lapse()
         };

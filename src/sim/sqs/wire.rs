@@ -89,7 +89,7 @@ impl From<&Attribute> for SimAttribute {
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-pub(super) struct ReceiveReply<'a> {
+pub(super) struct ReceiveReplyJson<'a> {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub messages: Vec<ReceivedJson<'a>>,
 }

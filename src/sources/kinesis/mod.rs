@@ -8,7 +8,7 @@ mod config;
 #[cfg(feature = "cli")]
 mod consumer;
 mod describe;
-pub(super) mod event;
+mod event;
 mod initial_position;
 mod kcl;
 mod letters;

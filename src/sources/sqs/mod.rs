@@ -5,7 +5,7 @@ mod admin;
 mod api;
 mod config;
 mod dead_letter;
-pub(super) mod event;
+mod event;
 mod in_flight;
 mod large_reply;
 mod open;
