@@ -17,6 +17,7 @@ mod lambda;
 mod lambda_queues;
 #[cfg(feature = "kinesis")]
 mod lambda_streams;
+mod layers;
 mod letters;
 mod logs;
 mod manual;
