@@ -4,6 +4,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use parking_lot::Mutex;
+
 use super::histogram::Histogram;
 
 /// Declares an enum of figures, each with its name for Prometheus and for CloudWatch.
@@ -40,6 +42,7 @@ pub(crate) struct Metrics {
     timings: [Timer; Timing::ALL.len()],
     /// How long the source keeps a record, in seconds, or 0 if that is not known.
     retention: AtomicU64,
+    scraped_lag: Mutex<Option<Duration>>,
 }
 
 #[derive(Debug, Default)]
@@ -97,6 +100,13 @@ impl Metrics {
     pub(super) fn retention_used(&self, age: f64) -> Option<f64> {
         let retention = self.retention.load(Relaxed);
         (retention > 0).then(|| 100.0 * age / retention as f64)
+    }
+
+    /// A paused stream reports no lag. Its series then keeps the last value, and does not vanish.
+    pub(super) fn lag_to_scrape(&self, lag: Option<Duration>) -> Option<Duration> {
+        let mut scraped = self.scraped_lag.lock();
+        *scraped = lag.or(*scraped);
+        *scraped
     }
 
     pub(super) fn keep_histograms(&self) {
