@@ -188,6 +188,7 @@ pub(crate) struct Backoff {
 
 /// What becomes of a FIFO message or a stream record that is rejected, or has used its last attempt.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[non_exhaustive]
 pub enum OnExhausted {
     /// It goes to the dead-letter destination, and its key moves on.
     #[default]

@@ -66,7 +66,8 @@ impl Outcomes {
         Self { rest_succeeded: true, ..Self::default() }
     }
 
-    /// Sets a record's outcome. Another record with the same id is not affected.
+    /// Sets the outcome of a record of this call. Another record with the same id is not affected.
+    /// For a record that was kept from an earlier call, use [`set_by_id`](Self::set_by_id).
     pub fn set<T>(&mut self, record: &Record<T>, result: Result<(), Failure>) {
         if let (Err(_), Some(key)) = (&result, record.ordering_key()) {
             self.failed_keys.insert(key.to_owned());

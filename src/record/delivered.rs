@@ -150,7 +150,7 @@ impl<T> Record<T> {
     /// Makes the record say that the worker is draining, and that the call must stop, or not.
     #[must_use]
     pub fn with_signals(self, is_draining: bool, must_stop: bool) -> Self {
-        Self { signals: Signals::raised(is_draining, must_stop), ..self }
+        Self { signals: self.signals.raised(is_draining, must_stop), ..self }
     }
 }
 

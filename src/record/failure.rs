@@ -41,6 +41,7 @@ pub struct Failure {
 
 /// What a [`Failure`] asks for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum FailureKind {
     /// Spend an attempt, and try again after the mapping's backoff.
     Retry,

@@ -16,8 +16,7 @@ pub(crate) struct Scope {
     pub handler_timeout: Duration,
     pub draining: SetOnce<()>,
     /// The mapping's settings, whose type belongs to a later layer. Only a Lambda function reads them.
-    #[cfg_attr(not(any(feature = "lambda", feature = "cli")), expect(dead_code))]
-    pub(super) settings: Box<dyn Any + Send + Sync>,
+    pub(super) settings: Arc<dyn Any + Send + Sync>,
 }
 
 impl Scope {
@@ -26,7 +25,7 @@ impl Scope {
             mapping: mapping.into(),
             handler_timeout,
             draining: SetOnce::new(),
-            settings: Box::new(settings),
+            settings: Arc::new(settings),
         }
     }
 

@@ -76,8 +76,10 @@ impl Signals {
         self.0.scope.settings.downcast_ref()
     }
 
-    pub(crate) fn raised(is_draining: bool, must_stop: bool) -> Self {
-        let signals = Self::detached();
+    /// New signals in this state. They keep the settings, which tell a Lambda function its event's format.
+    pub(crate) fn raised(&self, is_draining: bool, must_stop: bool) -> Self {
+        let scope = Scope { settings: Arc::clone(&self.0.scope.settings), ..Scope::detached() };
+        let signals = Self::new(Arc::new(scope));
         if is_draining {
             let _ = signals.0.scope.draining.set(());
         }

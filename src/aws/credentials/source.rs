@@ -144,7 +144,8 @@ mod tests {
         provider: SharedCredentialsProvider,
         limit: Duration,
     ) -> provider::Result {
-        let ((sender, result), asker) = (oneshot::channel(), Arc::clone(runner));
+        let (sender, result) = oneshot::channel();
+        let asker = Arc::clone(runner);
         runner.run(Box::pin(async move {
             let answer = asker.ask(&provider, limit).await;
             let is_ok = answer.is_ok();

@@ -55,7 +55,8 @@ impl Host {
         let root = tempfile::Builder::new().prefix(".pollwright-").tempdir().map_err(failed)?;
         let sweeper = Sweeper::new(root.path()).map_err(failed)?;
         let tmp_refusal = try_private_tmp(Scratch::new(root.path()).map_err(failed)?).await.err();
-        let (aws, (descriptor_limit, most_processes)) = (Aws::load(None).await, raise_limit());
+        let aws = Aws::load(None).await;
+        let (descriptor_limit, most_processes) = raise_limit();
         Ok(Arc::new(Self {
             purpose,
             credentials: CredentialSource::new(aws.credentials_provider()),

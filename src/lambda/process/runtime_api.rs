@@ -34,8 +34,9 @@ pub(super) struct RuntimeApi {
 
 impl RuntimeApi {
     pub async fn start() -> std::io::Result<Self> {
-        let (listener, (tell, heard), mut server) =
-            (TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?, mpsc::channel(2), JoinSet::new());
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        let (tell, heard) = mpsc::channel(2);
+        let mut server = JoinSet::new();
         let address = listener.local_addr()?;
         server.spawn(async move {
             let mut connections = JoinSet::new();

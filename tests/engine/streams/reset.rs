@@ -52,6 +52,11 @@ impl Rig {
     }
 }
 
+/// `latest` may be up to a second early, since AWS's clock is read in whole seconds.
+async fn let_latest_pass() {
+    sleep(millis(1100)).await;
+}
+
 #[tokio::test]
 async fn a_reset_shows_what_it_skips_changes_nothing_unasked_and_can_be_undone() {
     let rig = Rig::new(1);
@@ -59,8 +64,7 @@ async fn a_reset_shows_what_it_skips_changes_nothing_unasked_and_can_be_undone()
     rig.handle("a1 a2").await;
     rig.put("a3 a4");
     rig.stream.put("outer", super::aggregates::aggregate());
-    // `latest` may be up to a second early, since AWS's clock is read in whole seconds.
-    sleep(millis(1100)).await;
+    let_latest_pass().await;
 
     let writes = rig.sim.calls(Operation::WriteTable);
     let unasked = shell.run("checkpoints reset --to latest").await;
@@ -97,11 +101,12 @@ async fn the_count_leaves_out_what_other_keys_finished_and_stops_at_its_bound() 
     let worker = rig.start(rig.mapping(), handler).await;
     rig.calls.reach(4).await;
     worker.shutdown().await.unwrap();
+    let_latest_pass().await;
     assert_eq!(counts(&json_of(&shell, "checkpoints reset --to latest --dry-run").await), [[2, 0]]);
     assert_eq!(counts(&json_of(&shell, "checkpoints reset --to trim_horizon --dry-run").await), [[0, 3]]);
 
     (0..10_500).for_each(|_| rig.put("c"));
-    sleep(millis(5)).await;
+    let_latest_pass().await;
     let ran = shell.run("checkpoints reset --to latest --dry-run").await;
     assert!(ran.out.contains("skips 10000 or more records, from 2"), "{ran:?}");
 }
@@ -230,7 +235,7 @@ async fn a_skip_past_an_unfinished_parent_lets_its_children_run() {
     rig.put("a2");
     rig.stream.split(0);
     rig.put("a3");
-    sleep(millis(5)).await;
+    let_latest_pass().await;
     let ran = shell.run(&format!("checkpoints reset --to latest --shard {} --dry-run", shard(1))).await;
     assert!(ran.out.contains(&format!("waits for {}", shard(0))), "{ran:?}");
     assert_eq!(
@@ -320,8 +325,7 @@ async fn on_localstack_a_reset_skips_what_it_counted_and_its_undo_brings_that_ba
     assert_eq!(shell.run("dev up").await.code, 0);
     handle("a").await;
     send("b c").await;
-    // `latest` may be up to a second early, since AWS's clock is read in whole seconds.
-    sleep(millis(1100)).await;
+    let_latest_pass().await;
     let plan = json_of(&shell, "checkpoints reset --to latest --yes").await;
     assert_eq!((total(&plan), handle("d").await), ([2, 0], vec!["d".to_owned()]));
     assert_eq!(total(&json_of(&shell, &undo(&plan)).await), [0, 3]);

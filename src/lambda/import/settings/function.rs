@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::aws::Arn;
 use crate::lambda::FunctionAddress;
 use crate::lambda::import::join::Pair;
 use crate::lambda::import::runtime::LambdaRuntime;
@@ -146,8 +145,9 @@ fn last_word(pair: &Pair) -> Option<String> {
 
 fn layer_names(layers: &Value) -> String {
     let name = |layer: &Value| {
-        let arn = Arn::parse(layer.get("Arn").unwrap_or(layer).as_str()?)?;
-        let name = arn.resource.strip_prefix("layer:")?.split(':').next()?;
+        // The start of the ARN may be an unknown.
+        let (_, resource) = layer.get("Arn").unwrap_or(layer).as_str()?.split_once(":layer:")?;
+        let name = resource.split(':').next()?;
         (!unknown::is_in(name)).then(|| name.to_owned())
     };
     let names: Vec<String> = layers.as_array().into_iter().flatten().filter_map(name).collect();
