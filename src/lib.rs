@@ -82,8 +82,8 @@ pub use lambda::{lambda_function, lambda_service};
 pub use lambda_runtime;
 pub use payload::{Binary, Body, EventBridge, Filter, FilterError, LogEvents, S3Notification, Text};
 pub use record::{
-    Attribute, AttributeValue, Error, Failure, FailureKind, Outgoing, QueueDetails, Record, ResultExt,
-    Signals, SourceDetails, StreamDetails, Window,
+    Attribute, AttributeValue, Error, ErrorDetail, Failure, FailureKind, Outgoing, QueueDetails, Record,
+    ResultExt, Signals, SourceDetails, StreamDetails, Window,
 };
 pub use sender::{SendError, Sender};
 /// The error of [`Outgoing::json`].

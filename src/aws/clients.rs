@@ -93,10 +93,9 @@ impl Clients {
             .queue_name(&address.name)
             .set_queue_owner_aws_account_id(account.map(str::to_owned));
         let reply = retry_briefly(&mut self.rng, || call(START_DEADLINE, request.clone().send())).await;
-        let url =
-            reply.map_err(|error| Error::Aws(error.explain("sqs:GetQueueUrl", &queue.label)))?.queue_url;
+        let url = reply.map_err(|error| error.to_error("sqs:GetQueueUrl", &queue.label))?.queue_url;
         let url = url
-            .ok_or_else(|| Error::Aws(format!("the endpoint gave no URL for {}; is it SQS?", queue.label)))?;
+            .ok_or_else(|| Error::aws(format!("the endpoint gave no URL for {}; is it SQS?", queue.label)))?;
         Ok(QueueEndpoint { url, ..queue })
     }
 }
@@ -141,7 +140,7 @@ impl Clients {
         let request = self.s3(fallback_region)?.head_bucket().bucket(name);
         match retry_briefly(&mut self.rng, || call(START_DEADLINE, request.clone().send())).await {
             Err(error) if error.kind != super::ErrorKind::Denied => {
-                Err(Error::Aws(error.explain("s3:ListBucket", &format!("the bucket {name}"))))
+                Err(error.to_error("s3:ListBucket", &format!("the bucket {name}")))
             }
             _ => Ok(()),
         }

@@ -94,10 +94,10 @@ impl Aws {
     /// The configuration for one client, with a pool of its own, in `region` or else the default region.
     pub fn in_region(&self, region: Option<&str>, resource: &str) -> Result<SdkConfig, Error> {
         let region = region.or(self.default_region()).ok_or_else(|| {
-            Error::Aws(format!("no AWS region is set for {resource}; set AWS_REGION, or name it by its ARN"))
+            Error::aws(format!("no AWS region is set for {resource}; set AWS_REGION, or name it by its ARN"))
         })?;
         if self.config.credentials_provider().is_none() {
-            return Err(Error::Aws("the given SdkConfig has no credentials provider".into()));
+            return Err(Error::aws("the given SdkConfig has no credentials provider"));
         }
         let pool = ConnectionPool::new(self.transport.clone()?, Arc::clone(&self.signing));
         Ok(self.config.to_builder().region(Region::new(region.to_owned())).http_client(pool).build())

@@ -1,6 +1,7 @@
 //! A failed AWS call, sorted by what can be done about it.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use aws_credential_types::provider::error::CredentialsError;
@@ -9,7 +10,7 @@ use aws_smithy_runtime_api::client::result::SdkError;
 use aws_smithy_types::error::metadata::ProvideErrorMetadata;
 
 use super::signing;
-use crate::record::with_causes;
+use crate::record::{Cause, Error, with_causes};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ErrorKind {
@@ -101,11 +102,13 @@ pub(crate) struct AwsError {
     detail: String,
     /// The permission that the call needed, where a caller makes calls of several kinds.
     permission: Option<&'static str>,
+    /// The SDK's own error.
+    cause: Option<Cause>,
 }
 
 impl AwsError {
     pub fn new(kind: ErrorKind, detail: impl Into<String>) -> Self {
-        Self { kind, detail: detail.into(), permission: None }
+        Self { kind, detail: detail.into(), permission: None, cause: None }
     }
 
     pub fn transient(detail: impl Into<String>) -> Self {
@@ -166,6 +169,7 @@ impl AwsError {
     /// AWS quotes a receipt handle that it refuses, and a handle is enough to delete a message.
     pub fn without(mut self, secret: &str) -> Self {
         self.detail = self.detail.replace(secret, "…");
+        self.cause = None;
         self
     }
 
@@ -181,6 +185,11 @@ impl AwsError {
             _ => format!("{permission} failed on {resource}: {self}"),
         }
     }
+
+    /// That sentence as an error, whose source is the SDK's.
+    pub fn to_error(&self, permission: &str, resource: &str) -> Error {
+        Error::aws(self.explain(permission, resource)).with_cause(self.cause.clone())
+    }
 }
 
 impl fmt::Display for AwsError {
@@ -195,13 +204,16 @@ pub(crate) fn call<T, E>(
     request: impl Future<Output = Result<T, SdkError<E, HttpResponse>>>,
 ) -> impl Future<Output = Result<T, AwsError>>
 where
-    E: ProvideErrorMetadata + std::error::Error + 'static,
+    E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
 {
     // The SDK's futures run to kilobytes, which every future around this one would hold and copy.
     let request = Box::pin(request);
     async move {
         match tokio::time::timeout(deadline, request).await {
-            Ok(result) => result.map_err(|error| AwsError::of_sdk(&error)),
+            Ok(result) => result.map_err(|error| {
+                let sorted = AwsError::of_sdk(&error);
+                AwsError { cause: Some(Arc::new(error)), ..sorted }
+            }),
             Err(_) => Err(AwsError::transient(format!("no reply within {deadline:?}"))),
         }
     }

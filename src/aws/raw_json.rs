@@ -47,7 +47,7 @@ pub(crate) fn call_raw<T, E>(
 ) -> impl Future<Output = Result<SdkBody, AwsError>>
 where
     T: Debug + Send + Sync + 'static,
-    E: ProvideErrorMetadata + std::error::Error + 'static,
+    E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
 {
     call_raw_up_to(None, deadline, json, empty, request)
 }
@@ -62,7 +62,7 @@ pub(crate) fn call_raw_up_to<T, E>(
 ) -> impl Future<Output = Result<SdkBody, AwsError>>
 where
     T: Debug + Send + Sync + 'static,
-    E: ProvideErrorMetadata + std::error::Error + 'static,
+    E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
 {
     let empty = Some(Output::erase(empty)).into();
     let exchange = Exchange { request: json.into(), empty, reply: None.into(), longest_read };

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use tracing::{error, info, warn};
 
 use super::{AwsError, ErrorKind};
+use crate::record::Error;
 use crate::telemetry::{Count, Telemetry};
 
 /// The deadline of each call at start, which includes the first search for credentials.
@@ -131,7 +132,7 @@ impl SharedBackoff {
         self.paused_until = Some(now + delay);
         let mapping = self.telemetry.mapping();
         let retry_in_ms = delay.as_millis() as u64;
-        let reason = self.explain(error);
+        let reason = error.explain(self.permission, &self.resource);
         if error.kind.is_retryable() {
             warn!(mapping, retry_in_ms, reason, "a call to AWS failed; will retry");
         } else {
@@ -158,8 +159,8 @@ impl SharedBackoff {
         now - *self.refused_since.get_or_insert(now) >= REFUSAL_PATIENCE
     }
 
-    pub fn explain(&self, error: &AwsError) -> String {
-        error.explain(self.permission, &self.resource)
+    pub fn to_error(&self, error: &AwsError) -> Error {
+        error.to_error(self.permission, &self.resource)
     }
 
     /// The wait before one entry of a batch is sent again.

@@ -22,7 +22,7 @@ pub(crate) async fn prepare_table(
     label: &str,
     rng: &mut fastrand::Rng,
 ) -> Result<bool, Error> {
-    let failed = |permission, error: AwsError| Error::Aws(error.explain(permission, label));
+    let failed = |permission, error: AwsError| error.to_error(permission, label);
     let give_up_at = Instant::now() + CREATION_PATIENCE;
     let mut is_new = false;
     while Instant::now() < give_up_at {
@@ -43,7 +43,7 @@ pub(crate) async fn prepare_table(
         }
         sleep(Duration::from_millis(500)).await;
     }
-    Err(Error::Aws(format!("{label} is still not ready after two minutes")))
+    Err(Error::aws(format!("{label} is still not ready after two minutes")))
 }
 
 async fn create(client: &Client, table: &str) -> Result<(), AwsError> {
@@ -73,7 +73,7 @@ fn check_shape(table: &TableDescription, label: &str) -> Result<(), Error> {
         return Ok(());
     }
     let found: Vec<&str> = table.key_schema().iter().map(|key| &*key.attribute_name).collect();
-    Err(Error::Aws(format!(
+    Err(Error::aws(format!(
         "{label} has another shape: its key is {found:?}, and must be the strings `scope` and `id`; name another table"
     )))
 }

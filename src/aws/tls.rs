@@ -32,7 +32,7 @@ impl TrustedRoots {
         let path = in_config.or_else(|| std::env::var(VARIABLE).ok());
         let Some(path) = path.filter(|path| !path.is_empty()) else { return Ok(Self(None)) };
         Self::read(&path).map_err(|error| {
-            Error::Settings(format!(
+            Error::settings(format!(
                 "cannot use the CA bundle {path}, from {VARIABLE} or the profile's `ca_bundle`: {error}"
             ))
         })

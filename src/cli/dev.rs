@@ -49,7 +49,7 @@ fn may_be_aws(url: &str) -> bool {
 
 async fn provision(emulator: &mut Emulator, mapping: &MappingSettings) -> Result<(), Error> {
     if let Some(address) = &mapping.dead_letter {
-        match address.parse().map_err(Error::Settings)? {
+        match address.parse().map_err(Error::settings)? {
             Destination::Queue(address) => _ = emulator.dead_letter_queue(&address).await?,
             Destination::Bucket { name, .. } => emulator.bucket(&name).await?,
         }

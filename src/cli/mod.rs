@@ -134,7 +134,7 @@ pub fn main() -> ExitCode {
 
 /// A mistake by the user, which exits 2.
 fn config_error(message: impl std::fmt::Display) -> crate::record::Error {
-    crate::record::Error::Settings(message.to_string())
+    crate::record::Error::settings(message.to_string())
 }
 
 /// Parses an argument that an unset shell variable must not turn into "everything" or "the default".

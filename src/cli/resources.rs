@@ -99,7 +99,7 @@ impl MappingResources {
         let source = find_source(clients, mapping).await?;
         let address = dead_letter_address(mapping, source.as_deref());
         let mut found = Self { source, dead_letter_queue: None, dead_letter_bucket: None };
-        match address.map(|address| address.parse()).transpose().map_err(Error::Settings)? {
+        match address.map(|address| address.parse()).transpose().map_err(Error::settings)? {
             Some(Destination::Queue(queue)) => {
                 found.dead_letter_queue = Some(LiveQueue::at(clients, &queue).await?)
             }

@@ -75,8 +75,8 @@ pub(super) async fn run(arguments: SendArgs, out: Output) -> CommandResult {
     }
     let may_be_stream = !arguments.stream && !arguments.target.contains(':');
     let mut sender = sender(&arguments.target, arguments.stream).await.map_err(|error| match error {
-        Error::Aws(text) if may_be_stream && text.contains("does not exist") => {
-            Error::Aws(format!("{text}; if it is a stream, add --stream"))
+        Error::Aws(text) if may_be_stream && text.message().contains("does not exist") => {
+            Error::aws(format!("{text}; if it is a stream, add --stream"))
         }
         other => other,
     })?;

@@ -21,7 +21,7 @@ fn set<T: FromToml>(variable: &str, setting: &mut T) -> Result<(), Error> {
     let text = value.to_string_lossy();
     if !text.trim().is_empty() {
         *setting =
-            T::parse(text.trim()).map_err(|problem| Error::Settings(format!("{variable} {problem}")))?;
+            T::parse(text.trim()).map_err(|problem| Error::settings(format!("{variable} {problem}")))?;
     }
     Ok(())
 }

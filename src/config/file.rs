@@ -56,11 +56,11 @@ pub(crate) fn read_file<S>(
 ) -> Result<Vec<FileMapping<S>>, Error> {
     let name = path.display().to_string();
     let mut bytes = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes))
-        .map_err(|error| Error::Settings(format!("cannot read the settings file {name}: {error}")))?;
+    std::fs::File::open(path).and_then(|file| file.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes)).map_err(
+        |error| Error::settings(format!("cannot read the settings file {name}: {error}")).caused_by(error),
+    )?;
     if bytes.len() as u64 > MAX_FILE_SIZE {
-        return Err(Error::Settings(format!("{name} is over 1 MiB, the limit for a settings file")));
+        return Err(Error::settings(format!("{name} is over 1 MiB, the limit for a settings file")));
     }
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
     let lines = LineIndex::new(name, &text);

@@ -21,7 +21,7 @@ impl Location {
     }
 
     pub fn config_error_at(&self, line: usize, message: impl Display) -> Error {
-        Error::Settings(match &self.file {
+        Error::settings(match &self.file {
             Some(file) => format!("{file}:{line}: {message}"),
             None => message.to_string(),
         })

@@ -13,7 +13,7 @@ pub(crate) async fn open_destination(
     source_region: &str,
 ) -> Result<Option<Arc<dyn DeadLetterDestination>>, Error> {
     let Some(destination) = &settings.dead_letter else { return Ok(None) };
-    match destination.parse().map_err(Error::Settings)? {
+    match destination.parse().map_err(Error::settings)? {
         Destination::Queue(address) => {
             Ok(Some(Arc::new(clients.dead_letter_queue(&address, source_region).await?)))
         }

@@ -13,10 +13,10 @@ mod window;
 
 pub(crate) use delivered::DeliveryId;
 pub use delivered::Record;
-pub use error::Error;
 #[cfg(feature = "cli")]
 pub(crate) use error::without_middle;
-pub(crate) use error::{AnyError, exit_code, with_causes};
+pub(crate) use error::{AnyError, Cause, exit_code, with_causes};
+pub use error::{Error, ErrorDetail};
 pub use failure::{Failure, FailureKind, ResultExt};
 pub use message::{Attribute, AttributeValue, QueueDetails, SourceDetails, StreamDetails};
 pub(crate) use message::{Message, Receipt, message_size};

@@ -56,7 +56,7 @@ impl Sender {
     pub async fn queue(config: &SdkConfig, queue: &str) -> Result<Self, Error> {
         let aws = Aws::new(config.clone());
         let queue = Clients::new(aws.clone(), fastrand::Rng::new())
-            .queue(&queue.parse().map_err(Error::Settings)?)
+            .queue(&queue.parse().map_err(Error::settings)?)
             .await?;
         Ok(Self::new(Box::new(queue), aws))
     }

@@ -69,7 +69,7 @@ pub(super) async fn launch(plan: WorkerPlan, hears_signals: bool) -> Result<Hand
     let end = move |result| drop(ending_sender.send(Some(result)));
     match engine_runtime {
         EngineRuntime::OwnThread(_) => {
-            let failed = |error| Error::Engine(format!("cannot start its thread: {error}"));
+            let failed = |error| Error::engine(format!("cannot start its thread: {error}")).caused_by(error);
             let runtime = runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
             let thread = std::thread::Builder::new().name("pollwright".into());
             let work = move || {
@@ -106,8 +106,8 @@ impl Engine {
     async fn run(mut self, hears_signals: bool, mut opened: oneshot::Sender<()>) -> Result<(), Error> {
         // Heard here rather than on the caller's runtime, where a handler may block the only thread.
         let signals = hears_signals.then(OsSignals::listen).transpose();
-        let mut signals =
-            signals.map_err(|error| Error::Engine(format!("cannot listen for signals: {error}")))?;
+        let mut signals = signals
+            .map_err(|error| Error::engine(format!("cannot listen for signals: {error}")).caused_by(error))?;
         let services = self.start_services().await?;
         let (error_sender, mut errors) = mpsc::unbounded_channel();
         let (commands, loops): (Vec<_>, Vec<_>) = tokio::select! {
@@ -134,8 +134,8 @@ impl Engine {
                 biased;
                 _ = OsSignals::next(&mut signals) => break Ok(()),
                 Some(error) = errors.recv() => break Err(error),
-                Some(Err(panic)) = loops.join_next() => break Err(Error::Engine(panic.to_string())),
-                _ = self.runtime_gone.wait() => break Err(Error::Engine("the handlers' runtime has shut down".into())),
+                Some(Err(panic)) = loops.join_next() => break Err(Error::engine(&panic).caused_by(panic)),
+                _ = self.runtime_gone.wait() => break Err(Error::engine("the handlers' runtime has shut down")),
                 request = self.requests.recv() => {
                     match request {
                         Some(ControlRequest::Pause(pause)) => is_paused = pause,
@@ -160,7 +160,7 @@ impl Engine {
                 },
                 Some(error) = errors.recv() => result = result.and(Err(error)),
                 ended = loops.join_next() => match ended {
-                    Some(ended) => result = result.and(ended.map_err(|panic| Error::Engine(panic.to_string()))),
+                    Some(ended) => result = result.and(ended.map_err(|panic| Error::engine(&panic).caused_by(panic))),
                     None => break,
                 },
             }

@@ -51,6 +51,6 @@ impl Handle {
     pub async fn wait(&self) -> Result<(), Error> {
         let mut ending = self.ending.clone();
         let ending = ending.wait_for(Option::is_some).await.ok().and_then(|ending| ending.clone());
-        ending.unwrap_or_else(|| Err(Error::Engine("it ended without a result".into())))
+        ending.unwrap_or_else(|| Err(Error::engine("it ended without a result")))
     }
 }

@@ -30,7 +30,7 @@ impl Worker {
         let Self { mut settings, mut mappings, registered, registered_twice, settings_file, engine_runtime } =
             self;
         if let Some(name) = registered_twice {
-            return Err(Error::Settings(format!("two handlers are registered as {name:?}; rename one")));
+            return Err(Error::settings(format!("two handlers are registered as {name:?}; rename one")));
         }
         if let Some(path) = &settings_file {
             for (mapping, handler_name) in read_settings(path, &mut settings)? {
@@ -38,7 +38,7 @@ impl Worker {
             }
         }
         if mappings.is_empty() {
-            return Err(Error::Settings(match settings_file {
+            return Err(Error::settings(match settings_file {
                 Some(path) => format!(
                     "{} has no mappings; add a [[mapping]] with a `handler` and a {}",
                     path.display(),

@@ -93,13 +93,30 @@ async fn a_missing_permission_stops_the_worker_and_is_named() {
         rig.send("a");
         rig.sim.fail(operation, Fault::Deny, usize::MAX);
         let worker = rig.start(rig.mapping(), |_| succeed_after(secs(20))).await;
-        let Err(Error::Aws(message)) = worker.wait().await else { panic!("the worker went on") };
+        let Err(Error::Aws(detail)) = worker.wait().await else { panic!("the worker went on") };
+        let message = detail.message();
         assert!(
             message.starts_with(&format!("the permission {permission} is missing on the queue jobs")),
             "{message}"
         );
         assert!(rig.calls.count() <= 1 && !worker.health().is_live());
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_keeps_the_sdks_as_its_source() {
+    use aws_sdk_sqs::error::SdkError;
+    use aws_sdk_sqs::operation::get_queue_url::GetQueueUrlError;
+
+    let rig = Rig::standard();
+    let worker = Worker::new().map(Queue::new("absent"), rig.calls.handler(succeed));
+    let error = rig.sim.start(worker).await.unwrap_err();
+    let source = std::error::Error::source(&error).unwrap();
+    let source = source.downcast_ref::<SdkError<GetQueueUrlError>>().unwrap();
+    assert!(source.as_service_error().unwrap().is_queue_does_not_exist());
+
+    let message = error.to_string();
+    assert_eq!(pollwright::Failure::from(error).reason(), message);
 }
 
 #[tokio::test(start_paused = true)]

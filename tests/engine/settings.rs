@@ -16,7 +16,7 @@ async fn start(rig: &Rig, file: impl AsRef<[u8]>) -> Result<Handle, String> {
         .register_batch("ship_all", rig.calls.batch_handler(all_succeed))
         .settings_file(path);
     rig.sim.start(worker).await.map_err(|error| match error {
-        Error::Settings(message) => message.replace(&format!("{}/", folder.path().display()), ""),
+        Error::Settings(detail) => detail.message().replace(&format!("{}/", folder.path().display()), ""),
         other => format!("not a mistake in the settings: {other}"),
     })
 }

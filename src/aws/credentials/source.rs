@@ -101,7 +101,7 @@ impl Runner {
             }
         };
         let thread = std::thread::Builder::new().name("pollwright-credentials".into()).spawn(work);
-        thread.map_err(|error| Error::Engine(format!("cannot start a thread: {error}")))?;
+        thread.map_err(|error| Error::engine(format!("cannot start a thread: {error}")).caused_by(error))?;
         Ok(Self::Thread { loads: sender, provider_threads: Arc::new(Semaphore::new(MAX_PROVIDER_THREADS)) })
     }
 

@@ -28,7 +28,7 @@ pub(crate) struct StreamEndpoint {
 impl StreamEndpoint {
     /// Takes a name or an ARN.
     pub async fn find(clients: &mut Clients, address: &str) -> Result<Self, Error> {
-        Ok(describe(clients, &address.parse().map_err(Error::Settings)?).await?.endpoint)
+        Ok(describe(clients, &address.parse().map_err(Error::settings)?).await?.endpoint)
     }
 }
 
@@ -59,8 +59,7 @@ pub(crate) async fn describe(
             .ok_or_else(|| AwsError::transient("the reply was empty"))
     };
     let found = retry_briefly(&mut clients.rng, attempt).await;
-    let (summary, clock) =
-        found.map_err(|error| Error::Aws(error.explain("kinesis:DescribeStreamSummary", &label)))?;
+    let (summary, clock) = found.map_err(|error| error.to_error("kinesis:DescribeStreamSummary", &label))?;
     let endpoint = StreamEndpoint { client, arn: summary.stream_arn.clone(), region, label };
     Ok(StreamDescription { endpoint, summary, clock })
 }

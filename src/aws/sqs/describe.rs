@@ -38,7 +38,7 @@ pub(crate) struct LiveQueue {
 impl LiveQueue {
     /// Takes a name, URL or ARN.
     pub async fn find(clients: &mut Clients, address: &str) -> Result<Self, Error> {
-        Self::at(clients, &address.parse().map_err(Error::Settings)?).await
+        Self::at(clients, &address.parse().map_err(Error::settings)?).await
     }
 
     pub async fn at(clients: &mut Clients, address: &aws::QueueAddress) -> Result<Self, Error> {
@@ -54,11 +54,11 @@ pub(crate) async fn describe(
     let request = queue.client.get_queue_attributes().queue_url(&queue.url).attribute_names(Attribute::All);
     let reply = retry_briefly(&mut clients.rng, || aws::call(START_DEADLINE, request.clone().send())).await;
     let attributes =
-        reply.map_err(|error| Error::Aws(error.explain("sqs:GetQueueAttributes", &queue.label)))?.attributes;
+        reply.map_err(|error| error.to_error("sqs:GetQueueAttributes", &queue.label))?.attributes;
     let attribute = |name| {
         attributes.as_ref().and_then(|attributes| attributes.get(&name)).filter(|text| !text.is_empty())
     };
-    let unreadable = |what| Error::Aws(format!("cannot read the {what} of {}", queue.label));
+    let unreadable = |what| Error::aws(format!("cannot read the {what} of {}", queue.label));
     let seconds = attribute(Attribute::VisibilityTimeout).and_then(|seconds| seconds.parse().ok());
     let number = |name| attribute(name).and_then(|number| number.parse().ok()).unwrap_or(0);
     Ok(QueueDescription {

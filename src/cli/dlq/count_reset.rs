@@ -146,7 +146,7 @@ impl ReceiveCountReset {
         if self.is_fifo {
             let now = LiveQueue::find(&mut resources::clients().await, &self.arn).await?;
             if now.about.depth.iter().sum::<u64>() > copies.len() as u64 {
-                return Err(Error::Aws("they would fall behind letters that were not read".into()));
+                return Err(Error::aws("they would fall behind letters that were not read"));
             }
         }
         let sent = delivery::sender(&self.arn, false).await?.send_all(copies).await;

@@ -48,7 +48,7 @@ pub(super) async fn run(arguments: &DlqImportArgs, out: Output) -> CommandResult
             if matches!(error, crate::record::Error::Settings(_)) {
                 config_error(message)
             } else {
-                crate::record::Error::Aws(message)
+                crate::record::Error::aws(message)
             }
         })?;
         restore_stream_order(&mut letters);

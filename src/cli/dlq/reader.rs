@@ -16,7 +16,7 @@ impl DlqReader {
     /// Reads no letter yet.
     pub async fn open(selection: &DlqSelection, deletes: bool) -> CliResult<Self> {
         let mut clients = resources::clients().await;
-        Ok(match selection.queue.parse().map_err(Error::Settings)? {
+        Ok(match selection.queue.parse().map_err(Error::settings)? {
             Destination::Bucket { name, prefix } => {
                 Self::Bucket(BucketReader::new(clients.s3(None)?, name, prefix))
             }

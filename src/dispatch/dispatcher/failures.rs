@@ -65,7 +65,7 @@ impl Dispatcher {
         failure: Failure,
         together: bool,
     ) -> Route {
-        self.actions.extend(failure.is_fatal.then(|| Action::Fail(Error::Function(failure.to_string()))));
+        self.actions.extend(failure.is_fatal.then(|| Action::Fail(Error::function(failure.to_string()))));
         let evidence = self.weigh(ended, job, &failure, together);
         let case = self.failure_context(ended, job, &failure, evidence, together);
         let decision = self.policy.judge(job, &failure, case, &mut self.rng);

@@ -49,8 +49,10 @@ pub(crate) struct Host {
 
 impl Host {
     pub async fn new(purpose: Purpose) -> Result<Arc<Self>, Error> {
-        let failed =
-            |error| Error::Function(format!("cannot prepare a temporary folder for functions: {error}"));
+        let failed = |error| {
+            Error::function(format!("cannot prepare a temporary folder for functions: {error}"))
+                .caused_by(error)
+        };
         // The dot hides it from a function's `rm -rf /tmp/*`.
         let root = tempfile::Builder::new().prefix(".pollwright-").tempdir().map_err(failed)?;
         let sweeper = Sweeper::new(root.path()).map_err(failed)?;

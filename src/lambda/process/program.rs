@@ -49,7 +49,7 @@ impl Program {
             }
         }
         if !unset.is_empty() {
-            return Err(Error::Settings(unset.join(". ")));
+            return Err(Error::settings(unset.join(". ")));
         }
         let folder = match mapping.cwd.as_ref().map(|cwd| reveal("cwd", cwd)).transpose()? {
             Some(cwd) if cwd.trim().is_empty() => return Err(mapping.config_error("cwd", "`cwd` is empty")),
@@ -141,7 +141,7 @@ impl Program {
 }
 
 pub(super) fn cannot_start(mapping: &str, problem: &str) -> Error {
-    Error::Function(format!("mapping {mapping:?}: the function cannot start: {problem}"))
+    Error::function(format!("mapping {mapping:?}: the function cannot start: {problem}"))
 }
 
 /// Looks for a program as a shell in `folder` would.

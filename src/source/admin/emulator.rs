@@ -33,7 +33,7 @@ impl Emulator {
         match created {
             Ok(_) => self.add_row(kind, name, "created"),
             Err(error) if error.kind == ErrorKind::Busy => self.add_row(kind, name, "exists"),
-            Err(error) => return Err(Error::Aws(error.explain("creating", &format!("the {kind} {name}")))),
+            Err(error) => return Err(error.to_error("creating", &format!("the {kind} {name}"))),
         }
         Ok(())
     }

@@ -45,7 +45,7 @@ impl KinesisApi {
     /// For a start or a command, which waits for the answer.
     pub async fn find_shards(&self, rng: &mut fastrand::Rng) -> Result<ShardListing, Error> {
         let listing = aws::retry_briefly(rng, || self.list_shards()).await;
-        listing.map_err(|error| Error::Aws(error.explain(Self::LIST_PERMISSION, &self.label)))
+        listing.map_err(|error| error.to_error(Self::LIST_PERMISSION, &self.label))
     }
 }
 

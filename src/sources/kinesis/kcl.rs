@@ -34,7 +34,7 @@ pub(super) async fn import_kcl(
     let label = format!("the KCL table {kcl_table}");
     let rows = scan(kcl_table, api, table, rng).await?;
     if !rows.keys().any(|shard| listing.contains_key(shard)) {
-        return Err(Error::Aws(format!(
+        return Err(Error::aws(format!(
             "{label} has no lease for a shard of {}, which was created at {}",
             api.label, api.created_at
         )));
@@ -44,7 +44,7 @@ pub(super) async fn import_kcl(
     while Instant::now() < watch_until {
         tokio::time::sleep(SCAN_GAP).await;
         if scan(kcl_table, api, table, rng).await? != rows {
-            return Err(Error::Aws(format!(
+            return Err(Error::aws(format!(
                 "the leases in {label} are still being renewed; stop that application first"
             )));
         }
@@ -55,12 +55,12 @@ pub(super) async fn import_kcl(
 
     let mut leases = BTreeMap::new();
     for (shard, row) in rows.iter().filter(|(shard, _)| listing.contains_key(*shard)) {
-        let unreadable = || Error::Aws(format!("cannot read the checkpoint of {shard} in {label}"));
+        let unreadable = || Error::aws(format!("cannot read the checkpoint of {shard} in {label}"));
         let mut lease = Lease { shard: Arc::clone(shard), ..Lease::default() };
         match text(row, "checkpoint").ok_or_else(unreadable)? {
             "SHARD_END" if is_closed(shard) => lease.finished = true,
             "SHARD_END" => {
-                return Err(Error::Aws(format!(
+                return Err(Error::aws(format!(
                     "{label} says that {shard} has ended, but in {} it is open; the table is of another stream",
                     api.label
                 )));
@@ -95,7 +95,7 @@ pub(super) async fn import_kcl(
     for lease in leases.values() {
         table.wait_for_capacity(lease).await;
         let written = retry_briefly(rng, || table.write(lease, WriteCondition::Absent)).await;
-        written.map_err(|error| Error::Aws(error.explain("dynamodb:PutItem", &table.label())))?;
+        written.map_err(|error| error.to_error("dynamodb:PutItem", &table.label()))?;
     }
     Ok(())
 }
@@ -113,9 +113,8 @@ async fn scan(
         let request =
             table.client.scan().table_name(kcl_table).consistent_read(true).set_exclusive_start_key(after);
         let page = retry_briefly(rng, || aws::call(START_DEADLINE, request.clone().send())).await;
-        let page = page.map_err(|error| {
-            Error::Aws(error.explain("dynamodb:Scan", &format!("the KCL table {kcl_table}")))
-        })?;
+        let page =
+            page.map_err(|error| error.to_error("dynamodb:Scan", &format!("the KCL table {kcl_table}")))?;
         for row in page.items.into_iter().flatten() {
             if let Some((epoch, shard)) = shard_of(&row, api) {
                 by_epoch.entry(epoch).or_default().insert(shard, row);
@@ -132,7 +131,7 @@ async fn scan(
     // The KCL takes any number for an epoch, so one that is not exact may still mean this stream.
     by_epoch.retain(|epoch, _| epoch.is_none_or(|epoch| !(FIRST_STREAM..api.created_at).contains(&epoch)));
     if by_epoch.len() > 1 {
-        return Err(Error::Aws(format!(
+        return Err(Error::aws(format!(
             "the KCL table {kcl_table} has leases of several streams with the name of {}, and none has its \
              creation time, {}; delete the rows of the others",
             api.label, api.created_at

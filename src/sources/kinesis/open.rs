@@ -38,7 +38,7 @@ pub(super) async fn open(own: &StreamSettings, context: OpenContext<'_>) -> Resu
     let consumer = own.consumer.clone().unwrap_or_default();
     let mapping = telemetry.mapping();
     let (mut api, clock, region) =
-        describe(clients, &settings.address.parse().map_err(Error::Settings)?).await?;
+        describe(clients, &settings.address.parse().map_err(Error::settings)?).await?;
     let listing = api.find_shards(&mut clients.rng).await?;
     let destination = match settings.on_exhausted {
         OnExhausted::DeadLetter => open_destination(clients, settings, &region).await?,

@@ -13,7 +13,7 @@ const REGISTRATION_PATIENCE: Duration = Duration::from_secs(120);
 
 /// Registers the fan-out consumer if need be, and returns its ARN once it is active.
 pub(super) async fn register(api: &KinesisApi, name: &str, rng: &mut fastrand::Rng) -> Result<String, Error> {
-    let failed = |permission, error: AwsError| Error::Aws(error.explain(permission, &api.label));
+    let failed = |permission, error: AwsError| error.to_error(permission, &api.label);
     let give_up_at = Instant::now() + REGISTRATION_PATIENCE;
     let mut last_refusal = None;
     while Instant::now() < give_up_at {

@@ -31,7 +31,7 @@ pub(crate) const BACKSTOP: u32 = 100;
 
 pub(super) async fn open(own: &QueueSettings, context: OpenContext<'_>) -> Result<OpenedSource, Error> {
     let OpenContext { settings, handler, clients, budget, telemetry, poll_limit, .. } = context;
-    let queue = clients.queue(&settings.address.parse().map_err(Error::Settings)?).await?;
+    let queue = clients.queue(&settings.address.parse().map_err(Error::settings)?).await?;
     let QueueDescription { arn, visibility, delay, redrive, retention, .. } =
         describe(clients, &queue).await?;
     telemetry.metrics().set_retention(retention);
@@ -41,7 +41,7 @@ pub(super) async fn open(own: &QueueSettings, context: OpenContext<'_>) -> Resul
     let mut dead_letter = None;
     if let (Some(target), RetryLimit::DeadLetterAfter(_)) = (target, retry_limit) {
         let target =
-            clients.dead_letter_queue(&target.parse().map_err(Error::Settings)?, &queue.region).await?;
+            clients.dead_letter_queue(&target.parse().map_err(Error::settings)?, &queue.region).await?;
         if target.is_same_as(&queue) {
             return Err(settings.config_error("dead_letter", DLQ_IS_THE_SOURCE));
         }

@@ -15,12 +15,12 @@ pub(super) async fn refuse_shared_queue(
     mapping: &PlannedMapping<'_>,
     earlier: &[PlannedMapping<'_>],
 ) -> Result<(), Error> {
-    let address: QueueAddress = mapping.settings.address.parse().map_err(Error::Settings)?;
+    let address: QueueAddress = mapping.settings.address.parse().map_err(Error::settings)?;
     for other in earlier {
         if other.settings.source.downcast_ref::<QueueSettings>().is_none() {
             continue;
         }
-        let other_address: QueueAddress = other.settings.address.parse().map_err(Error::Settings)?;
+        let other_address: QueueAddress = other.settings.address.parse().map_err(Error::settings)?;
         if other_address.name != address.name || Filtering::of(other) == Filtering::of(mapping) {
             continue;
         }

@@ -174,7 +174,7 @@ impl QueueSource {
                     self.in_flight.reply_lost(now);
                 }
                 if self.poll_backoff.is_fatal(now, &error) {
-                    self.fatal = Some(Error::Aws(self.poll_backoff.explain(&error)));
+                    self.fatal = Some(self.poll_backoff.to_error(&error));
                 } else {
                     self.poll_backoff.failed(now, &error);
                 }
@@ -209,7 +209,7 @@ impl QueueSource {
         match &call_error {
             None => backoff.succeeded(),
             Some(error) if backoff.is_fatal(now, error) => {
-                self.fatal = Some(Error::Aws(backoff.explain(error)));
+                self.fatal = Some(backoff.to_error(error));
                 results.fill(Err(AwsError::new(ErrorKind::BadRequest, error.to_string())));
             }
             Some(error) => backoff.failed(now, error),

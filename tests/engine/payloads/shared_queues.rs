@@ -22,7 +22,7 @@ async fn different_filters_on_one_queue_stop_the_start_however_it_is_named() {
         for second in [second().filter(B), second(), second().filter(A).unwrap(false)] {
             let error = start(&rig, rig.mapping().filter(A), second).await.unwrap_err();
             assert!(
-                matches!(&error, Error::Settings(text) if text.contains("\"first\" reads the same queue")),
+                matches!(&error, Error::Settings(text) if text.message().contains("\"first\" reads the same queue")),
                 "{error}"
             );
         }

@@ -37,7 +37,7 @@ impl CheckpointAdmin for StreamSettings {
         scope: &ResetScope,
         is_dry_run: bool,
     ) -> Result<PlannedReset, Error> {
-        let scope = scope.parse().map_err(Error::Settings)?;
+        let scope = scope.parse().map_err(Error::settings)?;
         let consumer = StreamConsumer::find(clients, mapping, self).await?;
         let plan = consumer.plan(&scope).await?;
         if plan.has_live_workers && !is_dry_run {

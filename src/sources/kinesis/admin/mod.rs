@@ -46,7 +46,7 @@ impl SourceAdmin for StreamSettings {
     }
 
     async fn provision(&self, emulator: &mut Emulator, mapping: &MappingSettings) -> Result<(), Error> {
-        let address: StreamAddress = mapping.address.parse().map_err(Error::Settings)?;
+        let address: StreamAddress = mapping.address.parse().map_err(Error::settings)?;
         let region = address.arn.as_ref().map(|(_, region)| &**region);
         let (client, _) = emulator.clients.kinesis(region, "the stream")?;
         let create = client.create_stream().stream_name(&address.name).shard_count(2);
@@ -87,12 +87,12 @@ async fn wait_until_created(client: &aws_sdk_kinesis::Client, name: &str) -> Res
     for _ in 0..CREATION_POLLS {
         let reply = aws::call(START_DEADLINE, client.describe_stream_summary().stream_name(name).send())
             .await
-            .map_err(|error| Error::Aws(error.explain("kinesis:DescribeStreamSummary", "the stream")))?;
+            .map_err(|error| error.to_error("kinesis:DescribeStreamSummary", "the stream"))?;
         let status = reply.stream_description_summary.map(|summary| summary.stream_status);
         if status != Some(StreamStatus::Creating) {
             return Ok(());
         }
         tokio::time::sleep(CREATION_POLL_GAP).await;
     }
-    Err(Error::Aws(format!("the stream {name:?} is still being created after a minute")))
+    Err(Error::aws(format!("the stream {name:?} is still being created after a minute")))
 }

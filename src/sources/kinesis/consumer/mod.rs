@@ -57,7 +57,7 @@ impl StreamConsumer {
         own: &StreamSettings,
     ) -> Result<Self, Error> {
         let (api, clock, region) =
-            describe(clients, &settings.address.parse().map_err(Error::Settings)?).await?;
+            describe(clients, &settings.address.parse().map_err(Error::settings)?).await?;
         Ok(Self {
             table: LeaseTable::new(
                 clients.dynamodb(&region)?,
@@ -72,7 +72,7 @@ impl StreamConsumer {
     }
 
     fn failed(&self, error: &AwsError) -> Error {
-        Error::Aws(error.explain("dynamodb:Query", &self.table.label()))
+        error.to_error("dynamodb:Query", &self.table.label())
     }
 
     /// There are none until the first worker has made the table.
@@ -188,6 +188,6 @@ impl StreamConsumer {
             Ok(page)
         })
         .await;
-        page.map_err(|error| Error::Aws(error.explain("kinesis:GetRecords", &self.api.label)))
+        page.map_err(|error| error.to_error("kinesis:GetRecords", &self.api.label))
     }
 }

@@ -32,7 +32,7 @@ impl StreamConsumer {
         }
         let leases = self.leases_by_shard().await?;
         let Some(origin) = self.rows::<Start>().await?.pop() else {
-            return Err(Error::Aws(format!(
+            return Err(Error::aws(format!(
                 "{} shows that this consumer has never read {}, so it has nothing to reset; \
                  `starting_position` says where it will start",
                 self.table.label(),
@@ -40,13 +40,13 @@ impl StreamConsumer {
             )));
         };
         let mut plan = ResetPlan { steps: Vec::new(), has_live_workers, heartbeats, listing, leases, origin };
-        plan.add_steps(scope, self.clock).map_err(Error::Settings)?;
+        plan.add_steps(scope, self.clock).map_err(Error::settings)?;
         let counts = stream::iter(&plan.steps).map(|step| self.count_step(&plan, step));
         let counts: Vec<_> = counts.buffered(SHARDS_AT_ONCE).try_collect().await?;
         for (step, count) in plan.steps.iter_mut().zip(counts) {
             (step.skipped, step.replayed) = count;
         }
-        plan.check_order().map_err(Error::Settings)?;
+        plan.check_order().map_err(Error::settings)?;
         for step in &mut plan.steps {
             // To open it again would only make its children wait.
             if step.from.0 == ResumeFrom::Finished && step.replayed.is_nothing() {
@@ -71,9 +71,9 @@ impl StreamConsumer {
         let new = (&new, &Start::Oldest);
         let failed = |error: AwsError| match step.to.0 {
             ResumeFrom::After(_) if is_unknown_position(&error) => {
-                Error::Settings(format!("{} is no position in {}: {error}", step.to, step.shard))
+                Error::settings(format!("{} is no position in {}: {error}", step.to, step.shard))
             }
-            _ => Error::Aws(error.explain("kinesis:GetRecords", &self.api.label)),
+            _ => error.to_error("kinesis:GetRecords", &self.api.label),
         };
         let replayed = self.replayed(&step.shard, old, new).await.map_err(failed)?;
         Ok((self.skipped(&step.shard, old, new).await.map_err(failed)?, replayed))
@@ -81,7 +81,7 @@ impl StreamConsumer {
 
     pub fn workers_in_the_way(&self) -> Error {
         let stream = &self.api.label;
-        Error::Aws(format!("workers hold the leases of {stream}, so nothing was changed; stop them first"))
+        Error::aws(format!("workers hold the leases of {stream}, so nothing was changed; stop them first"))
     }
 
     pub async fn reset(&self, plan: &ResetPlan) -> Result<(), Error> {
@@ -111,7 +111,7 @@ impl StreamConsumer {
         let origin = plan.new_origin();
         self.take_leases(plan, &origin, me).await?;
         let cut_short = |problem: String| {
-            Error::Aws(format!("the reset stopped part of the way, so run it again: {problem}"))
+            Error::aws(format!("the reset stopped part of the way, so run it again: {problem}"))
         };
         self.write(&origin, WriteCondition::Always).await.map_err(|error| cut_short(error.to_string()))?;
         // Parents come first, so that no worker finds a child free while its parent still seems finished.
@@ -138,11 +138,11 @@ impl StreamConsumer {
             let lease = Lease { owner: Some(Arc::clone(me)), revision: old.revision + 1, ..old };
             let error = match self.write_lease(&lease, condition).await {
                 Ok(true) => continue,
-                Ok(false) => Error::Aws(format!(
+                Ok(false) => Error::aws(format!(
                     "the lease of {shard} has changed since it was shown, so nothing was reset; \
                      stop the workers, and run this again"
                 )),
-                Err(error) => Error::Aws(format!("nothing was reset: {error}")),
+                Err(error) => Error::aws(format!("nothing was reset: {error}")),
             };
             for shard in plan.listing.keys().take(taken) {
                 // A lease that is not given back expires, with its checkpoint as it was.

@@ -34,7 +34,7 @@ pub(super) fn report_error(
 ) -> Instant {
     let now = Instant::now();
     if backoff.is_fatal(now, error) {
-        let _ = lease_events.send(LeaseEvent::Fatal(Error::Aws(backoff.explain(error))));
+        let _ = lease_events.send(LeaseEvent::Fatal(backoff.to_error(error)));
     }
     backoff.failed(now, error);
     backoff.paused_until().unwrap_or(now)

@@ -27,6 +27,6 @@ impl LeaseTable {
     }
 
     fn start_error(&self, error: AwsError) -> Error {
-        Error::Aws(error.explain("dynamodb:Query", &self.label()))
+        error.to_error("dynamodb:Query", &self.label())
     }
 }

@@ -182,7 +182,7 @@ impl<S: ShardedStream> ShardedSource<S> {
             Ok(was_owner) => was_owner,
             Err(error) => {
                 if self.write_backoff.is_fatal(now, &error) {
-                    self.events.push_back(SourceEvent::Fatal(Error::Aws(self.write_backoff.explain(&error))));
+                    self.events.push_back(SourceEvent::Fatal(self.write_backoff.to_error(&error)));
                 }
                 return self.write_backoff.failed(now, &error);
             }

@@ -179,7 +179,7 @@ impl<S: ShardedStream> ShardedSource<S> {
                 shard.reading.restart_at_oldest()
             }
             _ if self.read_backoff.is_fatal(now, error) => {
-                self.events.push_back(SourceEvent::Fatal(Error::Aws(self.read_backoff.explain(error))));
+                self.events.push_back(SourceEvent::Fatal(self.read_backoff.to_error(error)));
             }
             _ => self.read_backoff.failed(now, error),
         }

@@ -46,7 +46,7 @@ impl SourceAdmin for QueueSettings {
 
     /// A mapping with no `dead_letter` gets a DLQ, and a redrive policy that leads there.
     async fn provision(&self, emulator: &mut Emulator, mapping: &MappingSettings) -> Result<(), Error> {
-        let address: QueueAddress = mapping.address.parse().map_err(Error::Settings)?;
+        let address: QueueAddress = mapping.address.parse().map_err(Error::settings)?;
         let mut attributes = HashMap::new();
         if mapping.dead_letter.is_none() {
             let dlq = QueueAddress { name: dlq_name(&address.name), ..address.clone() };
