@@ -70,7 +70,7 @@ pub use aws_lambda_events::s3::S3EventRecord;
 pub use bytes::Bytes;
 pub use config::OnExhausted;
 pub use dead_letter::FailureNote;
-#[cfg(feature = "kinesis")]
+#[cfg(any(feature = "kinesis", feature = "dynamodb-streams"))]
 pub use dead_letter::StreamLetter;
 pub use handler::{BatchHandler, Blocking, Handler, Outcomes, WithState, blocking, windowed, with_state};
 #[cfg(feature = "dynamodb")]

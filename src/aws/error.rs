@@ -115,7 +115,7 @@ impl AwsError {
         Self::new(ErrorKind::Transient, detail)
     }
 
-    #[cfg(feature = "kinesis")]
+    #[cfg(any(feature = "kinesis", feature = "dynamodb-streams"))]
     pub fn needing(self, permission: &'static str) -> Self {
         Self { permission: Some(permission), ..self }
     }

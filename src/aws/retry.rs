@@ -82,7 +82,7 @@ impl SharedBackoff {
     }
 
     /// For a call that has worked already, at start.
-    #[cfg(feature = "kinesis")]
+    #[cfg(any(feature = "kinesis", feature = "dynamodb-streams"))]
     pub fn proven(self) -> Self {
         Self { has_worked: true, ..self }
     }

@@ -25,6 +25,6 @@ pub(crate) use payload::Payload;
 pub(crate) use pointer::Pointer;
 pub(crate) use scope::{DEFAULT_HANDLER_TIMEOUT, Scope};
 pub use signals::Signals;
-#[cfg(any(feature = "kinesis", feature = "lambda"))]
+#[cfg(any(feature = "kinesis", feature = "dynamodb-streams", feature = "lambda"))]
 pub(crate) use window::MAX_STATE_SIZE;
 pub use window::Window;

@@ -11,7 +11,7 @@ pub(crate) enum Payload {
     Stored(Box<Pointer>),
     Failed(Box<Failure>),
     /// This is no record, but stands in line behind a tumbling window's last one.
-    #[cfg_attr(not(feature = "kinesis"), expect(dead_code))]
+    #[cfg_attr(not(any(feature = "kinesis", feature = "dynamodb-streams")), expect(dead_code))]
     WindowEnd,
     /// Filtering it is left to its call: it would take the engine's thread too long, or the answer may change.
     Unfiltered,

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::runtime;
 
 /// Past this many bytes of state, Lambda ends a window early.
-#[cfg(any(feature = "kinesis", feature = "lambda"))]
+#[cfg(any(feature = "kinesis", feature = "dynamodb-streams", feature = "lambda"))]
 pub(crate) const MAX_STATE_SIZE: usize = 1 << 20;
 
 /// One shard's window, on a stream with a `tumbling_window`. Cheap to clone.

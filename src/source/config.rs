@@ -130,7 +130,7 @@ pub(crate) struct OpenContext<'a> {
     /// The longest that a poll may wait, if it is to end within the shutdown grace.
     pub poll_limit: Duration,
     /// What the sources of one worker share, keyed by its type.
-    #[cfg_attr(not(feature = "kinesis"), expect(dead_code))]
+    #[cfg_attr(not(any(feature = "kinesis", feature = "dynamodb-streams")), expect(dead_code))]
     pub worker_state: &'a mut http::Extensions,
 }
 

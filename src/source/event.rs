@@ -62,6 +62,8 @@ pub(crate) struct EventSchema {
     pub source_noun: &'static str,
     /// The key under which a filter finds the body.
     pub body_key: &'static str,
+    /// Whether a message's body is the whole record, as Lambda's event has it, and not only that key's value.
+    pub body_is_record: bool,
     /// Whether a filter can test the body as plain text, and not only as a JSON object.
     pub filters_text_bodies: bool,
     /// The fields beside the body that a filter can see.

@@ -80,12 +80,12 @@ pub(crate) enum SourceEvent {
     /// Another worker may have these by now. With an ordered delivery go all those behind it.
     Lost(Vec<Token>),
     /// The source is handing these on: start none, but let running calls finish.
-    #[cfg_attr(not(feature = "kinesis"), expect(dead_code))]
+    #[cfg_attr(not(any(feature = "kinesis", feature = "dynamodb-streams")), expect(dead_code))]
     Revoked(Vec<Token>),
     /// Start nothing from this partition until it is resumed. Its records keep their places and attempts.
-    #[cfg_attr(not(feature = "kinesis"), expect(dead_code))]
+    #[cfg_attr(not(any(feature = "kinesis", feature = "dynamodb-streams")), expect(dead_code))]
     Suspend(Partition),
-    #[cfg_attr(not(feature = "kinesis"), expect(dead_code))]
+    #[cfg_attr(not(any(feature = "kinesis", feature = "dynamodb-streams")), expect(dead_code))]
     Resume(Partition),
     /// This message will not be delivered again. Reported only if the mapping deletes payloads.
     Deleted(Token),
@@ -141,18 +141,18 @@ pub(crate) trait Demand {
     fn wants(&self, partition: Partition) -> bool;
 
     /// For a log: whether this partition has a batch that waits only to fill.
-    #[cfg_attr(not(feature = "kinesis"), expect(dead_code))]
+    #[cfg_attr(not(any(feature = "kinesis", feature = "dynamodb-streams")), expect(dead_code))]
     fn is_filling(&self, partition: Partition) -> bool;
 
     /// For a log: the partition and the start of each running call, in no order.
-    #[cfg_attr(not(feature = "kinesis"), expect(dead_code))]
+    #[cfg_attr(not(any(feature = "kinesis", feature = "dynamodb-streams")), expect(dead_code))]
     fn running_calls(&self) -> Vec<(Partition, Instant)>;
 
     /// Whether this record is in a running call.
     fn is_running(&self, token: Token) -> bool;
 
     /// For a log: the most calls that may run at once.
-    #[cfg_attr(not(feature = "kinesis"), expect(dead_code))]
+    #[cfg_attr(not(any(feature = "kinesis", feature = "dynamodb-streams")), expect(dead_code))]
     fn concurrency(&self) -> usize;
 }
 

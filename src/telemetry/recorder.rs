@@ -74,7 +74,7 @@ impl Telemetry {
         warn!(mapping = self.mapping(), message_id, attempt, destination, "dead-lettered");
     }
 
-    #[cfg(feature = "kinesis")]
+    #[cfg(any(feature = "kinesis", feature = "dynamodb-streams"))]
     pub fn data_lost(&self, shard: &str) {
         self.count(Count::DataLosses, 1);
         error!(

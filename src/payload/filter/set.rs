@@ -231,6 +231,7 @@ mod tests {
         service_noun: "a test",
         source_noun: "a test",
         body_key: "body",
+        body_is_record: false,
         filters_text_bodies: true,
         fields: &[],
         attribute_fields: &[],

@@ -17,6 +17,7 @@ const SCHEMA: EventSchema = EventSchema {
     service_noun: "a Kinesis",
     source_noun: "a stream",
     body_key: "data",
+    body_is_record: false,
     filters_text_bodies: false,
     fields: &[
         "partitionKey",

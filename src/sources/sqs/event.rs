@@ -18,6 +18,7 @@ const SCHEMA: EventSchema = EventSchema {
     service_noun: "an SQS",
     source_noun: "a queue",
     body_key: "body",
+    body_is_record: false,
     filters_text_bodies: true,
     fields: &["messageId", "attributes", "messageAttributes", "eventSource", "eventSourceARN", "awsRegion"],
     attribute_fields: &["stringValue", "binaryValue", "dataType", "stringListValues", "binaryListValues"],
