@@ -7,7 +7,6 @@ use tracing::{info, warn};
 
 use super::{ShardReply, ShardedSource};
 use crate::aws::AwsError;
-use crate::record::Error;
 use crate::source::{SourceEvent, Token, earliest};
 use crate::sources::sharded::decoder::LeaseEpoch;
 use crate::sources::sharded::isolation::Isolation;

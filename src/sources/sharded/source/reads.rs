@@ -11,7 +11,6 @@ use tokio::time::Instant;
 
 use super::{ShardReply, ShardedSource};
 use crate::aws::{AwsError, ErrorKind};
-use crate::record::Error;
 use crate::source::{Demand, SourceEvent, earliest};
 use crate::sources::sharded::decoder::LeaseEpoch;
 use crate::sources::sharded::shard::{LAG_LIMIT, LeasedShard};
