@@ -69,9 +69,9 @@ pub use aws_lambda_events::s3::S3EventRecord;
 /// For implementing [`Body`].
 pub use bytes::Bytes;
 pub use config::OnExhausted;
-pub use dead_letter::FailureNote;
 #[cfg(any(feature = "kinesis", feature = "dynamodb-streams"))]
 pub use dead_letter::StreamLetter;
+pub use dead_letter::{FailureNote, MessageLetter};
 pub use handler::{BatchHandler, Blocking, Handler, Outcomes, WithState, blocking, windowed, with_state};
 #[cfg(feature = "dynamodb")]
 pub use idempotency::{Idempotency, Idempotent};
@@ -88,6 +88,8 @@ pub use record::{
 pub use sender::{SendError, Sender};
 /// The error of [`Outgoing::json`].
 pub use serde_json::Error as JsonError;
+/// The type of [`MessageLetter::properties`].
+pub use serde_json::Value as JsonValue;
 pub use source::Mapping;
 pub use sources::kinesis::{StartingPosition, Stream};
 pub use sources::sqs::Queue;

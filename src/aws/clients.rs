@@ -46,9 +46,9 @@ impl Clients {
     pub async fn dead_letter_queue(
         &mut self,
         address: &QueueAddress,
-        source_region: &str,
+        source_region: Option<&str>,
     ) -> Result<QueueEndpoint, Error> {
-        let queue = self.endpoint(address, "dead-letter queue", Some(source_region))?;
+        let queue = self.endpoint(address, "dead-letter queue", source_region)?;
         self.look_up(queue, address).await
     }
 
@@ -135,7 +135,6 @@ impl Clients {
     }
 
     /// Using a bucket does not need the permission to look for it, so a refusal proves nothing.
-    #[cfg(feature = "kinesis")]
     pub async fn check_bucket(&mut self, name: &str, fallback_region: Option<&str>) -> Result<(), Error> {
         let request = self.s3(fallback_region)?.head_bucket().bucket(name);
         match retry_briefly(&mut self.rng, || call(START_DEADLINE, request.clone().send())).await {

@@ -12,6 +12,7 @@ pub(crate) mod kinesis;
 mod pool;
 mod raw_json;
 mod retry;
+mod send_faults;
 mod send_target;
 mod signing;
 pub(crate) mod sqs;
@@ -29,7 +30,8 @@ pub(crate) use config::Aws;
 pub(crate) use error::{AwsError, ErrorKind, call};
 pub(crate) use raw_json::{call_raw, call_raw_up_to};
 pub(crate) use retry::{PATIENCE, START_DEADLINE, SharedBackoff, retry_briefly, retry_delay};
-pub(crate) use send_target::SendTarget;
+pub(crate) use send_faults::send_results;
+pub(crate) use send_target::{BatchLimits, SendTarget};
 pub(crate) use stream_address::StreamAddress;
 #[cfg(feature = "kinesis")]
 pub(crate) use stream_clock::AwsClock;

@@ -114,22 +114,28 @@ impl SharedBackoff {
         self.refused_since = None;
     }
 
-    /// Pauses calls, and logs why. Calls that fail during a pause count as the one that began it.
-    pub fn failed(&mut self, now: Instant, error: &AwsError) {
+    /// Pauses calls, and returns for how long. Calls that fail during a pause count as the one that began it.
+    pub fn pause(&mut self, now: Instant, is_throttled: bool) -> Option<Duration> {
         self.probe_is_out = false;
-        self.telemetry.count(Count::Throttles, usize::from(error.kind == ErrorKind::Throttled));
+        self.telemetry.count(Count::Throttles, usize::from(is_throttled));
         if self.paused_until.is_some_and(|until| now < until) {
             // A call from before the pause may have succeeded meanwhile.
             self.failures = self.failures.max(1);
-            return;
+            return None;
         }
         if !self.is_failing() {
             self.failures = 0;
         }
         // Throttling says that there are too many calls already, so it starts further along.
-        self.failures = (self.failures + 1).max(if error.kind == ErrorKind::Throttled { 3 } else { 1 });
+        self.failures = (self.failures + 1).max(if is_throttled { 3 } else { 1 });
         let delay = retry_delay(self.failures, self.cap, &mut self.rng);
         self.paused_until = Some(now + delay);
+        Some(delay)
+    }
+
+    /// Pauses calls, and logs why.
+    pub fn failed(&mut self, now: Instant, error: &AwsError) {
+        let Some(delay) = self.pause(now, error.kind == ErrorKind::Throttled) else { return };
         let mapping = self.telemetry.mapping();
         let retry_in_ms = delay.as_millis() as u64;
         let reason = error.explain(self.permission, &self.resource);

@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::AwsError;
-use crate::record::Outgoing;
+use crate::record::{Outgoing, SendResults};
 
 pub(super) const SEND_DEADLINE: Duration = Duration::from_secs(15);
 #[cfg(feature = "cli")]
@@ -28,11 +27,8 @@ pub(crate) trait SendTarget: Debug + Send + Sync {
     /// Refuses what could never be sent, and fills in what must stay the same over retries.
     fn complete(&self, message: Outgoing) -> Result<Outgoing, String>;
 
-    /// A result for each message, or one error for the whole call.
-    async fn send(&self, batch: &[&Outgoing]) -> Result<Vec<Result<(), AwsError>>, AwsError>;
-
-    /// A failed send, in words.
-    fn explain(&self, error: &AwsError) -> String;
+    /// Makes one attempt.
+    async fn send(&self, batch: &[&Outgoing]) -> SendResults;
 
     /// Whether each message needs a group, and is deduplicated by its id.
     #[cfg(feature = "cli")]

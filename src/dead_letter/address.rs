@@ -5,7 +5,7 @@ use std::str::FromStr;
 use crate::aws::QueueAddress;
 use crate::config::is_plain_name;
 
-/// Where a stream's dead letters go.
+/// Where dead letters go, in AWS.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Destination {
     Queue(QueueAddress),
@@ -28,4 +28,10 @@ impl FromStr for Destination {
         let prefix = prefix.split('/').filter(|part| !part.is_empty()).flat_map(|part| [part, "/"]).collect();
         Ok(Self::Bucket { name: name.into(), prefix })
     }
+}
+
+/// Whether a broker's `dead_letter` names a place in AWS. Any other text is a queue on the broker.
+#[allow(dead_code, reason = "only some builds have a broker")]
+pub(crate) fn is_aws_address(text: &str) -> bool {
+    ["arn:", "s3://", "https://", "http://"].iter().any(|start| text.starts_with(start))
 }

@@ -5,8 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use crate::aws;
-use crate::aws::sqs::batch::BatchResult;
-use crate::record::Outgoing;
+use crate::record::{Outgoing, SendResults};
 use crate::source::{DeadLetterDestination, DestinationKind};
 
 pub(super) struct DeadLetterBucket {
@@ -21,15 +20,15 @@ impl DeadLetterDestination for DeadLetterBucket {
         DestinationKind::Bucket
     }
 
-    fn permission(&self) -> &'static str {
-        "s3:PutObject"
+    fn is_billed(&self) -> bool {
+        true
     }
 
     fn label(&self) -> String {
         format!("the dead-letter bucket {}", self.name)
     }
 
-    async fn send(&self, letters: &[Outgoing], deadline: Duration) -> BatchResult {
+    async fn send(&self, letters: &[Outgoing], deadline: Duration) -> SendResults {
         let mut results = Vec::with_capacity(letters.len());
         for letter in letters {
             let key = letter.key.as_deref().expect("a source names each object that it encodes");
@@ -37,6 +36,6 @@ impl DeadLetterDestination for DeadLetterBucket {
             let request = request.content_type("application/json").body(letter.body.clone().into());
             results.push(aws::call(deadline, request.send()).await.map(drop));
         }
-        Ok(results)
+        aws::send_results(Ok(results), "s3:PutObject", &self.label())
     }
 }

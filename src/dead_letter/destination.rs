@@ -7,10 +7,11 @@ use crate::aws::Clients;
 use crate::record::Error;
 use crate::source::{DeadLetterDestination, MappingSettings};
 
+/// `source_region` stands in if neither the address nor the environment has a region.
 pub(crate) async fn open_destination(
     clients: &mut Clients,
     settings: &MappingSettings,
-    source_region: &str,
+    source_region: Option<&str>,
 ) -> Result<Option<Arc<dyn DeadLetterDestination>>, Error> {
     let Some(destination) = &settings.dead_letter else { return Ok(None) };
     match destination.parse().map_err(Error::settings)? {
@@ -19,8 +20,8 @@ pub(crate) async fn open_destination(
         }
         #[cfg(feature = "s3")]
         Destination::Bucket { name, prefix } => {
-            clients.check_bucket(&name, Some(source_region)).await?;
-            let client = clients.s3(Some(source_region))?;
+            clients.check_bucket(&name, source_region).await?;
+            let client = clients.s3(source_region)?;
             Ok(Some(Arc::new(super::bucket::DeadLetterBucket { client, name, prefix })))
         }
         #[cfg(not(feature = "s3"))]

@@ -4,10 +4,11 @@
 //! only once the destination has accepted it.
 
 mod address;
-#[cfg(all(feature = "kinesis", feature = "s3"))]
+#[cfg(feature = "s3")]
 mod bucket;
-#[cfg(feature = "kinesis")]
 mod destination;
+mod fields;
+mod message_letter;
 mod note;
 mod pending;
 mod queue;
@@ -15,17 +16,24 @@ mod sender;
 #[cfg(feature = "kinesis")]
 mod stream_letter;
 
-pub(crate) use address::Destination;
-#[cfg(feature = "kinesis")]
+use sha2::{Digest, Sha256};
+
+pub(crate) use address::{Destination, is_aws_address};
 pub(crate) use destination::open_destination;
+pub use message_letter::MessageLetter;
+pub(crate) use message_letter::MessageLetterEncoder;
 pub use note::FailureNote;
 pub(crate) use sender::DeadLetterSender;
 #[cfg(feature = "kinesis")]
 pub use stream_letter::StreamLetter;
 
 /// A digest that is valid as a FIFO queue's group id or deduplication id.
-#[cfg(feature = "kinesis")]
 pub(crate) fn hash(text: &str) -> String {
-    use md5::{Digest, Md5};
-    format!("{:032x}", u128::from_be_bytes(Md5::digest(text).into()))
+    Sha256::digest(text)[..16].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// A record's key as a FIFO queue's group id. A key may be too long for one, or have other characters.
+pub(crate) fn group_id(key: &str) -> String {
+    let is_valid = (1..=128).contains(&key.len()) && key.chars().all(|c| c.is_ascii_graphic());
+    if is_valid { key.into() } else { hash(key) }
 }

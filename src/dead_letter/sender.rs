@@ -9,11 +9,11 @@ use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::Instant;
-use tracing::error;
+use tracing::{error, warn};
 
 use super::pending::{BatchedLetter, PendingLetters};
-use crate::aws::sqs::batch::BatchResult;
-use crate::aws::{AwsError, ErrorKind, SharedBackoff};
+use crate::aws::SharedBackoff;
+use crate::record::{SendFault, SendFaultKind, SendResults};
 use crate::source::{
     DeadLetterDestination, DeadLetterRoute, DeadRecord, SendPolicy, Settlement, Source, Token, earliest,
 };
@@ -28,7 +28,7 @@ pub(crate) struct DeadLetterSender {
     logged_as: String,
     policy: SendPolicy,
     pending: PendingLetters,
-    calls: FuturesUnordered<BoxFuture<'static, (Vec<BatchedLetter>, BatchResult)>>,
+    calls: FuturesUnordered<BoxFuture<'static, (Vec<BatchedLetter>, SendResults)>>,
     backoff: SharedBackoff,
     settlements: VecDeque<(Token, Settlement)>,
     wake_at: Option<Instant>,
@@ -38,11 +38,10 @@ pub(crate) struct DeadLetterSender {
 impl DeadLetterSender {
     pub fn new(route: DeadLetterRoute, telemetry: Telemetry) -> Self {
         let DeadLetterRoute { destination, logged_as, policy, rng } = route;
-        let permission = destination.permission();
         Self {
             backoff: SharedBackoff::new(
                 telemetry.clone(),
-                permission,
+                "sending dead letters",
                 destination.label(),
                 LONGEST_BACKOFF,
                 rng,
@@ -119,7 +118,7 @@ impl DeadLetterSender {
                 continue;
             }
             self.backoff.sent();
-            self.telemetry.count(Count::BilledCalls, 1);
+            self.telemetry.count(Count::BilledCalls, usize::from(self.destination.is_billed()));
             let destination = Arc::clone(&self.destination);
             let deadline = self.policy.call_deadline;
             self.calls.push(Box::pin(async move { (batch, destination.send(&contents, deadline).await) }));
@@ -127,14 +126,14 @@ impl DeadLetterSender {
         None
     }
 
-    fn on_reply(&mut self, now: Instant, batch: Vec<BatchedLetter>, result: BatchResult) {
+    fn on_reply(&mut self, now: Instant, batch: Vec<BatchedLetter>, result: SendResults) {
         let results = result.unwrap_or_else(|error| vec![Err(error); batch.len()]);
         // A refusal is about one dead letter, and shows that the destination is up.
         let is_outage =
-            |result: &Result<(), AwsError>| result.as_ref().is_err_and(|error| !is_refusal(error));
+            |result: &Result<(), SendFault>| result.as_ref().is_err_and(|error| !error.is_refusal());
         let has_call_failed = results.iter().all(is_outage);
         match results.first() {
-            Some(Err(error)) if has_call_failed => self.backoff.failed(now, error),
+            Some(Err(error)) if has_call_failed => self.on_outage(now, error),
             _ => self.backoff.succeeded(),
         }
         for (letter, result) in batch.iter().zip(results) {
@@ -146,7 +145,7 @@ impl DeadLetterSender {
                     self.telemetry.dead_lettered(id, *attempts, &self.logged_as);
                     self.settlements.push_back((*token, Settlement::Ack));
                 }
-                Err(error) if is_refusal(&error) => self.on_refusal(now, letter, &error),
+                Err(error) if error.is_refusal() => self.on_refusal(now, letter, &error),
                 // The shared pause is the delay, and the dead letters go again together.
                 Err(_) if has_call_failed => self.pending.failed(now, *token, |_| Duration::ZERO),
                 Err(_) => self.pending.failed(now, *token, |failures| self.backoff.entry_delay(failures)),
@@ -154,7 +153,19 @@ impl DeadLetterSender {
         }
     }
 
-    fn on_refusal(&mut self, now: Instant, letter: &BatchedLetter, error: &AwsError) {
+    fn on_outage(&mut self, now: Instant, fault: &SendFault) {
+        let Some(pause) = self.backoff.pause(now, fault.kind == SendFaultKind::Throttled) else { return };
+        let mapping = self.telemetry.mapping();
+        let retry_in_ms = pause.as_millis() as u64;
+        let reason = fault.to_string();
+        if fault.is_retryable() {
+            warn!(mapping, retry_in_ms, reason, "sending dead letters failed; will retry");
+        } else {
+            error!(mapping, retry_in_ms, reason, "sending dead letters was refused; will retry");
+        }
+    }
+
+    fn on_refusal(&mut self, now: Instant, letter: &BatchedLetter, error: &SendFault) {
         let is_stuck = self.pending.refused(now, letter, |failures| self.backoff.entry_delay(failures));
         if is_stuck {
             error!(
@@ -166,8 +177,4 @@ impl DeadLetterSender {
             );
         }
     }
-}
-
-fn is_refusal(error: &AwsError) -> bool {
-    error.kind == ErrorKind::BadRequest
 }

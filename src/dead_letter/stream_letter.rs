@@ -1,13 +1,11 @@
 //! A stream's dead letter, which carries the record itself and so outlives the stream's retention.
 
 use bytes::Bytes;
-use serde::de::Error as _;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 use super::FailureNote;
+use super::fields::{VERSION, from_base64, known_version, to_base64};
 use crate::record::{Message, SourceDetails};
-
-const VERSION: u32 = 1;
 
 /// A dead letter from a stream: the JSON body of a message, or of an object in S3.
 ///
@@ -66,7 +64,6 @@ impl StreamLetter {
     }
 
     /// Its name in a bucket. Names sort in the order of their records.
-    #[cfg(feature = "s3")]
     pub(crate) fn file_name(&self) -> String {
         let sub_sequence = self.sub_sequence.map(|place| format!("_{place:06}")).unwrap_or_default();
         format!("{}_{}{sub_sequence}.json", self.shard_id, self.sequence_number)
@@ -79,26 +76,6 @@ impl StreamLetter {
     pub(crate) fn to_json(&self) -> String {
         super::note::to_sendable_json(self)
     }
-}
-
-fn known_version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
-    match u32::deserialize(deserializer)? {
-        version @ ..=VERSION => Ok(version),
-        newer => Err(D::Error::custom(format!(
-            "the dead letter has format {newer}, from a newer Pollwright; upgrade to read it"
-        ))),
-    }
-}
-
-fn to_base64<S: Serializer>(data: &Bytes, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(&base64_simd::STANDARD.encode_to_string(data))
-}
-
-fn from_base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Bytes, D::Error> {
-    base64_simd::STANDARD
-        .decode_to_vec(String::deserialize(deserializer)?)
-        .map(Bytes::from)
-        .map_err(D::Error::custom)
 }
 
 #[cfg(test)]

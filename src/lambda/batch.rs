@@ -6,7 +6,7 @@ use serde_json::json;
 use super::response::WindowState;
 use crate::payload::Binary;
 use crate::record::{Record, Window};
-use crate::source::event::{EventFormat, EventRecord};
+use crate::source::event::{EventEnvelope, EventFormat, EventRecord};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum WindowEnding {
@@ -26,7 +26,7 @@ impl BatchEvent<'_> {
     pub fn to_json(&self) -> serde_json::Result<Vec<u8>> {
         let size = self.records.iter().map(|record| record.body.0.len() * 4 / 3 + 1024).sum();
         let mut json = Vec::with_capacity(size);
-        json.extend_from_slice(br#"{"Records":["#);
+        let closing = self.open_list(&mut json)?;
         for (index, record) in self.records.iter().enumerate() {
             if index > 0 {
                 json.push(b',');
@@ -35,12 +35,36 @@ impl BatchEvent<'_> {
                 EventRecord { message: record.message(), reruns: record.reruns, mapping: self.mapping };
             self.format.write_record(&mut json, record)?;
         }
-        json.push(b']');
+        json.extend_from_slice(closing);
         if let Some((window, ending)) = self.window {
             write_window(&mut json, window, ending)?;
         }
         json.push(b'}');
         Ok(json)
+    }
+
+    /// Writes all that comes before the first record, and returns what closes the list.
+    fn open_list(&self, json: &mut Vec<u8>) -> serde_json::Result<&'static [u8]> {
+        let envelope = self.format.envelope();
+        // A batch is from one queue.
+        let first = self.records.first().map(Record::message);
+        json.push(b'{');
+        if let EventEnvelope::List { event_source, .. } | EventEnvelope::ByQueue { event_source, .. } =
+            envelope
+        {
+            write_key(json, "eventSource")?;
+            serde_json::to_writer(&mut *json, event_source)?;
+            write_field(json, "eventSourceArn", first.map(|message| self.format.source_arn(message)))?;
+            json.push(b',');
+        }
+        write_key(json, envelope.key())?;
+        let is_by_queue = matches!(envelope, EventEnvelope::ByQueue { .. });
+        if is_by_queue {
+            json.push(b'{');
+            write_key(json, &first.map(|message| self.format.queue_key(message)).unwrap_or_default())?;
+        }
+        json.push(b'[');
+        Ok(if is_by_queue { b"]}" } else { b"]" })
     }
 }
 
@@ -60,7 +84,12 @@ fn write_window(json: &mut Vec<u8>, window: &Window, ending: WindowEnding) -> se
 
 fn write_field(json: &mut Vec<u8>, name: &str, value: impl Serialize) -> serde_json::Result<()> {
     json.push(b',');
+    write_key(json, name)?;
+    serde_json::to_writer(json, &value)
+}
+
+fn write_key(json: &mut Vec<u8>, name: &str) -> serde_json::Result<()> {
     serde_json::to_writer(&mut *json, name)?;
     json.push(b':');
-    serde_json::to_writer(json, &value)
+    Ok(())
 }

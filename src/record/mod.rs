@@ -8,6 +8,7 @@ mod outgoing;
 mod payload;
 mod pointer;
 mod scope;
+mod send_fault;
 mod signals;
 mod window;
 
@@ -24,6 +25,7 @@ pub use outgoing::Outgoing;
 pub(crate) use payload::Payload;
 pub(crate) use pointer::Pointer;
 pub(crate) use scope::{DEFAULT_HANDLER_TIMEOUT, Scope};
+pub(crate) use send_fault::{SendFault, SendFaultKind, SendResults};
 pub use signals::Signals;
 #[cfg(any(feature = "kinesis", feature = "dynamodb-streams", feature = "lambda"))]
 pub(crate) use window::MAX_STATE_SIZE;

@@ -17,6 +17,8 @@ pub struct Outgoing {
     pub(crate) delay: Duration,
     pub(crate) attributes: BTreeMap<String, Attribute>,
     pub(crate) trace_header: Option<String>,
+    /// A broker's own properties and headers, as its source writes them. Other targets leave them out.
+    pub(crate) properties: Option<Box<serde_json::Value>>,
 }
 
 impl Outgoing {

@@ -8,8 +8,8 @@ use futures_util::{StreamExt, stream};
 use tokio::time::{Instant, sleep};
 
 use super::stopped_keys::{EARLIER_NOT_SENT, StoppedKeys};
-use crate::aws::{AwsError, ErrorKind, PATIENCE, SendTarget, retry_delay};
-use crate::record::Outgoing;
+use crate::aws::{PATIENCE, SendTarget, retry_delay};
+use crate::record::{Outgoing, SendFault};
 
 const CALLS_AT_ONCE: usize = 16;
 pub(crate) const INTERRUPTED: &str = "the command was interrupted";
@@ -28,16 +28,16 @@ struct KeySequence {
 
 impl KeySequence {
     /// Returns whether the head is to be tried again.
-    fn on_result(&mut self, result: Result<(), AwsError>, target: &dyn SendTarget, now: Instant) -> bool {
+    fn on_result(&mut self, result: Result<(), SendFault>, now: Instant) -> bool {
         let Err(error) = result else {
             self.messages.pop_front();
             self.failing_since = None;
             return false;
         };
         let failing_since = *self.failing_since.get_or_insert(now);
-        let will_retry = error.kind.is_retryable() && now - failing_since < PATIENCE;
+        let will_retry = error.is_retryable() && now - failing_since < PATIENCE;
         if !will_retry {
-            self.messages[0].1 = Err(target.explain(&error));
+            self.messages[0].1 = Err(error.to_string());
         }
         will_retry
     }
@@ -100,7 +100,7 @@ pub(super) async fn send(
         let now = Instant::now();
         let mut any_to_retry = false;
         for (sequence, result) in sequences.iter_mut().zip(results.into_iter().flatten()) {
-            any_to_retry |= sequence.on_result(result, target, now);
+            any_to_retry |= sequence.on_result(result, now);
         }
         failed_rounds = if any_to_retry { failed_rounds + 1 } else { 0 };
     }
@@ -141,10 +141,10 @@ fn batches<'a>(
 }
 
 /// One bad message can get a whole batch refused, so each of such a batch is tried alone.
-async fn send_batch(target: &dyn SendTarget, batch: Vec<&Outgoing>) -> Vec<Result<(), AwsError>> {
+async fn send_batch(target: &dyn SendTarget, batch: Vec<&Outgoing>) -> Vec<Result<(), SendFault>> {
     match target.send(&batch).await {
         Ok(results) => results,
-        Err(error) if error.kind == ErrorKind::BadRequest && batch.len() > 1 => {
+        Err(error) if error.is_refusal() && batch.len() > 1 => {
             let mut results = Vec::new();
             for message in batch {
                 results.push(target.send(&[message]).await.and_then(|mut only| only.remove(0)));

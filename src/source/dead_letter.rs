@@ -6,8 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::Token;
-use crate::aws::sqs::batch::BatchResult;
-use crate::record::{Failure, Outgoing};
+use crate::record::{Failure, Outgoing, SendResults};
 
 /// A delivery that dispatch has given up on. The engine settles it once its dead letter is accepted.
 #[derive(Debug, Clone)]
@@ -27,8 +26,11 @@ pub(crate) enum DestinationKind {
     /// It needs a key and a deduplication id.
     FifoQueue,
     /// The dead letter's key names its object.
-    #[cfg(all(feature = "kinesis", feature = "s3"))]
+    #[cfg_attr(not(feature = "s3"), allow(dead_code))]
     Bucket,
+    /// A queue of the source's own kind, which takes a message as it is.
+    #[allow(dead_code, reason = "only some builds have such a source")]
+    Native,
 }
 
 /// Where a mapping's dead letters go, and how.
@@ -45,14 +47,16 @@ pub(crate) struct DeadLetterRoute {
 pub(crate) trait DeadLetterDestination: Send + Sync {
     fn kind(&self) -> DestinationKind;
 
-    /// The permission that sending needs.
-    fn permission(&self) -> &'static str;
+    /// Whether AWS charges for each call.
+    fn is_billed(&self) -> bool {
+        false
+    }
 
     /// The destination as messages for people name it.
     fn label(&self) -> String;
 
     /// Makes one attempt, and returns a result for each dead letter.
-    async fn send(&self, letters: &[Outgoing], deadline: Duration) -> BatchResult;
+    async fn send(&self, letters: &[Outgoing], deadline: Duration) -> SendResults;
 }
 
 /// How one source's dead letters are sent.
@@ -76,6 +80,5 @@ pub(crate) enum OnRefusal {
     /// It is retried with backoff, and without its note: a queue's size limit may be lower than usual.
     DropNote,
     /// It is offered again this often, in case the destination has changed.
-    #[cfg_attr(not(any(feature = "kinesis", test)), expect(dead_code))]
     RetryEvery(Duration),
 }

@@ -3,11 +3,13 @@
 // Most of this is used only to run Lambda functions, in this process or from the command.
 #![cfg_attr(not(feature = "cli"), allow(dead_code))]
 
+use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::aws::Arn;
 use crate::record::{Message, Window};
@@ -25,7 +27,17 @@ pub(crate) trait EventFormat: Debug + Sync {
     /// The record's `eventSourceARN`.
     fn source_arn<'a>(&self, message: &'a Message) -> &'a str;
 
-    /// Appends the record's JSON, as an element of the event's `Records`.
+    /// Where the event has its list of records.
+    fn envelope(&self) -> EventEnvelope {
+        EventEnvelope::Records
+    }
+
+    /// The name of the record's list, in an [`EventEnvelope::ByQueue`].
+    fn queue_key(&self, _message: &Message) -> String {
+        String::new()
+    }
+
+    /// Appends the record's JSON, as an element of the event's list.
     fn write_record(&self, json: &mut Vec<u8>, record: EventRecord<'_>) -> serde_json::Result<()>;
 
     /// At most how many bytes [`write_record`](Self::write_record) appends.
@@ -66,6 +78,9 @@ pub(crate) struct EventSchema {
     pub body_is_record: bool,
     /// Whether a filter can test the body as plain text, and not only as a JSON object.
     pub filters_text_bodies: bool,
+    /// Whether a pattern's part for the body is ignored if the body has another format: text for a pattern
+    /// of JSON, the reverse, or not UTF-8. Otherwise such a record does not match.
+    pub ignores_other_formats: bool,
     /// The fields beside the body that a filter can see.
     pub fields: &'static [&'static str],
     /// The fields of each of the `messageAttributes`.
@@ -78,6 +93,36 @@ pub(crate) struct EventSchema {
     pub has_pointers: bool,
     /// Whether a record that was filtered out stays in the source, and so can be replayed.
     pub keeps_filtered_records: bool,
+}
+
+/// What surrounds the records of an event.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum EventEnvelope {
+    /// `{"Records": […]}`
+    Records,
+    /// `{"eventSource": …, "eventSourceArn": …, KEY: […]}`
+    List { event_source: &'static str, key: &'static str },
+    /// `{"eventSource": …, "eventSourceArn": …, KEY: {QUEUE: […]}}`
+    ByQueue { event_source: &'static str, key: &'static str },
+}
+
+impl EventEnvelope {
+    /// The event's key for its records.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Records => "Records",
+            Self::List { key, .. } | Self::ByQueue { key, .. } => key,
+        }
+    }
+
+    /// The records in the value of [`key`](Self::key). `None` if it has another shape.
+    pub fn records(self, value: &RawValue) -> Option<Vec<&RawValue>> {
+        if !matches!(self, Self::ByQueue { .. }) {
+            return serde_json::from_str(value.get()).ok();
+        }
+        let by_queue: BTreeMap<String, Vec<&RawValue>> = serde_json::from_str(value.get()).ok()?;
+        Some(by_queue.into_values().flatten().collect())
+    }
 }
 
 /// A record on its way into a function's event.

@@ -4,9 +4,9 @@ use async_trait::async_trait;
 use aws_sdk_kinesis::types::{PutRecordsRequestEntry, PutRecordsResultEntry};
 
 use super::StreamEndpoint;
-use crate::aws::send_target::{BatchLimits, SEND_DEADLINE, SendTarget, random_id};
-use crate::aws::{self, AwsError};
-use crate::record::{Outgoing, Pointer};
+use crate::aws::send_target::{SEND_DEADLINE, random_id};
+use crate::aws::{self, AwsError, BatchLimits, SendTarget, send_results};
+use crate::record::{Outgoing, Pointer, SendResults};
 
 #[async_trait]
 impl SendTarget for StreamEndpoint {
@@ -32,15 +32,13 @@ impl SendTarget for StreamEndpoint {
         Ok(message)
     }
 
-    async fn send(&self, batch: &[&Outgoing]) -> Result<Vec<Result<(), AwsError>>, AwsError> {
+    async fn send(&self, batch: &[&Outgoing]) -> SendResults {
         let entries = batch.iter().copied().map(request_entry).collect();
         let request = self.client.put_records().stream_arn(&self.arn).set_records(Some(entries));
-        let reply = aws::call(SEND_DEADLINE, request.send()).await?;
-        Ok((0..batch.len()).map(|index| entry_result(reply.records.get(index))).collect())
-    }
-
-    fn explain(&self, error: &AwsError) -> String {
-        error.explain("kinesis:PutRecords", &self.label)
+        let reply = aws::call(SEND_DEADLINE, request.send()).await;
+        let results =
+            reply.map(|reply| (0..batch.len()).map(|index| entry_result(reply.records.get(index))).collect());
+        send_results(results, "kinesis:PutRecords", &self.label)
     }
 
     #[cfg(feature = "cli")]

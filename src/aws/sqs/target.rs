@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::batch::BatchResult;
 use super::{MAX_ENTRIES, MAX_MESSAGE_SIZE, send_batch};
-use crate::aws::send_target::{BatchLimits, SEND_DEADLINE, SendTarget, random_id};
-use crate::aws::{AwsError, QueueEndpoint};
-use crate::record::Outgoing;
+use crate::aws::send_target::{SEND_DEADLINE, random_id};
+use crate::aws::{BatchLimits, QueueEndpoint, SendTarget, send_results};
+use crate::record::{Outgoing, SendResults};
 
 const LONGEST_DELAY: Duration = Duration::from_secs(15 * 60);
 
@@ -32,12 +31,8 @@ impl SendTarget for QueueEndpoint {
         Ok(message)
     }
 
-    async fn send(&self, batch: &[&Outgoing]) -> BatchResult {
-        send_batch(self, batch, SEND_DEADLINE).await
-    }
-
-    fn explain(&self, error: &AwsError) -> String {
-        error.explain("sqs:SendMessage", &self.label)
+    async fn send(&self, batch: &[&Outgoing]) -> SendResults {
+        send_results(send_batch(self, batch, SEND_DEADLINE).await, "sqs:SendMessage", &self.label)
     }
 
     #[cfg(feature = "cli")]

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 use async_trait::async_trait;
 use bytes::Bytes;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::Host;
 use super::call::Caller;
@@ -14,7 +15,8 @@ use crate::dispatch::{CallRecord, RecordOutcome, any_batch_handler};
 use crate::lambda::function::{Invoke, LambdaFunction};
 use crate::record::{Error, Failure, Signals, Window};
 use crate::source::MappingSettings;
-use crate::source::event::{EventSchema, SAMPLE_SHARD, SampleRecord};
+use crate::source::admin::SampleObject;
+use crate::source::event::{EventEnvelope, EventSchema, SAMPLE_SHARD, SampleRecord};
 
 /// Stands for an event that has no records.
 const NO_RECORD: &str = "the event";
@@ -41,13 +43,28 @@ impl SampleInvocation {
     }
 
     pub fn of_event(mapping: MappingSettings, text: String) -> Result<Self, String> {
-        let event: Value = serde_json::from_str(&text).map_err(|error| format!("it is not JSON: {error}"))?;
-        let &EventSchema { service_noun: kind, identifier_path: path, .. } =
-            mapping.source.event_format().schema();
-        let record = |record: &Value| Some((record.pointer(path)?.as_str()?.to_owned(), Bytes::new()));
-        let records = event["Records"].as_array().and_then(|records| records.iter().map(record).collect());
+        let event: &RawValue =
+            serde_json::from_str(&text).map_err(|error| format!("it is not JSON: {error}"))?;
+        let format = mapping.source.event_format();
+        let &EventSchema { service_noun: kind, identifier_path: path, body_key, .. } = format.schema();
+        let envelope = format.envelope();
+        // A broker's message need not have an id.
+        let needs_identifier = envelope == EventEnvelope::Records;
+        let record = |(number, record): (usize, &RawValue)| {
+            let record: Value = serde_json::from_str(record.get()).ok()?;
+            let identifier = match record.pointer(path).and_then(Value::as_str) {
+                Some(identifier) => identifier.to_owned(),
+                None if needs_identifier || record.get(body_key).is_none() => return None,
+                None => format.sample_identifier(number),
+            };
+            Some((identifier, Bytes::new()))
+        };
+        let listed =
+            SampleObject::parse(event).and_then(|event| envelope.records(event.0.get(envelope.key())?));
+        let records = listed.and_then(|records| (1..).zip(records).map(record).collect());
         let mut records: Vec<_> = records.ok_or_else(|| {
-            format!("it is not {kind} event, whose `Records` each have a `{}`", path[1..].replace('/', "."))
+            let field = if needs_identifier { path[1..].replace('/', ".") } else { body_key.into() };
+            format!("it is not {kind} event, whose `{}` each have a `{field}`", envelope.key())
         })?;
         // The last event of a window has no records, and its call can still fail.
         if records.is_empty() {

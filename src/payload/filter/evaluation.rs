@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use rustc_hash::FxHashMap;
 
 use super::Effort;
+use super::body_format::BodyFormat;
 use super::fit::{Fit, Slip};
 use super::matcher::Matcher;
 use super::node::Node;
@@ -17,6 +18,8 @@ pub(super) struct Evaluation<'a> {
     envelope: Option<&'a Node<'a>>,
     /// The mapping gets its messages otherwise, so a key that the envelope has is not taken for absent.
     pub is_supposed: bool,
+    /// The body's format, if a clause that expects another is to be ignored.
+    pub lenient_body: Option<BodyFormat>,
     effort: &'a Effort,
     /// Whether each leaf's path has a value anywhere. Every element of a list asks the same.
     presence: RefCell<FxHashMap<(*const Leaf, DocumentView), bool>>,
@@ -33,7 +36,7 @@ pub(super) enum DocumentView {
 
 impl<'a> Evaluation<'a> {
     pub fn new(event: &'a Node<'a>, envelope: Option<&'a Node<'a>>, effort: &'a Effort) -> Self {
-        Self { event, envelope, is_supposed: false, effort, presence: RefCell::default() }
+        Self { event, envelope, is_supposed: false, lenient_body: None, effort, presence: RefCell::default() }
     }
 
     pub fn fit(&self, pattern: &'a FilterPattern) -> Fit<'a> {
@@ -108,6 +111,9 @@ impl<'a> Evaluation<'a> {
             return Fit::No;
         }
         let is_body = parent_path.is_empty() && matches!(key.as_str(), "body" | "data");
+        if is_body && self.lenient_body.is_some_and(|format| !format.suits(clause)) {
+            return Fit::Yes;
+        }
         let test = |value: Option<&'a Node<'a>>| match (clause, value) {
             // Nor does a pattern for plain text match a body of JSON.
             (Clause::Leaf(_), Some(Node::Object(_) | Node::List(_))) if is_body => Fit::No,

@@ -1,5 +1,6 @@
 //! Lambda's filter patterns, with all of EventBridge's operators.
 
+mod body_format;
 mod effort;
 mod envelope;
 mod evaluation;

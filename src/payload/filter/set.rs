@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use serde_json::{Map, Value, json};
 use tracing::warn;
 
+use super::body_format::BodyFormat;
 use super::evaluation::Evaluation;
 use super::fit::Fit;
 use super::node::{Node, NodeReader};
@@ -26,6 +27,7 @@ pub(crate) struct Filters {
     paths: Paths,
     /// Where the body stands in the event.
     body_key: &'static str,
+    ignores_other_formats: bool,
     seen: AtomicU64,
 }
 
@@ -56,7 +58,7 @@ impl Filters {
     }
 
     pub fn new(texts: &[String], schema: &EventSchema) -> Result<Self, String> {
-        let &EventSchema { body_key, fields: known, .. } = schema;
+        let &EventSchema { body_key, fields: known, ignores_other_formats, .. } = schema;
         if texts.len() > MAX_FILTERS {
             return Err(format!("`filters` takes at most {MAX_FILTERS} patterns"));
         }
@@ -86,7 +88,7 @@ impl Filters {
             entries.push(CompiledFilter { pattern, has_matched: false.into(), is_warned_of: false.into() });
         }
         let paths = Paths::of(entries.iter().map(|entry| &entry.pattern));
-        Ok(Self { entries, paths, body_key, seen: AtomicU64::new(0) })
+        Ok(Self { entries, paths, body_key, ignores_other_formats, seen: AtomicU64::new(0) })
     }
 
     /// Whether a pattern tests this field of the record.
@@ -143,6 +145,10 @@ impl Filters {
         let event = Node::Object(fields);
         let mut evaluation = Evaluation::new(&event, envelope.as_ref(), effort);
         evaluation.is_supposed = supposed.is_some();
+        if self.ignores_other_formats {
+            evaluation.lenient_body =
+                event.get(self.body_key).map(|body| BodyFormat::of(&message.body, body));
+        }
 
         let mut verdict = FilterVerdict::Mismatch;
         for (number, entry) in (1..).zip(&self.entries) {
@@ -233,6 +239,7 @@ mod tests {
         body_key: "body",
         body_is_record: false,
         filters_text_bodies: true,
+        ignores_other_formats: false,
         fields: &[],
         attribute_fields: &[],
         identifier_path: "",
@@ -246,6 +253,29 @@ mod tests {
         let message =
             Message::new("".into(), body.into(), None, SourceDetails::Queue(QueueDetails::default()));
         filters.judge(&message, &|_, _| None, &Effort::brief(message.size()))
+    }
+
+    #[test]
+    fn a_brokers_pattern_is_ignored_for_a_body_of_another_format() {
+        let matches = |pattern: &str, body: &'static [u8], ignores_other_formats| {
+            let schema = EventSchema { ignores_other_formats, ..SCHEMA };
+            let filters = Filters::new(&[format!(r#"{{"body": {pattern}}}"#)], &schema).unwrap();
+            let source = SourceDetails::Queue(QueueDetails::default());
+            let message = Message::new("".into(), body.into(), None, source);
+            filters.judge(&message, &|_, _| None, &Effort::unlimited()) == Some(FilterVerdict::Match)
+        };
+        let (json, text) = (r#"{"a": [1]}"#, r#"["a"]"#);
+        for (pattern, body) in [
+            (json, &b"b"[..]),
+            (json, br#"{"a": "#),
+            (json, b"\xff"),
+            (text, br#"{"a": 1}"#),
+            (text, b"\xff"),
+        ] {
+            assert!(matches(pattern, body, true) && !matches(pattern, body, false), "{pattern} {body:?}");
+        }
+        assert!(matches(json, br#"{"a": 1}"#, true) && !matches(json, br#"{"a": 2}"#, true));
+        assert!(matches(text, b"a", true) && !matches(text, b"b", true));
     }
 
     /// Only the last line has a `gift`.

@@ -19,6 +19,7 @@ const SCHEMA: EventSchema = EventSchema {
     body_key: "data",
     body_is_record: false,
     filters_text_bodies: false,
+    ignores_other_formats: false,
     fields: &[
         "partitionKey",
         "sequenceNumber",

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::dead_letter::{StreamLetter, hash};
+use crate::dead_letter::{StreamLetter, group_id, hash};
 use crate::record::{Message, Outgoing};
 use crate::source::{DeadRecord, DestinationKind, OnRefusal, SendPolicy};
 
@@ -26,22 +26,15 @@ pub(super) fn encode(
     let letter = StreamLetter::new(message, consumer, record.failure.reason(), record.attempts);
     let content = Outgoing::new(letter.to_json());
     match destination {
-        DestinationKind::StandardQueue => letter.note().attach_to(content),
+        DestinationKind::StandardQueue | DestinationKind::Native => letter.note().attach_to(content),
         DestinationKind::FifoQueue => {
             let deduplication_id = hash(&format!("{consumer} {} {}", letter.origin, letter.id()));
-            letter.note().attach_to(content).key(group_id(&letter)).deduplication_id(deduplication_id)
+            let group = group_id(letter.partition_key.as_ref().unwrap_or(&letter.shard_id));
+            letter.note().attach_to(content).key(group).deduplication_id(deduplication_id)
         }
-        #[cfg(feature = "s3")]
         DestinationKind::Bucket => {
             let stream = letter.origin.rsplit('/').next().unwrap_or_default();
             content.key(format!("{consumer}/{stream}/{}", letter.file_name()))
         }
     }
-}
-
-/// A partition key may be longer than a group id, and have characters that one may not.
-fn group_id(letter: &StreamLetter) -> String {
-    let key = letter.partition_key.as_ref().unwrap_or(&letter.shard_id);
-    let is_valid = (1..=128).contains(&key.len()) && key.chars().all(|c| c.is_ascii_graphic());
-    if is_valid { key.clone() } else { hash(key) }
 }

@@ -41,7 +41,7 @@ pub(super) async fn open(own: &StreamSettings, context: OpenContext<'_>) -> Resu
         describe(clients, &settings.address.parse().map_err(Error::settings)?).await?;
     let listing = api.find_shards(&mut clients.rng).await?;
     let destination = match settings.on_exhausted {
-        OnExhausted::DeadLetter => open_destination(clients, settings, &region).await?,
+        OnExhausted::DeadLetter => open_destination(clients, settings, Some(&region)).await?,
         OnExhausted::Hold => None,
     };
 

@@ -20,6 +20,7 @@ const SCHEMA: EventSchema = EventSchema {
     body_key: "body",
     body_is_record: false,
     filters_text_bodies: true,
+    ignores_other_formats: false,
     fields: &["messageId", "attributes", "messageAttributes", "eventSource", "eventSourceARN", "awsRegion"],
     attribute_fields: &["stringValue", "binaryValue", "dataType", "stringListValues", "binaryListValues"],
     identifier_path: "/messageId",

@@ -41,7 +41,7 @@ pub(super) async fn open(own: &QueueSettings, context: OpenContext<'_>) -> Resul
     let mut dead_letter = None;
     if let (Some(target), RetryLimit::DeadLetterAfter(_)) = (target, retry_limit) {
         let target =
-            clients.dead_letter_queue(&target.parse().map_err(Error::settings)?, &queue.region).await?;
+            clients.dead_letter_queue(&target.parse().map_err(Error::settings)?, Some(&queue.region)).await?;
         if target.is_same_as(&queue) {
             return Err(settings.config_error("dead_letter", DLQ_IS_THE_SOURCE));
         }
