@@ -4,15 +4,16 @@ use serde_json::json;
 
 use super::output::inert;
 use super::resources::{self, ConfigArgs, MappingResources};
+use super::targets::NativeQueue;
 use super::{CommandResult, Output};
 use crate::aws::Clients;
 use crate::record::Error;
-use crate::source::{MappingSettings, PlannedMapping, preflight};
+use crate::source::{MappingSettings, PlannedMapping, Registry, preflight};
 
-pub(super) async fn run(config: &ConfigArgs, out: Output) -> CommandResult {
+pub(super) async fn run(config: &ConfigArgs, registry: Registry, out: Output) -> CommandResult {
     let mut clients = resources::clients().await;
     let mut rows = Vec::new();
-    let mappings = config.read()?.1;
+    let mappings = config.read(registry)?.1;
     for mapping in &mappings {
         let problems = problems(&mut clients, mapping).await.unwrap_or_else(|error| vec![error.to_string()]);
         let problems = missing_function(mapping).into_iter().chain(problems);
@@ -55,11 +56,16 @@ async fn problems(clients: &mut Clients, mapping: &MappingSettings) -> Result<Ve
     for bucket in found.dead_letter_bucket.iter().map(|(name, _)| name).chain(&mapping.payload_bucket) {
         problems.extend(clients.check_bucket(bucket, None).await.err().map(|error| error.to_string()));
     }
+    if let Some(queue) = NativeQueue::dead_letters_of(mapping) {
+        problems.extend(queue.depth(clients).await.err().map(|error| error.to_string()));
+    }
     let Some(source) = &found.source else { return Ok(problems) };
     let findings = source.check(mapping, found.dead_letter_queue.as_ref()).await;
     for note in findings.notes {
         eprintln!("note: mapping \"{}\": {note}", inert(mapping.name()));
     }
+    // A broker that is down is so for both of its queues.
+    problems.retain(|problem| !findings.problems.contains(problem));
     problems.extend(findings.problems);
     if let (Some(dlq), Some(retention)) = (&found.dead_letter_queue, source.retention())
         && dlq.about.retention < retention

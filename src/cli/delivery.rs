@@ -1,32 +1,18 @@
-//! Sends checked messages in order, and accounts for each one that AWS did not take.
+//! Sends checked messages in order, and accounts for each one that its target did not take.
 
 use indicatif::ProgressBar;
 use serde_json::{Value, json};
 
 use super::input::InputLocation;
+use super::interrupt;
 use super::output::{progress, warn};
-use super::{interrupt, resources};
-use crate::aws::{Aws, Clients};
-use crate::record::{Error, Outgoing};
+use crate::record::Outgoing;
 use crate::sender::{EARLIER_NOT_SENT, INTERRUPTED, Sender, StoppedKeys};
-use crate::source::admin::TargetName;
 
 /// Messages are sent this many, or this many bytes, at a time.
 const CHUNK: (usize, usize) = (1000, 8 << 20);
 /// The summary lists this many unsent messages. Standard error has them all.
 const MAX_LISTED: usize = 1000;
-
-pub(super) async fn sender(address: &str, is_stream: bool) -> Result<Sender, Error> {
-    let config = resources::environment().await;
-    let aws = Aws::new(config.clone());
-    let mut clients = Clients::new(aws.clone(), fastrand::Rng::new());
-    for admin in crate::sources::admins() {
-        if let Some(target) = admin.send_target(&mut clients, TargetName { address, is_stream }).await? {
-            return Ok(Sender::new(target, aws));
-        }
-    }
-    Sender::queue(&config, address).await
-}
 
 pub(super) struct BulkSend {
     bar: ProgressBar,

@@ -4,21 +4,27 @@ use super::resources::{self, ConfigArgs};
 use super::{CommandResult, Output, config_error};
 use crate::dead_letter::Destination;
 use crate::record::Error;
-use crate::source::MappingSettings;
 use crate::source::admin::{Emulator, SourceAdmin};
+use crate::source::{MappingSettings, Registry};
 
 /// The services that hold dead letters and payloads, whatever the source.
 const DESTINATION_ENDPOINTS: [&str; 2] = ["AWS_ENDPOINT_URL_SQS", "AWS_ENDPOINT_URL_S3"];
 
 #[derive(clap::Subcommand)]
 pub(super) enum DevCommand {
-    /// Create the file's queues, dead-letter queues, streams and buckets in an emulator
+    /// Create the file's queues, dead-letter queues, streams and buckets in an emulator or a local broker
     Up(ConfigArgs),
 }
 
-pub(super) async fn run(DevCommand::Up(config): DevCommand, out: Output) -> CommandResult {
-    let mappings = config.read()?.1;
-    refuse_aws().await?;
+pub(super) async fn run(
+    DevCommand::Up(config): DevCommand,
+    registry: Registry,
+    out: Output,
+) -> CommandResult {
+    let mappings = config.read(registry)?.1;
+    if mappings.iter().any(provisions_in_aws) {
+        refuse_aws(registry).await?;
+    }
     let mut emulator = Emulator::new(resources::clients().await);
     for mapping in &mappings {
         provision(&mut emulator, mapping).await?;
@@ -27,10 +33,16 @@ pub(super) async fn run(DevCommand::Up(config): DevCommand, out: Output) -> Comm
     Ok(true)
 }
 
+fn provisions_in_aws(mapping: &MappingSettings) -> bool {
+    mapping.source.admin().is_some_and(SourceAdmin::provisions_in_aws)
+        || resources::aws_dead_letter(mapping).is_some()
+        || mapping.payload_bucket.is_some()
+}
+
 /// A variable for one service wins over the general one, so each has to lead away from AWS.
-async fn refuse_aws() -> Result<(), Error> {
+async fn refuse_aws(registry: Registry) -> Result<(), Error> {
     let general = resources::environment().await.endpoint_url().map(str::to_owned);
-    let of_sources = crate::sources::admins().filter_map(SourceAdmin::endpoint_variable);
+    let of_sources = registry.admins().filter_map(SourceAdmin::endpoint_variable);
     let mut special = of_sources.chain(DESTINATION_ENDPOINTS).filter_map(|name| std::env::var(name).ok());
     if general.is_none_or(|url| may_be_aws(&url)) || special.any(|url| may_be_aws(&url)) {
         return Err(config_error(
@@ -48,7 +60,7 @@ fn may_be_aws(url: &str) -> bool {
 }
 
 async fn provision(emulator: &mut Emulator, mapping: &MappingSettings) -> Result<(), Error> {
-    if let Some(address) = &mapping.dead_letter {
+    if let Some(address) = resources::aws_dead_letter(mapping) {
         match address.parse().map_err(Error::settings)? {
             Destination::Queue(address) => _ = emulator.dead_letter_queue(&address).await?,
             Destination::Bucket { name, .. } => emulator.bucket(&name).await?,

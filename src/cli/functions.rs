@@ -4,7 +4,7 @@ use super::CommandResult;
 use super::resources::ConfigArgs;
 use crate::lambda::process::{Host, Purpose, start_all};
 use crate::record::Error;
-use crate::source::{Mapping, MappingSettings};
+use crate::source::{Mapping, MappingSettings, Registry};
 use crate::worker::Worker;
 
 #[derive(clap::Args)]
@@ -19,11 +19,11 @@ pub(super) struct RunArgs {
     probe: Option<Option<std::net::SocketAddr>>,
 }
 
-pub(super) async fn run(arguments: &RunArgs) -> CommandResult {
+pub(super) async fn run(arguments: &RunArgs, registry: Registry) -> CommandResult {
     if let Some(address) = arguments.probe {
-        return super::probe::run(address, Some(&arguments.config.config)).await;
+        return super::probe::run(address, Some(&arguments.config.config), registry).await;
     }
-    let (settings, mut mappings) = arguments.config.read()?;
+    let (settings, mut mappings) = arguments.config.read(registry)?;
     mappings.iter().try_for_each(need_command)?;
     let host = Host::new(if arguments.watch { Purpose::Watch } else { Purpose::Run }).await?;
     let functions = start_all(&host, &mut mappings).await?;

@@ -7,6 +7,7 @@ use serde_json::json;
 use super::output::{inert, print};
 use super::{CommandResult, Output, config_error};
 use crate::lambda::import::{Choice, ImportOptions, import};
+use crate::source::Registry;
 
 #[derive(clap::Args)]
 #[command(
@@ -14,8 +15,8 @@ use crate::lambda::import::{Choice, ImportOptions, import};
     and 2 if nothing was written."
 )]
 pub(super) struct ImportArgs {
-    /// A SAM or CloudFormation template, a serverless.yml, or what `aws lambda` prints about mappings and
-    /// functions, in any order. `-` is standard input
+    /// A SAM or CloudFormation template, a serverless.yml, or what the AWS CLI prints about mappings,
+    /// functions and brokers, in any order. `-` is standard input
     #[arg(default_value = "-")]
     files: Vec<PathBuf>,
     /// Import only this function. May be repeated
@@ -41,9 +42,10 @@ pub(super) struct ImportArgs {
     command: Vec<String>,
 }
 
-pub(super) fn run(arguments: &ImportArgs, out: Output) -> CommandResult {
-    let imported =
-        options(arguments).and_then(|options| import(&arguments.files, &options)).map_err(config_error)?;
+pub(super) fn run(arguments: &ImportArgs, registry: Registry, out: Output) -> CommandResult {
+    let imported = options(arguments)
+        .and_then(|options| import(&arguments.files, &options, registry))
+        .map_err(config_error)?;
     if out.json {
         let result = json!({
             "settings": imported.toml, "notes": imported.notes, "variables": imported.variables, "complete": imported.is_complete,

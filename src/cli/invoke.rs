@@ -8,6 +8,7 @@ use super::output::inert;
 use super::resources::{self, ConfigArgs};
 use super::{CommandResult, Output, config_error, read_text};
 use crate::lambda::process::{Host, Purpose, SampleInvocation};
+use crate::source::Registry;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -18,7 +19,7 @@ pub(super) struct InvokeArgs {
     /// The mapping, if the file has several
     #[arg(long, value_name = "NAME")]
     mapping: Option<String>,
-    /// A file with a whole SQS or Kinesis event, or - for standard input
+    /// A file with a whole event of the mapping's source, or - for standard input
     #[arg(group = "input")]
     event: Option<PathBuf>,
     /// Make an event with a record of this body. Repeat it for a batch
@@ -26,8 +27,8 @@ pub(super) struct InvokeArgs {
     body: Vec<String>,
 }
 
-pub(super) async fn run(arguments: InvokeArgs, out: Output) -> CommandResult {
-    let mappings = resources::named(arguments.config.read_all()?.1, arguments.mapping.as_deref())?;
+pub(super) async fn run(arguments: InvokeArgs, registry: Registry, out: Output) -> CommandResult {
+    let mappings = resources::named(arguments.config.read_all(registry)?.1, arguments.mapping.as_deref())?;
     let mapping = resources::only(mappings)?;
     super::functions::need_command(&mapping)?;
     let invocation = match &arguments.event {

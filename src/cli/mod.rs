@@ -21,6 +21,7 @@ mod resources;
 mod send;
 mod status;
 mod table;
+mod targets;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -28,6 +29,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::record::{AnyError, with_causes};
+use crate::source::Registry;
 use output::Output;
 
 type CliResult<T> = Result<T, AnyError>;
@@ -35,7 +37,7 @@ type CliResult<T> = Result<T, AnyError>;
 /// What a command ends with. `Ok(false)` is a plain "no": no match, problems found, or work left undone.
 type CommandResult = CliResult<bool>;
 
-/// Create, check, feed and mend Pollwright workers.
+/// Create, check and operate Pollwright workers.
 ///
 /// The region, credentials and endpoint come from the standard AWS variables. The exit code is 0 for
 /// success, 2 for a mistake in the arguments or a file, and 1 for anything else.
@@ -89,6 +91,11 @@ enum CliCommand {
 }
 
 pub fn main() -> ExitCode {
+    run_with(crate::sources::built_in())
+}
+
+/// The whole command, for these types of source.
+pub(crate) fn run_with(registry: Registry) -> ExitCode {
     #[cfg(unix)]
     if let Some(code) = crate::lambda::process::run_helper() {
         return code;
@@ -103,20 +110,22 @@ pub fn main() -> ExitCode {
     let run = async {
         match command {
             CliCommand::New(arguments) => new::run(&arguments, out),
-            CliCommand::Dev(command) => dev::run(command, out).await,
-            CliCommand::Check(config) => check::run(&config, out).await,
-            CliCommand::Policy(arguments) => policy::run(&arguments).await,
-            CliCommand::Send(arguments) => send::run(arguments, out).await,
-            CliCommand::Status(arguments) => status::run(&arguments, out).await,
-            CliCommand::Dlq(command) => dlq::run(command, out).await,
-            CliCommand::Checkpoints(command) => checkpoints::run(command, out).await,
-            CliCommand::Filter(command) => filter::run(command, out),
+            CliCommand::Dev(command) => dev::run(command, registry, out).await,
+            CliCommand::Check(config) => check::run(&config, registry, out).await,
+            CliCommand::Policy(arguments) => policy::run(&arguments, registry).await,
+            CliCommand::Send(arguments) => send::run(arguments, registry, out).await,
+            CliCommand::Status(arguments) => status::run(&arguments, registry, out).await,
+            CliCommand::Dlq(command) => dlq::run(command, registry, out).await,
+            CliCommand::Checkpoints(command) => checkpoints::run(command, registry, out).await,
+            CliCommand::Filter(command) => filter::run(command, registry, out),
             #[cfg(unix)]
-            CliCommand::Run(arguments) => functions::run(&arguments).await,
+            CliCommand::Run(arguments) => functions::run(&arguments, registry).await,
             #[cfg(unix)]
-            CliCommand::Invoke(arguments) => invoke::run(arguments, out).await,
-            CliCommand::Probe(arguments) => probe::run(arguments.address, arguments.config.as_deref()).await,
-            CliCommand::Import(arguments) => import::run(&arguments, out),
+            CliCommand::Invoke(arguments) => invoke::run(arguments, registry, out).await,
+            CliCommand::Probe(arguments) => {
+                probe::run(arguments.address, arguments.config.as_deref(), registry).await
+            }
+            CliCommand::Import(arguments) => import::run(&arguments, registry, out),
             CliCommand::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "pollwright", &mut script);

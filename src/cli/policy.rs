@@ -9,8 +9,8 @@ use super::{CommandResult, config_error, output};
 use crate::aws::{Arn, Clients, START_DEADLINE, call, retry_briefly};
 use crate::config::OnExhausted;
 use crate::record::Error;
-use crate::source::MappingSettings;
-use crate::source::admin::Grants;
+use crate::source::admin::{Grants, LoginSecret};
+use crate::source::{MappingSettings, Registry};
 
 #[derive(clap::Args)]
 pub(super) struct PolicyArgs {
@@ -22,14 +22,18 @@ pub(super) struct PolicyArgs {
     principal: Option<String>,
 }
 
-pub(super) async fn run(arguments: &PolicyArgs) -> CommandResult {
-    let (worker, mappings) = arguments.config.read()?;
+pub(super) async fn run(arguments: &PolicyArgs, registry: Registry) -> CommandResult {
+    let (worker, mappings) = arguments.config.read(registry)?;
     let mut clients = resources::clients().await;
     let mut grants = Grants::default();
     let mut key_statements = Vec::new();
     let mut sources = Vec::new();
     for mapping in &mappings {
-        let found = MappingResources::find(&mut clients, mapping).await?;
+        let mut found = MappingResources::find(&mut clients, mapping).await?;
+        if let Some(source) = &found.source {
+            found.secret = source.secret().await?;
+        }
+        key_statements.extend(found.secret.as_ref().and_then(|secret| grant_secret(&mut grants, secret)));
         key_statements.extend(grant_source(&mut grants, mapping, &found));
         grant_payloads(&mut grants, mapping, &found);
         key_statements.extend(grant_dead_letters(&mut grants, mapping, &found));
@@ -43,6 +47,9 @@ pub(super) async fn run(arguments: &PolicyArgs) -> CommandResult {
         None => {
             if worker.scale_in_protection {
                 grant_task_protection(&mut grants);
+            }
+            if grants.iter().next().is_none() {
+                eprintln!("note: the worker needs no permission in AWS, and IAM takes no empty policy");
             }
             role_policy(&grants, key_statements)
         }
@@ -70,12 +77,12 @@ fn with_account(arn: &str) -> Option<Arn<'_>> {
 
 /// A bucket is taken to be in its source's partition.
 fn bucket_arn(found: &MappingResources, path: &str) -> String {
-    let partition = found.source_arn().and_then(Arn::parse).map_or("aws", |arn| arn.partition);
+    let partition = found.home_arn().and_then(Arn::parse).map_or("aws", |arn| arn.partition);
     format!("arn:{partition}:s3:::{path}")
 }
 
 fn grant_task_protection(grants: &mut Grants) {
-    let Some(Arn { partition, .. }) = grants.iter().find_map(|(arn, _)| with_account(arn)) else { return };
+    let partition = grants.iter().find_map(|(arn, _)| with_account(arn)).map_or("aws", |arn| arn.partition);
     // The task need not be in its source's region or account.
     let tasks = format!("arn:{partition}:ecs:*:*:task/*");
     grants.allow(tasks, &["ecs:UpdateTaskProtection"]);
@@ -86,6 +93,12 @@ fn grant_source(grants: &mut Grants, mapping: &MappingSettings, found: &MappingR
     let source = found.source.as_ref()?;
     source.grant(mapping, grants);
     key_statement(source.arn()?, source.kms_key()?, &["kms:Decrypt"])
+}
+
+/// Returns the statement for the secret's KMS key.
+fn grant_secret(grants: &mut Grants, secret: &LoginSecret) -> Option<Value> {
+    grants.allow(&secret.arn, &["secretsmanager:GetSecretValue"]);
+    key_statement(&secret.arn, secret.kms_key.as_ref()?, &["kms:Decrypt"])
 }
 
 fn grant_payloads(grants: &mut Grants, mapping: &MappingSettings, found: &MappingResources) {
@@ -122,7 +135,7 @@ async fn bucket_keys(
     mapping: &MappingSettings,
     found: &MappingResources,
 ) -> Result<Vec<Value>, Error> {
-    let source = found.source_arn().unwrap_or_default();
+    let source = found.home_arn().unwrap_or_default();
     let letters =
         found.dead_letter_bucket.as_ref().filter(|_| mapping.on_exhausted == OnExhausted::DeadLetter);
     let uses = [
@@ -140,7 +153,13 @@ async fn bucket_keys(
                 let key = rules
                     .filter_map(|rule| rule.apply_server_side_encryption_by_default?.kms_master_key_id)
                     .next();
-                statements.extend(key.and_then(|key| key_statement(source, &key, &[action])));
+                let Some(key) = key else { continue };
+                if with_account(&key).or(with_account(source)).is_none() && !key.contains("alias/aws/") {
+                    eprintln!(
+                        "note: add {action} on the KMS key of the bucket {bucket}, whose account is unknown"
+                    );
+                }
+                statements.extend(key_statement(source, &key, &[action]));
             }
             // The bucket may be another account's, or not made yet. The rest of the policy is still of use.
             Err(error) => {

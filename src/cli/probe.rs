@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::CommandResult;
 use crate::config::WorkerSettings;
+use crate::source::Registry;
 
 #[derive(clap::Args)]
 pub(super) struct ProbeArgs {
@@ -15,7 +16,11 @@ pub(super) struct ProbeArgs {
     pub config: Option<PathBuf>,
 }
 
-pub(super) async fn run(address: Option<SocketAddr>, config: Option<&Path>) -> CommandResult {
-    crate::worker::probe(address, config, WorkerSettings::of_deployment()?).await?;
+pub(super) async fn run(
+    address: Option<SocketAddr>,
+    config: Option<&Path>,
+    registry: Registry,
+) -> CommandResult {
+    crate::worker::probe(address, config, WorkerSettings::of_deployment()?, registry.types()).await?;
     Ok(true)
 }

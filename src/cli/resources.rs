@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
+use super::targets::NativeQueue;
 use crate::aws::sqs::LiveQueue;
 use crate::aws::{Aws, Clients};
 use crate::config::{WorkerSettings, nearest};
 use crate::dead_letter::Destination;
 use crate::record::Error;
-use crate::source::MappingSettings;
-use crate::source::admin::SourceResource;
+use crate::source::admin::{LoginSecret, SourceResource};
+use crate::source::{MappingSettings, Registry};
 use crate::worker::{check_settings, read_settings};
 
 #[derive(clap::Args)]
@@ -20,8 +21,8 @@ pub(super) struct ConfigArgs {
 
 impl ConfigArgs {
     /// The checked settings, with only the mappings that are enabled.
-    pub fn read(&self) -> Result<(WorkerSettings, Vec<MappingSettings>), Error> {
-        let (worker, mut mappings) = self.read_all()?;
+    pub fn read(&self, registry: Registry) -> Result<(WorkerSettings, Vec<MappingSettings>), Error> {
+        let (worker, mut mappings) = self.read_all(registry)?;
         mappings.retain(|mapping| mapping.enabled);
         if mappings.is_empty() {
             return Err(super::config_error(format!(
@@ -33,10 +34,12 @@ impl ConfigArgs {
     }
 
     /// The checked settings, with the disabled mappings too.
-    pub fn read_all(&self) -> Result<(WorkerSettings, Vec<MappingSettings>), Error> {
+    pub fn read_all(&self, registry: Registry) -> Result<(WorkerSettings, Vec<MappingSettings>), Error> {
         let mut worker = WorkerSettings::of_deployment()?;
-        let mappings: Vec<_> =
-            read_settings(&self.config, &mut worker)?.into_iter().map(|(mapping, _)| mapping).collect();
+        let mappings: Vec<_> = read_settings(&self.config, &mut worker, registry.types())?
+            .into_iter()
+            .map(|(mapping, _)| mapping)
+            .collect();
         check_settings(&worker, &mappings)?;
         if mappings.is_empty() {
             return Err(super::config_error(format!("{} has no mappings", self.config.display())));
@@ -89,6 +92,8 @@ pub(super) async fn clients() -> Clients {
 pub(super) struct MappingResources {
     /// `None` for a source that cannot be looked up.
     pub source: Option<Box<dyn SourceResource>>,
+    /// Only `policy` looks it up.
+    pub secret: Option<LoginSecret>,
     pub dead_letter_queue: Option<LiveQueue>,
     /// The bucket and the prefix.
     pub dead_letter_bucket: Option<(String, String)>,
@@ -98,7 +103,7 @@ impl MappingResources {
     pub async fn find(clients: &mut Clients, mapping: &MappingSettings) -> Result<Self, Error> {
         let source = find_source(clients, mapping).await?;
         let address = dead_letter_address(mapping, source.as_deref());
-        let mut found = Self { source, dead_letter_queue: None, dead_letter_bucket: None };
+        let mut found = Self { source, secret: None, dead_letter_queue: None, dead_letter_bucket: None };
         match address.map(|address| address.parse()).transpose().map_err(Error::settings)? {
             Some(Destination::Queue(queue)) => {
                 found.dead_letter_queue = Some(LiveQueue::at(clients, &queue).await?)
@@ -112,6 +117,11 @@ impl MappingResources {
     pub fn source_arn(&self) -> Option<&str> {
         self.source.as_ref()?.arn()
     }
+
+    /// An ARN that tells the mapping's partition, region and account. A broker is not known by one.
+    pub fn home_arn(&self) -> Option<&str> {
+        self.source_arn().or(self.secret.as_ref().map(|secret| &*secret.arn))
+    }
 }
 
 pub(super) async fn find_source(
@@ -122,10 +132,15 @@ pub(super) async fn find_source(
     admin.find(clients, mapping).await
 }
 
-/// Where a mapping's dead letters go. Its source's redrive policy says so if the settings do not.
+/// The mapping's `dead_letter`, unless that is a queue on its broker.
+pub(super) fn aws_dead_letter(mapping: &MappingSettings) -> Option<&str> {
+    mapping.dead_letter.as_deref().filter(|_| NativeQueue::dead_letters_of(mapping).is_none())
+}
+
+/// Where in AWS a mapping's dead letters go. Its source's redrive policy says so if the settings do not.
 pub(super) fn dead_letter_address(
     mapping: &MappingSettings,
     source: Option<&dyn SourceResource>,
 ) -> Option<String> {
-    mapping.dead_letter.as_deref().or_else(|| source?.redrive_target()).map(str::to_owned)
+    aws_dead_letter(mapping).or_else(|| source?.redrive_target()).map(str::to_owned)
 }

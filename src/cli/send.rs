@@ -6,16 +6,19 @@ use std::time::Duration;
 
 use serde_json::value::RawValue;
 
-use super::delivery::{BulkSend, sender};
+use super::delivery::BulkSend;
 use super::dlq::is_exported_letter;
 use super::input::{self, InputLocation, InputProblem, InputValue};
 use super::output::{shell_word, warn};
+use super::targets::{TargetArgs, Targets};
 use super::{CommandResult, Output, config_error, not_blank};
 use crate::record::{Error, Outgoing};
+use crate::source::Registry;
+use crate::source::admin::TargetName;
 
 #[derive(clap::Args)]
 pub(super) struct SendArgs {
-    /// A queue's name, URL or ARN, or a stream's ARN
+    /// A queue's name, URL or ARN, a stream's ARN, or with --config the name of a broker's queue
     #[arg(value_parser = not_blank)]
     target: String,
     /// Bodies to send as they are. With none, JSON values are read: one a line, or indented
@@ -27,6 +30,11 @@ pub(super) struct SendArgs {
     /// The target is a stream's name
     #[arg(long)]
     stream: bool,
+    /// The target is a DynamoDB table's name, and each body is an item to put
+    #[arg(long, conflicts_with = "stream")]
+    table: bool,
+    #[command(flatten)]
+    settings: TargetArgs,
     /// Read the values from this file instead of standard input
     #[arg(long, conflicts_with = "bodies")]
     file: Option<PathBuf>,
@@ -39,7 +47,7 @@ pub(super) struct SendArgs {
     /// Take each message's key from this field of its JSON
     #[arg(long, value_name = "FIELD", conflicts_with = "key", value_parser = not_blank)]
     key_field: Option<String>,
-    /// Keep the messages hidden at first, as in 30s
+    /// Delay the messages, as in 30s
     #[arg(long, value_parser = crate::config::parse_duration)]
     delay: Option<Duration>,
     /// Add an attribute
@@ -58,7 +66,7 @@ fn attribute(text: &str) -> Result<(String, String), &'static str> {
     }
 }
 
-pub(super) async fn run(arguments: SendArgs, out: Output) -> CommandResult {
+pub(super) async fn run(arguments: SendArgs, registry: Registry, out: Output) -> CommandResult {
     let mut names = BTreeSet::new();
     if let Some((name, _)) = arguments.attribute.iter().find(|(name, _)| !names.insert(name)) {
         return Err(config_error(format!("the attribute {name} is given twice")).into());
@@ -73,8 +81,11 @@ pub(super) async fn run(arguments: SendArgs, out: Output) -> CommandResult {
         ))
         .into());
     }
-    let may_be_stream = !arguments.stream && !arguments.target.contains(':');
-    let mut sender = sender(&arguments.target, arguments.stream).await.map_err(|error| match error {
+    let source_key = arguments.stream.then_some("stream").or(arguments.table.then_some("table"));
+    let target = TargetName { address: &arguments.target, source_key };
+    let targets = Targets::new(&arguments.settings, registry)?;
+    let may_be_stream = source_key.is_none() && !arguments.target.contains(':');
+    let mut sender = targets.sender(target).await.map_err(|error| match error {
         Error::Aws(text) if may_be_stream && text.message().contains("does not exist") => {
             Error::aws(format!("{text}; if it is a stream, add --stream"))
         }
@@ -91,7 +102,7 @@ pub(super) async fn run(arguments: SendArgs, out: Output) -> CommandResult {
     {
         return Err(config_error(format!(
             "nothing was sent, because {} is from `dlq export`, which wraps each body; `pollwright dlq import {}` \
-             returns the letters to their origin, and takes --to for another target",
+             returns the dead letters to their origin, and takes --to for another target",
             item.place,
             shell_word(&path.to_string_lossy())
         ))

@@ -7,13 +7,14 @@ use futures_util::future::join_all;
 use serde_json::Value;
 
 use super::resources::{self, ConfigArgs};
+use super::targets::NativeQueue;
 use super::{CommandResult, Output, output};
 use crate::aws::Clients;
 use crate::aws::sqs::LiveQueue;
 use crate::dead_letter::Destination;
 use crate::record::Error;
-use crate::source::MappingSettings;
-use crate::source::admin::{SourceAdmin, SourceResource};
+use crate::source::admin::{Figures, SourceAdmin, SourceResource};
+use crate::source::{MappingSettings, Registry};
 
 #[derive(clap::Args)]
 pub(super) struct StatusArgs {
@@ -24,8 +25,8 @@ pub(super) struct StatusArgs {
     watch: bool,
 }
 
-pub(super) async fn run(arguments: &StatusArgs, out: Output) -> CommandResult {
-    let mappings = arguments.config.read_all()?.1;
+pub(super) async fn run(arguments: &StatusArgs, registry: Registry, out: Output) -> CommandResult {
+    let mappings = arguments.config.read_all(registry)?.1;
     let mut clients = resources::clients().await;
     loop {
         let mut statuses = Vec::new();
@@ -48,7 +49,13 @@ pub(super) async fn run(arguments: &StatusArgs, out: Output) -> CommandResult {
 
 fn show(statuses: &[MappingStatus<'_>], out: Output) -> super::CliResult<()> {
     let rows: Vec<_> = statuses.iter().map(MappingStatus::row).collect();
-    let mut columns = vec!["mapping", "state", "visible", "in_flight", "delayed", "lag_s", "dead_letters"];
+    let mut columns = vec!["mapping", "state"];
+    for (name, blank) in statuses.iter().flat_map(|status| blank_figures(status.mapping)) {
+        if !blank.is_array() && !columns.contains(&name) {
+            columns.push(name);
+        }
+    }
+    columns.push("dead_letters");
     columns.retain(|&column| column != "state" || rows.iter().any(|row| row["state"] != "enabled"));
     out.table(&columns, &rows)?;
     if out.json {
@@ -68,6 +75,10 @@ fn show(statuses: &[MappingStatus<'_>], out: Output) -> super::CliResult<()> {
     Ok(())
 }
 
+fn blank_figures(mapping: &MappingSettings) -> Figures {
+    mapping.source.admin().map(SourceAdmin::blank_figures).unwrap_or_default()
+}
+
 /// What could be found out about one mapping, and why the rest could not.
 struct MappingStatus<'a> {
     mapping: &'a MappingSettings,
@@ -79,8 +90,7 @@ struct MappingStatus<'a> {
 
 impl<'a> MappingStatus<'a> {
     async fn find(clients: &mut Clients, mapping: &'a MappingSettings) -> Self {
-        let blank_figures = mapping.source.admin().map(SourceAdmin::blank_figures).unwrap_or_default();
-        let figures = blank_figures.into_iter().collect();
+        let figures = blank_figures(mapping).into_iter().collect();
         let mut status = Self { mapping, figures, source: None, is_unstarted: false, problems: Vec::new() };
         status.source = status.note("", resources::find_source(clients, mapping).await).flatten();
         status.figures["dead_letters"] = Value::Null;
@@ -89,6 +99,10 @@ impl<'a> MappingStatus<'a> {
             && let Some(dlq) = status.note("dead letters: ", LiveQueue::find(clients, &address).await)
         {
             status.figures["dead_letters"] = dlq.about.depth.iter().sum::<u64>().into();
+        }
+        if let Some(queue) = NativeQueue::dead_letters_of(mapping) {
+            let depth = status.note("dead letters: ", queue.depth(clients).await);
+            status.figures["dead_letters"] = depth.flatten().into();
         }
         status
     }
@@ -104,6 +118,8 @@ impl<'a> MappingStatus<'a> {
             self.figures[name] = figure;
         }
         self.is_unstarted = report.is_unstarted;
+        // A broker that is down is so for both of its queues.
+        self.problems.retain(|known| !report.problems.iter().any(|problem| known.ends_with(problem)));
         self.problems.extend(report.problems);
     }
 

@@ -14,6 +14,7 @@ use crate::record::Error;
 const MAX_FILE_SIZE: u64 = 1 << 20;
 
 /// How a `[[mapping]]` table describes one type of source. `S` holds the source's own settings.
+#[derive(Clone)]
 pub(crate) struct SourceSyntax<S> {
     /// The key that chooses this source, and gives its address.
     pub key: &'static str,

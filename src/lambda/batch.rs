@@ -49,9 +49,7 @@ impl BatchEvent<'_> {
         // A batch is from one queue.
         let first = self.records.first().map(Record::message);
         json.push(b'{');
-        if let EventEnvelope::List { event_source, .. } | EventEnvelope::ByQueue { event_source, .. } =
-            envelope
-        {
+        if let Some(event_source) = envelope.event_source() {
             write_key(json, "eventSource")?;
             serde_json::to_writer(&mut *json, event_source)?;
             write_field(json, "eventSourceArn", first.map(|message| self.format.source_arn(message)))?;

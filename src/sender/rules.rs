@@ -14,6 +14,10 @@ impl Sender {
         self.target.is_fifo()
     }
 
+    pub(crate) fn is_ordered(&self) -> bool {
+        self.target.is_ordered()
+    }
+
     pub(crate) async fn rules(&self) -> MessageRules<'_> {
         MessageRules { sender: self, max_size: self.target.max_message_size().await }
     }

@@ -107,6 +107,14 @@ pub(crate) enum EventEnvelope {
 }
 
 impl EventEnvelope {
+    /// The `eventSource` beside the records, if they have none of their own.
+    pub fn event_source(self) -> Option<&'static str> {
+        match self {
+            Self::Records => None,
+            Self::List { event_source, .. } | Self::ByQueue { event_source, .. } => Some(event_source),
+        }
+    }
+
     /// The event's key for its records.
     pub fn key(self) -> &'static str {
         match self {

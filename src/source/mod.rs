@@ -11,6 +11,8 @@ mod config;
 mod dead_letter;
 pub(crate) mod event;
 mod outbox;
+#[cfg(feature = "cli")]
+mod registry;
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -28,6 +30,8 @@ pub(crate) use dead_letter::{
     DeadLetterDestination, DeadLetterRoute, DeadRecord, DestinationKind, OnRefusal, SendPolicy,
 };
 pub(crate) use outbox::Outbox;
+#[cfg(feature = "cli")]
+pub(crate) use registry::Registry;
 
 use crate::config::{DEFAULT_MAX_ATTEMPTS, OnExhausted, SharedSettings};
 use crate::record::{Error, Message, Outgoing};

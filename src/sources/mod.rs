@@ -6,8 +6,6 @@ pub(crate) mod kinesis;
 pub(crate) mod sharded;
 pub(crate) mod sqs;
 
-#[cfg(feature = "cli")]
-use crate::source::SourceConfig;
 use crate::source::SourceType;
 
 /// Every type of source that a settings file can name.
@@ -19,17 +17,7 @@ pub(crate) fn detached_settings() -> crate::source::MappingSettings {
     crate::source::Mapping::from(sqs::Queue::new("pollwright")).0
 }
 
-/// Each source of the registry with no key set, for the commands that have no mapping to ask.
 #[cfg(feature = "cli")]
-pub(crate) fn unconfigured() -> impl Iterator<Item = &'static dyn SourceConfig> {
-    use std::sync::{Arc, LazyLock};
-
-    static SOURCES: LazyLock<Vec<Arc<dyn SourceConfig>>> =
-        LazyLock::new(|| REGISTRY.iter().map(|source| (source.unconfigured)()).collect());
-    SOURCES.iter().map(|source| &**source)
-}
-
-#[cfg(feature = "cli")]
-pub(crate) fn admins() -> impl Iterator<Item = &'static dyn crate::source::admin::SourceAdmin> {
-    unconfigured().filter_map(|source| source.admin())
+pub(crate) fn built_in() -> crate::source::Registry {
+    crate::source::Registry::new(REGISTRY.to_vec())
 }

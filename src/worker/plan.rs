@@ -33,7 +33,7 @@ impl Worker {
             return Err(Error::settings(format!("two handlers are registered as {name:?}; rename one")));
         }
         if let Some(path) = &settings_file {
-            for (mapping, handler_name) in read_settings(path, &mut settings)? {
+            for (mapping, handler_name) in read_settings(path, &mut settings, REGISTRY)? {
                 mappings.push(Binding::by_name(mapping, &handler_name, &registered)?);
             }
         }

@@ -1,4 +1,4 @@
-//! Reads a settings file with every source in the registry, and checks a whole worker's settings.
+//! Reads a settings file with the given types of source, and checks a whole worker's settings.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -8,15 +8,15 @@ use crate::config::{self, WorkerSettings};
 use crate::lambda::FunctionAddress;
 use crate::payload::Filters;
 use crate::record::Error;
-use crate::source::MappingSettings;
-use crate::sources::REGISTRY;
+use crate::source::{MappingSettings, SourceType};
 
 /// Applies the file's top-level keys to `worker`. Returns each mapping, with the name of its handler.
 pub(crate) fn read_settings(
     path: &Path,
     worker: &mut WorkerSettings,
+    sources: &[SourceType],
 ) -> Result<Vec<(MappingSettings, String)>, Error> {
-    let tables = config::read_file(path, worker, REGISTRY)?.into_iter();
+    let tables = config::read_file(path, worker, sources)?.into_iter();
     Ok(tables
         .map(|table| (MappingSettings { shared: table.shared, source: table.source }, table.handler))
         .collect())

@@ -1,9 +1,11 @@
 //! SQS's limits and calls, which the SQS source, senders and dead letters all use.
 
 pub(crate) mod batch;
+pub(crate) mod consume;
 #[cfg(feature = "cli")]
 mod content;
 mod describe;
+pub(crate) mod received;
 mod send;
 mod target;
 

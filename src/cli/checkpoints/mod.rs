@@ -10,8 +10,8 @@ use super::resources::{self, ConfigArgs};
 use super::{CommandResult, Output, config_error};
 use crate::aws::{Aws, Clients};
 use crate::record::Error;
-use crate::source::MappingSettings;
 use crate::source::admin::CheckpointAdmin;
+use crate::source::{MappingSettings, Registry};
 
 #[derive(clap::Subcommand)]
 pub(super) enum CheckpointsCommand {
@@ -32,8 +32,8 @@ pub(super) struct StreamSelection {
 
 impl StreamSelection {
     /// At least one mapping, each of a source that keeps checkpoints.
-    fn streams(&self) -> Result<Vec<MappingSettings>, Error> {
-        let mut mappings = resources::named(self.config.read_all()?.1, self.mapping.as_deref())?;
+    fn streams(&self, registry: Registry) -> Result<Vec<MappingSettings>, Error> {
+        let mut mappings = resources::named(self.config.read_all(registry)?.1, self.mapping.as_deref())?;
         mappings.retain(|mapping| checkpoints_of(mapping).is_ok());
         match (&self.mapping, mappings.is_empty()) {
             (_, false) => Ok(mappings),
@@ -52,15 +52,15 @@ fn has_no_checkpoints(mapping: &str) -> Error {
     config_error(format!("{mapping:?} reads a queue, which has no checkpoints"))
 }
 
-pub(super) async fn run(command: CheckpointsCommand, out: Output) -> CommandResult {
+pub(super) async fn run(command: CheckpointsCommand, registry: Registry, out: Output) -> CommandResult {
     match command {
-        CheckpointsCommand::Show(selection) => show(&selection, out).await,
-        CheckpointsCommand::Reset(arguments) => reset::run(&arguments, out).await,
+        CheckpointsCommand::Show(selection) => show(&selection, registry, out).await,
+        CheckpointsCommand::Reset(arguments) => reset::run(&arguments, registry, out).await,
     }
 }
 
-async fn show(selection: &StreamSelection, out: Output) -> CommandResult {
-    let mappings = selection.streams()?;
+async fn show(selection: &StreamSelection, registry: Registry, out: Output) -> CommandResult {
+    let mappings = selection.streams(registry)?;
     let aws = Aws::load(None).await;
     // Each stream may take a lease period to show a dead worker, so they are watched together.
     let reports = mappings.iter().map(async |mapping| {

@@ -5,6 +5,7 @@ use super::{StreamSelection, checkpoints_of};
 use crate::cli::output::{self, inert};
 use crate::cli::{CommandResult, Output, config_error, resources};
 use crate::record::Error;
+use crate::source::Registry;
 use crate::source::admin::{PlannedReset, ResetPosition, ResetScope};
 
 #[derive(clap::Args)]
@@ -25,9 +26,9 @@ pub(in crate::cli) struct ResetArgs {
     yes: bool,
 }
 
-/// The settings are not read yet, so any source's notation passes. The mapping's own source reads it again.
+/// The settings are not read yet, so any built-in source's notation passes. The mapping's own source reads it again.
 fn parse_position(text: &str) -> Result<ResetPosition, String> {
-    let sources = crate::sources::admins().filter_map(|admin| admin.checkpoints());
+    let sources = crate::sources::built_in().admins().filter_map(|admin| admin.checkpoints());
     let parsed = sources.map(|source| source.parse_position(text)).reduce(|first, next| first.or(next));
     parsed.unwrap_or_else(|| Err("no source keeps checkpoints".into()))
 }
@@ -61,9 +62,9 @@ impl ResetArgs {
     }
 }
 
-pub(super) async fn run(arguments: &ResetArgs, out: Output) -> CommandResult {
+pub(super) async fn run(arguments: &ResetArgs, registry: Registry, out: Output) -> CommandResult {
     let scope = arguments.scope()?;
-    let mapping = resources::only(arguments.selection.streams()?)?;
+    let mapping = resources::only(arguments.selection.streams(registry)?)?;
     let mut clients = resources::clients().await;
     let PlannedReset { preview: plan, apply } =
         checkpoints_of(&mapping)?.plan_reset(&mut clients, &mapping, &scope, arguments.dry_run).await?;

@@ -1,4 +1,4 @@
-//! A stream's dead letters in S3. A letter's id is its key.
+//! The dead letters in S3. A letter's id is its key.
 
 use std::time::Duration;
 
@@ -33,7 +33,7 @@ impl BucketReader {
             let Some(key) = object.key() else { continue };
             let json = if object.size > Some(MAX_LETTER_SIZE) { Vec::new() } else { self.get(key).await? };
             let arrived_at = object.last_modified.and_then(|time| time.try_into().ok());
-            letters.push(DlqMessage::from_stream(&json, key.into(), arrived_at));
+            letters.push(DlqMessage::from_json(&json, key.into(), arrived_at));
             self.after = Some(key.into());
         }
         Ok(letters)

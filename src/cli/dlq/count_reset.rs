@@ -8,9 +8,10 @@ use std::collections::HashMap;
 use super::message::NO_REASON;
 use crate::aws::sqs::{LiveQueue, MAX_ENTRIES};
 use crate::cli::output::warn;
-use crate::cli::{config_error, delivery, resources};
+use crate::cli::{config_error, resources};
 use crate::dead_letter::{FailureNote, hash};
 use crate::record::{Error, Message, Outgoing, SourceDetails, message_size};
+use crate::sender::Sender;
 
 /// One receive for the next reader, and one in case that reader is killed.
 const SPARE_RECEIVES: u32 = 2;
@@ -149,7 +150,7 @@ impl ReceiveCountReset {
                 return Err(Error::aws("they would fall behind letters that were not read"));
             }
         }
-        let sent = delivery::sender(&self.arn, false).await?.send_all(copies).await;
+        let sent = Sender::queue(&resources::environment().await, &self.arn).await?.send_all(copies).await;
         Ok(sent.err().map(|error| error.unsent).unwrap_or_default())
     }
 }

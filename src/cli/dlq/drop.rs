@@ -18,7 +18,7 @@ const TIME_TO_ANSWER: Duration = KEPT_VISIBILITY.saturating_sub(Duration::from_s
 
 pub(super) async fn run(
     selection: &DlqSelection,
-    reader: &mut DlqReader,
+    reader: &mut DlqReader<'_>,
     is_agreed: bool,
     out: Output,
 ) -> CommandResult {

@@ -13,7 +13,7 @@ use crate::cli::{CommandResult, Output, config_error};
 
 pub(super) async fn run(
     selection: &DlqSelection,
-    reader: &mut DlqReader,
+    reader: &mut DlqReader<'_>,
     path: Option<&Path>,
     delete: bool,
     out: Output,

@@ -10,7 +10,7 @@ use super::DlqMessage;
 use crate::cli::input::without_position;
 use crate::record::{Attribute, AttributeValue, Outgoing};
 
-pub(super) const KEYS: [&str; 11] = [
+pub(super) const KEYS: [&str; 12] = [
     "id",
     "held_in",
     "arrived_at",
@@ -22,6 +22,7 @@ pub(super) const KEYS: [&str; 11] = [
     "key",
     "attributes",
     "trace_header",
+    "properties",
 ];
 
 pub(super) fn write(letter: &DlqMessage) -> Value {
@@ -52,6 +53,9 @@ pub(super) fn write(letter: &DlqMessage) -> Value {
     json["attributes"] = original.attributes.iter().map(attribute).collect();
     if let Some(header) = &original.trace_header {
         json["trace_header"] = header.as_str().into();
+    }
+    if let Some(properties) = &original.properties {
+        json["properties"] = Value::clone(properties);
     }
     json
 }
@@ -107,6 +111,7 @@ struct ExportedFields<'a> {
     #[serde(borrow)]
     attributes: Option<BTreeMap<String, AttributeFields<'a>>>,
     trace_header: Option<String>,
+    properties: Option<Box<Value>>,
 }
 
 #[derive(Deserialize)]
@@ -145,6 +150,7 @@ pub(super) fn read(json: &str) -> Result<ExportedLetter, String> {
     let mut message = Outgoing {
         key: fields.key.map(|key| text("key", key)).transpose()?,
         trace_header: fields.trace_header,
+        properties: fields.properties,
         ..Outgoing::new(bytes("body", fields.body, fields.body_base64)?)
     };
     for (name, attribute) in fields.attributes.into_iter().flatten() {

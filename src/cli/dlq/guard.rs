@@ -1,16 +1,15 @@
 //! Tells a dead-letter queue from a live one, before any message is received.
 
-use std::path::{Path, PathBuf};
-
 use super::DlqSelection;
 use crate::aws::sqs::LiveQueue;
 use crate::aws::{self, Arn, Clients, QueueAddress, START_DEADLINE, retry_briefly};
 use crate::cli::config_error;
-use crate::cli::output::warn;
-use crate::config::WorkerSettings;
+use crate::cli::resources::aws_dead_letter;
+use crate::cli::targets::NativeQueue;
 use crate::record::Error;
 use crate::source::MappingSettings;
-use crate::worker::read_settings;
+
+const IS_A_SOURCE: &str = "the settings file names it as a source";
 
 /// How far a queue is taken to hold dead letters.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,7 +43,7 @@ impl DlqEvidence {
     /// Fails with the reason to take it for a live queue.
     fn trust(self) -> Result<DlqTrust, &'static str> {
         if self.is_source_in_settings {
-            return Err("the settings file names it as a source");
+            return Err(IS_A_SOURCE);
         }
         if self.is_dead_letter_in_settings || self.has_dlq_name {
             return Ok(DlqTrust::Whole);
@@ -69,11 +68,11 @@ impl DlqEvidence {
 pub(super) async fn admit(
     clients: &mut Clients,
     queue: &LiveQueue,
+    mappings: &[MappingSettings],
     selection: &DlqSelection,
     deletes: bool,
 ) -> Result<Admission, Error> {
     let arn = &queue.about.arn;
-    let mappings = mappings(selection.config.as_deref())?;
     let sources = sources(queue).await;
     let queues: Vec<&str> =
         mappings.iter().filter_map(|mapping| mapping.source.admin()?.consumed_queue(mapping)).collect();
@@ -81,7 +80,7 @@ pub(super) async fn admit(
         is_redrive_target: sources.as_ref().map(|sources| !sources.is_empty()),
         has_redrive_policy: queue.about.redrive.is_some(),
         is_source_in_settings: queues.iter().any(|address| names(address, arn)),
-        is_dead_letter_in_settings: mappings.iter().flat_map(|it| &it.dead_letter).any(|it| names(it, arn)),
+        is_dead_letter_in_settings: mappings.iter().filter_map(aws_dead_letter).any(|it| names(it, arn)),
         has_dlq_name: has_dlq_name(arn),
     };
     if let Some(sources) = &sources {
@@ -103,9 +102,7 @@ pub(super) async fn admit(
                 .map(|arn| format!("; its own dead letters go to {}", arn.resource))
                 .unwrap_or_default();
             return Err(if evidence.is_source_in_settings {
-                config_error(format!(
-                    "{label} is live work: {reason}{hint}. To go on anyway, pass --assume-dlq"
-                ))
+                live_work(label, &hint)
             } else {
                 refusal(label, &format!("{reason}{hint}"))
             });
@@ -122,6 +119,30 @@ pub(super) async fn admit(
     }
     let only_source = sources.filter(|sources| sources.len() == 1).and_then(|mut sources| sources.pop());
     Ok(Admission { trust, only_source })
+}
+
+/// Reading live work on a broker would hold it up or reorder it, so a queue in doubt is not even read.
+pub(super) fn admit_native(queue: &NativeQueue<'_>, mappings: &[MappingSettings]) -> Result<(), Error> {
+    let address = queue.address();
+    let label = format!("the queue {}", queue.name);
+    if mappings.iter().filter_map(NativeQueue::consumed_by).any(|source| source.is_at(&address)) {
+        let onward =
+            queue.mapping.dead_letter.as_ref().map(|it| format!("; its own dead letters go to {it}"));
+        return Err(live_work(&label, &onward.unwrap_or_default()));
+    }
+    if is_native_dlq(queue, mappings) { Ok(()) } else { Err(refusal(&label, "its name does not say so")) }
+}
+
+/// Whether the settings or its name say that a broker's queue takes dead letters.
+pub(super) fn is_native_dlq(queue: &NativeQueue<'_>, mappings: &[MappingSettings]) -> bool {
+    let address = queue.address();
+    let is_listed = mappings.iter().filter_map(NativeQueue::dead_letters_of).any(|dlq| dlq.is_at(&address));
+    // A broker may be set to give each queue its own, with this prefix.
+    is_listed || has_dlq_name(&queue.name) || queue.name.starts_with("DLQ.")
+}
+
+fn live_work(label: &str, hint: &str) -> Error {
+    config_error(format!("{label} is live work: {IS_A_SOURCE}{hint}. To go on anyway, pass --assume-dlq"))
 }
 
 pub(super) fn refusal(label: &str, reason: &str) -> Error {
@@ -143,23 +164,6 @@ async fn sources(queue: &LiveQueue) -> Option<Vec<String>> {
             .map(|name| Arn { resource: name, ..own }.to_string())
             .collect(),
     )
-}
-
-/// A file that only the environment names is a help, and is not required.
-fn mappings(chosen: Option<&Path>) -> Result<Vec<MappingSettings>, Error> {
-    let read = |path: &Path| {
-        let mappings = read_settings(path, &mut WorkerSettings::default())?;
-        Ok(mappings.into_iter().map(|(mapping, _)| mapping).collect())
-    };
-    if let Some(path) = chosen {
-        return read(path);
-    }
-    let path = std::env::var_os("POLLWRIGHT_CONFIG").map(PathBuf::from).filter(|path| path.exists());
-    let Some(path) = path else { return Ok(Vec::new()) };
-    read(&path).or_else(|error: Error| {
-        warn(format!("going on without the settings: {error}"));
-        Ok(Vec::new())
-    })
 }
 
 /// Whether a name, URL or ARN may mean this queue.

@@ -3,15 +3,19 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
-use super::{exported, restore};
-use crate::aws::Arn;
-use crate::cli::delivery::{BulkSend, sender};
+use super::exported;
+use super::restore::ChosenTarget;
+use crate::aws::QueueAddress;
+use crate::cli::delivery::BulkSend;
 use crate::cli::input::{self, InputLocation, InputProblem, InputValue};
 use crate::cli::output::warn;
+use crate::cli::targets::{TargetArgs, Targets};
 use crate::cli::{CommandResult, Output, config_error, not_blank};
 use crate::dead_letter::hash;
 use crate::record::Outgoing;
+use crate::source::Registry;
 
+const NO_GROUP: &str = "it is from a FIFO queue, and needs a key to keep its order; restore its `key`";
 const NO_BODY: &str = "it has no body, as when `export` cannot read a letter and leaves it where it is";
 
 #[derive(clap::Args)]
@@ -24,6 +28,8 @@ pub(in crate::cli) struct DlqImportArgs {
     /// Check the file and its targets, and send nothing
     #[arg(long)]
     dry_run: bool,
+    #[command(flatten)]
+    settings: TargetArgs,
 }
 
 struct ImportedMessage {
@@ -31,11 +37,15 @@ struct ImportedMessage {
     identity: Option<String>,
     /// The stream that it was in, and where.
     position: Option<(String, RecordOrder)>,
+    /// It is from a FIFO queue, and an edit has removed its key.
+    lacks_group: bool,
     message: Outgoing,
 }
 
-pub(super) async fn run(arguments: &DlqImportArgs, out: Output) -> CommandResult {
-    let (by_target, bodiless) = read(&input::read(&arguments.file)?, arguments.to.as_deref())?;
+pub(super) async fn run(arguments: &DlqImportArgs, registry: Registry, out: Output) -> CommandResult {
+    let targets = Targets::new(&arguments.settings, registry)?;
+    let to = arguments.to.as_deref().map(|to| ChosenTarget::new(to, &targets)).transpose()?;
+    let (by_target, bodiless) = read(&input::read(&arguments.file)?, to.as_ref())?;
     if by_target.is_empty() && bodiless.is_empty() {
         // An edit that failed leaves such a file, and success would invite deleting the export.
         return Err(config_error(format!("{} holds no letters", arguments.file.display())).into());
@@ -43,7 +53,7 @@ pub(super) async fn run(arguments: &DlqImportArgs, out: Output) -> CommandResult
     let mut batches = Vec::new();
     let mut problems = Vec::new();
     for (target, mut letters) in by_target {
-        let sender = sender(&target, false).await.map_err(|error| {
+        let sender = targets.sender(target.as_str().into()).await.map_err(|error| {
             let message = format!("nothing was sent, because of the target of {}: {error}", letters[0].place);
             if matches!(error, crate::record::Error::Settings(_)) {
                 config_error(message)
@@ -51,6 +61,8 @@ pub(super) async fn run(arguments: &DlqImportArgs, out: Output) -> CommandResult
                 crate::record::Error::aws(message)
             }
         })?;
+        let unordered = letters.iter().filter(|letter| letter.lacks_group && sender.is_ordered());
+        input::refuse_any(unordered.map(|letter| (letter.place, NO_GROUP.to_owned())))?;
         restore_stream_order(&mut letters);
         if sender.is_fifo() {
             prepare_for_fifo(&mut letters, arguments.to.is_some());
@@ -83,7 +95,10 @@ pub(super) async fn run(arguments: &DlqImportArgs, out: Output) -> CommandResult
 type ByTarget = BTreeMap<String, Vec<ImportedMessage>>;
 
 /// Also returns the places of letters that were exported without a body.
-fn read(text: &str, to: Option<&str>) -> Result<(ByTarget, Vec<InputLocation>), crate::record::Error> {
+fn read(
+    text: &str,
+    to: Option<&ChosenTarget<'_>>,
+) -> Result<(ByTarget, Vec<InputLocation>), crate::record::Error> {
     let mut by_target = ByTarget::new();
     let mut bodiless = Vec::new();
     let mut add = |InputValue { place, text }: InputValue| -> Result<(), InputProblem> {
@@ -93,24 +108,19 @@ fn read(text: &str, to: Option<&str>) -> Result<(ByTarget, Vec<InputLocation>), 
             return Ok(());
         };
         let no_origin = || (place, "it does not say where it came from; name a target with --to".to_owned());
-        let target = to.or(letter.origin.as_deref()).ok_or_else(no_origin)?.to_owned();
-        if to.is_some_and(|to| restore::is_dead_letter_queue(to, &letter)) {
-            message = restore::as_dead_letter(&letter, message).map_err(|problem| (place, problem))?;
+        let target = to.map(|to| to.text).or(letter.origin.as_deref()).ok_or_else(no_origin)?.to_owned();
+        if let Some(to) = to {
+            message = to.prepare(&letter, message).map_err(|problem| (place, problem))?;
         }
-        let is_from_fifo = letter.origin.as_ref().is_some_and(|origin| origin.ends_with(".fifo"));
-        let is_ordered = target.ends_with(".fifo") || Arn::service_of(&target) == Some("kinesis");
-        if is_from_fifo && is_ordered && message.key.is_none() {
-            return Err((
-                place,
-                "it is from a FIFO queue, and needs a key to keep its order; restore its `key`".into(),
-            ));
-        }
+        let is_from_fifo = letter.origin.as_ref().is_some_and(|origin| is_fifo_queue(origin));
+        let lacks_group = is_from_fifo && message.key.is_none();
         let record = letter.position.and_then(|position| position.record);
         let position = letter.origin.zip(record.as_deref().and_then(RecordOrder::parse));
         by_target.entry(target).or_default().push(ImportedMessage {
             place,
             identity: letter.identity,
             position,
+            lacks_group,
             message,
         });
         Ok(())
@@ -120,6 +130,10 @@ fn read(text: &str, to: Option<&str>) -> Result<(ByTarget, Vec<InputLocation>), 
         Err(problem) => vec![problem],
     }))?;
     Ok((by_target, bodiless))
+}
+
+fn is_fifo_queue(address: &str) -> bool {
+    address.parse::<QueueAddress>().is_ok_and(|queue| queue.is_fifo())
 }
 
 /// Sorts as one key's records were put: a child shard has a higher id than its parents.

@@ -8,9 +8,11 @@ use serde_json::{Value, json};
 
 use crate::aws::Arn;
 use crate::aws::sqs::MAX_MESSAGE_SIZE;
-use crate::dead_letter::{FailureNote, StreamLetter};
+use crate::cli::targets::NativeQueue;
+use crate::dead_letter::{FailureNote, MessageLetter, StreamLetter, is_aws_address};
 use crate::payload::Unwrapping;
 use crate::record::{Attribute, Message, Outgoing, QueueDetails, SourceDetails};
+use crate::source::admin::{BrowsedMessage, ServerVerdict};
 
 pub(super) const NO_REASON: &str = "(none given: SQS moved it, or the note did not fit)";
 /// About what a note with a long reason takes.
@@ -33,9 +35,9 @@ pub(super) struct DlqMessage {
     /// The record as it was before it failed, or why it cannot be read.
     pub original: Result<Outgoing, String>,
     pub note: Option<FailureNote>,
-    /// The ARN of the queue or stream that it came from.
+    /// The ARN or address of the queue or stream that it came from.
     pub origin: Option<String>,
-    /// The ARN of the dead-letter queue that it was read from.
+    /// The ARN or address of the dead-letter queue that it was read from.
     pub held_in: Option<String>,
     /// Where a stream's record was.
     pub position: Option<Value>,
@@ -47,22 +49,20 @@ impl DlqMessage {
         let size = crate::record::message_size(&message.body, &message.attributes);
         let has_room = message.attributes.len() < 10 && size + NOTE_SIZE <= MAX_MESSAGE_SIZE;
         let mut attributes = message.attributes;
-        let note: Option<FailureNote> = attributes
-            .remove(FailureNote::ATTRIBUTE)
-            .and_then(|note| serde_json::from_slice(note.as_bytes()).ok());
+        let note = take_note(&mut attributes);
         // A note may not have fitted beside a large letter.
-        let is_from_stream = match &note {
-            Some(note) => Arn::service_of(&note.origin) == Some("kinesis"),
+        let is_wrapped = match &note {
+            Some(note) => is_wrapped_in_sqs(&note.origin),
             None => {
                 details.dead_letter_source_arn.is_none()
-                    && serde_json::from_slice::<StreamLetter>(&message.body).is_ok()
+                    && Self::from_json(&message.body, String::new(), None).original.is_ok()
             }
         };
         let held_in = Some(details.queue_arn.to_string());
-        if is_from_stream {
+        if is_wrapped {
             return Self {
                 held_in,
-                ..Self::from_stream(&message.body, message.id.to_string(), details.sent_at)
+                ..Self::from_json(&message.body, message.id.to_string(), details.sent_at)
             };
         }
         let origin = details.dead_letter_source_arn.or(note.as_ref().map(|note| note.origin.clone()));
@@ -76,15 +76,9 @@ impl DlqMessage {
             FailureMark::NoRoom
         };
         let key = details.group_id.as_deref().map(str::to_owned);
-        let original = match note.as_ref().filter(|note| note.version > 1) {
-            Some(newer) => Err(format!("it has format {}, from a newer Pollwright", newer.version)),
-            None => Ok(Outgoing {
-                key,
-                attributes,
-                trace_header: details.trace_header,
-                ..Outgoing::new(message.body)
-            }),
-        };
+        let original =
+            Outgoing { key, attributes, trace_header: details.trace_header, ..Outgoing::new(message.body) };
+        let original = if_readable(original, note.as_ref());
         Self {
             id: message.id.to_string(),
             mark,
@@ -97,19 +91,41 @@ impl DlqMessage {
         }
     }
 
-    pub fn from_stream(json: &[u8], id: String, arrived_at: Option<SystemTime>) -> Self {
-        let read = serde_json::from_slice::<StreamLetter>(json)
-            .map_err(|error| format!("it cannot be read: {error}"));
-        let letter = read.as_ref().ok();
+    /// A [`MessageLetter`] or a [`StreamLetter`]. Each has fields that the other lacks.
+    pub fn from_json(json: &[u8], id: String, arrived_at: Option<SystemTime>) -> Self {
+        let (original, note, position) = if let Ok(letter) = serde_json::from_slice::<MessageLetter>(json) {
+            let note = letter.note();
+            (Ok(letter.into_original()), Some(note), None)
+        } else {
+            match serde_json::from_slice::<StreamLetter>(json) {
+                Ok(letter) => {
+                    let note = letter.note();
+                    let position = json!({ "consumer": letter.consumer, "record": letter.id(), "arrived_at": letter.arrived_at });
+                    let original = Outgoing { key: letter.partition_key, ..Outgoing::new(letter.data) };
+                    (Ok(original), Some(note), Some(position))
+                }
+                Err(error) => (Err(format!("it cannot be read: {error}")), None, None),
+            }
+        };
+        let origin = note.as_ref().map(|note| note.origin.clone());
+        Self { id, mark: FailureMark::Present, arrived_at, original, note, origin, held_in: None, position }
+    }
+
+    pub fn from_broker(id: String, browsed: BrowsedMessage, queue: &NativeQueue<'_>) -> Self {
+        let BrowsedMessage { mut message, arrived_at, verdict, .. } = browsed;
+        let of_server = |verdict: ServerVerdict| {
+            FailureNote::new(&verdict.reason, 0, &queue.server.address_of(&verdict.queue), "")
+        };
+        let note = take_note(&mut message.attributes).or(verdict.map(of_server));
         Self {
             id,
             mark: FailureMark::Present,
-            held_in: None,
             arrived_at,
-            note: letter.map(StreamLetter::note),
-            origin: letter.map(|letter| letter.origin.clone()),
-            position: letter.map(|letter| json!({ "consumer": letter.consumer, "record": letter.id(), "arrived_at": letter.arrived_at })),
-            original: read.map(|letter| Outgoing { key: letter.partition_key, ..Outgoing::new(letter.data) }),
+            original: if_readable(message, note.as_ref()),
+            origin: note.as_ref().map(|note| note.origin.clone()).filter(|origin| !queue.is_at(origin)),
+            note,
+            held_in: Some(queue.address()),
+            position: None,
         }
     }
 
@@ -117,6 +133,9 @@ impl DlqMessage {
         match (&self.original, &self.note) {
             (Err(problem), _) => problem,
             (_, Some(note)) => &note.reason,
+            (_, None) if self.held_in.as_deref().is_some_and(|queue| !is_aws_address(queue)) => {
+                "(none given)"
+            }
             (_, None) => NO_REASON,
         }
     }
@@ -130,6 +149,25 @@ impl DlqMessage {
         // A damaged envelope stays as it is.
         let _ = Unwrapping::ENVELOPES_ONLY.open(&mut message);
         Some(message)
+    }
+}
+
+/// An SQS message lies in a DLQ as it is. Any other source's is inside JSON.
+pub(super) fn is_wrapped_in_sqs(origin: &str) -> bool {
+    match Arn::service_of(origin) {
+        Some(service) => service != "sqs",
+        None => origin.contains("://") && !is_aws_address(origin),
+    }
+}
+
+fn take_note(attributes: &mut BTreeMap<String, Attribute>) -> Option<FailureNote> {
+    serde_json::from_slice(attributes.remove(FailureNote::ATTRIBUTE)?.as_bytes()).ok()
+}
+
+fn if_readable(message: Outgoing, note: Option<&FailureNote>) -> Result<Outgoing, String> {
+    match note.filter(|note| note.version > 1) {
+        Some(newer) => Err(format!("it has format {}, from a newer Pollwright", newer.version)),
+        None => Ok(message),
     }
 }
 

@@ -8,6 +8,7 @@ mod exported;
 mod guard;
 mod import;
 mod message;
+mod native;
 mod pass;
 mod pattern;
 mod peek;
@@ -19,7 +20,9 @@ mod restore;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
+use super::targets::{TargetArgs, Targets};
 use super::{CommandResult, Output, config_error, not_blank};
+use crate::source::Registry;
 pub(super) use exported::is_exported_letter;
 use message::DlqMessage;
 use pattern::DlqFilter;
@@ -78,7 +81,7 @@ pub(super) enum DlqReadCommand {
 
 #[derive(clap::Args)]
 pub(super) struct DlqSelection {
-    /// The dead-letter queue, or s3://BUCKET/PREFIX
+    /// The dead-letter queue, in SQS or on a broker of --config, or s3://BUCKET/PREFIX
     #[arg(value_parser = not_blank)]
     queue: String,
     /// Only letters whose reason has this text, in the same case
@@ -87,9 +90,8 @@ pub(super) struct DlqSelection {
     /// Only letters that match this pattern, over "body", "key", "attributes", "failure" and an export's other keys
     #[arg(long, value_name = "PATTERN", value_parser = DlqFilter::new)]
     filter: Option<DlqFilter>,
-    /// The worker's settings file, which tells its sources from its dead-letter queues [env: POLLWRIGHT_CONFIG]
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    #[command(flatten)]
+    settings: TargetArgs,
     /// Take every message for a dead letter, even if the queue looks like a live one
     #[arg(long)]
     assume_dlq: bool,
@@ -113,9 +115,9 @@ impl DlqSelection {
     }
 }
 
-pub(super) async fn run(command: DlqCommand, out: Output) -> CommandResult {
+pub(super) async fn run(command: DlqCommand, registry: Registry, out: Output) -> CommandResult {
     let command = match command {
-        DlqCommand::Import(arguments) => return import::run(&arguments, out).await,
+        DlqCommand::Import(arguments) => return import::run(&arguments, registry, out).await,
         DlqCommand::Read(command) => command,
     };
     let (selection, deletes) = match &command {
@@ -133,14 +135,15 @@ pub(super) async fn run(command: DlqCommand, out: Output) -> CommandResult {
         ))
         .into());
     }
-    let mut reader = DlqReader::open(selection, deletes).await?;
+    let targets = Targets::new(&selection.settings, registry)?;
+    let mut reader = DlqReader::open(&targets, selection, deletes).await?;
     let outcome = match &command {
         DlqReadCommand::Peek { limit, .. } => peek::run(selection, &mut reader, limit.get(), out).await,
         DlqReadCommand::Export { output, delete, .. } => {
             export::run(selection, &mut reader, output.as_deref(), *delete, out).await
         }
         DlqReadCommand::Redrive { to, rate, .. } => {
-            redrive::run(selection, &mut reader, to.clone(), *rate, out).await
+            redrive::run(selection, &mut reader, &targets, to.clone(), *rate, out).await
         }
         DlqReadCommand::Drop { yes, .. } => drop::run(selection, &mut reader, *yes, out).await,
     };

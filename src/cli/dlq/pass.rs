@@ -2,7 +2,6 @@
 
 use std::time::SystemTime;
 
-use super::queue::QueueReader;
 use super::{DlqMessage, DlqReader, DlqSelection};
 use crate::cli::output::{progress, warn};
 use crate::cli::{CliResult, interrupt};
@@ -46,13 +45,13 @@ pub(super) struct PassTally {
 /// Gives `act` the chosen letters, a batch at a time. It says for each whether to delete it.
 pub(super) async fn pass(
     selection: &DlqSelection,
-    reader: &mut DlqReader,
+    reader: &mut DlqReader<'_>,
     plan: PassPlan,
     mut act: impl AsyncFnMut(&[DlqMessage]) -> CliResult<Vec<bool>>,
 ) -> CliResult<PassTally> {
     interrupt::listen();
     let takes_all = plan.deletes && !plan.counts_first && selection.is_everything();
-    reader.begin((!takes_all).then_some(plan.limit)).await?;
+    reader.begin((!takes_all).then_some(plan.limit), plan.counts_first).await?;
 
     let bar = progress(reader.depth());
     let mut tally = PassTally::default();
@@ -61,7 +60,7 @@ pub(super) async fn pass(
     let mut obstacle = None;
     let work = async {
         while bar.position() < most && !interrupt::has_come() {
-            obstacle = reader.queue().and_then(QueueReader::obstacle);
+            obstacle = reader.obstacle();
             if obstacle.is_some() {
                 break;
             }
@@ -114,8 +113,8 @@ pub(super) async fn pass(
         warn(format!("interrupted after {} letters were read{}", tally.met, remain.unwrap_or_default()));
     } else if let Some(obstacle) = &obstacle {
         warn(obstacle);
-    } else if let Some(queue) = reader.queue().filter(|_| unmet > 0) {
-        warn(format!("about {unmet} letters were not reached: {}", queue.why_unreached()));
+    } else if unmet > 0 {
+        warn(format!("about {unmet} letters were not reached: {}", reader.why_unreached()));
     }
     if doubtful > 0 {
         warn(format!(

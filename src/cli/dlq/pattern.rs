@@ -33,9 +33,9 @@ impl DlqFilter {
                     path.join(".")
                 ));
             }
-            if matches!(path[..], ["origin"] | ["failure", "origin"]) && matchers.iter().any(fits_no_arn) {
+            if matches!(path[..], ["origin"] | ["failure", "origin"]) && matchers.iter().any(fits_no_origin) {
                 return Err(format!(
-                    r#"{:?} is an ARN; give it whole, or test its end as in {{"suffix": ":orders"}}, or "/clicks" for a stream"#,
+                    r#"{:?} is an ARN, or a broker's address; give it whole, or test its end as in {{"suffix": ":orders"}}, or "/clicks" for a stream"#,
                     path.join(".")
                 ));
             }
@@ -78,7 +78,7 @@ fn check_path(path: &[&str], matchers: &[Value]) -> Result<(), String> {
         _ if path.iter().any(|key| key.trim().is_empty()) => {
             "a key is blank; is a shell variable unset?".into()
         }
-        ["body", ..] => return Ok(()),
+        ["body" | "properties", ..] => return Ok(()),
         ["failure" | "position"] if matchers.iter().all(Value::is_null) => return Ok(()),
         [parent @ ("failure" | "position"), rest @ ..] => {
             let keys = if *parent == "failure" { &FAILURE_KEYS[..] } else { &POSITION_KEYS[..] };
@@ -115,16 +115,16 @@ fn check_path(path: &[&str], matchers: &[Value]) -> Result<(), String> {
 }
 
 /// Such as a queue's bare name. Under `anything-but`, it would choose every letter.
-fn fits_no_arn(operand: &Value) -> bool {
+fn fits_no_origin(operand: &Value) -> bool {
     match operand {
         Value::String(text) => {
             let start = text.split('*').next().unwrap_or_default().to_ascii_lowercase();
-            !start.starts_with("arn:") && !"arn:".starts_with(&start)
+            !start.starts_with("arn:") && !"arn:".starts_with(&start) && !start.contains("://")
         }
-        Value::Array(operands) => operands.iter().any(fits_no_arn),
+        Value::Array(operands) => operands.iter().any(fits_no_origin),
         Value::Object(operators) => operators.iter().any(|(name, operand)| {
             matches!(name.as_str(), "anything-but" | "equals-ignore-case" | "prefix" | "wildcard")
-                && fits_no_arn(operand)
+                && fits_no_origin(operand)
         }),
         _ => false,
     }

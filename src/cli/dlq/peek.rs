@@ -16,7 +16,7 @@ const LONGEST_LINE: usize = 200;
 
 pub(super) async fn run(
     selection: &DlqSelection,
-    reader: &mut DlqReader,
+    reader: &mut DlqReader<'_>,
     limit: usize,
     out: Output,
 ) -> CommandResult {

@@ -12,10 +12,10 @@ use super::count_reset::ReceiveCountReset;
 use super::guard::{self, Admission, DlqTrust};
 use super::message::FailureMark;
 use super::{DlqMessage, DlqSelection};
-use crate::aws::sqs::{LiveQueue, MAX_ENTRIES};
+use crate::aws::sqs::{LiveQueue, MAX_ENTRIES, consume, received};
 use crate::aws::{Arn, Clients, ErrorKind, retry_briefly};
+use crate::cli::targets::Targets;
 use crate::cli::{CliResult, CommandResult};
-use crate::sources::sqs;
 
 /// Long enough for a batch to be sent on, retries included.
 const RECEIVE_VISIBILITY: Duration = Duration::from_secs(45);
@@ -23,7 +23,7 @@ pub(super) const KEPT_VISIBILITY: Duration = Duration::from_secs(15 * 60);
 const WAIT: Duration = Duration::from_secs(1);
 const DEADLINE: Duration = Duration::from_secs(30);
 /// More than this cannot be read and asked about before the first of them are visible again.
-const MOST_COUNTED: u64 = 10_000;
+pub(super) const MOST_COUNTED: u64 = 10_000;
 /// The most messages that are searched for a mark, if none of them had room for one.
 const LONGEST_SEARCH: usize = 100;
 
@@ -41,9 +41,14 @@ pub(super) struct QueueReader {
 }
 
 impl QueueReader {
-    pub async fn open(clients: &mut Clients, selection: &DlqSelection, deletes: bool) -> CliResult<Self> {
+    pub async fn open(
+        clients: &mut Clients,
+        targets: &Targets,
+        selection: &DlqSelection,
+        deletes: bool,
+    ) -> CliResult<Self> {
         let live = LiveQueue::find(clients, &selection.queue).await?;
-        let admission = guard::admit(clients, &live, selection, deletes).await?;
+        let admission = guard::admit(clients, &live, &targets.mappings, selection, deletes).await?;
         Ok(Self {
             // It copies and deletes, which must never happen to what may be live work.
             count_reset: ReceiveCountReset::of(&live).filter(|_| admission.trust == DlqTrust::Whole),
@@ -132,7 +137,10 @@ impl QueueReader {
         let mut letters = Vec::new();
         // One empty reply can be chance.
         while letters.is_empty() && self.empty_replies < 2 {
-            let receive = || sqs::receive(&endpoint, &arn, count, WAIT, RECEIVE_VISIBILITY, None);
+            let receive = || async {
+                let reply = consume::receive(&endpoint, count, WAIT, RECEIVE_VISIBILITY, None).await?;
+                received::parse(reply.bytes().unwrap_or_default(), &arn, endpoint.is_fifo)
+            };
             let reply = retry_briefly(&mut fastrand::Rng::new(), receive)
                 .await
                 .map_err(|error| error.explain("sqs:ReceiveMessage", &endpoint.label))?;
@@ -164,8 +172,9 @@ impl QueueReader {
         for ids in ids.chunks(MAX_ENTRIES) {
             let endpoint = &self.live.endpoint;
             let receipts = self.receipts_of(ids);
-            let delete =
-                || async { sqs::delete(endpoint, &receipts).await?.into_iter().collect::<Result<(), _>>() };
+            let delete = || async {
+                consume::delete(endpoint, &receipts).await?.into_iter().collect::<Result<(), _>>()
+            };
             retry_briefly(&mut fastrand::Rng::new(), delete)
                 .await
                 .map_err(|error| error.explain("sqs:DeleteMessage", &endpoint.label))?;
@@ -199,7 +208,7 @@ impl QueueReader {
         for receipts in receipts.chunks(MAX_ENTRIES) {
             let entries: Vec<_> = receipts.iter().map(|&receipt| (receipt, timeout)).collect();
             let change = || async {
-                let results = sqs::change_visibility(endpoint, &entries, DEADLINE).await?;
+                let results = consume::change_visibility(endpoint, &entries, DEADLINE).await?;
                 let mut errors = results.into_iter().filter_map(Result::err);
                 errors.find(|error| error.kind != ErrorKind::Lost).map_or(Ok(()), Err)
             };

@@ -1,46 +1,80 @@
 //! The dead letters in a queue or a bucket, read once through.
 
 use super::bucket::BucketReader;
-use super::queue::QueueReader;
-use super::{DlqMessage, DlqSelection};
+use super::native::NativeReader;
+use super::queue::{MOST_COUNTED, QueueReader};
+use super::{DlqMessage, DlqSelection, guard};
+use crate::cli::targets::Targets;
 use crate::cli::{CliResult, CommandResult, resources};
 use crate::dead_letter::Destination;
 use crate::record::Error;
 
-pub(super) enum DlqReader {
+pub(super) enum DlqReader<'a> {
     Queue(Box<QueueReader>),
     Bucket(BucketReader),
+    Native(NativeReader<'a>),
 }
 
-impl DlqReader {
+impl<'a> DlqReader<'a> {
     /// Reads no letter yet.
-    pub async fn open(selection: &DlqSelection, deletes: bool) -> CliResult<Self> {
+    pub async fn open(targets: &'a Targets, selection: &DlqSelection, deletes: bool) -> CliResult<Self> {
         let mut clients = resources::clients().await;
+        if let Some(queue) = targets.native(&selection.queue)? {
+            return Ok(Self::Native(NativeReader::open(&mut clients, targets, queue, selection).await?));
+        }
         Ok(match selection.queue.parse().map_err(Error::settings)? {
             Destination::Bucket { name, prefix } => {
                 Self::Bucket(BucketReader::new(clients.s3(None)?, name, prefix))
             }
             Destination::Queue(_) => {
-                Self::Queue(Box::new(QueueReader::open(&mut clients, selection, deletes).await?))
+                Self::Queue(Box::new(QueueReader::open(&mut clients, targets, selection, deletes).await?))
             }
         })
     }
 
-    pub fn queue(&self) -> Option<&QueueReader> {
+    fn queue(&self) -> Option<&QueueReader> {
         match self {
             Self::Queue(queue) => Some(queue),
-            Self::Bucket(_) => None,
+            Self::Bucket(_) | Self::Native(_) => None,
         }
+    }
+
+    /// Whether a target is the very queue that this reads.
+    pub fn is_at(&self, targets: &Targets, target: &str) -> Result<bool, Error> {
+        Ok(match (self, targets.native(target)?) {
+            (Self::Native(reader), Some(target)) => reader.queue.is_at(&target.address()),
+            (Self::Queue(queue), None) => guard::names(target, queue.arn()),
+            _ => false,
+        })
+    }
+
+    /// Why no more may be read, if that is so.
+    pub fn obstacle(&self) -> Option<String> {
+        match self {
+            Self::Queue(queue) => queue.obstacle(),
+            Self::Bucket(_) => None,
+            Self::Native(reader) => reader.browser.obstacle(),
+        }
+    }
+
+    /// Why a pass may meet fewer than the depth.
+    pub fn why_unreached(&self) -> String {
+        self.queue()
+            .map_or("another consumer has them, or they have expired".into(), QueueReader::why_unreached)
     }
 
     /// About how many letters there were at the start, if that is known.
     pub fn depth(&self) -> Option<u64> {
-        self.queue().map(QueueReader::depth)
+        match self {
+            Self::Queue(queue) => Some(queue.depth()),
+            Self::Bucket(_) => None,
+            Self::Native(reader) => reader.browser.depth(),
+        }
     }
 
     /// The depth, if the letters cannot all be held at once to be counted.
     pub fn uncountable_depth(&self) -> Option<u64> {
-        self.queue().filter(|queue| queue.is_uncountable()).map(QueueReader::depth)
+        self.depth().filter(|&depth| self.queue().map_or(depth > MOST_COUNTED, QueueReader::is_uncountable))
     }
 
     /// Whether this may be live work, which must not be deleted.
@@ -49,9 +83,13 @@ impl DlqReader {
     }
 
     /// Refuses a pass that would do harm. `leaves_up_to` is how many letters it may read and leave.
-    pub async fn begin(&mut self, leaves_up_to: Option<usize>) -> CliResult<()> {
+    pub async fn begin(&mut self, leaves_up_to: Option<usize>, counts_first: bool) -> CliResult<()> {
         match self {
             Self::Queue(queue) => queue.begin(leaves_up_to).await,
+            Self::Native(reader) => {
+                reader.may_delete_kept = counts_first;
+                Ok(())
+            }
             Self::Bucket(_) => Ok(()),
         }
     }
@@ -61,13 +99,15 @@ impl DlqReader {
         match self {
             Self::Queue(queue) => queue.next(count).await,
             Self::Bucket(bucket) => bucket.next(count).await,
+            Self::Native(reader) => reader.next(count).await,
         }
     }
 
     /// Leaves these letters where they are.
-    pub async fn keep(&self, ids: &[String]) -> CliResult<()> {
+    pub async fn keep(&mut self, ids: &[String]) -> CliResult<()> {
         match self {
             Self::Queue(queue) => queue.keep(ids).await,
+            Self::Native(reader) => reader.keep(ids).await,
             Self::Bucket(_) => Ok(()),
         }
     }
@@ -76,6 +116,7 @@ impl DlqReader {
         match self {
             Self::Queue(queue) => queue.delete(ids).await,
             Self::Bucket(bucket) => bucket.delete(ids).await,
+            Self::Native(reader) => reader.delete(ids).await,
         }
     }
 
@@ -83,6 +124,7 @@ impl DlqReader {
     pub async fn close(self) -> CommandResult {
         match self {
             Self::Queue(queue) => queue.close().await,
+            Self::Native(reader) => Ok(reader.browser.close().await.map(|()| true)?),
             Self::Bucket(_) => Ok(true),
         }
     }

@@ -7,9 +7,10 @@ use serde_json::json;
 use tokio::time::{Instant, sleep_until};
 
 use super::pass::{PassPlan, pass};
-use super::{DlqMessage, DlqReader, DlqSelection, guard};
+use super::{DlqMessage, DlqReader, DlqSelection};
 use crate::cli::output::warn;
-use crate::cli::{CommandResult, Output, config_error, delivery};
+use crate::cli::targets::Targets;
+use crate::cli::{CommandResult, Output, config_error};
 use crate::record::Outgoing;
 use crate::sender::{Sender, StoppedKeys};
 
@@ -22,18 +23,21 @@ pub(super) fn rate(text: &str) -> Result<f64, &'static str> {
 
 pub(super) async fn run(
     selection: &DlqSelection,
-    reader: &mut DlqReader,
+    reader: &mut DlqReader<'_>,
+    targets: &Targets,
     to: Option<String>,
     rate: Option<f64>,
     out: Output,
 ) -> CommandResult {
-    if to.as_ref().zip(reader.queue()).is_some_and(|(to, queue)| guard::names(to, queue.arn())) {
+    if let Some(to) = &to
+        && reader.is_at(targets, to)?
+    {
         return Err(config_error(
             "--to names the dead-letter queue itself, which would only erase each letter's reason and origin",
         )
         .into());
     }
-    let mut redrive = Redriver::new(to, rate);
+    let mut redrive = Redriver::new(targets, to, rate);
     let plan = PassPlan { batch: redrive.batch(), ..PassPlan::deleting() };
     let tally = pass(selection, reader, plan, async |letters| Ok(redrive.send(letters).await)).await?;
     let sent = tally.deleted;
@@ -46,7 +50,8 @@ pub(super) async fn run(
     Ok(failed == 0 && tally.is_complete)
 }
 
-struct Redriver {
+struct Redriver<'a> {
+    targets: &'a Targets,
     to: Option<String>,
     rate: Option<f64>,
     next_batch: Instant,
@@ -55,9 +60,10 @@ struct Redriver {
     complaints: usize,
 }
 
-impl Redriver {
-    fn new(to: Option<String>, rate: Option<f64>) -> Self {
+impl<'a> Redriver<'a> {
+    fn new(targets: &'a Targets, to: Option<String>, rate: Option<f64>) -> Self {
         Self {
+            targets,
             to,
             rate,
             next_batch: Instant::now(),
@@ -116,7 +122,7 @@ impl Redriver {
         if !self.senders.contains_key(&target) {
             self.senders.insert(
                 target.clone(),
-                delivery::sender(&target, false).await.map_err(|error| error.to_string()),
+                self.targets.sender(target.as_str().into()).await.map_err(|error| error.to_string()),
             );
         }
         let sender = match &self.senders[&target] {

@@ -1,37 +1,78 @@
-//! Makes an exported letter a dead letter again, for an import into a dead-letter queue.
+//! Makes an exported message a dead letter again, for an import into a dead-letter queue.
 
 use serde_json::json;
 
 use super::exported::{ExportedLetter, ExportedPosition};
-use super::guard::{has_dlq_name, names};
-use super::message::NO_REASON;
-use crate::aws::Arn;
-use crate::dead_letter::{FailureNote, StreamLetter};
-use crate::record::Outgoing;
+use super::guard::{has_dlq_name, is_native_dlq, names};
+use super::message::{NO_REASON, is_wrapped_in_sqs};
+use crate::aws::{Arn, QueueAddress};
+use crate::cli::targets::{NativeQueue, Targets};
+use crate::dead_letter::{FailureNote, MessageLetter, StreamLetter, group_id};
+use crate::record::{Error, Outgoing};
 
-/// Whether the target keeps the letter, rather than runs it.
-pub(super) fn is_dead_letter_queue(target: &str, letter: &ExportedLetter) -> bool {
-    let is = |queue: &Option<String>| queue.as_ref().is_some_and(|arn| names(target, arn));
-    let has_the_name = has_dlq_name(target) && Arn::service_of(target) != Some("kinesis");
-    is(&letter.held_in) || (has_the_name && !is(&letter.origin))
+/// What `--to` names.
+pub(super) struct ChosenTarget<'a> {
+    pub text: &'a str,
+    native: Option<NativeQueue<'a>>,
+    looks_like_dlq: bool,
 }
 
-/// The message with its reason and origin, in the form that a worker gives them.
-pub(super) fn as_dead_letter(letter: &ExportedLetter, message: Outgoing) -> Result<Outgoing, String> {
+impl<'a> ChosenTarget<'a> {
+    pub fn new(text: &'a str, targets: &'a Targets) -> Result<Self, Error> {
+        let native = targets.native(text)?;
+        let looks_like_dlq = match &native {
+            Some(queue) => is_native_dlq(queue, &targets.mappings),
+            None => has_dlq_name(text) && text.parse::<QueueAddress>().is_ok(),
+        };
+        Ok(Self { text, native, looks_like_dlq })
+    }
+
+    /// The message as this target takes it. A dead-letter queue gets its reason and origin too.
+    pub fn prepare(&self, letter: &ExportedLetter, message: Outgoing) -> Result<Outgoing, String> {
+        if !self.keeps(letter) {
+            return Ok(message);
+        }
+        let Some(note) = note_of(letter)? else { return Ok(message) };
+        match self.native {
+            Some(_) => Ok(message.attribute(FailureNote::ATTRIBUTE, note.to_json().as_str())),
+            None => in_sqs(&note, letter, message),
+        }
+    }
+
+    /// Whether the target keeps the dead letter, rather than runs it.
+    fn keeps(&self, letter: &ExportedLetter) -> bool {
+        let is = |address: &Option<String>| match (address, &self.native) {
+            (None, _) => false,
+            (Some(address), Some(queue)) => queue.is_at(address),
+            (Some(address), None) => names(self.text, address),
+        };
+        is(&letter.held_in) || (self.looks_like_dlq && !is(&letter.origin))
+    }
+}
+
+fn note_of(letter: &ExportedLetter) -> Result<Option<FailureNote>, String> {
     let note: Option<FailureNote> = serde_json::from_value(letter.failure.clone())
         .map_err(|error| format!("its `failure` is not as `dlq export` wrote it: {error}"))?;
-    let note = match (note, &letter.origin) {
-        (Some(note), Some(origin)) => FailureNote { origin: origin.clone(), ..note },
-        (Some(note), None) => note,
-        (None, Some(origin)) => FailureNote::new(NO_REASON, 0, origin, ""),
-        (None, None) => return Ok(message),
-    };
-    if Arn::service_of(&note.origin) != Some("kinesis") {
+    Ok(match (note, &letter.origin) {
+        (Some(note), Some(origin)) => Some(FailureNote { origin: origin.clone(), ..note }),
+        (None, Some(origin)) => Some(FailureNote::new(NO_REASON, 0, origin, "")),
+        (note, None) => note,
+    })
+}
+
+/// The dead letter in the form that a worker gives it.
+fn in_sqs(note: &FailureNote, letter: &ExportedLetter, message: Outgoing) -> Result<Outgoing, String> {
+    if !is_wrapped_in_sqs(&note.origin) {
         return Ok(note.attach_to(message));
     }
-    let record = letter.position.as_ref().and_then(|position| stream_letter(&note, position, &message));
-    let record = record.ok_or("a stream's letter needs its `position`, as `dlq export` wrote it")?;
-    Ok(note.attach_to(Outgoing { key: message.key, ..Outgoing::new(record.to_json()) }))
+    let key = message.key.as_deref().map(group_id);
+    let json = if Arn::parse(&note.origin).is_some() {
+        let record = letter.position.as_ref().and_then(|position| stream_letter(note, position, &message));
+        record.ok_or("a stream's dead letter needs its `position`, as `dlq export` wrote it")?.to_json()
+    } else {
+        MessageLetter::new(note.clone(), message, None).to_json()
+    };
+    Ok(note.attach_to(Outgoing { key, ..Outgoing::new(json) }))
 }
 
 fn stream_letter(

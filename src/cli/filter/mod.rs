@@ -20,7 +20,7 @@ use super::resources::{self, ConfigArgs};
 use super::{CommandResult, Output, config_error, read_text};
 use crate::payload::Filters;
 use crate::record::Error;
-use crate::source::MappingSettings;
+use crate::source::{MappingSettings, Registry};
 
 /// A reply of Kinesis has at most 10 MiB of data, and Lambda's event 6 MiB.
 const MAX_FILE_SIZE: u64 = 64 << 20;
@@ -53,27 +53,34 @@ pub(super) struct FilterTestArgs {
     no_unwrap: bool,
 }
 
-pub(super) fn run(FilterCommand::Test(arguments): FilterCommand, out: Output) -> CommandResult {
-    let mapping = arguments.mapping()?;
+pub(super) fn run(
+    FilterCommand::Test(arguments): FilterCommand,
+    registry: Registry,
+    out: Output,
+) -> CommandResult {
+    let mapping = arguments.mapping(registry)?;
     let mapping = mapping.as_ref();
     let patterns = arguments.patterns(mapping)?;
     let compile = |kind: RecordKind| Filters::new(&patterns, kind.schema());
     let expected = match mapping {
-        Some(mapping) => Some(RecordKind::of(mapping).ok_or_else(|| {
-            config_error(format!("`filter test` reads only the records of {}", RecordKind::service_names()))
+        Some(mapping) => Some(RecordKind::of(registry, mapping).ok_or_else(|| {
+            config_error(format!(
+                "`filter test` reads only the records of {}",
+                RecordKind::service_names(registry)
+            ))
         })?),
         None => {
-            let mut fitting = RecordKind::all().filter(|&kind| compile(kind).is_ok());
+            let mut fitting = RecordKind::all(registry).filter(|&kind| compile(kind).is_ok());
             fitting.next().filter(|_| fitting.next().is_none())
         }
     };
 
     let text = read(&arguments.event)?;
-    let shapes = shapes::find(&text, arguments.reading, expected);
+    let shapes = shapes::find(registry, &text, arguments.reading, expected);
     let shapes = shapes.map_err(|problem| invalid(&arguments.event, problem))?;
     let kind = match (expected, &shapes[0]) {
         (Some(kind), _) | (None, &Shape::Record(kind, _)) => kind,
-        (None, Shape::Body(_)) => RecordKind::usual(),
+        (None, Shape::Body(_)) => RecordKind::usual(registry),
     };
     let judge = |unwraps| {
         // A mapping's own filters were checked with its file.
@@ -119,7 +126,7 @@ fn source_arn(mapping: &MappingSettings) -> Option<&str> {
 }
 
 impl FilterTestArgs {
-    fn mapping(&self) -> Result<Option<MappingSettings>, Error> {
+    fn mapping(&self, registry: Registry) -> Result<Option<MappingSettings>, Error> {
         let needs_config = self.pattern.is_none() || self.mapping.is_some();
         let default = std::env::var_os("POLLWRIGHT_CONFIG").filter(|_| needs_config);
         let Some(config) = self.config.clone().or(default.map(PathBuf::from)) else {
@@ -129,7 +136,8 @@ impl FilterTestArgs {
                 (None, false) => Ok(None),
             };
         };
-        let mappings = resources::named(ConfigArgs { config }.read_all()?.1, self.mapping.as_deref())?;
+        let mappings =
+            resources::named(ConfigArgs { config }.read_all(registry)?.1, self.mapping.as_deref())?;
         resources::only(mappings).map(Some)
     }
 

@@ -3,6 +3,7 @@
 use serde_json::value::RawValue;
 
 use super::RecordKind;
+use crate::source::Registry;
 use crate::source::admin::SampleObject;
 
 const AS_BODY: &str = "pass `--as body` if it is one message's body";
@@ -23,6 +24,7 @@ pub(super) enum Shape<'a> {
 
 /// `expected` is the kind of source that the filters are for, if they say.
 pub(super) fn find(
+    registry: Registry,
     text: &str,
     reading: Option<Reading>,
     expected: Option<RecordKind>,
@@ -48,7 +50,7 @@ pub(super) fn find(
     for value in values {
         let found = match reading {
             Some(Reading::Body) => Ok(vec![Shape::Body(value.get())]),
-            _ => shapes_of(value, reading == Some(Reading::Record), expected),
+            _ => shapes_of(registry, value, reading == Some(Reading::Record), expected),
         };
         shapes.extend(found.map_err(|problem| format!("line {}: {problem}", line_of(value, text)))?);
     }
@@ -61,13 +63,14 @@ fn line_of(value: &RawValue, text: &str) -> usize {
 }
 
 fn shapes_of(
+    registry: Registry,
     value: &RawValue,
     is_record: bool,
     expected: Option<RecordKind>,
 ) -> Result<Vec<Shape<'_>>, String> {
     let body = || Ok(vec![Shape::Body(value.get())]);
     if let Ok(items) = serde_json::from_str::<Vec<&RawValue>>(value.get()) {
-        return match batch(&items, is_record)? {
+        return match batch(registry, &items, is_record)? {
             Some(records) => Ok(records),
             // A pointer to a payload in S3 is such a list.
             None if items.iter().any(|item| !item.get().starts_with('{')) => body(),
@@ -77,13 +80,19 @@ fn shapes_of(
     let Some(object) = SampleObject::parse(value) else {
         return Err(format!("this is no JSON object; {AS_BODY} as it stands, quotes and all"));
     };
-    if let Some(items) = object.list("Records").or_else(|| object.list("Messages")) {
-        return batch(&items, is_record)?.map_or_else(body, Ok);
+    if let Some((kind, items)) = RecordKind::of_event(registry, &object) {
+        let record = |item| Some(Shape::Record(kind, SampleObject::parse(item)?));
+        let records: Option<Vec<_>> = items.into_iter().map(record).collect();
+        return records.filter(|all| !all.is_empty()).ok_or("the event has no list of records".into());
     }
-    if let Some(kind) = RecordKind::evident_in(&object) {
+    if let Some(items) = object.list("Records").or_else(|| object.list("Messages")) {
+        return batch(registry, &items, is_record)?.map_or_else(body, Ok);
+    }
+    if let Some(kind) = RecordKind::evident_in(registry, &object) {
         return Ok(vec![Shape::Record(kind, object)]);
     }
-    let kind = expected.or(RecordKind::fitting(&object)).unwrap_or_else(RecordKind::usual);
+    let kind =
+        expected.or(RecordKind::fitting(registry, &object)).unwrap_or_else(|| RecordKind::usual(registry));
     let key = kind.body_key();
     let foreign_key = kind.foreign_key(&object);
     // Alone, "Body" or "Data" is as likely to be a body's own field.
@@ -91,7 +100,7 @@ fn shapes_of(
     if is_record || is_plain {
         return Ok(vec![Shape::Record(kind, object)]);
     }
-    let doubt = match (foreign_key, RecordKind::fitting(&object)) {
+    let doubt = match (foreign_key, RecordKind::fitting(registry, &object)) {
         (Some(foreign), _) if object.has(key) => format!("{key:?} as a record does, but also {foreign:?}"),
         (Some(_), Some(other)) if object.has(other.body_key()) => {
             format!("only the fields of {other}'s record, but the filter is for {kind}")
@@ -106,7 +115,11 @@ fn shapes_of(
 }
 
 /// `None` if the list is part of a body, as the `Records` of an S3 notification are.
-fn batch<'a>(items: &[&'a RawValue], is_record: bool) -> Result<Option<Vec<Shape<'a>>>, String> {
+fn batch<'a>(
+    registry: Registry,
+    items: &[&'a RawValue],
+    is_record: bool,
+) -> Result<Option<Vec<Shape<'a>>>, String> {
     if items.is_empty() {
         return Err(format!("the list of records is empty; {AS_BODY}"));
     }
@@ -114,9 +127,9 @@ fn batch<'a>(items: &[&'a RawValue], is_record: bool) -> Result<Option<Vec<Shape
     let mut other = None;
     for (number, item) in (1..).zip(items) {
         let object = SampleObject::parse(item).unwrap_or_default();
-        let by_body = RecordKind::all().find(|kind| object.has(kind.body_key()));
-        let written = if is_record { by_body } else { by_body.and(RecordKind::fitting(&object)) };
-        match (RecordKind::evident_in(&object).or(written), object.text("eventSource")) {
+        let by_body = RecordKind::all(registry).find(|kind| object.has(kind.body_key()));
+        let written = if is_record { by_body } else { by_body.and(RecordKind::fitting(registry, &object)) };
+        match (RecordKind::evident_in(registry, &object).or(written), object.text("eventSource")) {
             (Some(kind), _) => records.push(Shape::Record(kind, object)),
             (None, Some(source)) if source == "aws:sns" => {
                 return Err("this is the event of a function that SNS calls, which a queue never gets; \
@@ -124,7 +137,7 @@ fn batch<'a>(items: &[&'a RawValue], is_record: bool) -> Result<Option<Vec<Shape
                     .into());
             }
             (None, Some(source)) if source.starts_with("aws:") && source != "aws:s3" => {
-                let services = RecordKind::service_names();
+                let services = RecordKind::service_names(registry);
                 return Err(format!("this is an event of {source:?}, not of {services}; {AS_BODY}"));
             }
             (None, None) if by_body.is_some() => {
@@ -138,7 +151,7 @@ fn batch<'a>(items: &[&'a RawValue], is_record: bool) -> Result<Option<Vec<Shape
         None => Ok(Some(records)),
         Some(_) if records.is_empty() && !is_record => Ok(None),
         Some(number) => {
-            Err(format!("item {number} of the list is no record of {}", RecordKind::service_names()))
+            Err(format!("item {number} of the list is no record of {}", RecordKind::service_names(registry)))
         }
     }
 }

@@ -1,15 +1,22 @@
-//! What `aws lambda` prints about mappings and functions.
+//! What the AWS CLI prints about mappings, functions and sources.
 
 use serde_json::{Map, Value};
 
 use super::found::{Found, FoundFunction, FoundMapping, FunctionId, MappingOrigin};
+use super::source::ImportedSource;
+use crate::source::Registry;
 use crate::source::admin::import::ImportResult;
 use crate::source::admin::import::fields::LambdaFields;
 
 const EXPECTED: &str = "expected a SAM or CloudFormation template, a serverless.yml, or the output of `aws lambda` \
-    get-event-source-mapping, list-event-source-mappings, get-function, get-function-configuration or list-functions";
+    get-event-source-mapping, list-event-source-mappings, get-function, get-function-configuration or list-functions, \
+    or of `aws mq describe-broker`";
 
-pub(super) fn read(value: &Value, found: &mut Found) -> ImportResult<()> {
+pub(super) fn read(value: &Value, registry: Registry, found: &mut Found) -> ImportResult<()> {
+    if let Some(arn) = ImportedSource::all(registry).find_map(|source| source.import.described_in(value)) {
+        found.descriptions.insert(arn.into(), value.clone());
+        return Ok(());
+    }
     if ["NextToken", "NextMarker"]
         .iter()
         .any(|key| value[key].as_str().is_some_and(|token| !token.is_empty()))
@@ -56,7 +63,7 @@ fn mapping(map: &Map<String, Value>, is_listed: bool) -> ImportResult<FoundMappi
     } else if fields.has("FilterCriteriaError") {
         doubts.push("Lambda could not decrypt its filters; add them as `filters`".into());
     }
-    Ok(FoundMapping { function: id(&fields)?, fields, origin: MappingOrigin::Lambda, doubts })
+    Ok(FoundMapping::new(id(&fields)?, fields, MappingOrigin::Lambda, doubts))
 }
 
 fn function(map: &Map<String, Value>) -> ImportResult<FoundFunction> {

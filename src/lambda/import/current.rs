@@ -10,7 +10,8 @@ pub(super) fn mappings<'a>(found: &'a Found, report: &mut ImportReport) -> Vec<&
     let all = without_repeats(&found.mappings);
     let mut groups = BTreeMap::<_, (Vec<MappingEntry>, Vec<MappingEntry>)>::new();
     for (place, &mapping) in all.iter().enumerate() {
-        let (live, declared) = groups.entry((&mapping.function.name, mapping.likely_service())).or_default();
+        let group = (&mapping.function.name, mapping.likely_service(), mapping.queue());
+        let (live, declared) = groups.entry(group).or_default();
         let resource = mapping.resource();
         let entry = MappingEntry {
             place,

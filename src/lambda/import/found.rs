@@ -1,15 +1,35 @@
 //! What the files describe, whichever kind they are.
 
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
 use super::source::ImportedSource;
 use crate::aws::Arn;
+use crate::source::Registry;
 use crate::source::admin::import::fields::LambdaFields;
-use crate::source::admin::import::{ImportReport, unknown};
+use crate::source::admin::import::{DESCRIPTION, ImportReport, unknown};
 
 #[derive(Default)]
 pub(super) struct Found {
     pub functions: Vec<FoundFunction>,
     pub mappings: Vec<FoundMapping>,
+    /// What the files say of sources, by their ARNs.
+    pub descriptions: BTreeMap<String, Value>,
     pub report: ImportReport,
+}
+
+impl Found {
+    /// Gives each mapping its source's description, and then the source that would read it here.
+    pub fn choose_sources(&mut self, registry: Registry) {
+        for mapping in &mut self.mappings {
+            if let Some(description) = self.descriptions.get(mapping.source()) {
+                mapping.fields.0.insert(DESCRIPTION.into(), description.clone());
+            }
+            let reader = mapping.candidates(registry).find(|it| it.import.doubt(&mapping.fields).is_none());
+            mapping.reader = reader;
+        }
+    }
 }
 
 pub(super) struct FoundFunction {
@@ -36,9 +56,20 @@ pub(super) struct FoundMapping {
     pub origin: MappingOrigin,
     /// Why it may not exist, or may lack something that it must not run without.
     pub doubts: Vec<String>,
+    /// The source that would read it here, once all the files are read.
+    pub reader: Option<ImportedSource>,
 }
 
 impl FoundMapping {
+    pub fn new(
+        function: FunctionId,
+        fields: LambdaFields,
+        origin: MappingOrigin,
+        doubts: Vec<String>,
+    ) -> Self {
+        Self { function, fields, origin, doubts, reader: None }
+    }
+
     /// The ARN of its source, or nothing.
     pub fn source(&self) -> &str {
         self.fields.0.get("EventSourceArn").and_then(|arn| arn.as_str()).unwrap_or_default().trim()
@@ -51,21 +82,37 @@ impl FoundMapping {
             (Some(service), _) => Some(service),
             (None, MappingOrigin::Template { service: Some(service), .. }) => Some(service),
             (None, _) if self.fields.has("Topics") => Some("kafka"),
-            (None, _) if self.fields.has("Queues") => Some("mq"),
             (None, _) => None,
         }
     }
 
-    /// The source that would read it here. If its service is unknown, its fields tell.
-    pub fn imported_source(&self) -> Option<ImportedSource> {
-        ImportedSource::all().find(|source| match self.service() {
+    /// The sources that may read it. If its service is unknown, its fields tell.
+    fn candidates(&self, registry: Registry) -> impl Iterator<Item = ImportedSource> {
+        ImportedSource::all(registry).filter(|source| match self.service() {
             Some(service) => source.import.service() == service,
             None => source.import.is_likely(&self.fields),
         })
     }
 
+    /// Why no source reads it.
+    pub fn obstacle(&self, registry: Registry) -> String {
+        let doubt = self.candidates(registry).find_map(|source| source.import.doubt(&self.fields));
+        doubt.map(str::to_owned).unwrap_or_else(|| {
+            let supported = ImportedSource::service_names(registry);
+            format!(
+                "only {supported} are supported, and its source is {}",
+                self.service().unwrap_or_default()
+            )
+        })
+    }
+
+    /// Which of its source's queues it reads, if the ARN stands for several.
+    pub fn queue(&self) -> String {
+        self.reader.map(|source| source.import.queue_in(&self.fields)).unwrap_or_default()
+    }
+
     pub fn likely_service(&self) -> Option<&str> {
-        self.service().or_else(|| Some(self.imported_source()?.import.service()))
+        self.service().or_else(|| Some(self.reader?.import.service()))
     }
 
     /// The source's ARN after the account, less the number that ends a fan-out consumer's.

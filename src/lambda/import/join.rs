@@ -29,12 +29,8 @@ pub(super) struct Pair<'a> {
 }
 
 impl Pair<'_> {
-    pub fn service(&self) -> Option<&str> {
-        self.mapping.service()
-    }
-
     pub fn is_supported(&self) -> bool {
-        self.mapping.imported_source().is_some()
+        self.mapping.reader.is_some()
     }
 }
 

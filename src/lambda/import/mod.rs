@@ -29,6 +29,7 @@ use found::Found;
 use stack::Stack;
 use yaml::Dialect;
 
+use crate::source::Registry;
 use crate::source::admin::import::ImportResult;
 use crate::source::admin::import::unknown::Unknowns;
 
@@ -61,7 +62,11 @@ pub(crate) struct Imported {
 }
 
 /// A path of `-` is standard input.
-pub(crate) fn import(paths: &[PathBuf], options: &ImportOptions) -> ImportResult<Imported> {
+pub(crate) fn import(
+    paths: &[PathBuf],
+    options: &ImportOptions,
+    registry: Registry,
+) -> ImportResult<Imported> {
     let documents: Vec<Document> =
         paths.iter().map(|path| Document::read(path)).collect::<ImportResult<_>>()?;
     let unknowns = Unknowns::default();
@@ -81,7 +86,7 @@ pub(crate) fn import(paths: &[PathBuf], options: &ImportOptions) -> ImportResult
                 } else if is_serverless(&value) {
                     templates.push((document, value));
                 } else if !stack.read(&value)? {
-                    aws_cli::read(&value, &mut found)?;
+                    aws_cli::read(&value, registry, &mut found)?;
                 }
             }
             Ok(())
@@ -94,7 +99,8 @@ pub(crate) fn import(paths: &[PathBuf], options: &ImportOptions) -> ImportResult
 
     let mut unused: Vec<&String> = options.parameters.keys().collect();
     for (place, (document, value)) in templates.iter().enumerate() {
-        let context = TemplateContext { document, place, options, stack: &stack, unknowns: &unknowns };
+        let context =
+            TemplateContext { document, place, options, stack: &stack, unknowns: &unknowns, registry };
         let read = if is_serverless(value) { serverless::read } else { template::read };
         let used = read(value, context, &mut found).map_err(|problem| document.blame(&problem))?;
         unused.retain(|name| !used.contains(name));
@@ -111,10 +117,11 @@ pub(crate) fn import(paths: &[PathBuf], options: &ImportOptions) -> ImportResult
         return Err("--region is for a template or a serverless.yml, and none was given".into());
     }
 
+    found.choose_sources(registry);
     let mut report = std::mem::take(&mut found.report);
     let pairs = join::join(&found, &mut report)?;
     let pairs = choices::apply(pairs, options, &mut report)?;
-    settings::write(&pairs, &unknowns, report)
+    settings::write(&pairs, &unknowns, registry, report)
 }
 
 fn is_serverless(value: &Value) -> bool {
@@ -130,4 +137,5 @@ struct TemplateContext<'a> {
     options: &'a ImportOptions,
     stack: &'a Stack,
     unknowns: &'a Unknowns,
+    registry: Registry,
 }

@@ -1,8 +1,8 @@
 //! The sources whose Lambda mappings can be imported.
 
-use crate::source::SourceConfig;
 use crate::source::admin::MappingImport;
 use crate::source::event::EventSchema;
+use crate::source::{Registry, SourceConfig};
 
 #[derive(Clone, Copy)]
 pub(super) struct ImportedSource {
@@ -12,7 +12,7 @@ pub(super) struct ImportedSource {
 }
 
 impl ImportedSource {
-    pub fn all() -> impl Iterator<Item = Self> {
+    pub fn all(registry: Registry) -> impl Iterator<Item = Self> {
         let imported = |source: &'static dyn SourceConfig| {
             let admin = source.admin()?;
             Some(Self {
@@ -21,11 +21,13 @@ impl ImportedSource {
                 schema: source.event_format().schema(),
             })
         };
-        crate::sources::unconfigured().filter_map(imported)
+        registry.unconfigured().filter_map(imported)
     }
 
-    /// As in "SQS and Kinesis".
-    pub fn service_names() -> String {
-        Self::all().map(|source| source.service_name).collect::<Vec<_>>().join(" and ")
+    /// As in "SQS, Kinesis and RabbitMQ".
+    pub fn service_names(registry: Registry) -> String {
+        let mut names: Vec<_> = Self::all(registry).map(|source| source.service_name).collect();
+        let last = names.pop().unwrap_or_default();
+        format!("{} and {last}", names.join(", "))
     }
 }

@@ -38,7 +38,7 @@ impl Emulator {
         Ok(())
     }
 
-    fn add_row(&mut self, kind: &str, name: &str, state: &str) {
+    pub fn add_row(&mut self, kind: &str, name: &str, state: &str) {
         self.rows.push(json!({ "kind": kind, "name": name, "state": state }));
     }
 

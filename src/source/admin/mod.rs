@@ -3,6 +3,7 @@
 mod checkpoints;
 mod emulator;
 pub(crate) mod import;
+mod native;
 mod policy;
 mod samples;
 
@@ -16,7 +17,8 @@ pub(crate) use checkpoints::{
 };
 pub(crate) use emulator::Emulator;
 pub(crate) use import::MappingImport;
-pub(crate) use policy::Grants;
+pub(crate) use native::{BrowsedMessage, NativeQueues, QueueBrowser, ServerVerdict};
+pub(crate) use policy::{Grants, LoginSecret};
 pub(crate) use samples::{SampleFormat, SampleObject};
 
 use crate::aws::sqs::LiveQueue;
@@ -42,14 +44,20 @@ pub(crate) trait SourceAdmin {
         Ok(None)
     }
 
-    /// The source's fields in `status`, as they are when it cannot be found.
+    /// The source's fields in `status`, in the order of their columns, as they are when it cannot be found.
     fn blank_figures(&self) -> Figures {
         Figures::new()
     }
 
-    /// Creates what the mapping reads, for `dev up`. The mapping's `dead_letter` exists by then.
+    /// Creates what the mapping reads, for `dev up`. A `dead_letter` in AWS exists by then, and one among
+    /// the [`native_queues`](Self::native_queues) is for this to create.
     async fn provision(&self, _emulator: &mut Emulator, _mapping: &MappingSettings) -> Result<(), Error> {
         Ok(())
+    }
+
+    /// Whether [`provision`](Self::provision) calls AWS, and so needs an emulator.
+    fn provisions_in_aws(&self) -> bool {
+        self.native_queues().is_none()
     }
 
     /// The variable that sets the endpoint of the source's service. `dev up` refuses one that leads to AWS.
@@ -69,6 +77,10 @@ pub(crate) trait SourceAdmin {
 
     /// The address of the SQS queue that the mapping consumes, which the `dlq` commands must leave alone.
     fn consumed_queue<'a>(&self, _mapping: &'a MappingSettings) -> Option<&'a str> {
+        None
+    }
+
+    fn native_queues(&self) -> Option<&dyn NativeQueues> {
         None
     }
 
@@ -124,6 +136,11 @@ pub(crate) trait SourceResource {
     /// Allows what a worker needs to read it, for `policy`.
     fn grant(&self, _mapping: &MappingSettings, _grants: &mut Grants) {}
 
+    /// The secret that a worker logs in with, for `policy`.
+    async fn secret(&self) -> Result<Option<LoginSecret>, Error> {
+        Ok(None)
+    }
+
     /// What `status` shows. It may take a while, so all mappings are asked at once.
     async fn status(&self, _mapping: &MappingSettings) -> SourceReport {
         SourceReport::default()
@@ -134,8 +151,14 @@ pub(crate) trait SourceResource {
 #[derive(Clone, Copy)]
 pub(crate) struct TargetName<'a> {
     pub address: &'a str,
-    /// `--stream` says that a bare name is a stream's.
-    pub is_stream: bool,
+    /// The settings key of the source that a flag has chosen, as `--stream` does for a bare name.
+    pub source_key: Option<&'static str>,
+}
+
+impl<'a> From<&'a str> for TargetName<'a> {
+    fn from(address: &'a str) -> Self {
+        Self { address, source_key: None }
+    }
 }
 
 #[derive(Default)]
@@ -145,7 +168,7 @@ pub(crate) struct CheckFindings {
     pub notes: Vec<String>,
 }
 
-/// Fields of a mapping's row. The table shows `visible`, `in_flight`, `delayed`, `lag_s` and `shards`.
+/// Fields of a mapping's row. Each is a column, but for `shards`, which is a table of its own.
 pub(crate) type Figures = Vec<(&'static str, Value)>;
 
 /// What could be found out about a source, and why the rest could not.

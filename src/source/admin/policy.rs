@@ -15,3 +15,9 @@ impl Grants {
         self.0.iter()
     }
 }
+
+/// A secret in Secrets Manager.
+pub(crate) struct LoginSecret {
+    pub arn: String,
+    pub kms_key: Option<String>,
+}

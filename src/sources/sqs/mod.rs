@@ -11,13 +11,10 @@ mod large_reply;
 mod open;
 mod polls;
 mod receive_count;
-mod received;
 mod risks;
 mod shared_queue;
 mod source;
 
-#[cfg(feature = "cli")]
-pub(crate) use api::{change_visibility, delete, receive};
 pub use config::Queue;
 pub(crate) use config::{QueueSettings, SOURCE_TYPE};
 

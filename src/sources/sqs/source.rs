@@ -13,8 +13,8 @@ use super::api::SqsApi;
 use super::dead_letter;
 use super::in_flight::{BatchEntry, BatchKind, InFlight, cost};
 use super::polls::{PollRequest, PollResult, Polls};
-use super::received::Received;
 use crate::aws::sqs::batch::BatchResult;
+use crate::aws::sqs::received::Received;
 use crate::aws::{AwsError, ErrorKind, SharedBackoff};
 use crate::record::{Error, Outgoing};
 use crate::source::{

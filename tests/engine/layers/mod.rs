@@ -33,12 +33,6 @@ const WITHOUT_AWS: &[&str] = &["payload", "dispatch"];
 /// A source's folder, and the sibling that it builds on.
 const SIBLINGS: &[(&str, &str)] = &[("kinesis", "sharded")];
 
-/// Violations that are yet to be fixed. An entry that is no longer needed fails the test.
-const EXCEPTIONS: &[&str] = &[
-    // `dlq` receives with the SQS source's own call, which cannot move to aws/ while it reports to the memory budget.
-    "cli/dlq/queue.rs names the source sqs",
-];
-
 fn violations(files: &[SourceFile]) -> BTreeSet<String> {
     let sources: BTreeSet<&str> = files
         .iter()
@@ -139,10 +133,7 @@ fn the_crate_keeps_to_its_layers() {
         assert!(files.iter().any(|file| file.module()[1] == *layer), "there is no layer {layer}");
     }
     let found = violations(&files);
-    let new: Vec<_> = found.iter().filter(|violation| !EXCEPTIONS.contains(&violation.as_str())).collect();
-    assert!(new.is_empty(), "{new:#?}");
-    let fixed: Vec<_> = EXCEPTIONS.iter().filter(|exception| !found.contains(**exception)).collect();
-    assert!(fixed.is_empty(), "remove these from EXCEPTIONS: {fixed:#?}");
+    assert!(found.is_empty(), "{found:#?}");
 }
 
 /// The violations of a small crate that has this file.

@@ -1,22 +1,20 @@
-//! A function's `sqs` and `stream` events, as `AWS::Lambda::EventSourceMapping` resources.
+//! A function's events, as `AWS::Lambda::EventSourceMapping` resources.
 
 use serde_json::{Value, json};
 
 use crate::aws::Arn;
+use crate::lambda::import::source::ImportedSource;
 use crate::lambda::import::template::HINTS;
+use crate::source::Registry;
 use crate::source::admin::import::ImportResult;
 use crate::source::admin::import::fields::{entries, scalar};
 use crate::source::admin::import::unknown::{self, Unknowns};
 
-/// The events that make a mapping, with the service that each reads unless it says otherwise.
-const KINDS: [(&str, Option<&str>); 6] = [
-    ("sqs", Some("sqs")),
-    ("stream", None),
-    ("kafka", Some("kafka")),
-    ("msk", Some("kafka")),
-    ("activemq", Some("mq")),
-    ("rabbitmq", Some("mq")),
-];
+/// The events that make a mapping that no source reads, with their services.
+const UNSUPPORTED: [(&str, &str); 2] = [("kafka", "kafka"), ("msk", "kafka")];
+
+/// The one event that serves several services. Its `type` or its ARN says which.
+const STREAM: &str = "stream";
 
 /// The framework's other events.
 const OTHER_KINDS: &str = "alb alexaSkill alexaSmartHome cloudFront cloudwatchEvent cloudwatchLog cognitoUserPool \
@@ -37,23 +35,23 @@ const RENAMED: [(&str, &str); 11] = [
     ("tumblingWindowInSeconds", "TumblingWindowInSeconds"),
 ];
 
-/// For streams too, where Lambda's own is 100.
-const DEFAULT_BATCH_SIZE: u32 = 10;
-
 pub(super) struct EventReader<'a> {
     /// The function's key under `functions`.
     pub key: &'a str,
     pub target: Value,
     pub consumer_suffix: String,
     pub unknowns: &'a Unknowns,
+    pub registry: Registry,
 }
 
 impl EventReader<'_> {
     /// `None` for an event that makes no mapping.
     pub fn mapping(&self, event: &Value) -> ImportResult<Option<Value>> {
-        let Some(&(kind, service)) = KINDS.iter().find(|(kind, _)| event.get(kind).is_some()) else {
-            return Ok(None);
-        };
+        let kind_of = |source: &ImportedSource| source.import.template_event().serverless;
+        let source = ImportedSource::all(self.registry).find(|source| event.get(kind_of(source)).is_some());
+        let supported = source.map(|source| (kind_of(&source), source.import.service()));
+        let unsupported = UNSUPPORTED.into_iter().find(|(kind, _)| event.get(kind).is_some());
+        let Some((kind, service)) = supported.or(unsupported) else { return Ok(None) };
         if entries(event).count() > 1 {
             return Err(format!(
                 "the settings of its `{kind}` event are beside `{kind}`; indent them under it"
@@ -61,15 +59,17 @@ impl EventReader<'_> {
         }
         let settings = &event[kind];
         let arn = settings.get("arn").unwrap_or(settings);
-        let mut properties =
-            json!({ "FunctionName": self.target, "EventSourceArn": arn, "BatchSize": DEFAULT_BATCH_SIZE });
-        match kind {
-            "stream" => properties["StartingPosition"] = "TRIM_HORIZON".into(),
-            "sqs" => {}
-            _ => properties["EventSourceArn"] = Value::Null,
+        let mut properties = source.map_or(json!({}), |source| source.import.serverless_defaults());
+        properties["FunctionName"] = self.target.clone();
+        properties["EventSourceArn"] = source.map_or(Value::Null, |_| arn.clone());
+        if kind == STREAM {
+            properties["StartingPosition"] = "TRIM_HORIZON".into();
         }
         let given = entries(settings).filter(|(_, value)| !value.is_null() && settings.get("arn").is_some());
-        for (key, value) in given.filter(|_| ["sqs", "stream"].contains(&kind)) {
+        for (key, value) in given {
+            if source.is_none_or(|source| source.import.serverless_setting(key, value, &mut properties)) {
+                continue;
+            }
             let (field, value) = match key.as_str() {
                 "arn" | "type" => continue,
                 "consumer" if *value == false => continue,
@@ -88,7 +88,8 @@ impl EventReader<'_> {
             };
             properties[field] = value;
         }
-        let service = service.or(settings["type"].as_str().filter(|name| !unknown::is_in(name)));
+        let stream_type = settings["type"].as_str().filter(|name| !unknown::is_in(name));
+        let service = if kind == STREAM { stream_type } else { Some(service) };
         Ok(Some(json!({
             "Type": "AWS::Lambda::EventSourceMapping",
             "Metadata": { HINTS: { "service": service } },

@@ -55,7 +55,13 @@ impl Service {
         let has_long_names = !is_blank(&self.provider["kinesis"]["consumerNamingMode"]);
         let consumer_suffix =
             if has_long_names { format!("{}{}", self.name, self.stage) } else { String::new() };
-        let reader = events::EventReader { key, target, consumer_suffix, unknowns: context.unknowns };
+        let reader = events::EventReader {
+            key,
+            target,
+            consumer_suffix,
+            unknowns: context.unknowns,
+            registry: context.registry,
+        };
 
         let mut others = BTreeSet::new();
         let events = match &function["events"] {

@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Imported;
 use super::join::Pair;
 use super::source::ImportedSource;
+use crate::source::Registry;
 use crate::source::admin::import::draft::{self, Draft};
 use crate::source::admin::import::fields::Maybe;
 use crate::source::admin::import::unknown::{self, Unknowns};
@@ -19,7 +20,12 @@ use shared_queues::SharedQueues;
 /// The worker reads no more than this.
 const MAX_SIZE: usize = 1 << 20;
 
-pub(super) fn write(pairs: &[Pair], unknowns: &Unknowns, mut report: ImportReport) -> ImportResult<Imported> {
+pub(super) fn write(
+    pairs: &[Pair],
+    unknowns: &Unknowns,
+    registry: Registry,
+    mut report: ImportReport,
+) -> ImportResult<Imported> {
     let mut variables = VariableNames::new(unknowns);
     let mut toml = String::new();
     let mut names = Names::default();
@@ -32,7 +38,7 @@ pub(super) fn write(pairs: &[Pair], unknowns: &Unknowns, mut report: ImportRepor
     for pair in pairs {
         let label = label(pair);
         let name = names.unique(&label[..label.len().min(120)]);
-        if let Some(source) = pair.mapping.imported_source() {
+        if let Some(source) = pair.mapping.reader {
             // A function's mappings share its variables, which its first one names.
             let owner = owners.entry((pair.function_number, &pair.id.qualifier)).or_insert(name.clone());
             // The consumer holds the checkpoints, so it depends on no other mapping, unless a namesake has it.
@@ -50,10 +56,7 @@ pub(super) fn write(pairs: &[Pair], unknowns: &Unknowns, mut report: ImportRepor
             }
             toml += &draft.finish(&mut report);
         } else {
-            let service = pair.service().unwrap_or_default();
-            let supported = ImportedSource::service_names();
-            let note =
-                format!("{name}: skipped, since only {supported} are supported, and its source is {service}");
+            let note = format!("{name}: skipped, since {}", pair.mapping.obstacle(registry));
             toml += &draft::comment(&note);
             report.lacks(note);
         }
@@ -124,6 +127,7 @@ fn concurrency(
     source: ImportedSource,
 ) -> ImportResult<()> {
     let most = pair.mapping.fields.number("ScalingConfig.MaximumConcurrency", 1..=100_000)?;
+    let most = most.or(source.import.fixed_concurrency().map(Maybe::Known));
     let sharers =
         pairs.iter().filter(|other| other.function_number == pair.function_number && other.is_supported());
     let sharers = sharers.count() as i64;

@@ -28,13 +28,22 @@ pub(super) fn write(
     source.import.write(draft, fields, &arn, consumer)?;
     let size = fields.number("BatchSize", 1..=10_000)?;
     draft.maybe("batch_size", size.unwrap_or(Maybe::Known(source.import.default_batch_size())));
-    draft.seconds("batching_window", fields.number("MaximumBatchingWindowInSeconds", 0..=900)?);
+    match (fields.number("MaximumBatchingWindowInSeconds", 0..=900)?, source.import.default_batching_window())
+    {
+        (None, Some(window)) => draft.text("batching_window", window),
+        (seconds, _) => draft.seconds("batching_window", seconds),
+    }
     filters(draft, fields, source.schema)?;
     responses(draft, fields)?;
     // Lambda counts every failure, and holds no retry back in an outage.
     draft.plain("breaker", false);
 
-    let is_handled = |field: &str| HANDLED.split_whitespace().any(|handled| handled == field);
+    let is_handled = |field: &str| {
+        HANDLED
+            .split_whitespace()
+            .chain(source.import.own_fields().iter().copied())
+            .any(|handled| handled == field)
+    };
     for (field, _) in fields.0.iter().filter(|(field, value)| !is_handled(field) && !is_blank(value)) {
         draft.note(format!("{field} is not carried over: it has no counterpart"));
     }

@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use super::TemplateContext;
 use super::found::{Declared, Found, FoundFunction, FoundMapping, FunctionId, MappingOrigin};
+use super::source::ImportedSource;
 use crate::source::admin::import::fields::{LambdaFields, entries, scalar};
 use crate::source::admin::import::{ImportResult, unknown};
 use intrinsics::Resolver;
@@ -114,12 +115,8 @@ fn read_resource(
             let fields = LambdaFields(fields);
             let function = FunctionId::parse(&fields.text("FunctionName")?.ok_or("it has no FunctionName")?);
             let service = resource["Metadata"][HINTS]["service"].as_str().map(Into::into);
-            found.mappings.push(FoundMapping {
-                function,
-                fields,
-                origin: MappingOrigin::Template { logical_id: id.into(), service },
-                doubts,
-            });
+            let origin = MappingOrigin::Template { logical_id: id.into(), service };
+            found.mappings.push(FoundMapping::new(function, fields, origin, doubts));
         }
         "AWS::Lambda::Alias" | "AWS::Lambda::Version" => {
             // A number is a version that was published earlier.
@@ -137,9 +134,20 @@ fn read_resource(
         kind if id.starts_with("Fn::") || (has_macro && kind.is_empty()) => {
             found.report.lacks(format!("{id}: skipped, since macros and loops are not expanded"))
         }
-        _ => {}
+        kind => describe_source(resolver, id, kind, found)?,
     }
     Ok(None)
+}
+
+/// Notes what a resource says of a source, such as a broker's engine.
+fn describe_source(resolver: &Resolver, id: &str, kind: &str, found: &mut Found) -> ImportResult<()> {
+    let mut described =
+        ImportedSource::all(resolver.context.registry).filter_map(|it| it.import.described_by());
+    let Some((_, property)) = described.find(|(known, _)| *known == kind) else { return Ok(()) };
+    let value = resolver.resolve(&resolver.template["Resources"][id]["Properties"][property])?;
+    let arn = scalar(&resolver.attribute(id, "Arn")?).unwrap_or_default();
+    found.descriptions.entry(arn).or_insert_with(|| serde_json::json!({ property: value }));
+    Ok(())
 }
 
 fn function(

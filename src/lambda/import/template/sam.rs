@@ -6,19 +6,14 @@ use serde_json::{Map, Value};
 
 use super::intrinsics::{Resolver, intrinsic};
 use crate::lambda::import::found::{Found, FoundMapping, FunctionId, MappingOrigin};
+use crate::lambda::import::source::ImportedSource;
 use crate::source::admin::import::fields::{LambdaFields, entries, is_blank, scalar};
 use crate::source::admin::import::{ImportResult, unknown};
 
-/// Each type of event that makes a mapping, with its service and the property that has its source.
-const SOURCES: [(&str, &str, &str); 7] = [
-    ("SQS", "sqs", "Queue"),
-    ("Kinesis", "kinesis", "Stream"),
-    ("DynamoDB", "dynamodb", "Stream"),
-    ("MSK", "kafka", "Stream"),
-    ("SelfManagedKafka", "kafka", "Stream"),
-    ("MQ", "mq", "Broker"),
-    ("DocumentDB", "rds", "Cluster"),
-];
+/// The types of event that make a mapping that no source reads, each with its service and the property that has
+/// its ARN.
+const UNSUPPORTED: [(&str, &str, &str); 3] =
+    [("MSK", "kafka", "Stream"), ("SelfManagedKafka", "kafka", "Stream"), ("DocumentDB", "rds", "Cluster")];
 
 /// Maps are merged and lists are joined. Anything else, an intrinsic function too, is replaced.
 pub(super) fn with_globals(global: &Value, own: &Value) -> Value {
@@ -65,10 +60,14 @@ pub(super) fn read_events(
             continue;
         };
         let properties = &event["Properties"];
-        let source = SOURCES.iter().find(|(known, ..)| known.eq_ignore_ascii_case(kind.trim()));
+        let supported = ImportedSource::all(resolver.context.registry).map(|source| {
+            let event = source.import.template_event();
+            (event.sam_type, source.import.service(), event.sam_property)
+        });
+        let source = supported.chain(UNSUPPORTED).find(|(known, ..)| known.eq_ignore_ascii_case(kind.trim()));
         let subscription = &properties["SqsSubscription"];
         let (service, mut fields, source) = match source {
-            Some(&(_, service, source)) => {
+            Some((_, service, source)) => {
                 (service, properties.as_object().cloned().unwrap_or_default(), source)
             }
             None if kind == "SNS"
@@ -89,12 +88,7 @@ pub(super) fn read_events(
             doubts.push("the event's properties are unknown; add them".into());
         }
         let origin = MappingOrigin::Template { logical_id, service: Some(service.into()) };
-        found.mappings.push(FoundMapping {
-            function: target.clone(),
-            fields: LambdaFields(fields),
-            origin,
-            doubts,
-        });
+        found.mappings.push(FoundMapping::new(target.clone(), LambdaFields(fields), origin, doubts));
     }
     let others = Vec::from_iter(others).join(", ");
     Ok((!others.is_empty())

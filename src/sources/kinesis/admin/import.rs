@@ -5,7 +5,7 @@ use crate::config::is_plain_name;
 use crate::dead_letter::Destination;
 use crate::source::admin::import::draft::Draft;
 use crate::source::admin::import::fields::{LambdaFields, Maybe};
-use crate::source::admin::import::{ImportResult, MappingImport, address, unknown};
+use crate::source::admin::import::{ImportResult, MappingImport, TemplateEvent, address, unknown};
 use crate::sources::kinesis::config::StreamSettings;
 
 const SWITCH_OVER: &str = "to switch this stream over without a gap: disable the Lambda mapping, take the time at which it \
@@ -20,6 +20,10 @@ impl MappingImport for StreamSettings {
 
     fn is_likely(&self, fields: &LambdaFields) -> bool {
         fields.has("StartingPosition")
+    }
+
+    fn template_event(&self) -> TemplateEvent {
+        TemplateEvent { sam_type: "Kinesis", sam_property: "Stream", serverless: "stream" }
     }
 
     fn write(&self, draft: &mut Draft, fields: &LambdaFields, arn: &str, consumer: &str) -> ImportResult<()> {

@@ -64,7 +64,7 @@ impl SourceAdmin for StreamSettings {
         clients: &mut Clients,
         target: TargetName<'_>,
     ) -> Result<Option<Box<dyn SendTarget>>, Error> {
-        if !target.is_stream && Arn::service_of(target.address) != Some("kinesis") {
+        if target.source_key != Some("stream") && Arn::service_of(target.address) != Some("kinesis") {
             return Ok(None);
         }
         Ok(Some(Box::new(StreamEndpoint::find(clients, target.address).await?)))

@@ -3,7 +3,7 @@
 use crate::aws::QueueAddress;
 use crate::source::admin::import::draft::Draft;
 use crate::source::admin::import::fields::LambdaFields;
-use crate::source::admin::import::{ImportResult, MappingImport, address};
+use crate::source::admin::import::{ImportResult, MappingImport, TemplateEvent, address};
 use crate::sources::sqs::config::QueueSettings;
 
 impl MappingImport for QueueSettings {
@@ -11,9 +11,13 @@ impl MappingImport for QueueSettings {
         "sqs"
     }
 
-    /// Every stream has a starting position, and no queue does.
+    /// Every stream has a starting position, and a broker's mapping lists its queues.
     fn is_likely(&self, fields: &LambdaFields) -> bool {
-        !fields.has("StartingPosition")
+        !fields.has("StartingPosition") && !fields.has("Queues")
+    }
+
+    fn template_event(&self) -> TemplateEvent {
+        TemplateEvent { sam_type: "SQS", sam_property: "Queue", serverless: "sqs" }
     }
 
     fn write(&self, draft: &mut Draft, _: &LambdaFields, arn: &str, _: &str) -> ImportResult<()> {

@@ -8,9 +8,9 @@ use tracing::warn;
 
 use super::InFlight;
 use super::messages::{Disposition, InFlightMessage, cost};
+use crate::aws::sqs::received::Received;
 use crate::source::{Delivery, Partition, SourceEvent, Token, earliest};
 use crate::sources::sqs::polls::PollRequest;
-use crate::sources::sqs::received::Received;
 
 /// Twelve hours, less the time that a call may spend on its way.
 const CEILING: Duration = Duration::from_secs(12 * 60 * 60 - 10);

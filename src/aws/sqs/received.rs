@@ -18,7 +18,7 @@ pub(crate) struct Received {
 
 impl Received {
     /// How long it lay in the queue, by the queue's own clock. Known only on its first receive.
-    pub(super) fn time_in_queue(&self) -> Option<Duration> {
+    pub(crate) fn time_in_queue(&self) -> Option<Duration> {
         match &self.message.source {
             SourceDetails::Queue(queue) if self.receive_count == 1 => {
                 Some(queue.first_received_at?.duration_since(queue.sent_at?).unwrap_or_default())
@@ -77,7 +77,7 @@ struct AttributeJson {
     binary_value: Option<String>,
 }
 
-pub(super) fn parse(json: &[u8], queue_arn: &Arc<str>, is_fifo: bool) -> Result<Vec<Received>, AwsError> {
+pub(crate) fn parse(json: &[u8], queue_arn: &Arc<str>, is_fifo: bool) -> Result<Vec<Received>, AwsError> {
     if json.is_empty() {
         return Ok(Vec::new());
     }
