@@ -54,7 +54,7 @@ impl<'a> NativeQueue<'a> {
     }
 
     pub async fn depth(&self, clients: &mut Clients) -> Result<Option<u64>, Error> {
-        self.server.depth(clients, &self.name).await
+        self.server.depth(clients, self.mapping, &self.name).await
     }
 }
 
@@ -96,7 +96,10 @@ impl Targets {
         if target.source_key.is_none()
             && let Some(queue) = self.native(target.address)?
         {
-            return Ok(Sender::new(queue.server.target(&mut clients, &queue.name).await?, aws));
+            return Ok(Sender::new(
+                queue.server.target(&mut clients, queue.mapping, &queue.name).await?,
+                aws,
+            ));
         }
         for admin in self.registry.admins() {
             if let Some(target) = admin.send_target(&mut clients, target).await? {

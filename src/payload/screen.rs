@@ -98,7 +98,7 @@ impl Screen {
             arrived_at = message.sent_at().and_then(timestamp).map(tracing::field::display),
             reason,
             so_far,
-            "a near miss was passed over, and is still in the stream; to replay it, mend the filter and run \
+            "a near miss was passed over, and is still in the stream; to replay it, fix the filter and run \
             `pollwright checkpoints reset --to` with its arrival time"
         );
     }

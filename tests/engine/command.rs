@@ -383,7 +383,7 @@ async fn peek_and_export_leave_every_letter_and_print_no_control_code() {
 async fn a_fifo_export_says_what_it_could_not_reach_unless_it_may_delete() {
     let (_rig, shell, dead) = with_dead_letters(Rig::fifo(), &"a ".repeat(15)).await;
     let ran = shell.run("dlq export jobs-dlq.fifo").await;
-    assert!(ran.code == 1 && ran.err.contains("about 5 letters were not reached"));
+    assert!(ran.code == 1 && ran.err.contains("about 5 dead letters were not reached"));
     assert_eq!(
         (
             shell.run("dlq export jobs-dlq.fifo -o all --delete --json").await.json()["exported"].as_u64(),

@@ -63,7 +63,7 @@ impl ReceiveCountReset {
             return Ok(());
         }
         Err(config_error(format!(
-            "{} moves a letter on to {} after {} receives, and has too many to put back in order, so none was read; \
+            "{} moves a dead letter on to {} after {} receives, and has too many to put back in order, so none was read; \
              take them all with `export --delete` or `redrive`, or raise its maxReceiveCount to {AMPLE_RECEIVES}",
             self.label, self.next_queue, self.max_receive_count
         )))
@@ -107,7 +107,7 @@ impl ReceiveCountReset {
     pub fn obstacle(&self) -> Option<String> {
         (self.held >= MOST_HELD).then(|| {
             format!(
-                "reading stopped at {} MiB of letters that need a fresh copy, as {} moves a letter on after {} \
+                "reading stopped at {} MiB of dead letters that need a fresh copy, as {} moves a dead letter on after {} \
                  receives; take them all with `export --delete` or `redrive`, or raise its maxReceiveCount to \
                  {AMPLE_RECEIVES}",
                 MOST_HELD >> 20,
@@ -131,7 +131,7 @@ impl ReceiveCountReset {
             .unwrap_or_else(|error| (0..in_turn.len()).map(|index| (index, error.to_string())).collect());
         if let Some((_, reason)) = unsent.first() {
             warn(format!(
-                "{} letters have nearly used up their {} receives, after which SQS moves them to {}, and could not \
+                "{} dead letters have nearly used up their {} receives, after which SQS moves them to {}, and could not \
                  be replaced by copies: {reason}",
                 unsent.len(),
                 self.max_receive_count,
@@ -147,7 +147,7 @@ impl ReceiveCountReset {
         if self.is_fifo {
             let now = LiveQueue::find(&mut resources::clients().await, &self.arn).await?;
             if now.about.depth.iter().sum::<u64>() > copies.len() as u64 {
-                return Err(Error::aws("they would fall behind letters that were not read"));
+                return Err(Error::aws("they would fall behind dead letters that were not read"));
             }
         }
         let sent = Sender::queue(&resources::environment().await, &self.arn).await?.send_all(copies).await;

@@ -13,7 +13,7 @@ use crate::aws::sqs::MAX_ENTRIES;
 use crate::cli::output::{confirm, inert, warn};
 use crate::cli::{CliResult, CommandResult, Output, config_error, interrupt};
 
-/// Counted letters must still be hidden when they are deleted.
+/// Counted letters must still be in flight when they are deleted.
 const TIME_TO_ANSWER: Duration = KEPT_VISIBILITY.saturating_sub(Duration::from_secs(5 * 60));
 
 pub(super) async fn run(
@@ -75,7 +75,7 @@ async fn ask(what: String, deadline: Instant) -> CliResult<()> {
         let advice = "nothing was changed, as there is no terminal to ask on; pass --yes to go on";
         return Err(config_error(format!("this would delete {what}; {advice}")).into());
     }
-    // On a thread of its own, so that Ctrl-C still shows the hidden letters again.
+    // On a thread of its own, so that Ctrl-C still makes the dead letters visible again.
     let (answer, answered) = tokio::sync::oneshot::channel();
     std::thread::spawn(move || {
         answer.send(confirm(&inert(&format!("This deletes {what}, for good.")), false))

@@ -21,7 +21,7 @@ pub(super) async fn run(
     let create = |path: &Path| {
         ExportFile::create(path, delete).map_err(|error| match error.kind() {
             io::ErrorKind::AlreadyExists => config_error(format!(
-                "{} exists, and may hold the only copy of some letters, so nothing was read; name a new file",
+                "{} exists, and may hold the only copy of some dead letters, so nothing was read; name a new file",
                 path.display()
             )),
             _ => config_error(format!("cannot create {}: {error}", path.display())),
@@ -35,7 +35,7 @@ pub(super) async fn run(
         match (&mut file, path) {
             (Some(file), Some(path)) => file.append(&lines).map_err(|error| {
                 format!(
-                    "cannot write {}: {error}; the letters that are not in it were not deleted",
+                    "cannot write {}: {error}; the dead letters that are not in it were not deleted",
                     path.display()
                 )
             })?,

@@ -134,7 +134,7 @@ struct AttributeFields<'a> {
 }
 
 pub(super) fn read(json: &str) -> Result<ExportedLetter, String> {
-    const NO_LETTER: &str = "it is not a letter as `dlq export` writes them";
+    const NO_LETTER: &str = "it is not a dead letter as `dlq export` writes them";
     if !json.starts_with('{') {
         return Err(format!("{NO_LETTER}, which is an object"));
     }

@@ -16,7 +16,7 @@ use crate::record::Outgoing;
 use crate::source::Registry;
 
 const NO_GROUP: &str = "it is from a FIFO queue, and needs a key to keep its order; restore its `key`";
-const NO_BODY: &str = "it has no body, as when `export` cannot read a letter and leaves it where it is";
+const NO_BODY: &str = "it has no body, as when `export` cannot read a dead letter and leaves it where it is";
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct DlqImportArgs {
@@ -48,7 +48,7 @@ pub(super) async fn run(arguments: &DlqImportArgs, registry: Registry, out: Outp
     let (by_target, bodiless) = read(&input::read(&arguments.file)?, to.as_ref())?;
     if by_target.is_empty() && bodiless.is_empty() {
         // An edit that failed leaves such a file, and success would invite deleting the export.
-        return Err(config_error(format!("{} holds no letters", arguments.file.display())).into());
+        return Err(config_error(format!("{} holds no dead letters", arguments.file.display())).into());
     }
     let mut batches = Vec::new();
     let mut problems = Vec::new();

@@ -32,7 +32,7 @@ use reader::DlqReader;
 pub(super) enum DlqCommand {
     #[command(flatten)]
     Read(DlqReadCommand),
-    /// Send an export's letters back to where they came from, edited or not
+    /// Send an export's dead letters back to where they came from, edited or not
     Import(import::DlqImportArgs),
 }
 
@@ -43,7 +43,7 @@ pub(super) enum DlqReadCommand {
     Peek {
         #[command(flatten)]
         selection: DlqSelection,
-        /// How many letters to look at
+        /// How many dead letters to look at
         #[arg(long, default_value = "100")]
         limit: NonZeroUsize,
     },
@@ -65,7 +65,7 @@ pub(super) enum DlqReadCommand {
         /// Send them to this queue, or this stream's ARN, instead
         #[arg(long, value_name = "TARGET", value_parser = not_blank)]
         to: Option<String>,
-        /// Letters a second
+        /// Dead letters a second
         #[arg(long, value_parser = redrive::rate)]
         rate: Option<f64>,
     },
@@ -84,10 +84,10 @@ pub(super) struct DlqSelection {
     /// The dead-letter queue, in SQS or on a broker of --config, or s3://BUCKET/PREFIX
     #[arg(value_parser = not_blank)]
     queue: String,
-    /// Only letters whose reason has this text, in the same case
+    /// Only dead letters whose reason has this text, in the same case
     #[arg(long, value_name = "TEXT", value_parser = not_blank)]
     reason: Option<String>,
-    /// Only letters that match this pattern, over "body", "key", "attributes", "failure" and an export's other keys
+    /// Only dead letters that match this pattern, over "body", "key", "attributes", "failure" and an export's other keys
     #[arg(long, value_name = "PATTERN", value_parser = DlqFilter::new)]
     filter: Option<DlqFilter>,
     #[command(flatten)]
@@ -129,7 +129,7 @@ pub(super) async fn run(command: DlqCommand, registry: Registry, out: Output) ->
     };
     if deletes && selection.has_blank_part() {
         return Err(config_error(format!(
-            "{} has a blank part; is a shell variable unset? To take every letter under a prefix or in a bucket, \
+            "{} has a blank part; is a shell variable unset? To take every dead letter under a prefix or in a bucket, \
              write it with no slash at the end",
             selection.queue
         ))

@@ -25,7 +25,7 @@ impl<'a> NativeReader<'a> {
         if !selection.assume_dlq {
             guard::admit_native(&queue, &targets.mappings)?;
         }
-        let browser = queue.server.browse(clients, &queue.name).await?;
+        let browser = queue.server.browse(clients, queue.mapping, &queue.name).await?;
         Ok(Self { queue, browser, id_prefix: format!("{:016x}-", fastrand::u64(..)), may_delete_kept: false })
     }
 

@@ -110,11 +110,11 @@ pub(super) async fn pass(
         let remain = reader
             .depth()
             .map(|depth| format!("; about {} remain in the queue", depth.saturating_sub(tally.deleted)));
-        warn(format!("interrupted after {} letters were read{}", tally.met, remain.unwrap_or_default()));
+        warn(format!("interrupted after {} dead letters were read{}", tally.met, remain.unwrap_or_default()));
     } else if let Some(obstacle) = &obstacle {
         warn(obstacle);
     } else if unmet > 0 {
-        warn(format!("about {unmet} letters were not reached: {}", reader.why_unreached()));
+        warn(format!("about {unmet} dead letters were not reached: {}", reader.why_unreached()));
     }
     if doubtful > 0 {
         warn(format!(

@@ -111,7 +111,7 @@ fn check_path(path: &[&str], matchers: &[Value]) -> Result<(), String> {
             nearest(path[0], exported::KEYS)
         ),
     };
-    Err(format!("no letter has a value at {written:?}: {advice}"))
+    Err(format!("no dead letter has a value at {written:?}: {advice}"))
 }
 
 /// Such as a queue's bare name. Under `anything-but`, it would choose every letter.

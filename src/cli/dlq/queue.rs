@@ -1,7 +1,7 @@
 //! The dead letters in a queue.
 //!
-//! SQS cannot be browsed, so a letter that stays is kept hidden until the pass ends, and then shown
-//! again. If the command is killed, it comes back by itself.
+//! SQS cannot be browsed, so a letter that stays is kept in flight until the pass ends, and then made
+//! visible. If the command is killed, it comes back by itself.
 
 use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
@@ -70,7 +70,7 @@ impl QueueReader {
         self.live.about.depth.iter().sum()
     }
 
-    /// SQS shows no more of a FIFO group while one reply's worth of it is hidden.
+    /// SQS shows no more of a FIFO group while one reply's worth of it is in flight.
     pub fn is_uncountable(&self) -> bool {
         let most = if self.live.endpoint.is_fifo { MAX_ENTRIES as u64 } else { MOST_COUNTED };
         self.depth() > most
@@ -81,14 +81,14 @@ impl QueueReader {
     }
 
     pub fn why_unreached(&self) -> String {
-        const HIDDEN: &str =
-            "they are hidden by another reader, or for up to 15 minutes by one that was killed";
+        const IN_FLIGHT: &str =
+            "they are in flight with another reader, or for up to 15 minutes with one that was killed";
         if !self.live.endpoint.is_fifo {
-            return HIDDEN.into();
+            return IN_FLIGHT.into();
         }
         let name = Arn::parse(self.arn()).unwrap_or_default().resource;
         format!(
-            "{HIDDEN}, or are behind letters that stay in their FIFO group. To get past those, take them all with \
+            "{IN_FLIGHT}, or are behind dead letters that stay in their FIFO group. To get past those, take them all with \
              `dlq export {name} --delete -o FILE`, and put back the ones to keep with `dlq import FILE --to {name}`"
         )
     }

@@ -33,7 +33,7 @@ pub(super) async fn run(
         && reader.is_at(targets, to)?
     {
         return Err(config_error(
-            "--to names the dead-letter queue itself, which would only erase each letter's reason and origin",
+            "--to names the dead-letter queue itself, which would only erase each dead letter's reason and origin",
         )
         .into());
     }
@@ -92,7 +92,7 @@ impl<'a> Redriver<'a> {
             match (&letter.original, self.to.as_ref().or(letter.origin.as_ref())) {
                 (Err(problem), _) => results[place] = Err(problem.clone()),
                 (Ok(original), _) if self.stopped.contains(original.key.as_deref()) => {
-                    results[place] = Err("an earlier letter of its key was not sent".into());
+                    results[place] = Err("an earlier dead letter of its key was not sent".into());
                 }
                 (Ok(_), Some(target)) => by_target.entry(target.clone()).or_default().push(place),
                 (Ok(original), None) => self.stopped.stop(original.key.as_deref()),
@@ -110,7 +110,7 @@ impl<'a> Redriver<'a> {
         {
             match self.complaints {
                 ..MOST_COMPLAINTS => warn(format!("{} was not redriven: {reason}", letter.id)),
-                MOST_COMPLAINTS => warn("further failures are only counted; those letters stay too"),
+                MOST_COMPLAINTS => warn("further failures are only counted; those dead letters stay too"),
                 _ => {}
             }
             self.complaints += 1;

@@ -21,15 +21,30 @@ pub(crate) trait NativeQueues {
     fn queue_at(&self, address: &str) -> Option<String>;
 
     /// Fails if the queue is known not to exist. `None` if the server does not tell how many messages it has.
-    async fn depth(&self, _clients: &mut Clients, _queue: &str) -> Result<Option<u64>, Error> {
+    async fn depth(
+        &self,
+        _clients: &mut Clients,
+        _mapping: &MappingSettings,
+        _queue: &str,
+    ) -> Result<Option<u64>, Error> {
         Ok(None)
     }
 
     /// For `send`, `dlq redrive` and `dlq import`.
-    async fn target(&self, clients: &mut Clients, queue: &str) -> Result<Box<dyn SendTarget>, Error>;
+    async fn target(
+        &self,
+        clients: &mut Clients,
+        mapping: &MappingSettings,
+        queue: &str,
+    ) -> Result<Box<dyn SendTarget>, Error>;
 
     /// For the `dlq` commands. It reads nothing yet.
-    async fn browse(&self, clients: &mut Clients, queue: &str) -> Result<Box<dyn QueueBrowser>, Error>;
+    async fn browse(
+        &self,
+        clients: &mut Clients,
+        mapping: &MappingSettings,
+        queue: &str,
+    ) -> Result<Box<dyn QueueBrowser>, Error>;
 }
 
 /// Reads a queue once through. A message leaves it only by [`delete`](Self::delete).

@@ -101,7 +101,7 @@ async fn one_bad_letter_means_that_none_is_sent() {
     shell.write("file", format!("{RELEASED}\n{}", released_with("origin", json!("missing"))));
     assert_eq!(shell.run("dlq import file").await.code, 1);
     shell.write("file", "");
-    assert_refused(&shell.run("dlq import file").await, "holds no letters");
+    assert_refused(&shell.run("dlq import file").await, "holds no dead letters");
     shell.write("file", RELEASED);
     assert_eq!((shell.run("dlq import file --dry-run").await.code, rig.sim.calls(Operation::Send)), (0, 0));
 }

@@ -162,7 +162,7 @@ async fn a_pass_says_what_it_did_not_match_or_reach() {
         "{ran:?}"
     );
     let ran = shell.run("dlq peek jobs-dlq.fifo").await;
-    assert!(ran.code == 1 && ran.err.contains("about 5 letters were not reached"), "{ran:?}");
+    assert!(ran.code == 1 && ran.err.contains("about 5 dead letters were not reached"), "{ran:?}");
     assert_eq!(shell.run("dlq peek jobs-dlq.fifo --limit 10").await.code, 0);
 }
 
