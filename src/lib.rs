@@ -91,7 +91,8 @@ pub use serde_json::Error as JsonError;
 /// The type of [`MessageLetter::properties`].
 pub use serde_json::Value as JsonValue;
 pub use source::Mapping;
-pub use sources::kinesis::{StartingPosition, Stream};
+pub use sources::kinesis::Stream;
+pub use sources::sharded::StartingPosition;
 pub use sources::sqs::Queue;
 pub use telemetry::{Health, MappingHealth, MappingState};
 /// The type of [`Record::deadline`]. It follows tokio's clock, which tests can pause.

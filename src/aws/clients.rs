@@ -117,7 +117,10 @@ impl Clients {
             config.region().map(ToString::to_string).unwrap_or_default(),
         ))
     }
+}
 
+#[cfg(any(feature = "kinesis", feature = "dynamodb-streams"))]
+impl Clients {
     /// Leases live in the stream's region, so that workers in any region find the same ones.
     pub fn dynamodb(&self, region: &str) -> Result<aws_sdk_dynamodb::Client, Error> {
         self.aws.dynamodb(Some(region), "the lease table")

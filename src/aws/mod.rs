@@ -17,7 +17,7 @@ mod send_target;
 mod signing;
 pub(crate) mod sqs;
 mod stream_address;
-#[cfg(feature = "kinesis")]
+#[cfg(any(feature = "kinesis", feature = "dynamodb-streams"))]
 mod stream_clock;
 #[cfg(feature = "dynamodb")]
 mod table;
@@ -33,7 +33,7 @@ pub(crate) use retry::{PATIENCE, START_DEADLINE, SharedBackoff, retry_briefly, r
 pub(crate) use send_faults::send_results;
 pub(crate) use send_target::{BatchLimits, SendTarget};
 pub(crate) use stream_address::StreamAddress;
-#[cfg(feature = "kinesis")]
-pub(crate) use stream_clock::AwsClock;
+#[cfg(any(feature = "kinesis", feature = "dynamodb-streams"))]
+pub(crate) use stream_clock::{AwsClock, ClockReader};
 #[cfg(feature = "dynamodb")]
 pub(crate) use table::prepare_table;

@@ -2,7 +2,7 @@
 
 #[cfg_attr(not(feature = "kinesis"), path = "kinesis/disabled.rs")]
 pub(crate) mod kinesis;
-#[cfg(feature = "kinesis")]
+#[cfg_attr(not(any(feature = "kinesis", feature = "dynamodb-streams")), path = "sharded/disabled.rs")]
 pub(crate) mod sharded;
 pub(crate) mod sqs;
 

@@ -2,17 +2,9 @@
 
 mod target;
 
-use std::sync::{Arc, OnceLock};
-use std::time::{Duration, SystemTime};
-
-use aws_sdk_kinesis::config::interceptors::BeforeDeserializationInterceptorContextRef;
-use aws_sdk_kinesis::config::{ConfigBag, Intercept, RuntimeComponents};
-use aws_sdk_kinesis::error::BoxError;
-use aws_sdk_kinesis::primitives::{DateTime, DateTimeFormat};
 use aws_sdk_kinesis::types::StreamDescriptionSummary;
-use tokio::time::Instant;
 
-use super::{AwsClock, AwsError, Clients, START_DEADLINE, StreamAddress, call, retry_briefly};
+use super::{AwsClock, AwsError, Clients, ClockReader, START_DEADLINE, StreamAddress, call, retry_briefly};
 use crate::record::Error;
 
 /// A stream, and the client for its region.
@@ -55,42 +47,11 @@ pub(crate) async fn describe(
             call(START_DEADLINE, request.clone().customize().interceptor(reader.clone()).send()).await?;
         reply
             .stream_description_summary
-            .zip(reader.0.get().copied())
+            .zip(reader.clock())
             .ok_or_else(|| AwsError::transient("the reply was empty"))
     };
     let found = retry_briefly(&mut clients.rng, attempt).await;
     let (summary, clock) = found.map_err(|error| error.to_error("kinesis:DescribeStreamSummary", &label))?;
     let endpoint = StreamEndpoint { client, arn: summary.stream_arn.clone(), region, label };
     Ok(StreamDescription { endpoint, summary, clock })
-}
-
-/// Reads AWS's clock from a reply's `Date`. That gives the second, and the local clock the rest.
-#[derive(Debug, Clone, Default)]
-struct ClockReader(Arc<OnceLock<AwsClock>>);
-
-impl Intercept for ClockReader {
-    fn name(&self) -> &'static str {
-        "ClockReader"
-    }
-
-    fn read_before_deserialization(
-        &self,
-        context: &BeforeDeserializationInterceptorContextRef<'_>,
-        components: &RuntimeComponents,
-        _: &mut ConfigBag,
-    ) -> Result<(), BoxError> {
-        let local = components.time_source().unwrap_or_default().now();
-        let date = context
-            .response()
-            .headers()
-            .get("date")
-            .and_then(|date| DateTime::from_str(date, DateTimeFormat::HttpDate).ok());
-        let time = match date.and_then(|date| SystemTime::try_from(date).ok()) {
-            // A local clock that disagrees is set aside. Erring early can only read a little more.
-            Some(date) if !(date..date + Duration::from_secs(1)).contains(&local) => date,
-            _ => local,
-        };
-        let _ = self.0.set(AwsClock { time, read_at: Instant::now() });
-        Ok(())
-    }
 }

@@ -6,10 +6,6 @@ use std::time::Duration;
 use aws_sdk_kinesis::Client;
 use aws_sdk_kinesis::types::StreamDescriptionSummary;
 
-use crate::aws;
-use crate::record::Error;
-use crate::sources::sharded::stream::{ShardListing, ShardedStream};
-
 pub(crate) const DEADLINE: Duration = Duration::from_secs(5);
 
 pub(crate) struct KinesisApi {
@@ -21,7 +17,9 @@ pub(crate) struct KinesisApi {
     #[cfg(feature = "cli")]
     pub kms_key: Option<String>,
     /// Set for enhanced fan-out.
-    pub consumer_arn: Option<String>,
+    pub consumer_arn: Option<Arc<str>>,
+    /// The handler is a Lambda function, whose event names that consumer as its source.
+    pub feeds_function: bool,
     /// The stream as messages for people name it.
     pub label: String,
 }
@@ -38,14 +36,9 @@ impl KinesisApi {
             #[cfg(feature = "cli")]
             kms_key: summary.key_id.clone(),
             consumer_arn: None,
+            feeds_function: false,
             label,
         }
-    }
-
-    /// For a start or a command, which waits for the answer.
-    pub async fn find_shards(&self, rng: &mut fastrand::Rng) -> Result<ShardListing, Error> {
-        let listing = aws::retry_briefly(rng, || self.list_shards()).await;
-        listing.map_err(|error| error.to_error(Self::LIST_PERMISSION, &self.label))
     }
 }
 

@@ -4,11 +4,9 @@
 
 mod config;
 mod event;
-mod starting_position;
 
 pub use config::Stream;
 pub(crate) use config::{SOURCE_TYPE, StreamSettings};
-pub use starting_position::StartingPosition;
 
 use crate::record::Error;
 use crate::source::{OpenContext, OpenedSource};

@@ -12,7 +12,7 @@ use crate::aws::{self, START_DEADLINE, retry_briefly};
 use crate::record::Error;
 use crate::sources::sharded::checkpoint::{Checkpoint, ShardPosition};
 use crate::sources::sharded::leases::{Lease, LeaseTable, RowAttributes, WriteCondition, number, text};
-use crate::sources::sharded::stream::ShardListing;
+use crate::sources::sharded::stream::{ShardListing, find_shards};
 
 /// A table does not say whether its application runs: a stopped KCL leaves its owners there, and a live
 /// one may have none for a while. Only a change shows life. A KCL renews a lease three times in its
@@ -50,7 +50,7 @@ pub(super) async fn import_kcl(
         }
     }
     // A shard may have closed meanwhile.
-    let listing = &api.find_shards(rng).await?;
+    let listing = &find_shards(api, rng).await?;
     let is_closed = |shard| listing.values().any(|parents| parents.contains(shard));
 
     let mut leases = BTreeMap::new();

@@ -5,22 +5,15 @@ mod admin;
 mod aggregate;
 mod api;
 mod config;
-#[cfg(feature = "cli")]
-mod consumer;
-mod describe;
 mod event;
-mod initial_position;
+mod event_limit;
 mod kcl;
-mod letters;
 mod open;
 mod reader;
 mod registration;
-mod reply_limit;
-mod starting_position;
 mod stream;
 mod wire;
 
 pub use config::Stream;
 pub(crate) use config::{SOURCE_TYPE, StreamSettings};
 use open::open;
-pub use starting_position::StartingPosition;

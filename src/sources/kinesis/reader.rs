@@ -13,10 +13,11 @@ use aws_sdk_kinesis::types::{
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::api::{DEADLINE, KinesisApi};
-use super::reply_limit::ReplyLimit;
+use super::event_limit::EventLimit;
 use super::wire::{GetRecordsJson, KMS, KinesisRecordJson, arrival};
 use crate::aws::{self, AwsError, ErrorKind};
 use crate::record::with_causes;
+use crate::sources::sharded::reply_limit::ReplyLimit;
 use crate::sources::sharded::stream::{RawRecord, RecordPage, Start};
 
 /// A page may be 10 MiB.
@@ -51,7 +52,7 @@ impl ShardReader {
         shard: &str,
         from: Start,
         limit: usize,
-        memory: Option<&ReplyLimit>,
+        memory: &ReplyLimit,
     ) -> Result<RecordPage, AwsError> {
         match &api.consumer_arn {
             None => self.poll(api, shard, from, limit, memory).await,
@@ -68,7 +69,7 @@ impl ShardReader {
         shard: &str,
         from: Start,
         limit: usize,
-        memory: Option<&ReplyLimit>,
+        memory: &ReplyLimit,
     ) -> Result<RecordPage, AwsError> {
         let asked_at = Instant::now();
         if self.iterator.is_none() {
@@ -78,10 +79,7 @@ impl ShardReader {
             api.client.get_records().stream_arn(&*api.arn).set_shard_iterator(self.iterator.clone());
         let empty =
             GetRecordsOutput::builder().set_records(Some(Vec::new())).build().expect("the records are set");
-        let mut request = request.limit(limit as i32).customize();
-        if let Some(memory) = memory {
-            request = request.interceptor(memory.clone());
-        }
+        let request = request.limit(limit as i32).customize().interceptor(memory.clone());
         let reply = aws::call_raw(READ_DEADLINE, None, empty, request.send()).await;
         if reply.as_ref().is_err_and(|error| !error.kind.is_retryable()) {
             self.iterator = None;
@@ -105,7 +103,7 @@ impl ShardReader {
         consumer: &str,
         shard: &str,
         from: Start,
-        memory: Option<&ReplyLimit>,
+        memory: &ReplyLimit,
     ) -> Result<RecordPage, AwsError> {
         loop {
             let mut events = match self.events.take() {
@@ -133,7 +131,7 @@ impl ShardReader {
         consumer: &str,
         shard: &str,
         from: &Start,
-        memory: Option<&ReplyLimit>,
+        memory: &ReplyLimit,
     ) -> Result<Subscription, AwsError> {
         if let Some(last) = self.subscribed_at {
             sleep_until(last + RESUBSCRIBE_GAP).await;
@@ -144,10 +142,8 @@ impl ShardReader {
         let position =
             StartingPosition::builder().r#type(kind).set_sequence_number(sequence).set_timestamp(time);
         let request = api.client.subscribe_to_shard().consumer_arn(consumer).shard_id(shard);
-        let mut request = request.starting_position(position.build().expect("the type is set")).customize();
-        if let Some(memory) = memory {
-            request = request.interceptor(memory.for_events());
-        }
+        let request = request.starting_position(position.build().expect("the type is set")).customize();
+        let request = request.interceptor(EventLimit(Arc::clone(&memory.spare)));
         self.asked_at = Some(Instant::now());
         let reply = aws::call(IDLE_LIMIT, request.send()).await;
         if reply.as_ref().is_err_and(|error| error.kind == ErrorKind::BadRequest) {

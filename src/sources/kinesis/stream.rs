@@ -6,10 +6,13 @@ use std::time::Duration;
 use super::aggregate::KplAggregate;
 use super::api::{DEADLINE, KinesisApi, retention};
 use super::reader::{ShardReader, is_unknown_position};
-use super::reply_limit::ReplyLimit;
-use crate::aws::{self, AwsError, ErrorKind};
+use crate::aws::kinesis::{StreamDescription, describe};
+use crate::aws::{self, AwsError, Clients, ErrorKind};
+use crate::record::{Error, SourceDetails, StreamDetails};
+use crate::sources::sharded::reply_limit::ReplyLimit;
 use crate::sources::sharded::stream::{
-    PageError, PageRequest, ReadLimits, RecordPage, ShardListing, ShardedStream,
+    FoundStream, PageError, PageRequest, RawRecord, ReadLimits, RecordPage, ShardListing, ShardedStream,
+    is_passed_over,
 };
 
 impl ShardedStream for KinesisApi {
@@ -19,12 +22,48 @@ impl ShardedStream for KinesisApi {
     const LIMITS: ReadLimits = ReadLimits {
         calls_a_second: 5.0,
         bytes_a_second: (2 << 20) as f64,
+        is_backlog_unpaced: false,
         longest_gap: Duration::from_secs(6),
         page_records: 10_000,
         record_bytes: 1 << 20,
     };
     const LIST_PERMISSION: &'static str = "kinesis:ListShards";
     const READ_PERMISSION: &'static str = "kinesis:GetRecords";
+    const TIME_PRECISION: Duration = Duration::from_millis(1);
+    const TELLS_LAG: bool = true;
+    const TELLS_EXPIRY: bool = false;
+
+    async fn find(clients: &mut Clients, address: &str) -> Result<FoundStream<Self>, Error> {
+        let address = address.parse().map_err(Error::settings)?;
+        let StreamDescription { endpoint, summary, clock } = describe(clients, &address).await?;
+        let stream = Self::new(endpoint.client, &summary, endpoint.label);
+        Ok(FoundStream { stream, clock, region: endpoint.region })
+    }
+
+    fn arn(&self) -> &Arc<str> {
+        &self.arn
+    }
+
+    fn name(&self) -> &str {
+        self.arn.rsplit('/').next().unwrap_or_default()
+    }
+
+    fn event_source_arn(&self) -> Option<Arc<str>> {
+        self.consumer_arn.clone().filter(|_| self.feeds_function)
+    }
+
+    fn details(&self, shard: &Arc<str>, record: &RawRecord, sub_sequence: Option<u32>) -> SourceDetails {
+        SourceDetails::Stream(StreamDetails {
+            stream_arn: Arc::clone(&self.arn),
+            shard_id: Arc::clone(shard),
+            sequence_number: Arc::clone(&record.sequence),
+            sub_sequence,
+            partition_key: record.key.clone(),
+            arrived_at: record.arrived_at,
+            is_encrypted: record.is_encrypted,
+            consumer_arn: self.event_source_arn(),
+        })
+    }
 
     fn label(&self) -> &str {
         &self.label
@@ -76,10 +115,8 @@ impl ShardedStream for KinesisApi {
         }
     }
 
-    /// Shard ids rise, so a listing that has a later one is not merely too old to have this one.
-    fn has_expired(listing: &ShardListing, shard: &str) -> bool {
-        let has_later_shard = listing.keys().next_back().is_some_and(|last| **last > *shard);
-        has_later_shard && !listing.contains_key(shard)
+    fn has_expired(&self, listing: &ShardListing, shard: &str) -> bool {
+        is_passed_over(listing, shard)
     }
 
     fn is_polled(&self) -> bool {
@@ -92,11 +129,7 @@ impl ShardedStream for KinesisApi {
         request: PageRequest,
     ) -> Result<RecordPage, PageError> {
         let memory = ReplyLimit::new(request.reserved_bytes, request.spare_bytes);
-        let result = reader.read(self, &request.shard, request.from, request.limit, Some(&memory)).await;
-        match memory.refused_bytes() {
-            Some(bytes) => Err(PageError::TooLarge(bytes)),
-            None => result.map_err(PageError::Aws),
-        }
+        memory.judge(reader.read(self, &request.shard, request.from, request.limit, &memory).await)
     }
 
     fn rewind(reader: &mut ShardReader) {
@@ -105,17 +138,5 @@ impl ShardedStream for KinesisApi {
 
     fn is_unknown_position(error: &AwsError) -> bool {
         is_unknown_position(error)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_shard_has_expired_only_if_the_listing_lacks_it_and_has_a_later_one() {
-        let listing: ShardListing = [("2".into(), Vec::new()), ("4".into(), Vec::new())].into();
-        let expired = ["1", "2", "3", "4", "5"].map(|shard| KinesisApi::has_expired(&listing, shard));
-        assert_eq!(expired, [true, false, true, false, false]);
     }
 }

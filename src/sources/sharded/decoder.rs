@@ -14,7 +14,7 @@ use super::checkpoint::ShardPosition;
 use super::shard::LeasedShard;
 use super::stream::{Aggregate, RawRecord, ShardedStream};
 use crate::aws::AwsClock;
-use crate::record::{Message, Payload, SourceDetails, StreamDetails, Window};
+use crate::record::{Message, Payload, Window};
 use crate::source::{Delivery, Demand, Partition, Token};
 
 /// Names one holding of a shard's lease, so that nothing left over from an earlier one is mistaken for it.
@@ -23,23 +23,21 @@ pub(crate) struct LeaseEpoch(pub u64);
 
 pub(crate) type CallAges = BTreeMap<LeaseEpoch, Vec<Duration>>;
 
-pub(crate) struct RecordDecoder {
-    pub stream_arn: Arc<str>,
+pub(crate) struct RecordDecoder<S> {
+    pub stream: Arc<S>,
     /// A shard is cut into this many partitions, by key.
     pub parallelism: u32,
     pub opens_aggregates: bool,
     /// The whole shard is handled in order, and not only each of its keys.
     pub is_one_key: bool,
-    /// Only for a Lambda function.
-    pub consumer_arn: Option<Arc<str>>,
     pub max_record_age: Option<Duration>,
     pub tumbling_window: Option<Duration>,
     pub clock: AwsClock,
     pub tokens_issued: u64,
 }
 
-impl RecordDecoder {
-    pub fn partitions(&self, epoch: LeaseEpoch) -> impl Iterator<Item = Partition> + use<> {
+impl<S: ShardedStream> RecordDecoder<S> {
+    pub fn partitions(&self, epoch: LeaseEpoch) -> impl Iterator<Item = Partition> + use<S> {
         let count = u64::from(self.parallelism);
         (epoch.0 * count..(epoch.0 + 1) * count).map(Partition)
     }
@@ -59,7 +57,7 @@ impl RecordDecoder {
 
     /// Takes records out of the shard's buffer, while the shard holds less than `limit` bytes. The buffer
     /// alone may pass that, so deliveries may always take `least` bytes, or else batches would be of one.
-    pub(super) fn admit<S: ShardedStream>(
+    pub(super) fn admit(
         &mut self,
         now: Instant,
         epoch: LeaseEpoch,
@@ -76,16 +74,12 @@ impl RecordDecoder {
         deliveries
     }
 
-    fn window_for<S: ShardedStream>(
-        &self,
-        shard: &mut LeasedShard<S>,
-        arrived_at: SystemTime,
-    ) -> Option<Window> {
+    fn window_for(&self, shard: &mut LeasedShard<S>, arrived_at: SystemTime) -> Option<Window> {
         let length = self.tumbling_window?;
         let open = |start, end| {
             Window::new(
-                Arc::clone(&self.stream_arn),
-                self.consumer_arn.clone(),
+                Arc::clone(self.stream.arn()),
+                self.stream.event_source_arn(),
                 Arc::clone(&shard.id),
                 start,
                 end,
@@ -95,7 +89,7 @@ impl RecordDecoder {
     }
 
     /// The marker that closes the open window, if reading has passed its end. `None` is the shard's end.
-    pub(super) fn close_window<S: ShardedStream>(
+    pub(super) fn close_window(
         &mut self,
         epoch: LeaseEpoch,
         shard: &mut LeasedShard<S>,
@@ -104,26 +98,19 @@ impl RecordDecoder {
         let window = shard.windows.close(read_up_to)?;
         self.tokens_issued += 1;
         let token = Token(self.tokens_issued);
-        let sequence_number = Arc::clone(&shard.tracker.last_read()?.sequence);
+        let sequence = Arc::clone(&shard.tracker.last_read()?.sequence);
         shard.tracker.mark(token, window.end());
         shard.in_flight.add(&[]);
         let id = format!("{}:window-end", shard.id);
-        let details = StreamDetails {
-            stream_arn: Arc::clone(&self.stream_arn),
-            shard_id: Arc::clone(&shard.id),
-            sequence_number,
-            sub_sequence: None,
-            partition_key: None,
+        let end = RawRecord {
+            sequence,
+            key: None,
+            data: Bytes::new(),
             arrived_at: window.end(),
             is_encrypted: false,
-            consumer_arn: None,
         };
-        let marker = Message::new(
-            id.into(),
-            Bytes::new(),
-            Some(Arc::clone(&shard.id)),
-            SourceDetails::Stream(details),
-        );
+        let details = self.stream.details(&shard.id, &end, None);
+        let marker = Message::new(id.into(), end.data, Some(Arc::clone(&shard.id)), details);
         let message = Arc::new(Message { payload: Payload::WindowEnd, window: Some(window), ..marker });
         Some(Delivery {
             token,
@@ -135,18 +122,16 @@ impl RecordDecoder {
         })
     }
 
-    fn deliver<S: ShardedStream>(
+    fn deliver(
         &mut self,
         now: Instant,
         epoch: LeaseEpoch,
         shard: &mut LeasedShard<S>,
         next: UserRecord,
     ) -> Option<Delivery> {
-        let UserRecord {
-            record: RawRecord { sequence, key, data: body, arrived_at, is_encrypted },
-            sub_sequence,
-            is_last_sub_record,
-        } = next;
+        let UserRecord { record, sub_sequence, is_last_sub_record } = next;
+        let source = self.stream.details(&shard.id, &record, sub_sequence);
+        let RawRecord { sequence, key, data: body, arrived_at, .. } = record;
         // A KCL checkpoint names a record's last sub-record by its number, and a plain record as number 0.
         let by_number =
             ShardPosition { sequence: Arc::clone(&sequence), sub_sequence: Some(sub_sequence.unwrap_or(0)) };
@@ -172,16 +157,6 @@ impl RecordDecoder {
             Some(sub_sequence) => format!("{}:{sequence}:{sub_sequence}", shard.id),
             None => [&*shard.id, &*sequence].join(":"),
         };
-        let source = SourceDetails::Stream(StreamDetails {
-            stream_arn: Arc::clone(&self.stream_arn),
-            shard_id: Arc::clone(&shard.id),
-            sequence_number: sequence,
-            sub_sequence,
-            partition_key: key.clone(),
-            arrived_at,
-            is_encrypted,
-            consumer_arn: self.consumer_arn.clone(),
-        });
         let window = self.window_for(shard, arrived_at);
         let key = if self.is_one_key { Some(Arc::clone(&shard.id)) } else { key };
         let message = Arc::new(Message { window, ..Message::new(id.into(), body, key, source) });

@@ -2,25 +2,37 @@
 //!
 //! Nothing here knows a service. Each is reached through [`stream::ShardedStream`].
 
-pub(super) mod buffer;
+#[cfg(feature = "cli")]
+pub(super) mod admin;
+mod buffer;
 pub(super) mod checkpoint;
-pub(super) mod decoder;
+pub(super) mod config;
+#[cfg(feature = "cli")]
+mod consumer;
+mod decoder;
 mod handover;
-pub(super) mod isolation;
+mod initial_position;
+mod isolation;
 pub(super) mod leases;
-pub(super) mod retention;
+mod letters;
+pub(super) mod open;
+pub(super) mod reply_limit;
+mod retention;
 mod runs;
 mod shard;
 mod silences;
-pub(super) mod source;
+mod source;
+mod starting_position;
 pub(super) mod stream;
 mod throttle;
-pub(super) mod tracker;
+mod tracker;
 mod windows;
 
 use std::sync::Arc;
 
 use tokio::sync::Semaphore;
+
+pub use starting_position::StartingPosition;
 
 /// Enough for one reply of the largest size that any service sends.
 pub(super) const SPARE_BYTES: usize = 14 << 20;

@@ -9,10 +9,11 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::checkpoint::ShardPosition;
-use crate::aws::AwsError;
+use crate::aws::{AwsClock, AwsError, Clients, retry_briefly};
+use crate::record::{Error, SourceDetails};
 
 /// One stream of one service. The source is generic over it, so a record costs no dynamic call.
-pub(crate) trait ShardedStream: Send + Sync + 'static {
+pub(crate) trait ShardedStream: Sized + Send + Sync + 'static {
     /// A reader's place in one shard, such as an iterator. The default has none yet.
     type Reader: Default + Send + 'static;
     type Aggregate: Aggregate;
@@ -21,6 +22,32 @@ pub(crate) trait ShardedStream: Send + Sync + 'static {
     /// The IAM actions to name when a listing or a read is refused.
     const LIST_PERMISSION: &'static str;
     const READ_PERMISSION: &'static str;
+
+    /// Arrival times are rounded down to a multiple of this.
+    const TIME_PRECISION: Duration;
+    /// Whether a page's `behind` is the service's own word. No record is ever skipped on an estimate.
+    const TELLS_LAG: bool;
+    /// Whether the service refuses to read from a sequence number whose record has expired.
+    const TELLS_EXPIRY: bool;
+
+    /// Looks up the stream that a mapping names.
+    fn find(
+        clients: &mut Clients,
+        address: &str,
+    ) -> impl Future<Output = Result<FoundStream<Self>, Error>> + Send;
+
+    fn arn(&self) -> &Arc<str>;
+
+    /// The short name, under which a bucket keeps its dead letters.
+    fn name(&self) -> &str;
+
+    /// What a Lambda function's event names as its source, if that is not the stream.
+    fn event_source_arn(&self) -> Option<Arc<str>> {
+        None
+    }
+
+    /// What a handler is told about where a record came from.
+    fn details(&self, shard: &Arc<str>, record: &RawRecord, sub_sequence: Option<u32>) -> SourceDetails;
 
     /// The stream as messages for people name it.
     fn label(&self) -> &str;
@@ -37,7 +64,12 @@ pub(crate) trait ShardedStream: Send + Sync + 'static {
     fn list_shards(&self) -> impl Future<Output = Result<ShardListing, AwsError>> + Send;
 
     /// Whether the listing lacks this shard because it has expired, and not because it is too new.
-    fn has_expired(listing: &ShardListing, shard: &str) -> bool;
+    fn has_expired(&self, listing: &ShardListing, shard: &str) -> bool;
+
+    /// If the last listing has all the shards that there will ever be, what to say once they are finished.
+    fn closing_notice(&self) -> Option<String> {
+        None
+    }
 
     /// False if the service pushes pages of a size that it chooses. The limits then do not apply.
     fn is_polled(&self) -> bool;
@@ -53,6 +85,27 @@ pub(crate) trait ShardedStream: Send + Sync + 'static {
 
     /// Whether the service refused the sequence number that a read was to start at.
     fn is_unknown_position(error: &AwsError) -> bool;
+}
+
+pub(crate) struct FoundStream<S> {
+    pub stream: S,
+    pub clock: AwsClock,
+    pub region: String,
+}
+
+/// Lists the shards for a start or a command, which waits for the answer.
+pub(crate) async fn find_shards<S: ShardedStream>(
+    stream: &S,
+    rng: &mut fastrand::Rng,
+) -> Result<ShardListing, Error> {
+    let listing = retry_briefly(rng, || stream.list_shards()).await;
+    listing.map_err(|error| error.to_error(S::LIST_PERMISSION, stream.label()))
+}
+
+/// Whether the listing lacks this shard and has a later one. Where ids rise, it is then not merely too old.
+pub(crate) fn is_passed_over(listing: &ShardListing, shard: &str) -> bool {
+    let has_later_shard = listing.keys().next_back().is_some_and(|last| **last > *shard);
+    has_later_shard && !listing.contains_key(shard)
 }
 
 /// Many user records that were packed into one record of the stream, and are not all taken yet.
@@ -82,6 +135,8 @@ pub(crate) struct SubRecord {
 pub(crate) struct ReadLimits {
     pub calls_a_second: f64,
     pub bytes_a_second: f64,
+    /// The rates hold only while reads are throttled, or find nothing. The service publishes none.
+    pub is_backlog_unpaced: bool,
     /// The longest that the service itself throttles a shard after a large page.
     pub longest_gap: Duration,
     /// The most records that one call may ask for.
@@ -124,8 +179,8 @@ pub(crate) struct RawRecord {
 pub(crate) struct RecordPage {
     /// An empty page means neither that the shard has ended, nor that reading has caught up.
     pub records: Vec<RawRecord>,
-    /// How far the page is behind the shard's newest record. Zero promises that reading has caught up, which
-    /// closes idle windows and lets the next owner skip ahead. An estimate must therefore err high.
+    /// How far the page is behind the shard's newest record. Zero says that reading has caught up, which
+    /// closes idle windows, and with [`ShardedStream::TELLS_LAG`] lets the next owner skip ahead.
     pub behind: Duration,
     /// The shard is closed, and no page follows.
     pub is_last: bool,
@@ -157,5 +212,17 @@ impl Start {
             (Some(ShardPosition { sequence, sub_sequence: Some(_) }), ..) => Self::At(Arc::clone(sequence)),
             (Some(ShardPosition { sequence, sub_sequence: None }), ..) => Self::After(Arc::clone(sequence)),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shard_has_expired_only_if_the_listing_lacks_it_and_has_a_later_one() {
+        let listing: ShardListing = [("2".into(), Vec::new()), ("4".into(), Vec::new())].into();
+        let expired = ["1", "2", "3", "4", "5"].map(|shard| is_passed_over(&listing, shard));
+        assert_eq!(expired, [true, false, true, false, false]);
     }
 }

@@ -43,6 +43,8 @@ impl ReadThrottle {
         let seconds_of_quota =
             (bytes as f64 / self.limits.bytes_a_second).max(1.0 / self.limits.calls_a_second);
         let gap = Duration::from_secs_f64(seconds_of_quota / self.share);
+        let is_free = self.limits.is_backlog_unpaced && bytes > 0 && self.share >= LARGEST_SHARE;
+        let gap = if is_free { Duration::ZERO } else { gap };
         let shortest_gap = if is_caught_up { CAUGHT_UP_GAP } else { Duration::ZERO };
         self.next_read = now + gap.min(self.limits.longest_gap).max(shortest_gap);
         let gain = GAIN_A_SECOND * (now - self.last_read).as_secs_f64();
@@ -73,6 +75,7 @@ mod tests {
     const LIMITS: ReadLimits = ReadLimits {
         calls_a_second: 10.0,
         bytes_a_second: 900_000.0,
+        is_backlog_unpaced: false,
         longest_gap: Duration::from_secs(3),
         page_records: 1000,
         record_bytes: 1000,

@@ -1,26 +1,25 @@
 //! Kinesis's part of the `pollwright` command.
 
-mod checkpoints;
 mod import;
-mod resource;
 mod samples;
 
 use std::time::Duration;
 
 use async_trait::async_trait;
 use aws_sdk_kinesis::types::StreamStatus;
-use serde_json::Value;
 
+use super::api::KinesisApi;
 use super::config::StreamSettings;
-use super::consumer::StreamConsumer;
 use crate::aws::kinesis::StreamEndpoint;
 use crate::aws::{self, Arn, Clients, START_DEADLINE, SendTarget, StreamAddress};
 use crate::record::Error;
 use crate::source::MappingSettings;
 use crate::source::admin::{
-    CheckpointAdmin, Emulator, Figures, MappingImport, SampleFormat, SourceAdmin, SourceResource, TargetName,
+    CheckpointAdmin, Emulator, Figures, Grants, MappingImport, SampleFormat, SourceAdmin, SourceResource,
+    TargetName,
 };
-use resource::SourceStream;
+use crate::sources::sharded::admin::{ShardedAdmin, blank_figures, find_resource};
+use crate::sources::sharded::config::ShardedSettings;
 
 /// A new stream is asked about for a minute.
 const CREATION_POLLS: usize = 120;
@@ -37,12 +36,11 @@ impl SourceAdmin for StreamSettings {
         clients: &mut Clients,
         mapping: &MappingSettings,
     ) -> Result<Option<Box<dyn SourceResource>>, Error> {
-        let consumer = StreamConsumer::find(clients, mapping, self).await?;
-        Ok(Some(Box::new(SourceStream { consumer, own: self.clone() })))
+        find_resource(self, clients, mapping).await.map(Some)
     }
 
     fn blank_figures(&self) -> Figures {
-        vec![("lag_s", Value::Null), ("shards", Value::Array(Vec::new()))]
+        blank_figures()
     }
 
     async fn provision(&self, emulator: &mut Emulator, mapping: &MappingSettings) -> Result<(), Error> {
@@ -80,6 +78,33 @@ impl SourceAdmin for StreamSettings {
 
     fn import(&self) -> Option<&dyn MappingImport> {
         Some(self)
+    }
+}
+
+impl ShardedAdmin for StreamSettings {
+    type Stream = KinesisApi;
+
+    fn sharded(&self) -> &ShardedSettings {
+        &self.sharded
+    }
+
+    fn grant_reading(&self, stream: &KinesisApi, _: &MappingSettings, grants: &mut Grants) {
+        let arn = &*stream.arn;
+        grants.allow(arn, &["kinesis:DescribeStreamSummary", "kinesis:ListShards"]);
+        if !self.fan_out {
+            grants.allow(arn, &["kinesis:GetShardIterator", "kinesis:GetRecords"]);
+            return;
+        }
+        let consumer = format!("{arn}/consumer/{}", self.consumer.as_deref().unwrap_or_default());
+        grants.allow(arn, &["kinesis:RegisterStreamConsumer", "kinesis:DescribeStreamConsumer"]);
+        grants
+            .allow(format!("{consumer}:*"), &["kinesis:DescribeStreamConsumer", "kinesis:SubscribeToShard"]);
+        // A consumer that is described by its name is authorised without its time of creation.
+        grants.allow(consumer, &["kinesis:DescribeStreamConsumer"]);
+    }
+
+    fn kms_key(stream: &KinesisApi) -> Option<&str> {
+        stream.kms_key.as_deref()
     }
 }
 

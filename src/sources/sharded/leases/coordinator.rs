@@ -13,11 +13,12 @@ use super::assignment::assign;
 use super::event::report_error;
 use super::fleet::{Fleet, FleetFingerprint};
 use super::heartbeat::LeaseRenewer;
-use super::lineage::Lineage;
+use super::lineage::{ExpiryRule, Lineage};
 use super::membership::process_of;
 use super::rows::Heartbeat;
 use super::{Lease, LeaseEvent, LeaseTable, Membership, TICK, WriteCondition, next_tick};
 use crate::aws::{AwsError, ErrorKind, SharedBackoff};
+use crate::record::Error;
 use crate::sources::sharded::stream::{ShardListing, ShardedStream, Start};
 use crate::telemetry::Telemetry;
 
@@ -37,6 +38,7 @@ pub(crate) struct Coordinator<S> {
     /// The fleet, and this worker's own count of changes, when the leases were read.
     leases_as_of: Option<(FleetFingerprint, u64)>,
     listing: ShardListing,
+    expiry_rule: Box<ExpiryRule>,
     wants_listing: bool,
     refresh_at: Instant,
     table_backoff: SharedBackoff,
@@ -63,7 +65,9 @@ impl<S: ShardedStream> Coordinator<S> {
             lease_events: lease_events.clone(),
             backoff: backoff("dynamodb:PutItem", table.label(), TICK),
         };
+        let judge = Arc::clone(&stream);
         let coordinator = Self {
+            expiry_rule: Box::new(move |listing, shard| judge.has_expired(listing, shard)),
             table_backoff: backoff("dynamodb:Query", table.label(), TICK),
             stream_backoff: backoff(S::LIST_PERMISSION, stream.label().into(), 10 * TICK),
             stream,
@@ -165,6 +169,9 @@ impl<S: ShardedStream> Coordinator<S> {
         for shard in self.membership.held().into_iter().filter(|shard| self.lineage().has_expired(shard)) {
             let _ = self.lease_events.send(LeaseEvent::ShardExpired(shard));
         }
+        if let Some(notice) = self.stream.closing_notice().filter(|_| self.lineage().is_all_finished()) {
+            let _ = self.lease_events.send(LeaseEvent::Fatal(Error::aws(notice)));
+        }
         Ok(())
     }
 
@@ -173,7 +180,7 @@ impl<S: ShardedStream> Coordinator<S> {
             listing: &self.listing,
             leases: &self.leases,
             fleet: &self.fleet,
-            expiry_rule: S::has_expired,
+            expiry_rule: &*self.expiry_rule,
         }
     }
 
@@ -227,6 +234,9 @@ impl<S: ShardedStream> Coordinator<S> {
         self.table.wait_for_capacity(&lease).await;
         if self.table.write(&lease, condition).await? {
             self.membership.lease_acquired(&lease.shard);
+            if self.lineage().was_left_too_long(shard) {
+                let _ = self.lease_events.send(LeaseEvent::StartExpired(Arc::clone(&lease.shard)));
+            }
             let _ = self.lease_events.send(LeaseEvent::Acquired(Box::new(lease)));
         }
         Ok(())

@@ -20,6 +20,8 @@ pub(crate) enum LeaseEvent {
     Quota(usize),
     /// This shard has passed the stream's retention. It may be this worker's, or nobody's.
     ShardExpired(Arc<str>),
+    /// The first records of this shard, which nobody had read, have passed the retention.
+    StartExpired(Arc<str>),
     Retention(Duration),
     HeartbeatFailing(bool),
     ScanFailing(bool),

@@ -7,12 +7,14 @@ use super::fleet::Fleet;
 use super::rows::Lease;
 use crate::sources::sharded::stream::ShardListing;
 
+pub(super) type ExpiryRule = dyn Fn(&ShardListing, &str) -> bool + Send + Sync;
+
 pub(super) struct Lineage<'a> {
     pub listing: &'a ShardListing,
     pub leases: &'a BTreeMap<Arc<str>, Lease>,
     pub fleet: &'a Fleet,
     /// The service's way to tell an expired shard from one that is newer than the listing.
-    pub expiry_rule: fn(&ShardListing, &str) -> bool,
+    pub expiry_rule: &'a ExpiryRule,
 }
 
 impl<'a> Lineage<'a> {
@@ -47,6 +49,17 @@ impl<'a> Lineage<'a> {
             .collect()
     }
 
+    /// Whether a shard that nobody has read is older than the retention, as a finished parent that is gone shows.
+    pub fn was_left_too_long(&self, shard: &str) -> bool {
+        let mut parents = self.listing.get(shard).into_iter().flatten();
+        !self.leases.contains_key(shard)
+            && parents.any(|parent| self.is_finished(parent) && self.has_expired(parent))
+    }
+
+    pub fn is_all_finished(&self) -> bool {
+        self.listing.keys().all(|shard| self.is_finished(shard))
+    }
+
     /// Whether the leases tell of shards that the listing lacks.
     pub fn listing_is_stale(&self) -> bool {
         let parents: BTreeSet<&Arc<str>> = self.listing.values().flatten().collect();
@@ -74,7 +87,12 @@ mod tests {
         let leases = leases.iter().map(lease).collect();
         let expiry_rule =
             |listing: &ShardListing, shard: &str| listing.keys().all(|listed| **listed > *shard);
-        ask(Lineage { listing: &listing, leases: &leases, fleet: &Fleet::default(), expiry_rule })
+        ask(Lineage {
+            listing: &listing,
+            leases: &leases,
+            fleet: &Fleet::default(),
+            expiry_rule: &expiry_rule,
+        })
     }
 
     #[test]

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until};
 use super::rows::{Lease, Row};
 use super::write_rate::WriteRate;
 use crate::aws::{self, AwsError, ErrorKind};
-use crate::sources::sharded::stream::ShardedStream;
+use crate::sources::sharded::config::ShardedSettings;
 use crate::telemetry::{Count, Telemetry};
 
 /// A heartbeat that hangs must leave time for more before the leases run out.
@@ -40,15 +40,10 @@ pub(crate) struct LeaseTable {
 }
 
 impl LeaseTable {
-    pub fn new(
-        client: Client,
-        name: &str,
-        consumer: &str,
-        stream: &impl ShardedStream,
-        telemetry: Telemetry,
-    ) -> Self {
-        let scope = format!("{consumer} {}", stream.identity());
-        Self { client, name: name.into(), rate: Mutex::new(WriteRate::new()), scope, telemetry }
+    pub fn new(client: Client, own: &ShardedSettings, identity: &str, telemetry: Telemetry) -> Self {
+        let consumer = own.consumer.as_deref().unwrap_or_default();
+        let scope = format!("{consumer} {identity}");
+        Self { client, name: own.lease_table.clone(), rate: Mutex::new(WriteRate::new()), scope, telemetry }
     }
 
     pub fn label(&self) -> String {

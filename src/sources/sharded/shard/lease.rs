@@ -12,6 +12,8 @@ use crate::sources::sharded::leases::Lease;
 pub(crate) const CHECKPOINT_GAP: Duration = Duration::from_secs(2);
 /// An idle shard's checkpoint is written this often, so that its age is not taken for lost data.
 const IDLE_CHECKPOINT_GAP: Duration = Duration::from_secs(60 * 60);
+/// Where the service does not tell the lag, `status` measures it from the checkpoint's time.
+const IDLE_GAP_WITHOUT_LAG: Duration = Duration::from_secs(5 * 60);
 
 pub(crate) struct HeldLease {
     /// The name under which this worker took it.
@@ -62,7 +64,7 @@ impl HeldLease {
     }
 
     /// `None` while a write is under way.
-    pub fn write_due_at(&self, is_urgent: bool) -> Option<Instant> {
+    pub fn write_due_at(&self, is_urgent: bool, tells_lag: bool) -> Option<Instant> {
         if self.is_writing {
             None
         } else if is_urgent {
@@ -70,7 +72,7 @@ impl HeldLease {
         } else if self.is_dirty {
             Some(self.written_at + CHECKPOINT_GAP)
         } else {
-            Some(self.written_at + IDLE_CHECKPOINT_GAP)
+            Some(self.written_at + if tells_lag { IDLE_CHECKPOINT_GAP } else { IDLE_GAP_WITHOUT_LAG })
         }
     }
 

@@ -132,7 +132,7 @@ impl<S: ShardedStream> LeasedShard<S> {
     }
 
     pub fn write_due_at(&self) -> Option<Instant> {
-        self.lease.write_due_at(self.write_is_urgent())
+        self.lease.write_due_at(self.write_is_urgent(), S::TELLS_LAG)
     }
 
     /// The row to write. It has no owner if this releases the lease.

@@ -34,6 +34,7 @@ impl<S: ShardedStream> ShardedSource<S> {
                 }
                 None => self.telemetry.data_lost(&id),
             },
+            LeaseEvent::StartExpired(id) => self.telemetry.data_lost(&id),
             LeaseEvent::Retention(retention) => {
                 self.retention = Retention(retention);
                 self.telemetry.metrics().set_retention(retention);

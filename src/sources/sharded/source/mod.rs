@@ -62,12 +62,11 @@ type DeadLetterEncoder = Box<dyn Fn(&Message, &DeadRecord, DestinationKind) -> O
 
 /// What `open` found out, and made.
 pub(crate) struct SourceParts<S> {
-    pub stream: S,
     pub table: LeaseTable,
     pub listing: ShardListing,
     /// Where a shard with no checkpoint starts.
     pub initial_position: Start,
-    pub decoder: RecordDecoder,
+    pub decoder: RecordDecoder<S>,
     pub encode_dead_letter: DeadLetterEncoder,
     /// How many deaths under a record reject it. `None` if there is no destination for it.
     pub deaths_to_reject: Option<usize>,
@@ -83,7 +82,7 @@ pub(crate) struct ShardedSource<S: ShardedStream> {
     lease_events: mpsc::UnboundedReceiver<LeaseEvent>,
     initial_position: Start,
     retention: Retention,
-    decoder: RecordDecoder,
+    decoder: RecordDecoder<S>,
     encode_dead_letter: DeadLetterEncoder,
     deaths_to_reject: Option<usize>,
     calls_per_shard: usize,
@@ -123,7 +122,6 @@ impl<S: ShardedStream> ShardedSource<S> {
         mut rng: fastrand::Rng,
     ) -> Self {
         let SourceParts {
-            stream,
             table,
             listing,
             initial_position,
@@ -133,8 +131,8 @@ impl<S: ShardedStream> ShardedSource<S> {
             calls_per_shard,
             permits,
         } = parts;
+        let stream = Arc::clone(&decoder.stream);
         telemetry.metrics().set_retention(stream.retention());
-        let stream = Arc::new(stream);
         let table = Arc::new(table);
         let membership = Arc::new(Membership::new(rng.fork()));
         let (coordinator, lease_events) = Coordinator::start(

@@ -65,11 +65,13 @@ impl<S: ShardedStream> ShardedSource<S> {
         let is_polling = self.stream.is_polled();
         let shard = self.shards.get_mut(&epoch).expect("the shard was just read");
         if behind.is_zero() {
-            shard.tracker.caught_up(clock.at_least(asked_at));
+            if S::TELLS_LAG {
+                shard.tracker.caught_up(clock.at_least(asked_at));
+            }
             if shard.tracker.all_finished() && !shard.windows.is_open() && shard.isolation.note_progress() {
                 shard.lease.mark_dirty();
             }
-        } else if self.retention.may_have_expired(behind) {
+        } else if !S::TELLS_EXPIRY && self.retention.may_have_expired(behind) {
             // An expired sequence number gives no error, only pages like this one.
             shard.reading.restart_at_oldest();
         }

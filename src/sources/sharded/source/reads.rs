@@ -14,7 +14,7 @@ use crate::aws::{AwsError, ErrorKind};
 use crate::source::{Demand, SourceEvent, earliest};
 use crate::sources::sharded::decoder::LeaseEpoch;
 use crate::sources::sharded::shard::{LAG_LIMIT, LeasedShard};
-use crate::sources::sharded::stream::{PageError, PageRequest, RecordPage, ShardedStream};
+use crate::sources::sharded::stream::{PageError, PageRequest, RecordPage, ShardedStream, Start};
 use crate::telemetry::Count;
 
 /// Each takes a connection, and its buffers.
@@ -108,8 +108,9 @@ impl<S: ShardedStream> ShardedSource<S> {
     fn start_read(&mut self, now: Instant, epoch: LeaseEpoch, limit: usize, reserved: usize) {
         let time = self.decoder.clock.at(now);
         let shard = self.shards.get_mut(&epoch).expect("the shard was just found due");
-        let has_lost =
-            shard.tracker.read_as_of().is_some_and(|as_of| self.retention.has_surely_expired(as_of, time));
+        let is_told = S::TELLS_EXPIRY && matches!(shard.start(&self.initial_position), Start::After(_));
+        let has_expired = |as_of| self.retention.has_surely_expired(as_of, time);
+        let has_lost = !is_told && shard.tracker.read_as_of().is_some_and(has_expired);
         if has_lost && !shard.reading.loss_is_reported {
             self.telemetry.data_lost(&shard.id);
             shard.reading.restart_at_oldest();
@@ -151,8 +152,26 @@ impl<S: ShardedStream> ShardedSource<S> {
                 shard.reading.record_size = Some((bytes / limit).max(bytes.min(S::LIMITS.record_bytes)));
                 shard.reading.throttle.read(now, bytes, false);
             }
+            Err(PageError::Aws(error)) if S::TELLS_EXPIRY && S::is_unknown_position(&error) => {
+                self.position_expired(now, epoch)
+            }
             Err(PageError::Aws(error)) => self.read_failed(now, epoch, &error),
         }
+    }
+
+    /// The record that reading stood at is gone. Those after it may be too, unless the shard was quiet since.
+    fn position_expired(&mut self, now: Instant, epoch: LeaseEpoch) {
+        let time = self.decoder.clock.at(now);
+        let shard = self.shards.get_mut(&epoch).expect("the shard was just read");
+        let age = shard.tracker.read_as_of().and_then(|as_of| time.duration_since(as_of).ok());
+        let has_lost =
+            shard.tracker.last_read().is_some() && age.is_none_or(|age| self.retention.may_have_expired(age));
+        if has_lost && !std::mem::replace(&mut shard.reading.loss_is_reported, true) {
+            self.telemetry.data_lost(&shard.id);
+        }
+        shard.reading.restart_at_oldest();
+        shard.reading.failures += 1;
+        shard.reading.throttle.wait_until(now + self.read_backoff.entry_delay(shard.reading.failures));
     }
 
     fn read_failed(&mut self, now: Instant, epoch: LeaseEpoch, error: &AwsError) {

@@ -3,20 +3,18 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
+use super::StreamConsumer;
 use super::resume_point::start_of;
-use super::{PAGE_GAP, StreamConsumer};
 use crate::aws::{AwsError, retry_briefly};
 use crate::source::Token;
 use crate::source::admin::RecordSpan;
-use crate::sources::kinesis::aggregate::KplAggregate;
-use crate::sources::kinesis::reader::{ShardReader, is_unknown_position};
 use crate::sources::sharded::buffer::{RecordBuffer, UserRecord};
 use crate::sources::sharded::checkpoint::{ShardPosition, time_of};
 use crate::sources::sharded::leases::Lease;
 use crate::sources::sharded::retention::Retention;
-use crate::sources::sharded::stream::Start;
+use crate::sources::sharded::stream::{ShardedStream, Start};
 use crate::sources::sharded::tracker::CheckpointTracker;
 
 /// Counting takes from the shard's read limits, which other consumers share. So it stops at either of these.
@@ -58,9 +56,9 @@ impl ResumedWorker {
         }
     }
 
-    fn handles(&mut self, next: &UserRecord) -> bool {
+    fn handles(&mut self, next: &UserRecord, precision: Duration) -> bool {
         self.has_started |= match self.start {
-            Some(Start::Time(time)) => next.record.arrived_at >= time,
+            Some(Start::Time(time)) => next.record.arrived_at + precision > time,
             Some(_) => true,
             None => false,
         };
@@ -100,7 +98,7 @@ fn position_of(next: &UserRecord) -> ShardPosition {
 /// A lease, and the stored start that goes with it.
 pub(super) type LeaseState<'a> = (&'a Lease, &'a Start);
 
-impl StreamConsumer {
+impl<S: ShardedStream> StreamConsumer<S> {
     /// The records that a worker would handle in the old state, and not in the new.
     pub(super) async fn skipped(
         &self,
@@ -111,7 +109,7 @@ impl StreamConsumer {
         let from = start_of(old.0, old.1);
         match self.count(shard, from, old, new).await {
             // The checkpoint has expired, so a worker would go on from the oldest record.
-            Err(error) if is_unknown_position(&error) => {
+            Err(error) if S::is_unknown_position(&error) => {
                 self.count(shard, Some(Start::Oldest), old, new).await
             }
             counted => counted,
@@ -140,11 +138,11 @@ impl StreamConsumer {
         let Some(mut from) = from else { return Ok(span) };
         let mut wanted = ResumedWorker::new(wanted.0, wanted.1);
         let mut except = ResumedWorker::new(except.0, except.1);
-        let reader = tokio::sync::Mutex::new(ShardReader::default());
+        let reader = tokio::sync::Mutex::new(S::Reader::default());
         let mut limit = FIRST_PAGE;
         'pages: while Instant::now() < stop_at {
             let read =
-                || async { reader.lock().await.read(&self.api, shard, from.clone(), limit, None).await };
+                || async { self.read_page(&mut *reader.lock().await, shard, from.clone(), limit).await };
             let page = retry_briefly(&mut fastrand::Rng::new(), read).await?;
             // A quiet shard takes many empty pages to cross, and what follows them may not matter.
             let read_up_to = self.clock.at(page.asked_at).checked_sub(page.behind).unwrap_or(UNIX_EPOCH);
@@ -152,16 +150,19 @@ impl StreamConsumer {
             let is_at_end = page.is_last || (page.records.is_empty() && has_no_more);
             if let Some(last) = page.records.last() {
                 from = Start::After(Arc::clone(&last.sequence));
-            } else if from != Start::Oldest && Retention(self.api.retention).may_have_expired(page.behind) {
+            } else if !S::TELLS_EXPIRY
+                && from != Start::Oldest
+                && Retention(self.stream.retention()).may_have_expired(page.behind)
+            {
                 // An expired sequence number gives no error, only pages like this one.
                 from = Start::Oldest;
-                *reader.lock().await = ShardReader::default();
+                *reader.lock().await = S::Reader::default();
             }
-            let mut buffer = RecordBuffer::<KplAggregate>::default();
+            let mut buffer = RecordBuffer::<S::Aggregate>::default();
             buffer.fill(page.records, None, usize::MAX);
             while let Some(next) = buffer.take(true) {
-                let is_wanted = wanted.handles(&next);
-                let is_excepted = except.handles(&next);
+                let is_wanted = wanted.handles(&next, S::TIME_PRECISION);
+                let is_excepted = except.handles(&next, S::TIME_PRECISION);
                 if is_wanted && !is_excepted {
                     if span.records == MOST_RECORDS {
                         break 'pages;
@@ -178,7 +179,7 @@ impl StreamConsumer {
                 return Ok(span);
             }
             limit = LATER_PAGES;
-            sleep(PAGE_GAP).await;
+            Self::pause_between_pages().await;
         }
         let last = except.time.map(|time| span.last.map_or(time, |last| last.max(time)));
         Ok(RecordSpan { is_cut_short: true, first: span.first.or(wanted.time), last, ..span })

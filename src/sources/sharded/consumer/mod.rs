@@ -11,25 +11,24 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 pub(crate) use resume_point::ResetTarget;
 
-use super::api::KinesisApi;
-use super::describe::describe;
-use super::reader::ShardReader;
 use crate::aws::{AwsClock, AwsError, Clients, ErrorKind, retry_briefly};
 use crate::record::Error;
 use crate::source::MappingSettings;
-use crate::sources::kinesis::StreamSettings;
-use crate::sources::sharded::checkpoint::ShardPosition;
+use crate::sources::sharded::SPARE_BYTES;
+use crate::sources::sharded::checkpoint::{Checkpoint, ShardPosition, time_of};
+use crate::sources::sharded::config::ShardedSettings;
 use crate::sources::sharded::leases::{Heartbeat, LEASE_PERIOD, Lease, LeaseTable, Row};
-use crate::sources::sharded::stream::{RecordPage, Start};
+use crate::sources::sharded::stream::{
+    FoundStream, PageError, PageRequest, RecordPage, ShardedStream, Start, find_shards,
+};
 use crate::telemetry::Telemetry;
 
 const MOST_EMPTY_PAGES: usize = 20;
-/// This leaves the workers half of a shard's five calls a second.
-const PAGE_GAP: Duration = Duration::from_millis(400);
 const SHARDS_AT_ONCE: usize = 16;
 const HEARTBEAT_POLL: Duration = Duration::from_millis(500);
 
@@ -44,30 +43,46 @@ pub(crate) struct ConsumerReport {
     pub is_unstarted: bool,
 }
 
-pub(crate) struct StreamConsumer {
-    pub api: KinesisApi,
+pub(crate) struct StreamConsumer<S> {
+    pub stream: S,
     table: LeaseTable,
     clock: AwsClock,
 }
 
-impl StreamConsumer {
+impl<S: ShardedStream> StreamConsumer<S> {
     pub async fn find(
         clients: &mut Clients,
         settings: &MappingSettings,
-        own: &StreamSettings,
+        own: &ShardedSettings,
     ) -> Result<Self, Error> {
-        let (api, clock, region) =
-            describe(clients, &settings.address.parse().map_err(Error::settings)?).await?;
-        Ok(Self {
-            table: LeaseTable::new(
-                clients.dynamodb(&region)?,
-                &own.lease_table,
-                own.consumer.as_deref().unwrap_or_default(),
-                &api,
-                Telemetry::new(settings.name()),
-            ),
-            api,
-            clock,
+        let FoundStream { stream, clock, region } = S::find(clients, &settings.address).await?;
+        let telemetry = Telemetry::new(settings.name());
+        let table = LeaseTable::new(clients.dynamodb(&region)?, own, &stream.identity(), telemetry);
+        Ok(Self { stream, table, clock })
+    }
+
+    /// This leaves the workers half of a shard's calls.
+    async fn pause_between_pages() {
+        tokio::time::sleep(Duration::from_secs_f64(2.0 / S::LIMITS.calls_a_second)).await;
+    }
+
+    async fn read_page(
+        &self,
+        reader: &mut S::Reader,
+        shard: &str,
+        from: Start,
+        limit: usize,
+    ) -> Result<RecordPage, AwsError> {
+        let request = PageRequest {
+            shard: shard.into(),
+            from,
+            limit: limit.min(S::LIMITS.page_records),
+            reserved_bytes: 0,
+            spare_bytes: Arc::new(Semaphore::new(SPARE_BYTES)),
+        };
+        self.stream.read_page(reader, request).await.map_err(|error| match error {
+            PageError::Aws(error) => error,
+            PageError::TooLarge(_) => unreachable!("the read has the whole spare to itself"),
         })
     }
 
@@ -97,7 +112,7 @@ impl StreamConsumer {
     }
 
     async fn try_report(&self, mapping: &str) -> Result<ConsumerReport, Error> {
-        let listing = self.api.find_shards(&mut fastrand::Rng::new()).await?;
+        let listing = find_shards(&self.stream, &mut fastrand::Rng::new()).await?;
         let mut report = ConsumerReport::default();
         let origin = self.rows::<Start>().await?.pop();
         let dead = self.dead_owners().await?;
@@ -122,7 +137,7 @@ impl StreamConsumer {
             let lag = match resume_point::start_of(lease, &origin) {
                 // The first worker decides where reading starts.
                 _ if is_unstarted => Ok(None),
-                Some(from) => self.lag(shard, from, lease.checkpoint.resume_after()).await.map(Some),
+                Some(from) => self.lag(shard, from, &lease.checkpoint).await.map(Some),
                 None => Ok(Some(Duration::ZERO)),
             };
             let row = json!({
@@ -158,8 +173,11 @@ impl StreamConsumer {
     }
 
     /// The age of the first record that the checkpoint has not passed.
-    async fn lag(&self, shard: &str, from: Start, passed: Option<&ShardPosition>) -> Result<Duration, Error> {
-        let mut page = self.first_page(shard, from).await?;
+    async fn lag(&self, shard: &str, from: Start, checkpoint: &Checkpoint) -> Result<Duration, Error> {
+        let passed = checkpoint.resume_after();
+        // An estimate needs too many pages to cross all the silence since the last record.
+        let as_of = checkpoint.as_of_ms.and_then(time_of).filter(|_| !S::TELLS_LAG);
+        let mut page = self.first_page(shard, as_of.map_or(from, Start::Time)).await?;
         // A silence is a time, and may be earlier than records that are finished.
         if let Some(record) = page.records.first()
             && Some(&ShardPosition { sequence: Arc::clone(&record.sequence), sub_sequence: None }) <= passed
@@ -174,20 +192,28 @@ impl StreamConsumer {
     }
 
     async fn first_page(&self, shard: &str, from: Start) -> Result<RecordPage, Error> {
-        let page = retry_briefly(&mut fastrand::Rng::new(), || async {
-            let mut reader = ShardReader::default();
-            let mut page = reader.read(&self.api, shard, from.clone(), 1, None).await?;
-            // From an old position in a quiet shard, Kinesis sends empty pages that seem far behind.
+        let read_from = async |from: &Start| {
+            let mut reader = S::Reader::default();
+            let mut page = self.read_page(&mut reader, shard, from.clone(), 1).await?;
+            // From an old position in a quiet shard come empty pages that seem far behind.
             for _ in 0..MOST_EMPTY_PAGES {
                 if !page.records.is_empty() || page.behind.is_zero() || page.is_last {
                     break;
                 }
-                tokio::time::sleep(PAGE_GAP).await;
-                page = reader.read(&self.api, shard, from.clone(), 1, None).await?;
+                Self::pause_between_pages().await;
+                page = self.read_page(&mut reader, shard, from.clone(), 1).await?;
             }
             Ok(page)
+        };
+        let page = retry_briefly(&mut fastrand::Rng::new(), || async {
+            match read_from(&from).await {
+                Err(error) if S::TELLS_EXPIRY && S::is_unknown_position(&error) => {
+                    read_from(&Start::Oldest).await
+                }
+                page => page,
+            }
         })
         .await;
-        page.map_err(|error| error.to_error("kinesis:GetRecords", &self.api.label))
+        page.map_err(|error| error.to_error(S::READ_PERMISSION, self.stream.label()))
     }
 }

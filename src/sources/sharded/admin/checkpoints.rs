@@ -3,21 +3,25 @@
 use async_trait::async_trait;
 use serde_json::Value;
 
+use super::ShardedAdmin;
 use crate::aws::Clients;
 use crate::record::Error;
 use crate::source::MappingSettings;
 use crate::source::admin::{CheckpointAdmin, PlannedReset, ResetPosition, ResetPreview, ResetScope};
-use crate::sources::kinesis::config::StreamSettings;
-use crate::sources::kinesis::consumer::{ResetTarget, StreamConsumer};
+use crate::sources::sharded::consumer::{ResetTarget, StreamConsumer};
+use crate::sources::sharded::stream::ShardedStream;
 
 #[async_trait(?Send)]
-impl CheckpointAdmin for StreamSettings {
+impl<A: ShardedAdmin> CheckpointAdmin for A {
     async fn show(
         &self,
         clients: &mut Clients,
         mapping: &MappingSettings,
     ) -> Result<(Vec<Value>, Vec<String>), Error> {
-        let report = StreamConsumer::find(clients, mapping, self).await?.report(mapping.name()).await;
+        let report = StreamConsumer::<A::Stream>::find(clients, mapping, self.sharded())
+            .await?
+            .report(mapping.name())
+            .await;
         Ok((report.shards, report.problems))
     }
 
@@ -38,14 +42,14 @@ impl CheckpointAdmin for StreamSettings {
         is_dry_run: bool,
     ) -> Result<PlannedReset, Error> {
         let scope = scope.parse().map_err(Error::settings)?;
-        let consumer = StreamConsumer::find(clients, mapping, self).await?;
+        let consumer = StreamConsumer::<A::Stream>::find(clients, mapping, self.sharded()).await?;
         let plan = consumer.plan(&scope).await?;
         if plan.has_live_workers && !is_dry_run {
             return Err(consumer.workers_in_the_way());
         }
         let preview = ResetPreview {
-            stream: consumer.api.arn.to_string(),
-            consumer: self.consumer.clone().unwrap_or_default(),
+            stream: consumer.stream.arn().to_string(),
+            consumer: self.sharded().consumer.clone().unwrap_or_default(),
             has_live_workers: plan.has_live_workers,
             changes: plan.changes(),
         };

@@ -14,14 +14,13 @@ use super::{HEARTBEAT_POLL, ResetTarget, SHARDS_AT_ONCE, StreamConsumer};
 use crate::aws::{AwsError, retry_briefly};
 use crate::record::Error;
 use crate::source::admin::{RecordSpan, ResetScope};
-use crate::sources::kinesis::reader::is_unknown_position;
 use crate::sources::sharded::leases::{Heartbeat, LEASE_PERIOD, Lease, Row, TICK, WriteCondition};
-use crate::sources::sharded::stream::Start;
+use crate::sources::sharded::stream::{ShardedStream, Start, find_shards};
 
-impl StreamConsumer {
+impl<S: ShardedStream> StreamConsumer<S> {
     /// Changes nothing.
     pub async fn plan(&self, scope: &ResetScope<ResetTarget>) -> Result<ResetPlan, Error> {
-        let listing = self.api.find_shards(&mut fastrand::Rng::new()).await?;
+        let listing = find_shards(&self.stream, &mut fastrand::Rng::new()).await?;
         // Rows of workers that crashed stay behind, so only a heartbeat that moves shows a live one.
         let heartbeats = self.rows::<Heartbeat>().await?;
         let give_up_at = Instant::now() + LEASE_PERIOD;
@@ -36,7 +35,7 @@ impl StreamConsumer {
                 "{} shows that this consumer has never read {}, so it has nothing to reset; \
                  `starting_position` says where it will start",
                 self.table.label(),
-                self.api.label
+                self.stream.label()
             )));
         };
         let mut plan = ResetPlan { steps: Vec::new(), has_live_workers, heartbeats, listing, leases, origin };
@@ -70,17 +69,17 @@ impl StreamConsumer {
         let old = (&old, &plan.origin);
         let new = (&new, &Start::Oldest);
         let failed = |error: AwsError| match step.to.0 {
-            ResumeFrom::After(_) if is_unknown_position(&error) => {
+            ResumeFrom::After(_) if S::is_unknown_position(&error) => {
                 Error::settings(format!("{} is no position in {}: {error}", step.to, step.shard))
             }
-            _ => error.to_error("kinesis:GetRecords", &self.api.label),
+            _ => error.to_error(S::READ_PERMISSION, self.stream.label()),
         };
         let replayed = self.replayed(&step.shard, old, new).await.map_err(failed)?;
         Ok((self.skipped(&step.shard, old, new).await.map_err(failed)?, replayed))
     }
 
     pub fn workers_in_the_way(&self) -> Error {
-        let stream = &self.api.label;
+        let stream = self.stream.label();
         Error::aws(format!("workers hold the leases of {stream}, so nothing was changed; stop them first"))
     }
 

@@ -4,13 +4,15 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use crate::aws::Arn;
+use super::ShardedAdmin;
 use crate::aws::sqs::LiveQueue;
+use crate::aws::{Arn, Clients};
+use crate::record::Error;
 use crate::source::MappingSettings;
 use crate::source::admin::{CheckFindings, Grants, SourceReport, SourceResource};
-use crate::sources::kinesis::StartingPosition;
-use crate::sources::kinesis::config::StreamSettings;
-use crate::sources::kinesis::consumer::StreamConsumer;
+use crate::sources::sharded::StartingPosition;
+use crate::sources::sharded::consumer::StreamConsumer;
+use crate::sources::sharded::stream::ShardedStream;
 
 const USE_LEASE_TABLE: [&str; 5] = [
     "dynamodb:DescribeTable",
@@ -20,23 +22,32 @@ const USE_LEASE_TABLE: [&str; 5] = [
     "dynamodb:DeleteItem",
 ];
 
-pub(super) struct SourceStream {
-    pub consumer: StreamConsumer,
-    pub own: StreamSettings,
+struct SourceStream<A: ShardedAdmin> {
+    consumer: StreamConsumer<A::Stream>,
+    own: A,
+}
+
+pub(crate) async fn find_resource<A: ShardedAdmin>(
+    own: &A,
+    clients: &mut Clients,
+    mapping: &MappingSettings,
+) -> Result<Box<dyn SourceResource>, Error> {
+    let consumer = StreamConsumer::find(clients, mapping, own.sharded()).await?;
+    Ok(Box::new(SourceStream { consumer, own: own.clone() }))
 }
 
 #[async_trait(?Send)]
-impl SourceResource for SourceStream {
+impl<A: ShardedAdmin> SourceResource for SourceStream<A> {
     fn arn(&self) -> Option<&str> {
-        Some(&self.consumer.api.arn)
+        Some(self.consumer.stream.arn())
     }
 
     fn kms_key(&self) -> Option<&str> {
-        self.consumer.api.kms_key.as_deref()
+        A::kms_key(&self.consumer.stream)
     }
 
     fn retention(&self) -> Option<Duration> {
-        Some(self.consumer.api.retention)
+        Some(self.consumer.stream.retention())
     }
 
     async fn check(
@@ -45,12 +56,13 @@ impl SourceResource for SourceStream {
         _dead_letter_queue: Option<&LiveQueue>,
     ) -> CheckFindings {
         let unreadable_table = self.consumer.leases_by_shard().await.err();
-        let problems = unreadable_table.iter().map(ToString::to_string).collect();
-        CheckFindings { problems, ..CheckFindings::default() }
+        let mut findings = A::findings(&self.consumer.stream);
+        findings.problems.extend(unreadable_table.iter().map(ToString::to_string));
+        findings
     }
 
     fn grant(&self, mapping: &MappingSettings, grants: &mut Grants) {
-        self.grant_reading(grants);
+        self.own.grant_reading(&self.consumer.stream, mapping, grants);
         self.grant_tables(mapping, grants);
     }
 
@@ -65,29 +77,15 @@ impl SourceResource for SourceStream {
     }
 }
 
-impl SourceStream {
-    fn grant_reading(&self, grants: &mut Grants) {
-        let arn = &*self.consumer.api.arn;
-        grants.allow(arn, &["kinesis:DescribeStreamSummary", "kinesis:ListShards"]);
-        if !self.own.fan_out {
-            grants.allow(arn, &["kinesis:GetShardIterator", "kinesis:GetRecords"]);
-            return;
-        }
-        let consumer = format!("{arn}/consumer/{}", self.own.consumer.as_deref().unwrap_or_default());
-        grants.allow(arn, &["kinesis:RegisterStreamConsumer", "kinesis:DescribeStreamConsumer"]);
-        grants
-            .allow(format!("{consumer}:*"), &["kinesis:DescribeStreamConsumer", "kinesis:SubscribeToShard"]);
-        // A consumer that is described by its name is authorised without its time of creation.
-        grants.allow(consumer, &["kinesis:DescribeStreamConsumer"]);
-    }
-
+impl<A: ShardedAdmin> SourceStream<A> {
     fn grant_tables(&self, mapping: &MappingSettings, grants: &mut Grants) {
-        let Arn { partition, region, account, .. } = Arn::parse(&self.consumer.api.arn).unwrap_or_default();
+        let Arn { partition, region, account, .. } =
+            Arn::parse(self.consumer.stream.arn()).unwrap_or_default();
         // The table is in the worker's account, which an ARN of the stream does not tell.
         let owner = if mapping.address.starts_with("arn:") { "*" } else { account };
         let table = |name| format!("arn:{partition}:dynamodb:{region}:{owner}:table/{name}");
-        grants.allow(table(&self.own.lease_table), &USE_LEASE_TABLE);
-        if let Some(StartingPosition::Kcl(name)) = &self.own.starting_position {
+        grants.allow(table(&self.own.sharded().lease_table), &USE_LEASE_TABLE);
+        if let Some(StartingPosition::Kcl(name)) = &self.own.sharded().starting_position {
             grants.allow(table(name), &["dynamodb:Scan"]);
         }
     }

@@ -5,11 +5,11 @@ use std::str::FromStr;
 use std::time::SystemTime;
 
 use crate::aws::AwsClock;
-use crate::sources::kinesis::StartingPosition;
-use crate::sources::kinesis::initial_position::first_start;
-use crate::sources::kinesis::starting_position::parse_position;
+use crate::sources::sharded::StartingPosition;
 use crate::sources::sharded::checkpoint::{Checkpoint, ShardPosition, ms_of, time_of};
+use crate::sources::sharded::initial_position::first_start;
 use crate::sources::sharded::leases::Lease;
+use crate::sources::sharded::starting_position::parse_position;
 use crate::sources::sharded::stream::Start;
 
 /// Where reading goes on. Its text parses as a [`ResetTarget`], so that a reset can be undone.

@@ -17,7 +17,7 @@ pub enum StartingPosition {
     Latest,
     /// At the first record that arrived at or after this time.
     At(SystemTime),
-    /// At the checkpoints that a stopped KCL application left in this DynamoDB table.
+    /// At the checkpoints that a stopped KCL application left in this DynamoDB table. Only for Kinesis.
     Kcl(String),
 }
 

@@ -20,6 +20,7 @@ pub(super) const SEND_POLICY: SendPolicy = SendPolicy {
 pub(super) fn encode(
     message: &Message,
     consumer: &str,
+    stream: &str,
     record: &DeadRecord,
     destination: DestinationKind,
 ) -> Outgoing {
@@ -32,9 +33,6 @@ pub(super) fn encode(
             let group = group_id(letter.partition_key.as_ref().unwrap_or(&letter.shard_id));
             letter.note().attach_to(content).key(group).deduplication_id(deduplication_id)
         }
-        DestinationKind::Bucket => {
-            let stream = letter.origin.rsplit('/').next().unwrap_or_default();
-            content.key(format!("{consumer}/{stream}/{}", letter.file_name()))
-        }
+        DestinationKind::Bucket => content.key(format!("{consumer}/{stream}/{}", letter.file_name())),
     }
 }

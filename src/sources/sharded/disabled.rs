@@ -1,0 +1,6 @@
+//! What is left in a build with no source that has shards: the settings, which can still be checked.
+
+pub(super) mod config;
+mod starting_position;
+
+pub use starting_position::StartingPosition;
