@@ -83,7 +83,7 @@ pub use lambda_runtime;
 pub use payload::{Binary, Body, EventBridge, Filter, FilterError, LogEvents, S3Notification, Text};
 pub use record::{
     Attribute, AttributeValue, Error, ErrorDetail, Failure, FailureKind, Outgoing, QueueDetails, Record,
-    ResultExt, Signals, SourceDetails, StreamDetails, Window,
+    ResultExt, Signals, SourceDetails, StreamDetails, TableDetails, Window,
 };
 pub use sender::{SendError, Sender};
 /// The error of [`Outgoing::json`].
@@ -91,6 +91,9 @@ pub use serde_json::Error as JsonError;
 /// The type of [`MessageLetter::properties`].
 pub use serde_json::Value as JsonValue;
 pub use source::Mapping;
+pub use sources::dynamodb::TableStream;
+#[cfg(feature = "dynamodb-streams")]
+pub use sources::dynamodb::{Change, ChangeKind};
 pub use sources::kinesis::Stream;
 pub use sources::sharded::StartingPosition;
 pub use sources::sqs::Queue;

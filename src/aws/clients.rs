@@ -127,6 +127,24 @@ impl Clients {
     }
 }
 
+#[cfg(feature = "dynamodb-streams")]
+impl Clients {
+    /// The region of an ARN, or else the default.
+    pub fn region(&self, named: Option<&str>, resource: &str) -> Result<String, Error> {
+        let config = self.aws.in_region(named, resource)?;
+        Ok(config.region().map(ToString::to_string).unwrap_or_default())
+    }
+
+    pub fn dynamodb_streams(&self, region: &str) -> Result<aws_sdk_dynamodbstreams::Client, Error> {
+        let config = self.aws.in_region(Some(region), "the table")?;
+        // Like DynamoDB's own client, it has to be told again not to retry.
+        let mut builder = aws_sdk_dynamodbstreams::config::Builder::from(&config)
+            .retry_config(aws_config::retry::RetryConfig::disabled());
+        builder.push_interceptor(raw_json::interceptor());
+        Ok(aws_sdk_dynamodbstreams::Client::from_conf(builder.build()))
+    }
+}
+
 #[cfg(feature = "s3")]
 impl Clients {
     pub fn s3(&self, fallback_region: Option<&str>) -> Result<aws_sdk_s3::Client, Error> {

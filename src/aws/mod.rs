@@ -35,5 +35,7 @@ pub(crate) use send_target::{BatchLimits, SendTarget};
 pub(crate) use stream_address::StreamAddress;
 #[cfg(any(feature = "kinesis", feature = "dynamodb-streams"))]
 pub(crate) use stream_clock::{AwsClock, ClockReader};
+#[cfg(feature = "cli")]
+pub(crate) use table::create_table;
 #[cfg(feature = "dynamodb")]
 pub(crate) use table::prepare_table;

@@ -22,6 +22,11 @@ pub(crate) trait SendTarget: Debug + Send + Sync {
     /// Whether the messages of one key keep their order.
     fn is_ordered(&self) -> bool;
 
+    /// The key within which a message must keep its order, if it has one.
+    fn ordering_key(&self, message: &Outgoing) -> Option<String> {
+        message.key.clone().filter(|_| self.is_ordered())
+    }
+
     fn batch_limits(&self) -> BatchLimits;
 
     /// Refuses what could never be sent, and fills in what must stay the same over retries.

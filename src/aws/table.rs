@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use aws_sdk_dynamodb::Client;
+use aws_sdk_dynamodb::operation::create_table::builders::CreateTableFluentBuilder;
 use aws_sdk_dynamodb::types::{
     AttributeDefinition, BillingMode, KeySchemaElement, KeyType, ScalarAttributeType, TableDescription,
     TableStatus,
@@ -47,8 +48,13 @@ pub(crate) async fn prepare_table(
 }
 
 async fn create(client: &Client, table: &str) -> Result<(), AwsError> {
+    call(START_DEADLINE, create_table(client, table, &KEY.map(|(name, _)| name)).send()).await.map(drop)
+}
+
+/// The request for a table that is billed on demand. `key` names one or two strings.
+pub(crate) fn create_table(client: &Client, table: &str, key: &[&str]) -> CreateTableFluentBuilder {
     let mut create = client.create_table().table_name(table).billing_mode(BillingMode::PayPerRequest);
-    for (name, role) in KEY {
+    for (&name, role) in key.iter().zip([KeyType::Hash, KeyType::Range]) {
         let definition = AttributeDefinition::builder()
             .attribute_name(name)
             .attribute_type(ScalarAttributeType::S)
@@ -58,7 +64,7 @@ async fn create(client: &Client, table: &str) -> Result<(), AwsError> {
             .attribute_definitions(definition.expect("all fields are set"))
             .key_schema(element.expect("all fields are set"));
     }
-    call(START_DEADLINE, create.send()).await.map(drop)
+    create
 }
 
 fn check_shape(table: &TableDescription, label: &str) -> Result<(), Error> {

@@ -152,7 +152,9 @@ impl SharedSettings {
 
     /// The label in logs: the given name, or else the last part of the source's name, URL or ARN.
     pub fn name(&self) -> &str {
-        let source = self.address.trim_end_matches('/');
+        // The ARN of a table's stream ends in a time, which is no name.
+        let table = self.address.split_once("/stream/").filter(|(table, _)| table.contains(":table/"));
+        let source = table.map_or(&*self.address, |(table, _)| table).trim_end_matches('/');
         self.name.as_deref().unwrap_or_else(|| source.rsplit(['/', ':']).next().unwrap_or(source))
     }
 

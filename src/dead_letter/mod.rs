@@ -13,7 +13,7 @@ mod note;
 mod pending;
 mod queue;
 mod sender;
-#[cfg(feature = "kinesis")]
+#[cfg(any(feature = "kinesis", feature = "dynamodb-streams"))]
 mod stream_letter;
 
 use sha2::{Digest, Sha256};
@@ -24,7 +24,7 @@ pub use message_letter::MessageLetter;
 pub(crate) use message_letter::MessageLetterEncoder;
 pub use note::FailureNote;
 pub(crate) use sender::DeadLetterSender;
-#[cfg(feature = "kinesis")]
+#[cfg(any(feature = "kinesis", feature = "dynamodb-streams"))]
 pub use stream_letter::StreamLetter;
 
 /// A digest that is valid as a FIFO queue's group id or deduplication id.

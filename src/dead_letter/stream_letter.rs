@@ -30,29 +30,42 @@ pub struct StreamLetter {
     pub sequence_number: String,
     /// Its place in its KPL aggregate, if it was in one.
     pub sub_sequence: Option<u32>,
-    /// Its partition key, if it had one.
+    /// Its partition key, if it had one. For a table, the item's keys.
     pub partition_key: Option<String>,
-    /// When Kinesis took it in, in RFC 3339.
+    /// When the stream took it in, in RFC 3339.
     pub arrived_at: String,
-    /// Its data, which is base64 in the JSON.
+    /// Its data, which is base64 in the JSON. For a table, the record as Lambda's event has it.
     #[serde(serialize_with = "to_base64", deserialize_with = "from_base64")]
     pub data: Bytes,
 }
 
 impl StreamLetter {
     pub(crate) fn new(message: &Message, consumer: &str, reason: &str, attempts: u32) -> Self {
-        let SourceDetails::Stream(details) = &message.source else { unreachable!("a stream delivered it") };
+        let (origin, shard_id, sequence_number, sub_sequence, key) = match &message.source {
+            SourceDetails::Stream(it) => (
+                &it.stream_arn,
+                &it.shard_id,
+                &it.sequence_number,
+                it.sub_sequence,
+                it.partition_key.as_ref(),
+            ),
+            SourceDetails::Table(it) => {
+                (&it.stream_arn, &it.shard_id, &it.sequence_number, None, Some(&it.item_key))
+            }
+            _ => unreachable!("a stream delivered it"),
+        };
+        let arrived_at = message.sent_at().and_then(|time| jiff::Timestamp::try_from(time).ok());
         Self {
             version: VERSION,
             reason: reason.into(),
             attempts,
-            origin: details.stream_arn.to_string(),
+            origin: origin.to_string(),
             consumer: consumer.into(),
-            shard_id: details.shard_id.to_string(),
-            sequence_number: details.sequence_number.to_string(),
-            sub_sequence: details.sub_sequence,
-            partition_key: details.partition_key.as_deref().map(str::to_owned),
-            arrived_at: jiff::Timestamp::try_from(details.arrived_at).unwrap_or_default().to_string(),
+            shard_id: shard_id.to_string(),
+            sequence_number: sequence_number.to_string(),
+            sub_sequence,
+            partition_key: key.map(ToString::to_string),
+            arrived_at: arrived_at.unwrap_or_default().to_string(),
             data: message.body.clone(),
         }
     }

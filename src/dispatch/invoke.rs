@@ -12,7 +12,7 @@ use smallvec::smallvec;
 
 use super::{CallRecord, PerRecord, RecordOutcome};
 use crate::handler::{BatchHandler, Handler, window};
-use crate::payload::Body;
+use crate::payload::{Body, FieldNames};
 use crate::record::{DeliveryId, Failure, Payload, Record, Signals};
 use crate::source::HandlerKind;
 
@@ -29,6 +29,9 @@ pub(crate) trait AnyHandler: Send + Sync {
         false
     }
     fn default_concurrency(&self) -> Option<usize>;
+    fn body_fields(&self) -> FieldNames {
+        None
+    }
     /// Says what to do if the handler does not suit a mapping with, or without, a `tumbling_window`.
     fn check_windows(&self, _has_windows: bool) -> Result<(), &'static str> {
         Ok(())
@@ -61,6 +64,10 @@ impl<T: Body, H: Handler<T>> AnyHandler for SingleHandler<H, T> {
 
     fn default_concurrency(&self) -> Option<usize> {
         self.0.default_concurrency()
+    }
+
+    fn body_fields(&self) -> FieldNames {
+        T::field_names()
     }
 }
 
@@ -131,6 +138,10 @@ impl<T: Body, H: BatchHandler<T>> AnyHandler for BatchedHandler<H, T> {
 
     fn default_concurrency(&self) -> Option<usize> {
         self.0.default_concurrency()
+    }
+
+    fn body_fields(&self) -> FieldNames {
+        T::field_names()
     }
 }
 

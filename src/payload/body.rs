@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 
-use super::{lenient, without_bom};
+use super::{FieldNames, field_names, lenient, without_bom};
 use crate::record::{Failure, ResultExt};
 
 /// A type that a record's body can be decoded as.
@@ -21,6 +21,12 @@ pub trait Body: Sized + Send + 'static {
     /// Whether this is only the sender checking that it can deliver. Such a record is settled unhandled.
     fn is_probe(&self) -> bool {
         false
+    }
+
+    /// The fields that it reads, if it is a struct that serde decodes.
+    #[doc(hidden)]
+    fn field_names() -> FieldNames {
+        None
     }
 }
 
@@ -40,6 +46,10 @@ impl<T: DeserializeOwned + Send + 'static> Body for T {
             let second_try = if error.is_syntax() { lenient::decode(json) } else { None };
             second_try.ok_or_else(|| undecodable(error))
         })
+    }
+
+    fn field_names() -> FieldNames {
+        field_names::of::<T>()
     }
 }
 

@@ -8,6 +8,7 @@
 mod body;
 mod events;
 mod fetch;
+mod field_names;
 mod filter;
 pub(crate) mod json;
 mod lenient;
@@ -20,6 +21,7 @@ mod store;
 pub use body::{Binary, Body, Text};
 pub use events::{EventBridge, LogEvents, S3Notification};
 pub(crate) use fetch::Fetcher;
+pub(crate) use field_names::FieldNames;
 pub(crate) use filter::{Effort, FilterVerdict, Filters, canonical_pattern};
 pub use filter::{Filter, FilterError};
 pub(crate) use json::without_bom;

@@ -44,7 +44,7 @@ impl Message {
     pub fn first_received_at(&self) -> Option<SystemTime> {
         match &self.source {
             SourceDetails::Queue(queue) => queue.first_received_at,
-            SourceDetails::Stream(_) => None,
+            _ => None,
         }
     }
 
@@ -52,6 +52,7 @@ impl Message {
         match &self.source {
             SourceDetails::Queue(queue) => queue.sent_at,
             SourceDetails::Stream(stream) => Some(stream.arrived_at),
+            SourceDetails::Table(table) => Some(table.changed_at),
         }
     }
 
@@ -130,6 +131,8 @@ pub enum SourceDetails {
     Queue(QueueDetails),
     /// A Kinesis stream.
     Stream(StreamDetails),
+    /// A DynamoDB table's stream.
+    Table(super::TableDetails),
 }
 
 /// What SQS says about a message.

@@ -10,6 +10,7 @@ mod pointer;
 mod scope;
 mod send_fault;
 mod signals;
+mod table;
 mod window;
 
 pub(crate) use delivered::DeliveryId;
@@ -27,6 +28,7 @@ pub(crate) use pointer::Pointer;
 pub(crate) use scope::{DEFAULT_HANDLER_TIMEOUT, Scope};
 pub(crate) use send_fault::{SendFault, SendFaultKind, SendResults};
 pub use signals::Signals;
+pub use table::TableDetails;
 #[cfg(any(feature = "kinesis", feature = "dynamodb-streams", feature = "lambda"))]
 pub(crate) use window::MAX_STATE_SIZE;
 pub use window::Window;

@@ -120,7 +120,7 @@ impl Sender {
     ) -> Result<(), SendError> {
         let mut prepared = Vec::new();
         for message in messages.into_iter().collect::<Vec<_>>() {
-            let key = message.key.clone().filter(|_| self.target.is_ordered());
+            let key = self.target.ordering_key(&message);
             #[cfg(feature = "s3")]
             let message = match &self.offload {
                 Some((client, bucket)) => message.offloaded(client, bucket).await,

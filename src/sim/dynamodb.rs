@@ -9,8 +9,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::Sim;
 use super::reply::{self, Refusal, SimResponse};
+use super::table_streams::{ChangeLog, ItemChange};
+use super::{ACCOUNT, REGION, Sim, SimClock, World};
 
 /// Far below DynamoDB's megabyte, so that tests meet paging.
 const ITEMS_PER_PAGE: usize = 1000;
@@ -23,6 +24,8 @@ pub(super) type Tables = BTreeMap<String, TableStore>;
 
 pub(super) struct TableStore {
     description: Value,
+    /// The last may be enabled.
+    pub streams: Vec<ChangeLog>,
     key_names: Vec<String>,
     pub items: BTreeMap<Vec<String>, TableItem>,
     writes: Writes,
@@ -85,6 +88,7 @@ struct DynamoDbRequest {
     table_name: String,
     key_schema: Vec<Value>,
     attribute_definitions: Value,
+    stream_specification: Value,
     #[serde(alias = "Key")]
     item: TableItem,
     exclusive_start_key: Option<TableItem>,
@@ -94,14 +98,16 @@ struct DynamoDbRequest {
     expression_attribute_values: TableItem,
 }
 
-pub(super) fn answer(tables: &mut Tables, action: &str, body: &[u8]) -> Result<SimResponse, Refusal> {
+pub(super) fn answer(world: &mut World, action: &str, body: &[u8]) -> Result<SimResponse, Refusal> {
     let request: DynamoDbRequest = reply::parse(body)?;
     if action == "CreateTable" {
-        return create(tables, request);
+        return create(world, request);
     }
-    let table = tables.get_mut(&request.table_name).ok_or_else(|| Refusal::not_found("such table"))?;
+    // A table may be named by its ARN.
+    let name = request.table_name.rsplit('/').next().unwrap_or_default();
+    let table = world.tables.get_mut(name).ok_or_else(|| Refusal::not_found("such table"))?;
     match action {
-        "DescribeTable" => reply::json(&json!({ "Table": table.description })),
+        "DescribeTable" => reply::json(&json!({ "Table": table.describe() })),
         "UpdateTimeToLive" => reply::json(&json!({})),
         "GetItem" => reply::json(&json!({ "Item": table.items.get(&table.key_of(&request.item)?) })),
         "PutItem" | "DeleteItem" if body.len() > MAX_ITEM_SIZE => Err(invalid("The item is too large.")),
@@ -116,11 +122,7 @@ pub(super) fn answer(tables: &mut Tables, action: &str, body: &[u8]) -> Result<S
                     "The condition does not hold.",
                 ));
             }
-            if action == "PutItem" {
-                table.items.insert(key, request.item)
-            } else {
-                table.items.remove(&key)
-            };
+            table.set(key, (action == "PutItem").then_some(request.item), false);
             reply::json(&json!({}))
         }
         "Query" | "Scan" => {
@@ -142,29 +144,69 @@ pub(super) fn answer(tables: &mut Tables, action: &str, body: &[u8]) -> Result<S
     }
 }
 
-fn create(tables: &mut Tables, request: DynamoDbRequest) -> Result<SimResponse, Refusal> {
-    if tables.contains_key(&request.table_name) {
+fn create(world: &mut World, request: DynamoDbRequest) -> Result<SimResponse, Refusal> {
+    if world.tables.contains_key(&request.table_name) {
         return Err(Refusal::new(400, "ResourceInUseException", "The table exists."));
     }
-    let key_names = request
-        .key_schema
-        .iter()
-        .filter_map(|key| key["AttributeName"].as_str().map(str::to_owned))
-        .collect();
-    let description = json!({ "TableStatus": "ACTIVE", "KeySchema": request.key_schema, "AttributeDefinitions": request.attribute_definitions });
-    tables.insert(
-        request.table_name,
-        TableStore { description, key_names, items: BTreeMap::new(), writes: Writes::default() },
-    );
+    let mut table = TableStore::new(&request.table_name, request.key_schema, request.attribute_definitions);
+    if let Some(view_type) = request.stream_specification["StreamViewType"].as_str() {
+        table.enable_stream(view_type, 1, world.clock);
+    }
+    world.tables.insert(request.table_name, table);
     reply::json(&json!({}))
 }
 
-fn invalid(message: &str) -> Refusal {
+pub(super) fn invalid(message: &str) -> Refusal {
     Refusal::new(400, "ValidationException", message)
 }
 
 impl TableStore {
-    fn key_of(&self, item: &TableItem) -> Result<Vec<String>, Refusal> {
+    pub fn new(name: &str, key_schema: Vec<Value>, attribute_definitions: Value) -> Self {
+        let key_names =
+            key_schema.iter().filter_map(|key| key["AttributeName"].as_str().map(str::to_owned)).collect();
+        let description = json!({
+            "TableArn": format!("arn:aws:dynamodb:{REGION}:{ACCOUNT}:table/{name}"), "TableStatus": "ACTIVE",
+            "KeySchema": key_schema, "AttributeDefinitions": attribute_definitions,
+        });
+        Self {
+            description,
+            streams: Vec::new(),
+            key_names,
+            items: BTreeMap::new(),
+            writes: Writes::default(),
+        }
+    }
+
+    pub fn enable_stream(&mut self, view_type: &str, shards: usize, clock: SimClock) {
+        let table = self.description["TableArn"].as_str().unwrap_or_default();
+        let arn = format!("{table}/stream/2026-01-01T00:00:00.{:03}", self.streams.len());
+        self.streams.push(ChangeLog::new(arn, view_type, shards, clock));
+    }
+
+    fn describe(&self) -> Value {
+        let mut description = self.description.clone();
+        if let Some(log) = self.streams.last() {
+            description["LatestStreamArn"] = log.arn.clone().into();
+            if log.disabled_at.is_none() {
+                description["StreamSpecification"] =
+                    json!({ "StreamEnabled": true, "StreamViewType": log.view });
+            }
+        }
+        description
+    }
+
+    /// Puts an item, or with `None` deletes it.
+    pub fn set(&mut self, key: Vec<String>, new: Option<TableItem>, is_expiry: bool) {
+        let old = self.items.remove(&key);
+        if let Some(log) = self.streams.last_mut().filter(|_| old != new) {
+            let keys =
+                self.key_names.iter().cloned().zip(key.iter().map(|part| json!({ "S": part }))).collect();
+            log.record(Instant::now(), &ItemChange { keys, old: old.as_ref(), new: new.as_ref(), is_expiry });
+        }
+        self.items.extend(new.map(|item| (key, item)));
+    }
+
+    pub fn key_of(&self, item: &TableItem) -> Result<Vec<String>, Refusal> {
         let parts = self.key_names.iter().map(|name| item.get(name)?["S"].as_str().map(str::to_owned));
         parts.collect::<Option<_>>().ok_or_else(|| invalid("The key does not fit the table."))
     }

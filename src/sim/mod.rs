@@ -1,4 +1,4 @@
-//! SQS and Kinesis inside your process, for testing handlers through the real engine.
+//! SQS, Kinesis and DynamoDB Streams inside your process, for testing handlers through the real engine.
 //!
 //! The simulator speaks AWS's wire protocols to the real SDK. On a paused tokio clock, hours of
 //! timeouts and backoff pass in milliseconds:
@@ -32,12 +32,15 @@
 mod dynamodb;
 mod faults;
 mod kinesis;
+mod lease_rows;
 mod queue;
 mod reply;
 mod router;
 mod s3;
 mod sqs;
 mod stream;
+mod table;
+mod table_streams;
 mod transport;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -53,6 +56,7 @@ pub use faults::{Fault, Operation};
 pub use queue::{NewMessage, SimQueue, StoredMessage};
 pub use s3::SimBucket;
 pub use stream::SimStream;
+pub use table::SimTable;
 pub use transport::Server;
 
 use crate::record::Error;
@@ -181,6 +185,19 @@ impl Sim {
             .entry(name.into())
             .or_insert_with(|| kinesis::StreamStore::new(shards, world.clock.time_at(Instant::now())));
         SimStream { sim: self.clone(), name: name.into() }
+    }
+
+    /// The table of this name. If need be it is created, with a stream of old and new items in so many shards.
+    pub fn table(&self, name: &str, shards: usize) -> SimTable {
+        let world = &mut *self.world.lock();
+        world.tables.entry(name.into()).or_insert_with(|| {
+            let key = serde_json::json!({ "AttributeName": table::KEY, "KeyType": "HASH" });
+            let attributes = serde_json::json!([{ "AttributeName": table::KEY, "AttributeType": "S" }]);
+            let mut table = dynamodb::TableStore::new(name, vec![key], attributes);
+            table.enable_stream("NEW_AND_OLD_IMAGES", shards, world.clock);
+            table
+        });
+        SimTable { sim: self.clone(), name: name.into() }
     }
 
     /// The bucket of this name, created if need be.

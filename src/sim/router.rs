@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::reply::{Refusal, SimResponse};
-use super::{Fault, Operation, Sim, dynamodb, kinesis, s3, sqs};
+use super::{Fault, Operation, Sim, dynamodb, kinesis, s3, sqs, table_streams};
 
 pub(super) struct IncomingCall<'a> {
     pub method: &'a str,
@@ -40,7 +40,10 @@ pub(super) async fn answer(sim: &Sim, call: IncomingCall<'_>) -> SimResponse {
         (Some(Fault::Deny), _) => Err(Refusal::new(403, "AccessDenied", "No policy allows this.")),
         (_, "AmazonSQS") => sqs::answer(sim, action, Operation::of(action), call.body, fault).await,
         (_, "Kinesis_20131202") => kinesis::answer(sim, action, call.body, fault),
-        (_, "DynamoDB_20120810") => dynamodb::answer(&mut sim.world.lock().tables, action, call.body),
+        (_, "DynamoDB_20120810") => dynamodb::answer(&mut sim.world.lock(), action, call.body),
+        (_, "DynamoDBStreams_20120810") => {
+            table_streams::answer(&mut sim.world.lock().tables, action, call.body, fault)
+        }
         (_, "S3") => {
             s3::answer(&mut sim.world.lock().buckets, action, call.path, Bytes::copy_from_slice(call.body))
         }

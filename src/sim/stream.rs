@@ -1,15 +1,13 @@
 //! A test's view of one simulated stream.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
-use serde_json::Value;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
-use super::dynamodb::TableItem;
+use super::Sim;
 use super::kinesis::{StreamStore, arn, sequence_number, shard_id};
-use super::{DRAIN_LIMIT, Sim};
+use super::lease_rows::{LeaseRows, until_drained};
 
 /// A simulated stream, from [`Sim::stream`]. Its methods act at once, and count as no call.
 ///
@@ -107,41 +105,15 @@ impl SimStream {
         self.with(|stream| stream.throttled_reads)
     }
 
-    /// This consumer's lease rows, by shard id.
-    fn leases(&self, consumer: &str) -> BTreeMap<String, TableItem> {
-        let scope = format!("{consumer} {} ", self.arn());
-        let world = self.sim.world.lock();
-        let rows = world
-            .tables
-            .values()
-            .flat_map(|table| &table.items)
-            .filter(|(key, _)| key[0].starts_with(&scope));
-        rows.filter_map(|(key, item)| Some((key.get(1)?.strip_prefix("lease#")?.to_owned(), item.clone())))
-            .collect()
-    }
-
     /// How many shards each of a consumer's workers has, fewest first.
     pub fn shares(&self, consumer: &str) -> Vec<usize> {
-        let mut counts = BTreeMap::<String, usize>::new();
-        self.leases(consumer)
-            .values()
-            .filter_map(|lease| lease.get("owner"))
-            .for_each(|owner| *counts.entry(owner.to_string()).or_default() += 1);
-        let mut shares: Vec<usize> = counts.into_values().collect();
-        shares.sort_unstable();
-        shares
+        LeaseRows::read(&self.sim, consumer, &self.arn()).shares()
     }
 
     /// Whether a consumer's checkpoints have passed the last record of every shard.
     pub fn is_drained(&self, consumer: &str) -> bool {
-        let leases = self.leases(consumer);
-        let has_passed = |index, last: u64| {
-            let checkpoint =
-                leases.get(&shard_id(index)).and_then(|lease| lease.get("checkpoint")?["S"].as_str());
-            let checkpoint: Value =
-                checkpoint.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
-            checkpoint["through"] == sequence_number(last) && checkpoint["behind"] == serde_json::json!({})
-        };
+        let leases = LeaseRows::read(&self.sim, consumer, &self.arn());
+        let has_passed = |index, last| leases.has_passed(&shard_id(index), &sequence_number(last));
         self.with(|stream| {
             stream
                 .listed(Instant::now())
@@ -151,10 +123,6 @@ impl SimStream {
 
     /// Waits until [`is_drained`](Self::is_drained). Panics after an hour on tokio's clock.
     pub async fn drained(&self, consumer: &str) {
-        let give_up_at = Instant::now() + DRAIN_LIMIT / 24;
-        while !self.is_drained(consumer) {
-            assert!(Instant::now() < give_up_at, "{consumer} has not drained {} after an hour", self.name);
-            sleep(Duration::from_millis(100)).await;
-        }
+        until_drained(consumer, &self.name, || self.is_drained(consumer)).await;
     }
 }

@@ -1,5 +1,7 @@
 //! The built-in sources, a folder for each.
 
+#[cfg_attr(not(feature = "dynamodb-streams"), path = "dynamodb/disabled.rs")]
+pub(crate) mod dynamodb;
 #[cfg_attr(not(feature = "kinesis"), path = "kinesis/disabled.rs")]
 pub(crate) mod kinesis;
 #[cfg_attr(not(any(feature = "kinesis", feature = "dynamodb-streams")), path = "sharded/disabled.rs")]
@@ -9,7 +11,7 @@ pub(crate) mod sqs;
 use crate::source::SourceType;
 
 /// Every type of source that a settings file can name.
-pub(crate) const REGISTRY: &[SourceType] = &[sqs::SOURCE_TYPE, kinesis::SOURCE_TYPE];
+pub(crate) const REGISTRY: &[SourceType] = &[sqs::SOURCE_TYPE, kinesis::SOURCE_TYPE, dynamodb::SOURCE_TYPE];
 
 /// The settings behind a record that was built by hand, whose details are a queue's.
 #[cfg(any(feature = "lambda", feature = "cli"))]

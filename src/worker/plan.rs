@@ -52,6 +52,7 @@ impl Worker {
         check_settings(&settings, mappings.iter().map(|mapping| &mapping.settings))?;
         mappings.retain(|mapping| mapping.settings.enabled);
         mappings.iter().try_for_each(Binding::check_windows)?;
+        mappings.iter().try_for_each(Binding::check_body)?;
         mappings.iter().for_each(Binding::warn_of_idle_keys);
         Ok(WorkerPlan { settings, mappings, engine_runtime })
     }
@@ -94,6 +95,22 @@ impl Binding {
         self.handler
             .check_windows(has_windows)
             .map_err(|advice| self.settings.config_error("tumbling_window", advice))
+    }
+
+    /// A struct that is meant for the item would reject every change, or else come out with all its defaults.
+    fn check_body(&self) -> Result<(), Error> {
+        let schema = self.settings.source.event_format().schema();
+        let is_of_record = |names: &[&str]| {
+            names.contains(&schema.body_key) || names.iter().all(|name| schema.fields.contains(name))
+        };
+        if !schema.body_is_record || self.handler.body_fields().is_none_or(is_of_record) {
+            return Ok(());
+        }
+        let message = format!(
+            "the records of {} are changes, and the handler takes an item; take `Record<Change<T>>` in place of `Record<T>`",
+            schema.source_noun
+        );
+        Err(self.settings.config_error("handler", message))
     }
 
     fn warn_of_idle_keys(&self) {

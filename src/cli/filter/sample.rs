@@ -25,6 +25,12 @@ impl Sample {
     /// An aggregate gives several. `arn` is the source's, if the settings have it.
     pub fn read(shape: Shape<'_>, kind: RecordKind, arn: Option<&str>) -> Result<Vec<Self>, String> {
         let (mut fields, bare_body) = match shape {
+            Shape::Body(_) if kind.schema().body_is_record => {
+                return Err(format!(
+                    "a filter for {kind} sees a whole record; give one, with its items under {:?}",
+                    kind.body_key()
+                ));
+            }
             Shape::Body(body) => (SampleObject::default(), Some(body)),
             Shape::Record(own, _) if own != kind => {
                 let key = own.body_key();

@@ -27,6 +27,7 @@ pub(crate) struct Filters {
     paths: Paths,
     /// Where the body stands in the event.
     body_key: &'static str,
+    body_is_record: bool,
     ignores_other_formats: bool,
     seen: AtomicU64,
 }
@@ -58,7 +59,7 @@ impl Filters {
     }
 
     pub fn new(texts: &[String], schema: &EventSchema) -> Result<Self, String> {
-        let &EventSchema { body_key, fields: known, ignores_other_formats, .. } = schema;
+        let &EventSchema { body_key, body_is_record, fields: known, ignores_other_formats, .. } = schema;
         if texts.len() > MAX_FILTERS {
             return Err(format!("`filters` takes at most {MAX_FILTERS} patterns"));
         }
@@ -88,7 +89,7 @@ impl Filters {
             entries.push(CompiledFilter { pattern, has_matched: false.into(), is_warned_of: false.into() });
         }
         let paths = Paths::of(entries.iter().map(|entry| &entry.pattern));
-        Ok(Self { entries, paths, body_key, ignores_other_formats, seen: AtomicU64::new(0) })
+        Ok(Self { entries, paths, body_key, body_is_record, ignores_other_formats, seen: AtomicU64::new(0) })
     }
 
     /// Whether a pattern tests this field of the record.
@@ -116,15 +117,17 @@ impl Filters {
         Some(verdict)
     }
 
-    /// A message that is only `supposed` is at best a near miss, for that reason.
-    fn try_patterns(
+    /// As much of the event, and of any SNS envelope, as the patterns name.
+    fn read(
         &self,
         message: &Message,
         metadata: Metadata<'_>,
         effort: &Effort,
-        supposed: Option<&str>,
-    ) -> FilterVerdict {
+    ) -> (Node<'_>, Option<Node<'_>>) {
         let reader = NodeReader(effort);
+        if self.body_is_record {
+            return (reader.body(&message.body, &self.paths), None);
+        }
         let mut fields = Vec::new();
         let mut envelope = None;
         for branch in &self.paths.0 {
@@ -142,7 +145,18 @@ impl Filters {
                 ));
             }
         }
-        let event = Node::Object(fields);
+        (Node::Object(fields), envelope)
+    }
+
+    /// A message that is only `supposed` is at best a near miss, for that reason.
+    fn try_patterns(
+        &self,
+        message: &Message,
+        metadata: Metadata<'_>,
+        effort: &Effort,
+        supposed: Option<&str>,
+    ) -> FilterVerdict {
+        let (event, envelope) = self.read(message, metadata, effort);
         let mut evaluation = Evaluation::new(&event, envelope.as_ref(), effort);
         evaluation.is_supposed = supposed.is_some();
         if self.ignores_other_formats {

@@ -14,11 +14,11 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::api::{DEADLINE, KinesisApi};
 use super::event_limit::EventLimit;
-use super::wire::{GetRecordsJson, KMS, KinesisRecordJson, arrival};
+use super::wire::{GetRecordsJson, KMS, KinesisRecordJson};
 use crate::aws::{self, AwsError, ErrorKind};
 use crate::record::with_causes;
 use crate::sources::sharded::reply_limit::ReplyLimit;
-use crate::sources::sharded::stream::{RawRecord, RecordPage, Start};
+use crate::sources::sharded::stream::{RawRecord, RecordPage, Start, arrival};
 
 /// A page may be 10 MiB.
 const READ_DEADLINE: Duration = Duration::from_secs(15);

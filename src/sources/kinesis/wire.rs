@@ -2,12 +2,11 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::Deserialize;
 
 use crate::aws::AwsError;
-use crate::sources::sharded::stream::RawRecord;
+use crate::sources::sharded::stream::{RawRecord, arrival};
 
 /// The `EncryptionType` of a record that is encrypted.
 pub(super) const KMS: &str = "KMS";
@@ -51,11 +50,4 @@ impl KinesisRecordJson<'_> {
             is_encrypted: self.encryption_type == Some(KMS),
         })
     }
-}
-
-/// A record with no time counts as new, so that it is never taken for too old.
-pub(super) fn arrival(seconds: Option<f64>) -> SystemTime {
-    let time = seconds
-        .and_then(|seconds| UNIX_EPOCH.checked_add(Duration::from_millis((seconds * 1000.0).round() as u64)));
-    time.unwrap_or_else(SystemTime::now)
 }

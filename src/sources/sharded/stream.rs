@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 use tokio::sync::Semaphore;
@@ -174,6 +174,13 @@ pub(crate) struct RawRecord {
     pub data: Bytes,
     pub arrived_at: SystemTime,
     pub is_encrypted: bool,
+}
+
+/// A record with no time counts as new, so that it is never taken for too old.
+pub(crate) fn arrival(seconds: Option<f64>) -> SystemTime {
+    let time = seconds
+        .and_then(|seconds| UNIX_EPOCH.checked_add(Duration::from_millis((seconds * 1000.0).round() as u64)));
+    time.unwrap_or_else(SystemTime::now)
 }
 
 pub(crate) struct RecordPage {

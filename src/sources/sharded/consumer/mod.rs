@@ -16,7 +16,7 @@ use tokio::time::Instant;
 
 pub(crate) use resume_point::ResetTarget;
 
-use crate::aws::{AwsClock, AwsError, Clients, ErrorKind, retry_briefly};
+use crate::aws::{AwsClock, AwsError, Clients, retry_briefly};
 use crate::record::Error;
 use crate::source::MappingSettings;
 use crate::sources::sharded::SPARE_BYTES;
@@ -90,12 +90,8 @@ impl<S: ShardedStream> StreamConsumer<S> {
         error.to_error("dynamodb:Query", &self.table.label())
     }
 
-    /// There are none until the first worker has made the table.
     async fn rows<R: Row>(&self) -> Result<Vec<R>, Error> {
-        match retry_briefly(&mut fastrand::Rng::new(), || self.table.read()).await {
-            Err(error) if error.kind == ErrorKind::Missing => Ok(Vec::new()),
-            read => read.map_err(|error| self.failed(&error)),
-        }
+        self.table.read_if_made(&mut fastrand::Rng::new()).await
     }
 
     pub async fn leases_by_shard(&self) -> Result<LeasesByShard, Error> {

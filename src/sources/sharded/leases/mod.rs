@@ -27,8 +27,12 @@ pub(crate) use crashes::{Crashes, MOST_DEATHS, PositionRange};
 pub(crate) use event::LeaseEvent;
 pub(crate) use membership::Membership;
 #[cfg(feature = "cli")]
-pub(crate) use rows::{Heartbeat, Row};
-pub(crate) use rows::{Lease, RowAttributes, number, text};
+pub(crate) use rows::Heartbeat;
+#[cfg(feature = "dynamodb-streams")]
+pub(crate) use rows::Row;
+#[cfg(feature = "kinesis")]
+pub(crate) use rows::number;
+pub(crate) use rows::{Lease, RowAttributes, text};
 pub(crate) use table::{LeaseTable, WriteCondition};
 
 /// A worker's leases last this long after its last heartbeat was sent.

@@ -74,6 +74,18 @@ impl LeaseTable {
         }
     }
 
+    /// For a start or a command. There are no rows until the first worker has made the table.
+    #[cfg(feature = "dynamodb-streams")]
+    pub async fn read_if_made<R: Row>(
+        &self,
+        rng: &mut fastrand::Rng,
+    ) -> Result<Vec<R>, crate::record::Error> {
+        match aws::retry_briefly(rng, || self.read()).await {
+            Err(error) if error.kind == ErrorKind::Missing => Ok(Vec::new()),
+            read => read.map_err(|error| error.to_error("dynamodb:Query", &self.label())),
+        }
+    }
+
     /// The write units that a row takes.
     pub fn units(&self, lease: &Lease) -> usize {
         let size = |value: &AttributeValue| value.as_s().or(value.as_n()).map_or(1, String::len);

@@ -1,0 +1,150 @@
+//! A table's part of the `pollwright` command.
+
+mod import;
+mod plain;
+mod samples;
+mod target;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use aws_sdk_dynamodb::types::{StreamSpecification, TableStatus};
+use aws_sdk_dynamodbstreams::types::StreamViewType;
+
+pub(super) use samples::sample_insert;
+
+use super::TableSettings;
+use super::address::TableAddress;
+use super::api::{TableEndpoint, TableStreamApi};
+use crate::aws::{self, Arn, Clients, START_DEADLINE, SendTarget};
+use crate::record::Error;
+use crate::source::MappingSettings;
+use crate::source::admin::{
+    CheckFindings, CheckpointAdmin, Emulator, Figures, Grants, MappingImport, SampleFormat, SourceAdmin,
+    SourceResource, TargetName,
+};
+use crate::sources::sharded::admin::{ShardedAdmin, blank_figures, find_resource};
+use crate::sources::sharded::config::ShardedSettings;
+use target::TableTarget;
+
+const READ_STREAM: [&str; 3] =
+    ["dynamodb:DescribeStream", "dynamodb:GetShardIterator", "dynamodb:GetRecords"];
+/// The settings do not say what a table's key is, so `dev up` gives it this one.
+const SAMPLE_KEY: &str = "id";
+/// A new table is asked about for a minute.
+const CREATION_POLLS: usize = 240;
+const CREATION_POLL_GAP: Duration = Duration::from_millis(250);
+
+#[async_trait(?Send)]
+impl SourceAdmin for TableSettings {
+    fn service_name(&self) -> &'static str {
+        "DynamoDB"
+    }
+
+    async fn find(
+        &self,
+        clients: &mut Clients,
+        mapping: &MappingSettings,
+    ) -> Result<Option<Box<dyn SourceResource>>, Error> {
+        find_resource(self, clients, mapping).await.map(Some)
+    }
+
+    fn blank_figures(&self) -> Figures {
+        blank_figures()
+    }
+
+    async fn provision(&self, emulator: &mut Emulator, mapping: &MappingSettings) -> Result<(), Error> {
+        let TableAddress { name, .. } = mapping.address.parse().map_err(Error::settings)?;
+        let mut table = TableEndpoint::new(&emulator.clients, &mapping.address)?;
+        table.address = name;
+        let stream = StreamSpecification::builder().stream_enabled(true);
+        let stream = stream.stream_view_type(aws_sdk_dynamodb::types::StreamViewType::NewAndOldImages);
+        let create = aws::create_table(&table.client, &table.address, &[SAMPLE_KEY]);
+        let create = create.stream_specification(stream.build().expect("all fields are set"));
+        // An emulator may take a while to start its DynamoDB.
+        emulator.note("table", &table.address, aws::call(3 * START_DEADLINE, create.send()).await)?;
+        for _ in 0..CREATION_POLLS {
+            if table.describe(&mut emulator.clients.rng).await?.table_status != Some(TableStatus::Creating) {
+                return Ok(());
+            }
+            tokio::time::sleep(CREATION_POLL_GAP).await;
+        }
+        Err(Error::aws(format!("{} is still being created after a minute", table.label)))
+    }
+
+    fn endpoint_variable(&self) -> Option<&'static str> {
+        Some("AWS_ENDPOINT_URL_DYNAMODB")
+    }
+
+    async fn send_target(
+        &self,
+        clients: &mut Clients,
+        target: TargetName<'_>,
+    ) -> Result<Option<Box<dyn SendTarget>>, Error> {
+        if target.source_key != Some("table") && Arn::service_of(target.address) != Some("dynamodb") {
+            return Ok(None);
+        }
+        let TableAddress { name, stream_label, .. } = target.address.parse().map_err(Error::settings)?;
+        if stream_label.is_some() {
+            return Err(Error::settings(format!(
+                "only DynamoDB writes to the stream of the table {name}. Redrive its dead letters with `--to QUEUE`, \
+                 to a queue that has the same handler, or replay them with `checkpoints reset`. \
+                 To put items, use `send --table {name}`"
+            )));
+        }
+        Ok(Some(Box::new(TableTarget::find(clients, target.address).await?)))
+    }
+
+    fn checkpoints(&self) -> Option<&dyn CheckpointAdmin> {
+        Some(self)
+    }
+
+    fn samples(&self) -> Option<&dyn SampleFormat> {
+        Some(self)
+    }
+
+    fn import(&self) -> Option<&dyn MappingImport> {
+        Some(self)
+    }
+}
+
+impl ShardedAdmin for TableSettings {
+    type Stream = TableStreamApi;
+
+    fn sharded(&self) -> &ShardedSettings {
+        &self.sharded
+    }
+
+    /// A mapping that names the table also reads the streams that replace this one.
+    fn grant_reading(&self, stream: &TableStreamApi, mapping: &MappingSettings, grants: &mut Grants) {
+        match stream.arn.split_once("/stream/") {
+            Some((table, _)) if mapping.address != *stream.arn => {
+                grants.allow(table, &["dynamodb:DescribeTable"]);
+                grants.allow(format!("{table}/stream/*"), &READ_STREAM);
+            }
+            _ => grants.allow(&*stream.arn, &READ_STREAM),
+        }
+    }
+
+    fn kms_key(stream: &TableStreamApi) -> Option<&str> {
+        stream.kms_key.as_deref()
+    }
+
+    fn findings(stream: &TableStreamApi) -> CheckFindings {
+        let label = &stream.label;
+        let lacks = match stream.view {
+            Some(StreamViewType::KeysOnly) => Some("old or new items"),
+            Some(StreamViewType::OldImage) => Some("new items"),
+            _ => None,
+        };
+        let problem =
+            stream.is_disabled.then(|| format!("{label} has been disabled, and takes no more changes"));
+        CheckFindings {
+            problems: problem.into_iter().collect(),
+            notes: lacks
+                .map(|items| format!("by its view type, {label} has no {items}"))
+                .into_iter()
+                .collect(),
+        }
+    }
+}
