@@ -1,5 +1,5 @@
 AWSTemplateFormatVersion: "2010-09-09"
-Description: A Pollwright worker on Fargate, for a new or existing SQS queue, or an existing Kinesis stream
+Description: A Pollwright worker on Fargate, for SQS, Kinesis, DynamoDB Streams or Amazon MQ
 
 Metadata:
   # cfn-lint tries QueueName's empty default in the branches that MakesQueue rules out.
@@ -18,13 +18,50 @@ Parameters:
   StreamArn:
     Type: String
     Default: ""
-    Description: An existing stream. Empty reads a queue
+    Description: An existing Kinesis stream
     AllowedPattern: "(arn:[^:]+:kinesis:[^:]+:[0-9]{12}:stream/[^/]+)?"
   QueueName:
     Type: String
     Default: ""
-    Description: The name of an existing queue in this account and region. Empty makes one
+    Description: The name of an existing queue in this account and region. With no other source, empty makes one
     AllowedPattern: '([A-Za-z0-9_-]+(\.fifo)?)?'
+  TableStreamArn:
+    Type: String
+    Default: ""
+    Description: The stream of an existing DynamoDB table
+    AllowedPattern: "(arn:[^:]+:dynamodb:[^:]+:[0-9]{12}:table/[^/]+/stream/[0-9T:.-]+)?"
+    ConstraintDescription: Give the ARN of the table's stream, which is its LatestStreamArn
+  RabbitMqUrl:
+    Type: String
+    Default: ""
+    Description: An existing RabbitMQ broker
+    AllowedPattern: '(amqps://[A-Za-z0-9.-]+(:5671)?(/[\w.~%-]*)?(,(?!$)|$))*'
+    ConstraintDescription: Write amqps://HOST:5671 or amqps://HOST:5671/VHOST, with no user or password
+  ActiveMqUrl:
+    Type: String
+    Default: ""
+    Description: An existing ActiveMQ broker. For an active/standby pair, both URLs with a comma between them
+    AllowedPattern: '(stomp\+ssl://[A-Za-z0-9.-]+:61614(,(?!$)|$))*'
+    ConstraintDescription: Write stomp+ssl://HOST:61614, with no user or password
+  ActiveMqName:
+    Type: String
+    Default: ""
+    Description: That broker's name in Amazon MQ, under which CloudWatch has its metrics
+    AllowedPattern: '[\w.~-]{0,50}'
+    ConstraintDescription: Give the broker's name, not its ARN
+  BrokerQueue: {Type: String, Default: "", Description: The queue to read on the broker}
+  BrokerSecretArn:
+    Type: String
+    Default: ""
+    Description: A secret in Secrets Manager, with the broker's username and password
+    AllowedPattern: '(arn:[^:]+:secretsmanager:[^:]+:[0-9]{12}:secret:[\w/+=.@-]+-\w{6})?'
+    ConstraintDescription: Give the secret's full ARN, with no JSON key, and never its value
+  BrokerSecurityGroup:
+    Type: String
+    Default: ""
+    Description: The broker's security group, which gains a rule that admits the tasks
+    AllowedPattern: "(sg-[0-9a-f]+)?"
+    ConstraintDescription: Give the ID of one security group
   DeadLetterQueueName:
     Type: String
     Default: ""
@@ -33,7 +70,7 @@ Parameters:
   SourceKeyArn:
     Type: String
     Default: ""
-    Description: The existing queue's or stream's KMS key, if it is your own. An alias will not do
+    Description: The KMS key of the existing source, or of the broker's secret, if it is your own. An alias will not do
     AllowedPattern: "(arn:[^:]+:kms:[^:]+:[0-9]{12}:key/.+)?"
   DeadLetterKeyArn:
     Type: String
@@ -64,14 +101,21 @@ Parameters:
     AllowedValues: ["true", "false"]
     Description: Scale for a Lambda function without shared_tmp, which on Fargate runs one call at a time
   HandlerTimeout: {Type: String, Default: "", Description: "Empty is 15m, or 8h for long jobs"}
-  MinTasks: {Type: Number, Default: 0, MinValue: 0, Description: A stream keeps at least one}
+  MinTasks: {Type: Number, Default: 0, MinValue: 0, Description: Every source but SQS keeps at least one}
   MaxTasks: {Type: Number, Default: 10, MinValue: 1}
+  ManyReaders:
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+    Description: Allows more than 20 tasks on a table or a broker, whose quotas you have checked
   BacklogPerTask:
     Type: Number
     Default: 0
     MinValue: 0
     Description: 0 is 100, or 10 with OneCallPerTask. For long jobs, it is the calls that a task runs at once
+  TargetLagSeconds: {Type: Number, Default: 60, MinValue: 1, Description: A table's service grows while it lags by more}
   MaxAgeSeconds: {Type: Number, Default: 0, MinValue: 0, Description: "0 is 30 minutes, or 9 hours for long jobs"}
+  MaxBacklog: {Type: Number, Default: 1000, MinValue: 0, Description: A broker's queue raises an alarm when it stays longer}
   AlarmTopicArn: {Type: String, Default: "", Description: An SNS topic for the alarms}
   HandlerPolicyArn: {Type: String, Default: "", Description: "Managed policies with what the handler itself needs, between commas"}
   HandlerPolicy: {Type: String, Default: "", Description: "The same, as the JSON of a policy"}
@@ -106,21 +150,75 @@ Parameters:
   SecretKeyArns: {Type: String, Default: "", Description: "The secrets' KMS keys, if they are your own, between commas"}
 
 Rules:
+  # A rule cannot count, so each source rules out those after it.
   OneSource:
     Assertions:
-      - Assert: !Or [!Equals [!Ref StreamArn, ""], !Equals [!Ref QueueName, ""]]
-        AssertDescription: Give StreamArn or QueueName, not both
+      - Assert: !Or
+          - !Equals [!Ref QueueName, ""]
+          - !And
+            - !Equals [!Ref StreamArn, ""]
+            - !Equals [!Ref TableStreamArn, ""]
+            - !Equals [!Ref RabbitMqUrl, ""]
+            - !Equals [!Ref ActiveMqUrl, ""]
+        AssertDescription: Give only one source; QueueName cannot go with a stream, a table or a broker
+      - Assert: !Or
+          - !Equals [!Ref StreamArn, ""]
+          - !And [!Equals [!Ref TableStreamArn, ""], !Equals [!Ref RabbitMqUrl, ""], !Equals [!Ref ActiveMqUrl, ""]]
+        AssertDescription: Give only one source; StreamArn cannot go with a table or a broker
+      - Assert: !Or [!Equals [!Ref TableStreamArn, ""], !And [!Equals [!Ref RabbitMqUrl, ""], !Equals [!Ref ActiveMqUrl, ""]]]
+        AssertDescription: Give only one source; TableStreamArn cannot go with a broker
+      - Assert: !Or [!Equals [!Ref RabbitMqUrl, ""], !Equals [!Ref ActiveMqUrl, ""]]
+        AssertDescription: Give only one source; RabbitMqUrl cannot go with ActiveMqUrl
   # A feed would overwrite an existing queue's policy.
   QueueOptionsNeedANewQueue:
-    RuleCondition: !Not [!And [!Equals [!Ref StreamArn, ""], !Equals [!Ref QueueName, ""]]]
+    RuleCondition: !Not [!And [!Equals [!Ref Fifo, "false"], !Equals [!Ref FeedTopicArn, ""], !Equals [!Ref FeedBucket, ""]]]
     Assertions:
-      - Assert: !And [!Equals [!Ref Fifo, "false"], !Equals [!Ref FeedTopicArn, ""], !Equals [!Ref FeedBucket, ""]]
-        AssertDescription: Fifo, FeedTopicArn and FeedBucket are for a new queue; leave them out with StreamArn or QueueName
+      - Assert: !And
+          - !Equals [!Ref QueueName, ""]
+          - !Equals [!Ref StreamArn, ""]
+          - !Equals [!Ref TableStreamArn, ""]
+          - !Equals [!Ref RabbitMqUrl, ""]
+          - !Equals [!Ref ActiveMqUrl, ""]
+        AssertDescription: Fifo, FeedTopicArn and FeedBucket are for a new queue; leave them out with an existing source
   ANewQueueBringsItsOwn:
-    RuleCondition: !And [!Equals [!Ref StreamArn, ""], !Equals [!Ref QueueName, ""]]
+    RuleCondition: !And
+      - !Equals [!Ref QueueName, ""]
+      - !Equals [!Ref StreamArn, ""]
+      - !Equals [!Ref TableStreamArn, ""]
+      - !Equals [!Ref RabbitMqUrl, ""]
+      - !Equals [!Ref ActiveMqUrl, ""]
     Assertions:
       - Assert: !And [!Equals [!Ref DeadLetterQueueName, ""], !Equals [!Ref SourceKeyArn, ""]]
-        AssertDescription: DeadLetterQueueName and SourceKeyArn need StreamArn or QueueName
+        AssertDescription: DeadLetterQueueName and SourceKeyArn need an existing source
+  ABrokerIsWhole:
+    RuleCondition: !Not [!And [!Equals [!Ref RabbitMqUrl, ""], !Equals [!Ref ActiveMqUrl, ""]]]
+    Assertions:
+      - Assert: !Not [!Or [!Equals [!Ref BrokerQueue, ""], !Equals [!Ref BrokerSecretArn, ""]]]
+        AssertDescription: RabbitMqUrl and ActiveMqUrl need BrokerQueue and BrokerSecretArn
+      # Two stacks that shared a group would make the same rule, and deleting one would cut off the other.
+      - Assert: !Or [!Equals [!Ref BrokerSecurityGroup, ""], {"Fn::EachMemberEquals": [!Ref SecurityGroups, ""]}]
+        AssertDescription: With SecurityGroups, leave out BrokerSecurityGroup and admit your groups to the broker yourself
+  BrokerOptionsNeedABroker:
+    RuleCondition: !And [!Equals [!Ref RabbitMqUrl, ""], !Equals [!Ref ActiveMqUrl, ""]]
+    Assertions:
+      - Assert: !And [!Equals [!Ref BrokerQueue, ""], !Equals [!Ref BrokerSecretArn, ""], !Equals [!Ref BrokerSecurityGroup, ""]]
+        AssertDescription: BrokerQueue, BrokerSecretArn and BrokerSecurityGroup need RabbitMqUrl or ActiveMqUrl
+  ActiveMqHasAName:
+    Assertions:
+      - Assert: !Or [!Equals [!Ref ActiveMqUrl, ""], !Not [!Equals [!Ref ActiveMqName, ""]]]
+        AssertDescription: ActiveMqUrl needs ActiveMqName, to scale on the broker's metrics
+      - Assert: !Or [!Equals [!Ref ActiveMqName, ""], !Not [!Equals [!Ref ActiveMqUrl, ""]]]
+        AssertDescription: ActiveMqName needs ActiveMqUrl
+  ReadersStayWithinQuotas:
+    RuleCondition: !Not [!And [!Equals [!Ref TableStreamArn, ""], !Equals [!Ref RabbitMqUrl, ""], !Equals [!Ref ActiveMqUrl, ""]]]
+    Assertions:
+      - Assert: !Or
+          - !Equals [!Ref ManyReaders, "true"]
+          # A rule cannot compare numbers.
+          - Fn::Contains:
+              - ["1", "2", "3", "4", "5", "6", "7", "8", "9", "10", "11", "12", "13", "14", "15", "16", "17", "18", "19", "20"]
+              - !Ref MaxTasks
+        AssertDescription: More than 20 tasks can use up a broker's connections or a table's stream quota; lower MaxTasks, or set ManyReaders
   AnExistingQueueNamesItsDeadLetters:
     RuleCondition: !Equals [!Ref DeadLetterQueueName, ""]
     Assertions:
@@ -175,8 +273,15 @@ Rules:
         AssertDescription: CreateFeedBucket needs FeedBucket
 
 Conditions:
-  IsQueue: !Equals [!Ref StreamArn, ""]
-  IsStream: !Not [!Condition IsQueue]
+  IsKinesis: !Not [!Equals [!Ref StreamArn, ""]]
+  IsTable: !Not [!Equals [!Ref TableStreamArn, ""]]
+  IsRabbitMq: !Not [!Equals [!Ref RabbitMqUrl, ""]]
+  IsActiveMq: !Not [!Equals [!Ref ActiveMqUrl, ""]]
+  IsStream: !Or [!Condition IsKinesis, !Condition IsTable]
+  IsBroker: !Or [!Condition IsRabbitMq, !Condition IsActiveMq]
+  IsQueue: !Not [!Or [!Condition IsStream, !Condition IsBroker]]
+  ReportsAge: !Not [!Condition IsBroker]
+  ReportsBacklog: !Not [!Condition IsStream]
   IsFifo: !Equals [!Ref Fifo, "true"]
   IsHighThroughput: !Equals [!Ref HighThroughput, "true"]
   IsSerial: !Equals [!Ref OneCallPerTask, "true"]
@@ -184,11 +289,12 @@ Conditions:
   IsLong: !Equals [!Ref LongJobs, "true"]
   IsPublic: !Equals [!Ref PublicIp, "true"]
   StopsSlowly: !Or [!Condition IsSpot, !Condition IsLong]
-  NeedsOneTask: !And [!Condition IsStream, !Equals [!Ref MinTasks, "0"]]
+  NeedsOneTask: !And [!Not [!Condition IsQueue], !Equals [!Ref MinTasks, "0"]]
   MakesQueue: !And [!Condition IsQueue, !Equals [!Ref QueueName, ""]]
   MakesDeadLetterQueue: !Equals [!Ref DeadLetterQueueName, ""]
   MakesCluster: !Equals [!Ref ClusterName, ""]
   MakesSecurityGroup: !Equals [!Join ["", !Ref SecurityGroups], ""]
+  OpensBroker: !And [!Condition MakesSecurityGroup, !Not [!Equals [!Ref BrokerSecurityGroup, ""]]]
   MakesBucket: !And [!Condition HasBucket, !Equals [!Ref CreateFeedBucket, "true"]]
   HasTopic: !And [!Condition MakesQueue, !Not [!Equals [!Ref FeedTopicArn, ""]]]
   HasBucket: !And [!Condition MakesQueue, !Not [!Equals [!Ref FeedBucket, ""]]]
@@ -366,66 +472,41 @@ Resources:
                 - HasSecret1
                 - Effect: Allow
                   Action: ["secretsmanager:GetSecretValue", "ssm:GetParameters"]
-                  Resource: !Select
-                    - 0
-                    - !Split
-                      - ":secret:|"
-                      - !Sub
-                        - ${Place}:secret:${Name}
-                        - Place: !Select [0, !Split [":secret:", !Ref Secret1Arn]]
-                          Name: !Select [6, !Split [":", !Sub "${Secret1Arn}:|:::::"]]
+                  Resource: !Select [0, !Split [":secret:|", !Join [":secret:", [
+                    !Select [0, !Split [":secret:", !Ref Secret1Arn]],
+                    !Select [6, !Split [":", !Sub "${Secret1Arn}:|:::::"]]]]]]
                 - !Ref AWS::NoValue
               - !If
                 - HasSecret2
                 - Effect: Allow
                   Action: ["secretsmanager:GetSecretValue", "ssm:GetParameters"]
-                  Resource: !Select
-                    - 0
-                    - !Split
-                      - ":secret:|"
-                      - !Sub
-                        - ${Place}:secret:${Name}
-                        - Place: !Select [0, !Split [":secret:", !Ref Secret2Arn]]
-                          Name: !Select [6, !Split [":", !Sub "${Secret2Arn}:|:::::"]]
+                  Resource: !Select [0, !Split [":secret:|", !Join [":secret:", [
+                    !Select [0, !Split [":secret:", !Ref Secret2Arn]],
+                    !Select [6, !Split [":", !Sub "${Secret2Arn}:|:::::"]]]]]]
                 - !Ref AWS::NoValue
               - !If
                 - HasSecret3
                 - Effect: Allow
                   Action: ["secretsmanager:GetSecretValue", "ssm:GetParameters"]
-                  Resource: !Select
-                    - 0
-                    - !Split
-                      - ":secret:|"
-                      - !Sub
-                        - ${Place}:secret:${Name}
-                        - Place: !Select [0, !Split [":secret:", !Ref Secret3Arn]]
-                          Name: !Select [6, !Split [":", !Sub "${Secret3Arn}:|:::::"]]
+                  Resource: !Select [0, !Split [":secret:|", !Join [":secret:", [
+                    !Select [0, !Split [":secret:", !Ref Secret3Arn]],
+                    !Select [6, !Split [":", !Sub "${Secret3Arn}:|:::::"]]]]]]
                 - !Ref AWS::NoValue
               - !If
                 - HasSecret4
                 - Effect: Allow
                   Action: ["secretsmanager:GetSecretValue", "ssm:GetParameters"]
-                  Resource: !Select
-                    - 0
-                    - !Split
-                      - ":secret:|"
-                      - !Sub
-                        - ${Place}:secret:${Name}
-                        - Place: !Select [0, !Split [":secret:", !Ref Secret4Arn]]
-                          Name: !Select [6, !Split [":", !Sub "${Secret4Arn}:|:::::"]]
+                  Resource: !Select [0, !Split [":secret:|", !Join [":secret:", [
+                    !Select [0, !Split [":secret:", !Ref Secret4Arn]],
+                    !Select [6, !Split [":", !Sub "${Secret4Arn}:|:::::"]]]]]]
                 - !Ref AWS::NoValue
               - !If
                 - HasSecret5
                 - Effect: Allow
                   Action: ["secretsmanager:GetSecretValue", "ssm:GetParameters"]
-                  Resource: !Select
-                    - 0
-                    - !Split
-                      - ":secret:|"
-                      - !Sub
-                        - ${Place}:secret:${Name}
-                        - Place: !Select [0, !Split [":secret:", !Ref Secret5Arn]]
-                          Name: !Select [6, !Split [":", !Sub "${Secret5Arn}:|:::::"]]
+                  Resource: !Select [0, !Split [":secret:|", !Join [":secret:", [
+                    !Select [0, !Split [":secret:", !Ref Secret5Arn]],
+                    !Select [6, !Split [":", !Sub "${Secret5Arn}:|:::::"]]]]]]
                 - !Ref AWS::NoValue
 
   TaskRole:
@@ -450,7 +531,16 @@ Resources:
                   - MakesDeadLetterQueue
                   - !GetAtt DeadLetterQueue.Arn
                   - !Sub "arn:${AWS::Partition}:sqs:${AWS::Region}:${AWS::AccountId}:${DeadLetterQueueName}"
-              - !If [HasSourceKey, {Effect: Allow, Action: "kms:Decrypt", Resource: !Ref SourceKeyArn}, !Ref AWS::NoValue]
+              - !If
+                - HasSourceKey
+                - Effect: Allow
+                  Action: kms:Decrypt
+                  Resource: !Ref SourceKeyArn
+                  Condition: !If
+                    - IsBroker
+                    - StringEquals: {"kms:EncryptionContext:SecretARN": !Ref BrokerSecretArn}
+                    - !Ref AWS::NoValue
+                - !Ref AWS::NoValue
               - !If
                 - HasDeadLetterKey
                 - {Effect: Allow, Action: ["kms:Decrypt", "kms:GenerateDataKey"], Resource: !Ref DeadLetterKeyArn}
@@ -468,9 +558,24 @@ Resources:
                     - MakesQueue
                     - !GetAtt Queue.Arn
                     - !Sub "arn:${AWS::Partition}:sqs:${AWS::Region}:${AWS::AccountId}:${QueueName}"
+                - !Ref AWS::NoValue
+              - !If
+                - IsKinesis
                 - Effect: Allow
                   Action: ["kinesis:DescribeStreamSummary", "kinesis:ListShards", "kinesis:GetShardIterator", "kinesis:GetRecords"]
                   Resource: !Ref StreamArn
+                - !Ref AWS::NoValue
+              - !If
+                - IsTable
+                - Effect: Allow
+                  Action: ["dynamodb:DescribeStream", "dynamodb:GetShardIterator", "dynamodb:GetRecords"]
+                  Resource: !Ref TableStreamArn
+                - !Ref AWS::NoValue
+              # The worker reads the secret itself, so that it finds a rotated password without a deployment.
+              - !If
+                - IsBroker
+                - {Effect: Allow, Action: "secretsmanager:GetSecretValue", Resource: !Ref BrokerSecretArn}
+                - !Ref AWS::NoValue
               - !If
                 - IsStream
                 - Effect: Allow
@@ -505,6 +610,17 @@ Resources:
       GroupDescription: Outbound only
       VpcId: !Ref VpcId
 
+  BrokerIngress:
+    Type: AWS::EC2::SecurityGroupIngress
+    Condition: OpensBroker
+    Properties:
+      Description: !Sub "The tasks of ${AWS::StackName}"
+      GroupId: !Ref BrokerSecurityGroup
+      SourceSecurityGroupId: !GetAtt SecurityGroup.GroupId
+      IpProtocol: tcp
+      FromPort: !If [IsRabbitMq, 5671, 61614]
+      ToPort: !If [IsRabbitMq, 5671, 61614]
+
   Task:
     Type: AWS::ECS::TaskDefinition
     Properties:
@@ -529,7 +645,8 @@ Resources:
             LogDriver: awslogs
             Options: {awslogs-group: !Ref Logs, awslogs-region: !Ref AWS::Region, awslogs-stream-prefix: worker}
           Environment:
-            - {Name: SOURCE, Value: !If [MakesQueue, !Ref Queue, !If [IsQueue, !Ref QueueName, !Ref StreamArn]]}
+            # The rules leave all but one of these parameters empty.
+            - {Name: SOURCE, Value: !If [MakesQueue, !Ref Queue, !Sub "${QueueName}${StreamArn}${TableStreamArn}${BrokerQueue}"]}
             - {Name: CONCURRENCY, Value: !If [IsSerial, "1", !Ref Concurrency]}
             - {Name: HANDLER_TIMEOUT, Value: !If [HasTimeout, !Ref HandlerTimeout, !If [IsLong, 8h, 15m]]}
             - {Name: SHUTDOWN_GRACE, Value: !If [StopsSlowly, 110s, 25s]}
@@ -537,6 +654,8 @@ Resources:
             - {Name: EMF_NAMESPACE, Value: !Sub "Pollwright/${AWS::StackName}"}
             - !If [IsStream, {Name: CONSUMER, Value: !Ref AWS::StackName}, !Ref AWS::NoValue]
             - !If [IsStream, {Name: LEASE_TABLE, Value: !Ref LeaseTable}, !Ref AWS::NoValue]
+            - !If [IsBroker, {Name: BROKER_URL, Value: !Sub "${RabbitMqUrl}${ActiveMqUrl}"}, !Ref AWS::NoValue]
+            - !If [IsBroker, {Name: BROKER_SECRET, Value: !Ref BrokerSecretArn}, !Ref AWS::NoValue]
             - !If
               - MakesQueue
               - !Ref AWS::NoValue
@@ -565,6 +684,8 @@ Resources:
   # With no DesiredCount, the service starts with one task and an update leaves the count alone.
   Service:
     Type: AWS::ECS::Service
+    # A worker that cannot reach its broker does not start. DependsOn takes no condition, but a reference does.
+    Metadata: {WaitsFor: !If [OpensBroker, !Ref BrokerIngress, ""]}
     Properties:
       Cluster: !If [MakesCluster, !Ref Cluster, !Ref ClusterName]
       TaskDefinition: !Ref Task
@@ -598,9 +719,26 @@ Resources:
         TargetValue: 60
         PredefinedMetricSpecification: {PredefinedMetricType: ECSServiceAverageCPUUtilization}
 
+  # Either policy can add tasks, and both must agree to remove one.
+  TrackLag:
+    Type: AWS::ApplicationAutoScaling::ScalingPolicy
+    Condition: IsTable
+    Properties:
+      PolicyName: lag
+      PolicyType: TargetTrackingScaling
+      ScalingTargetId: !Ref Tasks
+      TargetTrackingScalingPolicyConfiguration:
+        TargetValue: !Ref TargetLagSeconds
+        ScaleOutCooldown: 300
+        ScaleInCooldown: 300
+        CustomizedMetricSpecification:
+          Namespace: !Sub "Pollwright/${AWS::StackName}"
+          MetricName: StreamLag
+          Statistic: Maximum
+
   TrackBacklog:
     Type: AWS::ApplicationAutoScaling::ScalingPolicy
-    Condition: IsQueue
+    Condition: ReportsBacklog
     Properties:
       PolicyName: backlog
       PolicyType: TargetTrackingScaling
@@ -614,32 +752,76 @@ Resources:
         ScaleInCooldown: 300
         CustomizedMetricSpecification:
           Metrics:
-            # Receives keep this above zero when messages finish too fast for the gauges to see them.
-            - {Id: backlog, Expression: "(visible + hidden + IF(received > 0, 1, 0)) / tasks", ReturnData: true}
-            - Id: visible
-              ReturnData: false
-              MetricStat:
-                Stat: Maximum
-                Metric:
-                  Namespace: AWS/SQS
-                  MetricName: ApproximateNumberOfMessagesVisible
-                  Dimensions: [{Name: QueueName, Value: !If [MakesQueue, !GetAtt Queue.QueueName, !Ref QueueName]}]
-            - Id: hidden
-              ReturnData: false
-              MetricStat:
-                Stat: Maximum
-                Metric:
-                  Namespace: AWS/SQS
-                  MetricName: ApproximateNumberOfMessagesNotVisible
-                  Dimensions: [{Name: QueueName, Value: !If [MakesQueue, !GetAtt Queue.QueueName, !Ref QueueName]}]
-            - Id: received
-              ReturnData: false
-              MetricStat:
-                Stat: Sum
-                Metric:
-                  Namespace: AWS/SQS
-                  MetricName: NumberOfMessagesReceived
-                  Dimensions: [{Name: QueueName, Value: !If [MakesQueue, !GetAtt Queue.QueueName, !Ref QueueName]}]
+            - Id: backlog
+              ReturnData: true
+              Expression: !If
+                - IsQueue
+                # Receives keep this above zero when messages finish too fast for the gauges to see them.
+                - (visible + hidden + IF(received > 0, 1, 0)) / tasks
+                - !If [IsRabbitMq, (held + ready) / tasks, (first + second) / tasks]
+            - !If
+              - IsQueue
+              - Id: visible
+                ReturnData: false
+                MetricStat:
+                  Stat: Maximum
+                  Metric: {Namespace: AWS/SQS, MetricName: ApproximateNumberOfMessagesVisible,
+                    Dimensions: [{Name: QueueName, Value: !If [MakesQueue, !GetAtt Queue.QueueName, !Ref QueueName]}]}
+              - !Ref AWS::NoValue
+            - !If
+              - IsQueue
+              - Id: hidden
+                ReturnData: false
+                MetricStat:
+                  Stat: Maximum
+                  Metric: {Namespace: AWS/SQS, MetricName: ApproximateNumberOfMessagesNotVisible,
+                    Dimensions: [{Name: QueueName, Value: !If [MakesQueue, !GetAtt Queue.QueueName, !Ref QueueName]}]}
+              - !Ref AWS::NoValue
+            - !If
+              - IsQueue
+              - Id: received
+                ReturnData: false
+                MetricStat:
+                  Stat: Sum
+                  Metric: {Namespace: AWS/SQS, MetricName: NumberOfMessagesReceived,
+                    Dimensions: [{Name: QueueName, Value: !If [MakesQueue, !GetAtt Queue.QueueName, !Ref QueueName]}]}
+              - !Ref AWS::NoValue
+            # Amazon MQ has no metrics for a queue on RabbitMQ 4, so the workers report these.
+            - !If
+              - IsRabbitMq
+              - Id: ready
+                ReturnData: false
+                MetricStat:
+                  Stat: Maximum
+                  Metric: {Namespace: !Sub "Pollwright/${AWS::StackName}", MetricName: Backlog}
+              - !Ref AWS::NoValue
+            - !If
+              - IsRabbitMq
+              - Id: held
+                ReturnData: false
+                MetricStat:
+                  Stat: Sum
+                  Metric: {Namespace: !Sub "Pollwright/${AWS::StackName}", MetricName: RecordsHeld}
+              - !Ref AWS::NoValue
+            # Either instance of an ActiveMQ pair may be the active one. In a sum, a missing value is zero.
+            - !If
+              - IsActiveMq
+              - Id: first
+                ReturnData: false
+                MetricStat:
+                  Stat: Maximum
+                  Metric: {Namespace: AWS/AmazonMQ, MetricName: QueueSize,
+                    Dimensions: [{Name: Broker, Value: !Sub "${ActiveMqName}-1"}, {Name: Queue, Value: !Ref BrokerQueue}]}
+              - !Ref AWS::NoValue
+            - !If
+              - IsActiveMq
+              - Id: second
+                ReturnData: false
+                MetricStat:
+                  Stat: Maximum
+                  Metric: {Namespace: AWS/AmazonMQ, MetricName: QueueSize,
+                    Dimensions: [{Name: Broker, Value: !Sub "${ActiveMqName}-2"}, {Name: Queue, Value: !Ref BrokerQueue}]}
+              - !Ref AWS::NoValue
             # Each task gives one sample a minute, which counts tasks without Container Insights.
             - Id: tasks
               ReturnData: false
@@ -684,10 +866,8 @@ Resources:
           MetricStat:
             Stat: Maximum
             Period: 60
-            Metric:
-              Namespace: AWS/SQS
-              MetricName: ApproximateNumberOfMessagesVisible
-              Dimensions: [{Name: QueueName, Value: !If [MakesQueue, !GetAtt Queue.QueueName, !Ref QueueName]}]
+            Metric: {Namespace: AWS/SQS, MetricName: ApproximateNumberOfMessagesVisible,
+              Dimensions: [{Name: QueueName, Value: !If [MakesQueue, !GetAtt Queue.QueueName, !Ref QueueName]}]}
         - Id: tasks
           ReturnData: false
           MetricStat:
@@ -702,6 +882,7 @@ Resources:
 
   AgeAlarm:
     Type: AWS::CloudWatch::Alarm
+    Condition: ReportsAge
     Properties:
       AlarmName: !Sub "${AWS::StackName}-age"
       AlarmDescription: The oldest unfinished record is too old
@@ -716,6 +897,79 @@ Resources:
       Threshold: !If [HasMaxAge, !Ref MaxAgeSeconds, !If [IsLong, 32400, 1800]]
       # An idle queue reports nothing. A stream's workers always report, unless they are down.
       TreatMissingData: !If [IsQueue, notBreaching, breaching]
+
+  BacklogAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: IsBroker
+    Properties:
+      AlarmName: !Sub "${AWS::StackName}-backlog"
+      AlarmDescription: The broker's queue stays long
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], []]
+      EvaluationPeriods: 15
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: !Ref MaxBacklog
+      TreatMissingData: notBreaching
+      Metrics: !If
+        - IsRabbitMq
+        - - {Id: total, Expression: ready, ReturnData: true}
+          - Id: ready
+            ReturnData: false
+            MetricStat:
+              Stat: Maximum
+              Period: 60
+              Metric: {Namespace: !Sub "Pollwright/${AWS::StackName}", MetricName: Backlog}
+        - - {Id: total, Expression: first + second, ReturnData: true}
+          - Id: first
+            ReturnData: false
+            MetricStat:
+              Stat: Maximum
+              Period: 60
+              Metric: {Namespace: AWS/AmazonMQ, MetricName: QueueSize,
+                Dimensions: [{Name: Broker, Value: !Sub "${ActiveMqName}-1"}, {Name: Queue, Value: !Ref BrokerQueue}]}
+          - Id: second
+            ReturnData: false
+            MetricStat:
+              Stat: Maximum
+              Period: 60
+              Metric: {Namespace: AWS/AmazonMQ, MetricName: QueueSize,
+                Dimensions: [{Name: Broker, Value: !Sub "${ActiveMqName}-2"}, {Name: Queue, Value: !Ref BrokerQueue}]}
+
+  DisconnectedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: IsBroker
+    Properties:
+      AlarmName: !Sub "${AWS::StackName}-disconnected"
+      AlarmDescription: Nothing reads the broker's queue. The log has the reasons
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], []]
+      EvaluationPeriods: 5
+      ComparisonOperator: LessThanThreshold
+      Threshold: 1
+      TreatMissingData: breaching
+      Metrics: !If
+        - IsRabbitMq
+        # Only a connected worker reports the backlog.
+        - - {Id: total, Expression: reports, ReturnData: true}
+          - Id: reports
+            ReturnData: false
+            MetricStat:
+              Stat: SampleCount
+              Period: 60
+              Metric: {Namespace: !Sub "Pollwright/${AWS::StackName}", MetricName: Backlog}
+        - - {Id: total, Expression: first + second, ReturnData: true}
+          - Id: first
+            ReturnData: false
+            MetricStat:
+              Stat: Maximum
+              Period: 60
+              Metric: {Namespace: AWS/AmazonMQ, MetricName: ConsumerCount,
+                Dimensions: [{Name: Broker, Value: !Sub "${ActiveMqName}-1"}, {Name: Queue, Value: !Ref BrokerQueue}]}
+          - Id: second
+            ReturnData: false
+            MetricStat:
+              Stat: Maximum
+              Period: 60
+              Metric: {Namespace: AWS/AmazonMQ, MetricName: ConsumerCount,
+                Dimensions: [{Name: Broker, Value: !Sub "${ActiveMqName}-2"}, {Name: Queue, Value: !Ref BrokerQueue}]}
 
   DeadLetterAlarm:
     Type: AWS::CloudWatch::Alarm
@@ -767,6 +1021,7 @@ Resources:
 
   RetentionAlarm:
     Type: AWS::CloudWatch::Alarm
+    Condition: ReportsAge
     Properties:
       AlarmName: !Sub "${AWS::StackName}-retention"
       AlarmDescription: A record has used three quarters of its retention, and is lost when that ends
@@ -801,5 +1056,6 @@ Outputs:
   QueueArn: {Condition: MakesQueue, Value: !GetAtt Queue.Arn}
   DeadLetterQueueUrl: {Condition: MakesDeadLetterQueue, Value: !Ref DeadLetterQueue}
   ServiceName: {Value: !GetAtt Service.Name}
+  SecurityGroupId: {Condition: MakesSecurityGroup, Value: !GetAtt SecurityGroup.GroupId}
   TaskRoleName: {Value: !Ref TaskRole}
   LogGroup: {Value: !Ref Logs}

@@ -1,4 +1,5 @@
 resource "aws_cloudwatch_metric_alarm" "age" {
+  count               = local.is_broker ? 0 : 1
   alarm_name          = "${var.name}-age"
   alarm_description   = "The oldest unfinished record is too old"
   alarm_actions       = var.alarm_topic_arn[*]
@@ -59,6 +60,7 @@ resource "aws_cloudwatch_metric_alarm" "failing" {
 }
 
 resource "aws_cloudwatch_metric_alarm" "retention" {
+  count               = local.is_broker ? 0 : 1
   alarm_name          = "${var.name}-retention"
   alarm_description   = "A record has used three quarters of its retention, and is lost when that ends"
   alarm_actions       = var.alarm_topic_arn[*]
@@ -73,7 +75,7 @@ resource "aws_cloudwatch_metric_alarm" "retention" {
 }
 
 resource "aws_cloudwatch_metric_alarm" "data_loss" {
-  count               = local.is_queue ? 0 : 1
+  count               = local.is_stream ? 1 : 0
   alarm_name          = "${var.name}-data-loss"
   alarm_description   = "Records passed the stream's retention unread"
   alarm_actions       = var.alarm_topic_arn[*]

@@ -17,7 +17,6 @@ locals {
   partition = data.aws_partition.current.partition
   region    = data.aws_region.current.region
 
-  is_queue     = var.stream == null
   cluster      = var.cluster == null ? aws_ecs_cluster_capacity_providers.this[0].cluster_name : var.cluster.name
   namespace    = "Pollwright/${var.name}"
   stops_slowly = var.spot || var.long_jobs
@@ -26,10 +25,12 @@ locals {
 
   # A null is left out.
   environment = {
-    SOURCE              = local.makes_queue ? aws_sqs_queue.source[0].url : (local.is_queue ? local.queue_name : var.stream.arn)
-    CONSUMER            = local.is_queue ? null : var.name
+    SOURCE              = local.source
+    CONSUMER            = local.is_stream ? var.name : null
     DEAD_LETTER         = local.makes_queue ? null : local.dead_letter_arn
     LEASE_TABLE         = one(aws_dynamodb_table.leases[*].name)
+    BROKER_URL          = one(var.broker[*].url)
+    BROKER_SECRET       = one(var.broker[*].secret_arn)
     CONCURRENCY         = tostring(local.concurrency)
     HANDLER_TIMEOUT     = coalesce(var.handler_timeout, var.long_jobs ? "8h" : "15m")
     SHUTDOWN_GRACE      = local.grace
@@ -145,5 +146,6 @@ resource "aws_ecs_service" "this" {
     aws_iam_role_policy.task,
     aws_iam_role_policy.handler,
     aws_iam_role_policy_attachment.handler,
+    aws_vpc_security_group_ingress_rule.broker,
   ]
 }

@@ -16,6 +16,10 @@ output "service_name" {
   value = aws_ecs_service.this.name
 }
 
+output "security_group_id" {
+  value = one(aws_security_group.this[*].id)
+}
+
 output "task_role_name" {
   value = aws_iam_role.task.name
 }

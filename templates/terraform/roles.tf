@@ -36,7 +36,10 @@ locals {
   # A grant with a null resource is left out.
   task_grants = [
     { Action = ["sqs:SendMessage", "sqs:GetQueueUrl"], Resource = local.dead_letter_arn },
-    { Action = ["kms:Decrypt"], Resource = var.source_key_arn },
+    merge(
+      { Action = ["kms:Decrypt"], Resource = var.source_key_arn },
+      [for arn in var.broker[*].secret_arn : { Condition = { StringEquals = { "kms:EncryptionContext:SecretARN" = arn } } }]...
+    ),
     { Action = ["kms:Decrypt", "kms:GenerateDataKey"], Resource = var.dead_letter_key_arn },
     {
       Action   = ["sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:ChangeMessageVisibility", "sqs:GetQueueAttributes", "sqs:GetQueueUrl"]
@@ -46,6 +49,12 @@ locals {
       Action   = ["kinesis:DescribeStreamSummary", "kinesis:ListShards", "kinesis:GetShardIterator", "kinesis:GetRecords"]
       Resource = one(var.stream[*].arn)
     },
+    {
+      Action   = ["dynamodb:DescribeStream", "dynamodb:GetShardIterator", "dynamodb:GetRecords"]
+      Resource = one(var.table[*].stream_arn)
+    },
+    # The worker reads the secret itself, so that it finds a rotated password without a deployment.
+    { Action = ["secretsmanager:GetSecretValue"], Resource = one(var.broker[*].secret_arn) },
     {
       Action   = ["dynamodb:DescribeTable", "dynamodb:Query", "dynamodb:PutItem", "dynamodb:DeleteItem"]
       Resource = one(aws_dynamodb_table.leases[*].arn)

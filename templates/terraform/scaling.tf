@@ -1,13 +1,17 @@
 locals {
   of_queue   = { QueueName = local.queue_name }
   of_service = { ClusterName = local.cluster, ServiceName = aws_ecs_service.this.name }
-  metrics = {
+  queue_metrics = {
     visible  = { namespace = "AWS/SQS", name = "ApproximateNumberOfMessagesVisible", stat = "Maximum", of = local.of_queue }
     hidden   = { namespace = "AWS/SQS", name = "ApproximateNumberOfMessagesNotVisible", stat = "Maximum", of = local.of_queue }
     received = { namespace = "AWS/SQS", name = "NumberOfMessagesReceived", stat = "Sum", of = local.of_queue }
-    # Each task gives one sample a minute, which counts tasks without Container Insights.
-    tasks = { namespace = "AWS/ECS", name = "CPUUtilization", stat = "SampleCount", of = local.of_service }
   }
+  # Each task gives one sample a minute, which counts tasks without Container Insights.
+  task_count = { namespace = "AWS/ECS", name = "CPUUtilization", stat = "SampleCount", of = local.of_service }
+
+  backlog_metrics = local.is_broker ? local.engine.backlog : local.queue_metrics
+  # Receives keep a queue's backlog above zero when messages finish too fast for the gauges to see them.
+  backlog = local.is_broker ? join(" + ", keys(local.backlog_metrics)) : "visible + hidden + IF(received > 0, 1, 0)"
 }
 
 resource "aws_appautoscaling_target" "tasks" {
@@ -19,7 +23,7 @@ resource "aws_appautoscaling_target" "tasks" {
 }
 
 resource "aws_appautoscaling_policy" "cpu" {
-  count              = local.is_queue ? 0 : 1
+  count              = local.is_stream ? 1 : 0
   name               = "cpu"
   policy_type        = "TargetTrackingScaling"
   service_namespace  = "ecs"
@@ -33,8 +37,28 @@ resource "aws_appautoscaling_policy" "cpu" {
   }
 }
 
+# Either policy can add tasks, and both must agree to remove one.
+resource "aws_appautoscaling_policy" "lag" {
+  count              = var.table == null ? 0 : 1
+  name               = "lag"
+  policy_type        = "TargetTrackingScaling"
+  service_namespace  = "ecs"
+  scalable_dimension = aws_appautoscaling_target.tasks.scalable_dimension
+  resource_id        = aws_appautoscaling_target.tasks.resource_id
+  target_tracking_scaling_policy_configuration {
+    target_value       = var.target_lag_seconds
+    scale_out_cooldown = 300
+    scale_in_cooldown  = 300
+    customized_metric_specification {
+      namespace   = local.namespace
+      metric_name = "StreamLag"
+      statistic   = "Maximum"
+    }
+  }
+}
+
 resource "aws_appautoscaling_policy" "backlog" {
-  count              = local.is_queue ? 1 : 0
+  count              = local.is_stream ? 0 : 1
   name               = "backlog"
   policy_type        = "TargetTrackingScaling"
   service_namespace  = "ecs"
@@ -46,13 +70,12 @@ resource "aws_appautoscaling_policy" "backlog" {
     scale_in_cooldown  = 300
     customized_metric_specification {
       metrics {
-        id = "backlog"
-        # Receives keep this above zero when messages finish too fast for the gauges to see them.
-        expression  = "(visible + hidden + IF(received > 0, 1, 0)) / tasks"
+        id          = "backlog"
+        expression  = "(${local.backlog}) / tasks"
         return_data = true
       }
       dynamic "metrics" {
-        for_each = local.metrics
+        for_each = merge(local.backlog_metrics, { tasks = local.task_count })
         content {
           id          = metrics.key
           return_data = false
@@ -110,7 +133,7 @@ resource "aws_cloudwatch_metric_alarm" "wake" {
     return_data = true
   }
   dynamic "metric_query" {
-    for_each = { visible = local.metrics.visible, tasks = local.metrics.tasks }
+    for_each = { visible = local.queue_metrics.visible, tasks = local.task_count }
     content {
       id = metric_query.key
       metric {

@@ -1,5 +1,10 @@
 locals {
-  makes_queue      = var.stream == null && var.queue == null
+  is_stream   = var.stream != null || var.table != null
+  is_broker   = var.broker != null
+  is_queue    = !local.is_stream && !local.is_broker
+  makes_queue = local.is_queue && var.queue == null
+  source      = one(concat(aws_sqs_queue.source[*].url, var.queue[*].name, var.stream[*].arn, var.table[*].stream_arn, var.broker[*].queue))
+
   sqs_arn          = "arn:${local.partition}:sqs:${local.region}:${local.account}"
   queue_name       = local.makes_queue ? aws_sqs_queue.source[0].name : one(var.queue[*].name)
   queue_arn        = var.queue == null ? one(aws_sqs_queue.source[*].arn) : "${local.sqs_arn}:${var.queue.name}"
@@ -80,7 +85,7 @@ resource "aws_s3_bucket_notification" "feed" {
 }
 
 resource "aws_dynamodb_table" "leases" {
-  count        = local.is_queue ? 0 : 1
+  count        = local.is_stream ? 1 : 0
   name         = "${var.name}-leases"
   billing_mode = "PAY_PER_REQUEST"
   hash_key     = "scope"

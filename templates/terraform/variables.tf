@@ -1,5 +1,5 @@
 variable "name" {
-  description = "Names the service, the queues and the rest. For a stream, also the consumer"
+  description = "Names the service, the queues and the rest. For a stream or a table, also the consumer"
   type        = string
   validation {
     condition     = can(regex("^[A-Za-z][A-Za-z0-9-]{0,49}$", var.name))
@@ -44,17 +44,75 @@ variable "cluster" {
 }
 
 variable "stream" {
-  description = "An existing stream. Null reads a queue"
+  description = "An existing Kinesis stream"
   type        = object({ arn = string })
   default     = null
+}
+
+variable "table" {
+  description = "The stream of an existing DynamoDB table"
+  type        = object({ stream_arn = string })
+  default     = null
   validation {
-    condition     = var.stream == null || (!var.fifo && var.feed_topic == null && var.feed_bucket == null)
-    error_message = "fifo, feed_topic and feed_bucket are for queues; leave them out with stream."
+    condition     = alltrue([for arn in var.table[*].stream_arn : can(regex("^arn:[^:]+:dynamodb:[^:]+:[0-9]{12}:table/[^/]+/stream/[0-9T:.-]+$", arn))])
+    error_message = "Give the ARN of the table's stream. A table has one only while its stream is enabled."
+  }
+}
+
+variable "broker" {
+  description = "A queue on an existing Amazon MQ broker"
+  type = object({
+    engine = string
+    # For an active/standby pair, both URLs with a comma between them.
+    url   = string
+    queue = string
+    # A secret in Secrets Manager, with the broker's username and password.
+    secret_arn = string
+    # An ActiveMQ broker's name in Amazon MQ, under which CloudWatch has its metrics.
+    name = optional(string)
+    # The broker's security group, which gains a rule that admits the tasks.
+    security_group = optional(object({ id = string }))
+  })
+  default = null
+  validation {
+    condition     = alltrue([for engine in var.broker[*].engine : contains(["RabbitMQ", "ActiveMQ"], engine)])
+    error_message = "The engine is RabbitMQ or ActiveMQ."
+  }
+  validation {
+    condition = alltrue([
+      for broker in var.broker[*] : can([for url in split(",", broker.url) : regex("^amqps://[A-Za-z0-9.-]+(:5671)?(/[\\w.~%-]*)?$", url)])
+      if broker.engine == "RabbitMQ"
+    ])
+    error_message = "Write amqps://HOST:5671 or amqps://HOST:5671/VHOST, with no user or password."
+  }
+  validation {
+    condition = alltrue([
+      for broker in var.broker[*] : can([for url in split(",", broker.url) : regex("^stomp\\+ssl://[A-Za-z0-9.-]+:61614$", url)])
+      if broker.engine == "ActiveMQ"
+    ])
+    error_message = "Write stomp+ssl://HOST:61614, with no user or password."
+  }
+  validation {
+    condition     = alltrue([for queue in var.broker[*].queue : can(regex(".", queue))])
+    error_message = "Name the queue to read on the broker."
+  }
+  validation {
+    condition     = alltrue([for arn in var.broker[*].secret_arn : can(regex("^arn:[^:]+:secretsmanager:[^:]+:[0-9]{12}:secret:[\\w/+=.@-]+-\\w{6}$", arn))])
+    error_message = "Give the secret's full ARN, with no JSON key, and never its value."
+  }
+  validation {
+    condition     = alltrue([for broker in var.broker[*] : can(regex("^[\\w.~-]{1,50}$", broker.name)) if broker.engine == "ActiveMQ"])
+    error_message = "ActiveMQ needs the broker's name, not its ARN, to scale on its metrics."
+  }
+  # Two deployments that shared a group would make the same rule, and deleting one would cut off the other.
+  validation {
+    condition     = length(var.security_groups) == 0 || one(var.broker[*].security_group) == null
+    error_message = "With security_groups, leave out the broker's security_group and admit your groups to the broker yourself."
   }
 }
 
 variable "queue" {
-  description = "An existing queue in this account and region. Null makes one"
+  description = "An existing queue in this account and region. With no other source, null makes one"
   type        = object({ name = string })
   default     = null
   validation {
@@ -62,13 +120,16 @@ variable "queue" {
     error_message = "Give the queue's name, not its ARN or URL."
   }
   validation {
-    condition     = var.queue == null || var.stream == null
-    error_message = "Give stream or queue, not both."
+    condition     = length([for source in [var.queue, var.stream, var.table, var.broker] : 1 if source != null]) <= 1
+    error_message = "Give only one source: queue, stream, table or broker."
   }
-  # A feed would overwrite the queue's policy.
+  # A feed would overwrite an existing queue's policy.
   validation {
-    condition     = var.queue == null || (!var.fifo && var.feed_topic == null && var.feed_bucket == null)
-    error_message = "fifo, feed_topic and feed_bucket are for a new queue; leave them out with queue."
+    condition = (
+      alltrue([for source in [var.queue, var.stream, var.table, var.broker] : source == null]) ||
+      (!var.fifo && var.feed_topic == null && var.feed_bucket == null)
+    )
+    error_message = "fifo, feed_topic and feed_bucket are for a new queue; leave them out with an existing source."
   }
 }
 
@@ -85,13 +146,13 @@ variable "dead_letter_queue" {
     error_message = "queue needs dead_letter_queue."
   }
   validation {
-    condition     = var.dead_letter_queue == null || var.queue != null || var.stream != null
-    error_message = "dead_letter_queue needs stream or queue."
+    condition     = var.dead_letter_queue == null || !local.makes_queue
+    error_message = "dead_letter_queue needs an existing source."
   }
 }
 
 variable "source_key_arn" {
-  description = "The existing queue's or stream's KMS key, if it is your own"
+  description = "The KMS key of the existing source, or of the broker's secret, if it is your own"
   type        = string
   default     = null
   validation {
@@ -99,8 +160,8 @@ variable "source_key_arn" {
     error_message = "Give the key's own ARN. IAM grants nothing through an alias."
   }
   validation {
-    condition     = var.source_key_arn == null || var.queue != null || var.stream != null
-    error_message = "source_key_arn needs stream or queue."
+    condition     = var.source_key_arn == null || !local.makes_queue
+    error_message = "source_key_arn needs an existing source."
   }
 }
 
@@ -214,7 +275,7 @@ variable "handler_timeout" {
 }
 
 variable "min_tasks" {
-  description = "A stream keeps at least one"
+  description = "Every source but SQS keeps at least one"
   type        = number
   default     = 0
 }
@@ -226,6 +287,16 @@ variable "max_tasks" {
     condition     = var.max_tasks >= max(1, var.min_tasks)
     error_message = "max_tasks must be at least 1, and at least min_tasks."
   }
+  validation {
+    condition     = var.max_tasks <= 20 || var.many_readers || (var.table == null && var.broker == null)
+    error_message = "More than 20 tasks can use up a broker's connections or a table's stream quota; lower max_tasks, or set many_readers."
+  }
+}
+
+variable "many_readers" {
+  description = "Allows more than 20 tasks on a table or a broker, whose quotas you have checked"
+  type        = bool
+  default     = false
 }
 
 variable "backlog_per_task" {
@@ -234,10 +305,26 @@ variable "backlog_per_task" {
   default     = null
 }
 
+variable "target_lag_seconds" {
+  description = "A table's service grows while it lags by more"
+  type        = number
+  default     = 60
+  validation {
+    condition     = var.target_lag_seconds >= 1
+    error_message = "target_lag_seconds must be at least 1."
+  }
+}
+
 variable "max_age_seconds" {
   description = "Null is 30 minutes, or 9 hours for long jobs"
   type        = number
   default     = null
+}
+
+variable "max_backlog" {
+  description = "A broker's queue raises an alarm when it stays longer"
+  type        = number
+  default     = 1000
 }
 
 variable "alarm_topic_arn" {

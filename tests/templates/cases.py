@@ -1,6 +1,7 @@
 """The options that the tests deploy, and the mistakes that they expect refused, in both templates' words."""
 
 import json
+from dataclasses import dataclass
 
 ACCOUNT = "123456789012"
 PLACE = f"us-east-1:{ACCOUNT}"
@@ -37,7 +38,16 @@ POLICY = json.dumps(
         ],
     }
 )
+STREAM = f"arn:aws:kinesis:{PLACE}:stream/clicks"
+TABLE = f"arn:aws:dynamodb:{PLACE}:table/orders"
+TABLE_STREAM = f"{TABLE}/stream/2026-01-01T00:00:00.000"
+RABBITMQ_URL = "amqps://b-1a2b.mq.test:5671/shop"
+ACTIVEMQ_URL = "stomp+ssl://b-1a2b-1.mq.test:61614,stomp+ssl://b-1a2b-2.mq.test:61614"
+ACTIVEMQ_NAME, BROKER_QUEUE = "legacy", "shop.orders"
+BROKER_SECRET = f"arn:aws:secretsmanager:{PLACE}:secret:prod/broker-XyZ789"
 
+STREAMS, BROKERS = {"stream", "table"}, {"rabbitmq", "activemq"}
+# No name starts with another, since the checks find resources by prefix.
 CASES = {
     "plain": set(),
     "fed": {"topic", "bucket", "spot"},
@@ -46,7 +56,41 @@ CASES = {
     "stream": {"stream"},
     "function": {"queue", "kept", "function"},
     "migrated": {"stream", "kept"},
+    "changes": {"table"},
+    "audit": {"table", "kept", "tuned"},
+    "rabbit": {"rabbitmq", "private"},
+    "hosted": {"rabbitmq", "kept", "function"},
+    "active": {"activemq", "private", "tuned"},
 }
+
+
+@dataclass
+class Existing:
+    """What a user has already. The defaults stand in for it where nothing is deployed."""
+
+    vpc: str = "vpc-0abc"
+    subnet: str = "subnet-0abc"
+    broker_group: str = "sg-0abc"
+    topic: str = f"arn:aws:sns:{PLACE}:events"
+    policies: tuple = ()
+
+
+def same(found, wanted):
+    assert found == wanted, f"found {found!r}, wanted {wanted!r}"
+
+
+def broker_port(options):
+    return 5671 if "rabbitmq" in options else 61614
+
+
+def merged(first, second):
+    """Two sets of settings as one. An object that is in both has the fields of both."""
+    shared = {
+        key: first[key] | value
+        for key, value in second.items()
+        if isinstance(value, dict) and key in first
+    }
+    return first | second | shared
 
 
 def numbered(kind, field, values):
@@ -56,8 +100,11 @@ def numbered(kind, field, values):
     return parameters
 
 
-def settings(stream, topic, policies):
+def settings(existing):
     """Each option, as CloudFormation's parameters and as Terraform's variables."""
+    topic, policies, group = existing.topic, existing.policies, existing.broker_group
+    login = {"BrokerQueue": BROKER_QUEUE, "BrokerSecretArn": BROKER_SECRET}
+    broker = {"queue": BROKER_QUEUE, "secret_arn": BROKER_SECRET}
     return {
         "topic": ({"FeedTopicArn": topic}, {"feed_topic": {"arn": topic}}),
         "bucket": (
@@ -69,7 +116,40 @@ def settings(stream, topic, policies):
         "fast": ({"HighThroughput": "true"}, {"high_throughput": True}),
         "long": ({"LongJobs": "true"}, {"long_jobs": True}),
         "cluster": ({"ClusterName": "shared"}, {"cluster": {"name": "shared"}}),
-        "stream": ({"StreamArn": stream}, {"stream": {"arn": stream}}),
+        "stream": ({"StreamArn": STREAM}, {"stream": {"arn": STREAM}}),
+        "table": (
+            {"TableStreamArn": TABLE_STREAM},
+            {"table": {"stream_arn": TABLE_STREAM}},
+        ),
+        "rabbitmq": (
+            login | {"RabbitMqUrl": RABBITMQ_URL},
+            {"broker": broker | {"engine": "RabbitMQ", "url": RABBITMQ_URL}},
+        ),
+        "activemq": (
+            login | {"ActiveMqUrl": ACTIVEMQ_URL, "ActiveMqName": ACTIVEMQ_NAME},
+            {
+                "broker": broker
+                | {"engine": "ActiveMQ", "url": ACTIVEMQ_URL, "name": ACTIVEMQ_NAME}
+            },
+        ),
+        "private": (
+            {"BrokerSecurityGroup": group},
+            {"broker": {"security_group": {"id": group}}},
+        ),
+        "tuned": (
+            {
+                "MaxTasks": "50",
+                "ManyReaders": "true",
+                "TargetLagSeconds": "300",
+                "MaxBacklog": "5",
+            },
+            {
+                "max_tasks": 50,
+                "many_readers": True,
+                "target_lag_seconds": 300,
+                "max_backlog": 5,
+            },
+        ),
         "queue": ({"QueueName": "payments"}, {"queue": {"name": "payments"}}),
         "kept": (
             {
@@ -108,20 +188,41 @@ def settings(stream, topic, policies):
     }
 
 
-def chosen(options, known, tool):
+def chosen(options, existing, tool):
     side = ["cloudformation", "terraform"].index(tool)
-    return {
-        key: value for option in options for key, value in known[option][side].items()
-    }
+    given = {}
+    for option in options:
+        given = merged(given, settings(existing)[option][side])
+    return given
 
 
-STREAM = f"arn:aws:kinesis:{PLACE}:stream/clicks"
+def mistake(options, parameters, variables, message):
+    """Options that are changed so that they must be refused. None where a template cannot express it."""
+    changes = {"cloudformation": parameters, "terraform": variables}
+    sides = [
+        None if change is None else merged(chosen(options, Existing(), tool), change)
+        for tool, change in changes.items()
+    ]
+    return *sides, message
+
+
+def bad_url(engine, url):
+    parameter = {"rabbitmq": "RabbitMqUrl", "activemq": "ActiveMqUrl"}[engine]
+    return mistake(
+        {engine}, {parameter: url}, {"broker": {"url": url}}, "with no user or password"
+    )
+
+
 ALIAS = f"arn:aws:kms:{PLACE}:alias/orders"
 KEPT = {"QueueName": "a", "DeadLetterQueueName": "b"}
 KEPT_TF = {"queue": {"name": "a"}, "dead_letter_queue": {"name": "b"}}
 # CloudFormation's parameters, Terraform's variables, and a part of Terraform's message.
 MISTAKES = [
-    (KEPT | {"StreamArn": STREAM}, KEPT_TF | {"stream": {"arn": STREAM}}, "not both"),
+    (
+        KEPT | {"StreamArn": STREAM},
+        KEPT_TF | {"stream": {"arn": STREAM}},
+        "only one source",
+    ),
     ({"QueueName": "a"}, {"queue": {"name": "a"}}, "queue needs dead_letter_queue"),
     (
         KEPT | {"FeedBucket": "c"},
@@ -141,7 +242,7 @@ MISTAKES = [
     (
         {"DeadLetterQueueName": "b"},
         {"dead_letter_queue": {"name": "b"}},
-        "dead_letter_queue needs stream",
+        "dead_letter_queue needs an existing source",
     ),
     (
         {"SourceKeyArn": SOURCE_KEY},
@@ -164,4 +265,69 @@ MISTAKES = [
         {"environment_file_arn": "s3://a/b.env"},
         "ends in .env",
     ),
+    mistake({"table", "queue", "kept"}, {}, {}, "only one source"),
+    mistake({"table", "stream"}, {}, {}, "only one source"),
+    *(
+        mistake({engine, other, "kept"}, {}, {}, "only one source")
+        for engine in sorted(BROKERS)
+        for other in ["queue", "stream", "table"]
+    ),
+    mistake(BROKERS, {}, None, ""),
+    *(
+        mistake({source, "fifo"}, {}, {}, "are for a new queue")
+        for source in sorted(STREAMS | BROKERS)
+    ),
+    *(
+        mistake({source}, {"MaxTasks": "21"}, {"max_tasks": 21}, "More than 20 tasks")
+        for source in ["table", *sorted(BROKERS)]
+    ),
+    mistake(
+        {"table"},
+        {"TableStreamArn": TABLE},
+        {"table": {"stream_arn": TABLE}},
+        "the table's stream",
+    ),
+    bad_url("rabbitmq", "amqps://user:hunter2@b.mq.test:5671"),
+    bad_url("rabbitmq", f"{RABBITMQ_URL},amqps://user:hunter2@b.mq.test"),
+    bad_url("rabbitmq", f"{RABBITMQ_URL}?password=hunter2"),
+    bad_url("rabbitmq", f"{RABBITMQ_URL},"),
+    bad_url("rabbitmq", "amqp://b.mq.test"),
+    bad_url("rabbitmq", ACTIVEMQ_URL),
+    bad_url("activemq", "stomp+ssl://user:hunter2@b.mq.test:61614"),
+    bad_url("activemq", "stomp+ssl://b.mq.test:61617"),
+    bad_url("activemq", "failover:(ssl://b.mq.test:61617)"),
+    mistake(
+        {"rabbitmq"}, None, {"broker": {"engine": "Kafka"}}, "RabbitMQ or ActiveMQ"
+    ),
+    mistake(
+        {"rabbitmq"}, {"BrokerQueue": ""}, {"broker": {"queue": ""}}, "Name the queue"
+    ),
+    *(
+        mistake(
+            {"activemq"},
+            {"BrokerSecretArn": secret},
+            {"broker": {"secret_arn": secret}},
+            "the secret's full ARN",
+        )
+        for secret in ["", "hunter2", f"{BROKER_SECRET}:password::"]
+    ),
+    *(
+        mistake(
+            {"activemq"},
+            {"ActiveMqName": name},
+            {"broker": {"name": name}},
+            "needs the broker's name",
+        )
+        for name in ["", f"arn:aws:mq:{PLACE}:broker:legacy:b-1a2b"]
+    ),
+    mistake({"rabbitmq"}, {"ActiveMqName": ACTIVEMQ_NAME}, None, ""),
+    mistake(
+        {"rabbitmq", "private"},
+        {"SecurityGroups": "sg-0def"},
+        {"security_groups": ["sg-0def"]},
+        "admit your groups",
+    ),
+    mistake({"private"}, {}, None, ""),
+    mistake(set(), {"BrokerQueue": BROKER_QUEUE}, None, ""),
+    mistake(set(), {"BrokerSecretArn": BROKER_SECRET}, None, ""),
 ]

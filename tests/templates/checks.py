@@ -6,24 +6,31 @@ import os
 import boto3
 from cases import (
     ACCOUNT,
+    ACTIVEMQ_URL,
+    BROKER_QUEUE,
+    BROKER_SECRET,
+    BROKERS,
     DEAD_LETTER_KEY,
     ENVIRONMENT_FILE,
     PARAMETER,
     POLICY,
+    RABBITMQ_URL,
     SECRET,
     SECRET_KEY,
     SECRETS,
     SOURCE_KEY,
+    STREAM,
+    STREAMS,
+    TABLE_STREAM,
     VARIABLES,
+    broker_port,
+    same,
 )
+from monitoring import check_alarms, check_scaling
 
 
 def aws(service):
     return boto3.client(service, endpoint_url=os.environ["AWS_ENDPOINT_URL"])
-
-
-def same(found, wanted):
-    assert found == wanted, f"found {found!r}, wanted {wanted!r}"
 
 
 def queue(name):
@@ -110,32 +117,69 @@ def check_function(task, variables, options, policies):
     attached = aws("iam").list_attached_role_policies(
         RoleName=task["taskRoleArn"].split("/")[-1]
     )
-    same(sorted(each["PolicyArn"] for each in attached["AttachedPolicies"]), policies)
+    same(
+        sorted(each["PolicyArn"] for each in attached["AttachedPolicies"]),
+        list(policies),
+    )
 
 
-def check_workers_alarms(alarms, namespace, options):
-    """The worker publishes these metrics with no dimension."""
+def check_stream(allowed, variables, name, options):
+    leases = aws("dynamodb").describe_table(TableName=variables["LEASE_TABLE"])["Table"]
+    same(
+        {key["KeyType"]: key["AttributeName"] for key in leases["KeySchema"]},
+        {"HASH": "scope", "RANGE": "id"},
+    )
+    if "table" in options:
+        stream, service, reading = TABLE_STREAM, "dynamodb", ["DescribeStream"]
+    else:
+        stream, service, reading = (
+            STREAM,
+            "kinesis",
+            ["DescribeStreamSummary", "ListShards"],
+        )
+    same((variables["SOURCE"], variables["CONSUMER"]), (stream, name))
     wanted = {
-        "breaker": "BreakerOpen",
-        "failing": "AllFailed",
-        "retention": "RetentionUsed",
+        f"{service}:{action}": {stream}
+        for action in [*reading, "GetShardIterator", "GetRecords"]
     }
-    if "stream" in options:
-        wanted |= {"age": "StreamLag", "data-loss": "DataLosses"}
-    own = {
-        name: alarm
-        for name, alarm in alarms.items()
-        if alarm.get("Namespace") == namespace
-    }
-    same({name: alarm["MetricName"] for name, alarm in own.items()}, wanted)
-    assert not any(alarm.get("Dimensions") for alarm in own.values())
+    for action in ["DescribeTable", "Query", "PutItem", "DeleteItem"]:
+        wanted[f"dynamodb:{action}"] = {leases["TableArn"]}
+    same(allowed, wanted)
 
 
-def check(name, options, topic, policies):
+def check_broker(allowed, variables, options):
+    url = RABBITMQ_URL if "rabbitmq" in options else ACTIVEMQ_URL
+    same(
+        (variables["SOURCE"], variables["BROKER_URL"], variables["BROKER_SECRET"]),
+        (BROKER_QUEUE, url, BROKER_SECRET),
+    )
+    same(allowed, {"secretsmanager:GetSecretValue": {BROKER_SECRET}})
+
+
+def check_conditions(role_arn, options):
+    """The key of a broker's secret may decrypt only that secret."""
+    found = {
+        statement["Resource"]: statement["Condition"]
+        for statement in policy(role_arn, "consume")["Statement"]
+        if "Condition" in statement
+    }
+    condition = {"StringEquals": {"kms:EncryptionContext:SecretARN": BROKER_SECRET}}
+    same(
+        found,
+        {SOURCE_KEY: condition} if options & BROKERS and "kept" in options else {},
+    )
+
+
+def service_of(name, options):
     ecs, cluster = aws("ecs"), "shared" if "cluster" in options else name
     [service] = ecs.describe_services(
         cluster=cluster, services=ecs.list_services(cluster=cluster)["serviceArns"]
     )["services"]
+    return service
+
+
+def check(name, options, existing):
+    service = service_of(name, options)
     same(service.get("launchType") == "FARGATE", "spot" not in options)
     task = task_definition(service["taskDefinition"])
     [container] = task["containerDefinitions"]
@@ -160,9 +204,12 @@ def check(name, options, topic, policies):
         allowed.get("kms:GenerateDataKey"),
         {DEAD_LETTER_KEY} if "kept" in options else None,
     )
-    check_function(task, variables, options, policies)
+    check_function(task, variables, options, existing.policies)
+    check_conditions(task["taskRoleArn"], options)
     same("ecs:UpdateTaskProtection" in allowed, "long" in options)
-    same("kinesis:GetRecords" in allowed, "stream" in options)
+    same("LEASE_TABLE" in variables, bool(options & STREAMS))
+    same("BROKER_URL" in variables, bool(options & BROKERS))
+    same(variables["EMF_NAMESPACE"], f"Pollwright/{name}")
     same(
         grants(task["executionRoleArn"], "start")["ecr:BatchGetImage"],
         {f"arn:aws:ecr:us-east-1:{ACCOUNT}:repository/team/worker"},
@@ -177,29 +224,27 @@ def check(name, options, topic, policies):
     else:
         same(dead["MessageRetentionPeriod"], "1209600")
     same(allowed["sqs:SendMessage"], {dead["QueueArn"]})
-    alarms = aws("cloudwatch").describe_alarms(AlarmNamePrefix=name)["MetricAlarms"]
-    alarms = {alarm["AlarmName"].removeprefix(f"{name}-"): alarm for alarm in alarms}
-    same(alarms["dead-letters"]["Dimensions"][0]["Value"], dead_name)
-    check_workers_alarms(alarms, variables["EMF_NAMESPACE"], options)
 
-    if "stream" in options:
-        table = aws("dynamodb").describe_table(TableName=variables["LEASE_TABLE"])[
-            "Table"
-        ]
-        same(
-            {key["KeyType"]: key["AttributeName"] for key in table["KeySchema"]},
-            {"HASH": "scope", "RANGE": "id"},
-        )
-        same(allowed["dynamodb:PutItem"], {table["TableArn"]})
-        same(allowed["kinesis:GetRecords"], {variables["SOURCE"]})
+    if options & (STREAMS | BROKERS):
         same(variables["DEAD_LETTER"], dead["QueueArn"])
+        same(allowed["sqs:GetQueueUrl"], {dead["QueueArn"]})
+        checked = [
+            "sqs:SendMessage",
+            "sqs:GetQueueUrl",
+            "kms:Decrypt",
+            "kms:GenerateDataKey",
+        ]
+        rest = {action: allowed[action] for action in allowed if action not in checked}
+        if options & STREAMS:
+            check_stream(rest, variables, name, options)
+        else:
+            check_broker(rest, variables, options)
         return
 
     source_name = "payments" if "queue" in options else name + suffix
     url, source = queue(source_name)
     same(allowed["sqs:ReceiveMessage"], {source["QueueArn"]})
     same(allowed["sqs:GetQueueUrl"], {source["QueueArn"], dead["QueueArn"]})
-    same(alarms["age"]["Dimensions"], [{"Name": "QueueName", "Value": source_name}])
     if "queue" in options:
         same(variables["SOURCE"], source_name)
         assert not source.get("RedrivePolicy") and not source.get("Policy")
@@ -220,9 +265,9 @@ def check(name, options, topic, policies):
         )
     if "topic" in options:
         same(len(json.loads(source["Policy"])["Statement"]), 2)
-        [subscription] = aws("sns").list_subscriptions_by_topic(TopicArn=topic)[
-            "Subscriptions"
-        ]
+        [subscription] = aws("sns").list_subscriptions_by_topic(
+            TopicArn=existing.topic
+        )["Subscriptions"]
         same(subscription["Endpoint"], source["QueueArn"])
         [notification] = aws("s3").get_bucket_notification_configuration(
             Bucket="uploads"
@@ -230,31 +275,35 @@ def check(name, options, topic, policies):
         same(notification["QueueArn"], source["QueueArn"])
 
 
-def check_scaling(name, options):
+def check_monitoring(name, options):
     client = aws("application-autoscaling")
     service = f"service/{'shared' if 'cluster' in options else name}/{name}"
     [target] = client.describe_scalable_targets(
         ServiceNamespace="ecs", ResourceIds=[service]
     )["ScalableTargets"]
-    same(target["MinCapacity"], 1 if "stream" in options else 0)
     policies = client.describe_scaling_policies(
         ServiceNamespace="ecs", ResourceId=service
     )["ScalingPolicies"]
-    same(
-        {policy["PolicyName"] for policy in policies},
-        {"cpu"} if "stream" in options else {"backlog", "wake"},
-    )
-    for each in policies:
-        if each["PolicyName"] == "backlog":
-            tracking = each["TargetTrackingScalingPolicyConfiguration"]
-            same(tracking["TargetValue"], 10 if options & {"long", "function"} else 100)
-            metrics = tracking["CustomizedMetricSpecification"]["Metrics"]
-            [visible] = [metric for metric in metrics if metric["Id"] == "visible"]
-            [dimension] = visible["MetricStat"]["Metric"]["Dimensions"]
-            same(
-                dimension["Value"].removesuffix(".fifo"),
-                "payments" if "queue" in options else name,
-            )
+    check_scaling(name, options, target, policies)
+    alarms = aws("cloudwatch").describe_alarms(AlarmNamePrefix=name)["MetricAlarms"]
+    check_alarms(name, options, alarms)
+
+
+def check_network(name, options, existing):
+    """The broker's group admits these tasks on the broker's port, and only if it was asked to."""
+    network = service_of(name, options)["networkConfiguration"]["awsvpcConfiguration"]
+    [own] = network["securityGroups"]
+    [group] = aws("ec2").describe_security_groups(GroupIds=[existing.broker_group])[
+        "SecurityGroups"
+    ]
+    assert not any(rule["IpRanges"] for rule in group["IpPermissions"])
+    admitted = [
+        (rule["IpProtocol"], rule["FromPort"], rule["ToPort"])
+        for rule in group["IpPermissions"]
+        if own in [pair["GroupId"] for pair in rule["UserIdGroupPairs"]]
+    ]
+    port = broker_port(options)
+    same(admitted, [("tcp", port, port)] if "private" in options else [])
 
 
 def check_storage(name, options):

@@ -10,15 +10,21 @@ import sys
 import time
 from pathlib import Path
 
-from cases import ACCOUNT, CASES, IMAGE, MISTAKES, POLICY, chosen, settings
-from cfnlint.decode import cfn_yaml
-from checks import aws, check, check_scaling, check_storage, queue, same
+from cases import ACCOUNT, CASES, IMAGE, MISTAKES, POLICY, Existing, chosen, same
+from cfnlint.schema import PROVIDER_SCHEMA_MANAGER
+from checks import aws, check, check_monitoring, check_network, check_storage, queue
+from stack import TEMPLATES, Stack
 
 HOME = Path(sys.argv[1])
-TEMPLATES = Path(__file__).resolve().parents[2] / "templates"
 # These cases are first deployed from the release's templates, and then updated.
 RELEASE = "7b17cd1"
-UPDATED = {"plain": set(), "ordered": {"fifo", "long", "cluster"}}
+UPDATED = {name: CASES[name] for name in ["plain", "ordered", "stream"]}
+# It has no auto scaling, no metric math and no rule outside a security group. rules.py checks these instead.
+NOT_IN_MINISTACK = [
+    *["Tasks", "TrackCpu", "TrackLag", "TrackBacklog", "Wake"],
+    *["WakeAlarm", "BacklogAlarm", "DisconnectedAlarm"],
+    "BrokerIngress",
+]
 # The provider reads a scaling target's tags, and keeps retrying because moto lacks that call.
 MOTO = """
 from moto.applicationautoscaling.responses import ApplicationAutoScalingResponse
@@ -77,17 +83,16 @@ def emulator(name):
         server.wait()
 
 
-def existing():
+def make_existing():
     """Makes what a user would have already."""
     vpc = aws("ec2").create_vpc(CidrBlock="10.0.0.0/16")["Vpc"]["VpcId"]
     subnet = aws("ec2").create_subnet(VpcId=vpc, CidrBlock="10.0.0.0/24")["Subnet"][
         "SubnetId"
     ]
     aws("ecs").create_cluster(clusterName="shared")
-    aws("kinesis").create_stream(StreamName="clicks", ShardCount=1)
-    stream = aws("kinesis").describe_stream(StreamName="clicks")["StreamDescription"][
-        "StreamARN"
-    ]
+    group = aws("ec2").create_security_group(
+        GroupName="broker", Description="The broker", VpcId=vpc
+    )["GroupId"]
     topic = aws("sns").create_topic(Name="events")["TopicArn"]
     for name in ["payments", "payments-failed"]:
         aws("sqs").create_queue(QueueName=name)
@@ -97,7 +102,7 @@ def existing():
         ]
         for name in ["a", "b"]
     ]
-    return vpc, subnet, stream, topic, policies
+    return Existing(vpc, subnet, group, topic, tuple(policies))
 
 
 def released():
@@ -128,17 +133,34 @@ def keeping_messages():
         same([message["Body"] for message in reply.get("Messages", [])], [name])
 
 
+def check_nothing_is_replaced(name, given):
+    """Compares the properties that CloudFormation can only set on a new resource. ministack does not know them all."""
+    before, after = Stack(name, given, released()), Stack(name, given)
+    updated = after.resources()
+    for key, properties in before.resources().items():
+        kind = before.template["Resources"][key]["Type"]
+        # Every change to a task definition is a new revision.
+        if kind == "AWS::ECS::TaskDefinition":
+            continue
+        schema = PROVIDER_SCHEMA_MANAGER.get_resource_schema("us-east-1", kind).schema
+        for path in schema.get("createOnlyProperties", []):
+            field = path.split("/")[2]
+            same((key, updated[key].get(field)), (key, properties.get(field)))
+
+
 def cloudformation():
-    vpc, subnet, stream, topic, policies = existing()
+    existing = make_existing()
     client = aws("cloudformation")
 
     def deploy(action, templates, name, options):
-        template = cfn_yaml.load(templates / "cloudformation/worker.yaml")
-        # ministack has no Application Auto Scaling.
-        for resource in ["Tasks", "TrackCpu", "TrackBacklog", "Wake", "WakeAlarm"]:
-            del template["Resources"][resource]
-        given = {"Image": IMAGE, "VpcId": vpc, "Subnets": subnet}
-        given |= chosen(options, settings(stream, topic, policies), "cloudformation")
+        given = {"Image": IMAGE, "VpcId": existing.vpc, "Subnets": existing.subnet}
+        given |= chosen(options, existing, "cloudformation")
+        if action == "update":
+            check_nothing_is_replaced(name, given)
+        template = Stack(name, given, templates).template
+        for resource in NOT_IN_MINISTACK:
+            template["Resources"].pop(resource, None)
+        template["Resources"]["Service"].pop("Metadata", None)
         getattr(client, f"{action}_stack")(
             StackName=name,
             TemplateBody=json.dumps(template),
@@ -157,18 +179,23 @@ def cloudformation():
     with keeping_messages():
         for name, options in CASES.items():
             deploy("update" if name in UPDATED else "create", TEMPLATES, name, options)
-            check(name, options, topic, policies)
+            check(name, options, existing)
             print(f"CloudFormation: {name} is as expected", flush=True)
 
 
 def terraform():
-    vpc, subnet, stream, topic, policies = existing()
+    existing = make_existing()
     root, plugins = HOME / "root", HOME / "tofu/plugins"
     shutil.rmtree(root, ignore_errors=True)
     # The packaged provider is filed under a fuller address than the one that OpenTofu assumes.
     address = next(plugins.glob("*/hashicorp/aws")).relative_to(plugins)
     provider = {"terraform": {"required_providers": {"aws": {"source": str(address)}}}}
-    common = {"source": "./worker", "image": IMAGE, "vpc_id": vpc, "subnets": [subnet]}
+    common = {
+        "source": "./worker",
+        "image": IMAGE,
+        "vpc_id": existing.vpc,
+        "subnets": [existing.subnet],
+    }
     # S3 Control puts the account before the host. As the proxy, moto gets those calls too.
     endpoint = os.environ["AWS_ENDPOINT_URL"]
     routes = {
@@ -203,35 +230,50 @@ def terraform():
         tofu("init", f"-plugin-dir={plugins}")
 
     def apply(templates, cases):
-        known = settings(stream, topic, policies)
         configure(
             templates,
             {
-                name: chosen(options, known, "terraform")
+                name: chosen(options, existing, "terraform")
                 for name, options in cases.items()
             },
         )
         tofu("fmt", "-check", "-diff", "worker")
-        tofu("apply", "-auto-approve", "-input=false", "-parallelism=30")
+        tofu("plan", "-input=false", "-parallelism=30", "-out=plan")
+        changes = json.loads(tofu("show", "-json", "plan"))["resource_changes"]
+        deleted = {
+            each["type"] for each in changes if "delete" in each["change"]["actions"]
+        }
+        # Every change to a task definition is a new revision.
+        same(deleted - {"aws_ecs_task_definition"}, set())
+        tofu("apply", "-input=false", "-parallelism=30", "plan")
+
+    def refusals(inputs):
+        """Pairs each error's message with its module, which an error names only for an argument that was given."""
+        unset = {"queue": None, "dead_letter_queue": None}
+        configure(TEMPLATES, {name: unset | given for name, given in inputs.items()})
+        report = tofu("plan", "-json", "-input=false", fails=True)
+        for line in map(json.loads, report.splitlines()):
+            if line["@level"] == "error":
+                error = line["diagnostic"]
+                assert "snippet" in error, error
+                yield error["snippet"]["context"].removeprefix("module."), error["detail"]
 
     # Checks that compare two variables run only once those of single variables have passed.
-    left = {message: given for _, given, message in MISTAKES}
+    left = {f"bad{n}": given for n, (_, given, _) in enumerate(MISTAKES) if given}
+    wanted = {f"bad{n}": message for n, (_, _, message) in enumerate(MISTAKES)}
     while left:
-        configure(
-            TEMPLATES, {f"bad{n}": given for n, given in enumerate(left.values())}
-        )
-        report = tofu("plan", "-json", "-input=false", fails=True)
-        refused = [message for message in left if message in report]
+        refused = {name for name, message in refusals(left) if wanted[name] in message}
         assert refused, f"not refused: {list(left.values())}"
-        left = {message: left[message] for message in left if message not in refused}
+        left = {name: left[name] for name in left if name not in refused}
 
     apply(released(), UPDATED)
     with keeping_messages():
         apply(TEMPLATES, CASES)
     for name, options in CASES.items():
-        check(name, options, topic, policies)
-        # ministack keeps neither of these.
-        check_scaling(name, options)
+        check(name, options, existing)
+        # ministack keeps too little for these.
+        check_monitoring(name, options)
+        check_network(name, options, existing)
         check_storage(name, options)
         print(f"Terraform: {name} is as expected", flush=True)
 

@@ -1,58 +1,48 @@
-"""Works out which parameters the CloudFormation template's rules and patterns accept."""
+"""Works out which parameters the CloudFormation template accepts, and makes the checks that ministack cannot."""
 
-import re
+from cases import CASES, MISTAKES, SECRET, Existing, broker_port, chosen, same
+from monitoring import check_alarms, check_scaling
+from stack import TEMPLATE, TEMPLATES, Stack
 
-from cases import CASES, IMAGE, MISTAKES, SECRET, STREAM, chosen, settings
-from cfnlint.decode import cfn_yaml
+size = (TEMPLATES / TEMPLATE).stat().st_size
+assert size <= 51_200, f"at {size} bytes, the template can only be deployed from S3"
 
-template = cfn_yaml.load("templates/cloudformation/worker.yaml")
-parameters = template["Parameters"]
-
-
-def evaluate(node, values):
-    if not isinstance(node, dict):
-        return node
-    [(function, arguments)] = node.items()
-    if function == "Ref":
-        return values[arguments]
-    results = [evaluate(argument, values) for argument in arguments]
-    if function == "Fn::Equals":
-        return results[0] == results[1]
-    if function == "Fn::Not":
-        return not results[0]
-    return {"Fn::And": all, "Fn::Or": any}[function](results)
-
-
-def accepts(given):
-    assert given.keys() <= parameters.keys(), given
-    values = {name: str(about.get("Default")) for name, about in parameters.items()}
-    values |= {"Image": IMAGE} | given
-    fit = all(
-        re.fullmatch(about.get("AllowedPattern", ".*"), values[name])
-        for name, about in parameters.items()
-    )
-    return fit and all(
-        evaluate(assertion["Assert"], values)
-        for rule in template["Rules"].values()
-        if evaluate(rule.get("RuleCondition", True), values)
-        for assertion in rule["Assertions"]
-    )
-
-
-for name, options in CASES.items():
-    assert accepts(chosen(options, settings(STREAM, "topic", []), "cloudformation")), (
-        name
-    )
-for name, resource in template["Resources"].items():
+for name, resource in Stack("orders", {}).template["Resources"].items():
     if resource["Type"] == "AWS::SQS::Queue":
         assert resource["DeletionPolicy"] == "RetainExceptOnCreate", name
         assert resource["UpdateReplacePolicy"] == "Retain", name
-for given, _, _ in MISTAKES:
-    assert not accepts(given), given
+
+
+def check_network(stack, options, existing):
+    rules = list(stack.resources("::SecurityGroupIngress").values())
+    if "private" not in options:
+        same(rules, [])
+        return
+    [rule] = rules
+    same(rule["GroupId"], existing.broker_group)
+    same(rule["SourceSecurityGroupId"], "<SecurityGroup.GroupId>")
+    same({rule["FromPort"], rule["ToPort"]}, {broker_port(options)})
+    waits = stack.evaluate(stack.template["Resources"]["Service"]["Metadata"])
+    same(waits, {"WaitsFor": "<BrokerIngress>"})
+
+
+for name, options in CASES.items():
+    stack = Stack(name, chosen(options, Existing(), "cloudformation"))
+    same(stack.refusals(), [])
+    [target] = stack.resources("::ScalableTarget").values()
+    check_scaling(name, options, target, stack.resources("::ScalingPolicy").values())
+    check_alarms(name, options, stack.resources("::Alarm").values())
+    check_network(stack, options, Existing())
+
+for given in [parameters for parameters, _, _ in MISTAKES if parameters]:
+    # With a second refusal, the rule that this mistake is meant to try could be missing.
+    refusals = Stack("orders", given).refusals()
+    assert len(refusals) == 1, (given, refusals)
+    assert any(parameter in refusals[0] for parameter in given), (given, refusals)
 for n in range(1, 6):
     for half in [
         {f"Variable{n}Value": "a"},
         {f"Secret{n}Name": "A"},
         {f"Secret{n}Arn": SECRET},
     ]:
-        assert not accepts(half), half
+        assert Stack("orders", half).refusals(), half
