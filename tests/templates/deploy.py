@@ -10,7 +10,20 @@ import sys
 import time
 from pathlib import Path
 
-from cases import ACCOUNT, CASES, IMAGE, MISTAKES, POLICY, Existing, chosen, same
+from cases import (
+    ACCOUNT,
+    ACTIVEMQ_NAME,
+    ACTIVEMQ_URL,
+    BROKER_SECRET,
+    CASES,
+    IMAGE,
+    MISTAKES,
+    POLICY,
+    TABLE_STREAM,
+    Existing,
+    chosen,
+    same,
+)
 from cfnlint.schema import PROVIDER_SCHEMA_MANAGER
 from checks import aws, check, check_monitoring, check_network, check_storage, queue
 from stack import TEMPLATES, Stack
@@ -218,6 +231,22 @@ def terraform():
         print(f"tofu {arguments[0]} {'refused' if fails else 'passed'}", flush=True)
         return done.stdout
 
+    late_values = [
+        TABLE_STREAM,
+        ACTIVEMQ_URL,
+        ACTIVEMQ_NAME,
+        BROKER_SECRET,
+        existing.broker_group,
+    ]
+
+    def hidden_from_plan(value):
+        """A plan cannot know these, as when the same apply creates the table or the broker."""
+        if isinstance(value, dict):
+            return {key: hidden_from_plan(each) for key, each in value.items()}
+        if value in late_values:
+            return f"${{terraform_data.late.output[{late_values.index(value)}]}}"
+        return value
+
     def configure(templates, inputs):
         shutil.rmtree(root / "worker", ignore_errors=True)
         shutil.copytree(templates / "terraform", root / "worker")
@@ -225,7 +254,16 @@ def terraform():
         modules = {
             name: common | {"name": name} | given for name, given in inputs.items()
         }
-        main = provider | {"provider": {"aws": routes}, "module": modules}
+        late = {
+            "terraform_data": {
+                "late": {"input": late_values, "triggers_replace": list(inputs)}
+            }
+        }
+        main = provider | {
+            "provider": {"aws": routes},
+            "module": modules,
+            "resource": late,
+        }
         (root / "main.tf.json").write_text(json.dumps(main))
         tofu("init", f"-plugin-dir={plugins}")
 
@@ -233,7 +271,7 @@ def terraform():
         configure(
             templates,
             {
-                name: chosen(options, existing, "terraform")
+                name: hidden_from_plan(chosen(options, existing, "terraform"))
                 for name, options in cases.items()
             },
         )
@@ -241,7 +279,9 @@ def terraform():
         tofu("plan", "-input=false", "-parallelism=30", "-out=plan")
         changes = json.loads(tofu("show", "-json", "plan"))["resource_changes"]
         deleted = {
-            each["type"] for each in changes if "delete" in each["change"]["actions"]
+            each["type"]
+            for each in changes
+            if "delete" in each["change"]["actions"] and "module_address" in each
         }
         # Every change to a task definition is a new revision.
         same(deleted - {"aws_ecs_task_definition"}, set())
@@ -256,7 +296,10 @@ def terraform():
             if line["@level"] == "error":
                 error = line["diagnostic"]
                 assert "snippet" in error, error
-                yield error["snippet"]["context"].removeprefix("module."), error["detail"]
+                yield (
+                    error["snippet"]["context"].removeprefix("module."),
+                    error["detail"],
+                )
 
     # Checks that compare two variables run only once those of single variables have passed.
     left = {f"bad{n}": given for n, (_, given, _) in enumerate(MISTAKES) if given}
