@@ -16,14 +16,100 @@ const LICENCE: &str = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/LICENSE
 
 #[derive(clap::Args)]
 pub(super) struct NewArgs {
-    /// The folder to create. Its name also names the package and its queue or stream
+    /// The folder to create. Its name also names the package and its queue, stream or table
     name: PathBuf,
-    /// Consume a Kinesis stream instead of a queue
-    #[arg(long)]
+    /// Consume a Kinesis stream instead of an SQS queue
+    #[arg(long, group = "source")]
     stream: bool,
+    /// Consume the changes to a DynamoDB table
+    #[arg(long, group = "source")]
+    table: bool,
+    /// Consume a RabbitMQ queue
+    #[arg(long, group = "source")]
+    rabbitmq: bool,
+    /// Consume an ActiveMQ queue
+    #[arg(long, group = "source")]
+    activemq: bool,
 }
 
-pub(super) fn run(NewArgs { name: folder, stream }: &NewArgs, out: Output) -> CommandResult {
+impl NewArgs {
+    fn variant(&self) -> &'static ProjectVariant {
+        let flags = [
+            (self.stream, &STREAM),
+            (self.table, &TABLE),
+            (self.rabbitmq, &RABBITMQ),
+            (self.activemq, &ACTIVEMQ),
+        ];
+        flags.into_iter().find(|(is_given, _)| *is_given).map_or(&QUEUE, |(_, variant)| variant)
+    }
+}
+
+/// What differs between the projects for each kind of source.
+struct ProjectVariant {
+    /// A template's line that starts with `@MARKER` is only for the variants that list that marker.
+    markers: &'static [&'static str],
+    feature: Option<&'static str>,
+    server: &'static str,
+    send_flags: &'static str,
+}
+
+/// A marker is padded to this width, so that the lines after it keep their indentation.
+const MARKER_WIDTH: usize = "@rabbitmq ".len();
+
+static QUEUE: ProjectVariant = ProjectVariant {
+    markers: &["queue", "aws", "messages", "queued"],
+    feature: None,
+    server: "LocalStack",
+    send_flags: "",
+};
+static STREAM: ProjectVariant = ProjectVariant {
+    markers: &["stream", "aws", "messages", "sharded"],
+    feature: Some("kinesis"),
+    server: "LocalStack",
+    send_flags: "--stream ",
+};
+static TABLE: ProjectVariant = ProjectVariant {
+    markers: &["table", "aws", "sharded"],
+    feature: Some("dynamodb-streams"),
+    server: "LocalStack",
+    send_flags: "--table ",
+};
+static RABBITMQ: ProjectVariant = ProjectVariant {
+    markers: &["rabbitmq", "broker", "messages", "queued"],
+    feature: Some("rabbitmq"),
+    server: "RabbitMQ",
+    send_flags: "--config worker.toml ",
+};
+static ACTIVEMQ: ProjectVariant = ProjectVariant {
+    markers: &["activemq", "broker", "messages", "queued"],
+    feature: Some("activemq"),
+    server: "ActiveMQ",
+    send_flags: "--config worker.toml ",
+};
+
+impl ProjectVariant {
+    fn fill(&self, template: &str, name: &str) -> String {
+        let lines: String = template.split_inclusive('\n').filter_map(|line| self.own_part(line)).collect();
+        let feature = self.feature.map(|feature| format!("\"{feature}\"")).unwrap_or_default();
+        lines
+            .replace("__FEATURE__", &feature)
+            .replace("__SERVER__", self.server)
+            .replace("__SEND_FLAGS__", self.send_flags)
+            .replace("__NAME__", name)
+    }
+
+    /// The line without its marker, or `None` if it is for other variants.
+    fn own_part<'a>(&self, line: &'a str) -> Option<&'a str> {
+        if !line.starts_with('@') {
+            return Some(line);
+        }
+        let (marker, rest) = line.split_at_checked(MARKER_WIDTH)?;
+        self.markers.contains(&marker[1..].trim_end()).then_some(rest)
+    }
+}
+
+pub(super) fn run(arguments: &NewArgs, out: Output) -> CommandResult {
+    let folder = &arguments.name;
     // These characters mean nothing special in any template, and suit a package, a queue and a stream.
     let is_plain = |name: &&str| {
         name.len() <= 60
@@ -49,11 +135,7 @@ pub(super) fn run(NewArgs { name: folder, stream }: &NewArgs, out: Output) -> Co
             .replace(".tmpl", "")
             .replace("gitignore", ".gitignore")
             .replace("dockerignore", ".dockerignore");
-        let content = lines_for_source(content, *stream)
-            .replace("__IS_STREAM__", &stream.to_string())
-            .replace("__STREAM_FLAG__", if *stream { "--stream " } else { "" })
-            .replace("__NAME__", name);
-        write(&folder.join(path), content)?;
+        write(&folder.join(path), arguments.variant().fill(content, name))?;
     }
     let vendor = folder.join("vendor/pollwright");
     for (path, content) in
@@ -68,16 +150,6 @@ pub(super) fn run(NewArgs { name: folder, stream }: &NewArgs, out: Output) -> Co
         format!("created {}; its README says what to run next", folder.display()),
     )?;
     Ok(true)
-}
-
-/// A template's line that starts with one of these markers is only for that kind of source.
-fn lines_for_source(template: &str, is_stream: bool) -> String {
-    let (wanted, unwanted) = if is_stream { ("@stream ", "@queue  ") } else { ("@queue  ", "@stream ") };
-    template
-        .split_inclusive('\n')
-        .filter(|line| !line.starts_with(unwanted))
-        .map(|line| line.strip_prefix(wanted).unwrap_or(line))
-        .collect()
 }
 
 fn files(folder: &'static Dir<'_>) -> Vec<(String, &'static str)> {

@@ -135,6 +135,29 @@ async fn filter_test_reads_a_body_as_a_worker_does() {
 }
 
 #[tokio::test]
+async fn a_new_project_has_the_settings_and_the_feature_of_its_source() {
+    let shell = Shell::on(&Sim::new()).await;
+    let sources = [
+        ("stream", "kinesis"),
+        ("table", "dynamodb-streams"),
+        ("rabbitmq", "rabbitmq"),
+        ("activemq", "activemq"),
+    ];
+    for (key, feature) in sources {
+        assert_eq!(shell.run(&format!("new {key} --{key}")).await.code, 0);
+        let read = |file: &str| -> toml::Table {
+            std::fs::read_to_string(shell.folder.path().join(key).join(file)).unwrap().parse().unwrap()
+        };
+        let (settings, manifest) = (read("worker.toml"), read("Cargo.toml"));
+        assert_eq!(manifest["dependencies"]["pollwright"]["features"], toml::Value::from(vec![feature]));
+        for (other, _) in sources {
+            assert_eq!(settings["mapping"][0].get(other).is_some(), other == key, "{key}");
+        }
+    }
+    assert_eq!(shell.run("new both --table --rabbitmq").await.code, 2);
+}
+
+#[tokio::test]
 async fn new_refuses_a_name_that_is_not_plain_and_a_folder_in_use() {
     let shell = Shell::on(&Sim::new()).await;
     assert_eq!(shell.run("new orders").await.code, 0);
