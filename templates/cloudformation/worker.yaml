@@ -103,11 +103,11 @@ Parameters:
   HandlerTimeout: {Type: String, Default: "", Description: "Empty is 15m, or 8h for long jobs"}
   MinTasks: {Type: Number, Default: 0, MinValue: 0, Description: Every source but SQS keeps at least one}
   MaxTasks: {Type: Number, Default: 10, MinValue: 1}
-  ManyReaders:
+  LargeBroker:
     Type: String
     Default: "false"
     AllowedValues: ["true", "false"]
-    Description: Allows more than 20 tasks on a table or a broker, whose quotas you have checked
+    Description: The broker has enough connections for more than 20 tasks
   BacklogPerTask:
     Type: Number
     Default: 0
@@ -190,7 +190,7 @@ Rules:
     Assertions:
       - Assert: !And [!Equals [!Ref DeadLetterQueueName, ""], !Equals [!Ref SourceKeyArn, ""]]
         AssertDescription: DeadLetterQueueName and SourceKeyArn need an existing source
-  ABrokerIsWhole:
+  ABrokerIsUsable:
     RuleCondition: !Not [!And [!Equals [!Ref RabbitMqUrl, ""], !Equals [!Ref ActiveMqUrl, ""]]]
     Assertions:
       - Assert: !Not [!Or [!Equals [!Ref BrokerQueue, ""], !Equals [!Ref BrokerSecretArn, ""]]]
@@ -198,6 +198,13 @@ Rules:
       # Two stacks that shared a group would make the same rule, and deleting one would cut off the other.
       - Assert: !Or [!Equals [!Ref BrokerSecurityGroup, ""], {"Fn::EachMemberEquals": [!Ref SecurityGroups, ""]}]
         AssertDescription: With SecurityGroups, leave out BrokerSecurityGroup and admit your groups to the broker yourself
+      - Assert: !Or
+          - !Equals [!Ref LargeBroker, "true"]
+          # A rule cannot compare numbers.
+          - Fn::Contains:
+              - ["1", "2", "3", "4", "5", "6", "7", "8", "9", "10", "11", "12", "13", "14", "15", "16", "17", "18", "19", "20"]
+              - !Ref MaxTasks
+        AssertDescription: More than 20 tasks can use up a small broker's connections; lower MaxTasks, or set LargeBroker
   BrokerOptionsNeedABroker:
     RuleCondition: !And [!Equals [!Ref RabbitMqUrl, ""], !Equals [!Ref ActiveMqUrl, ""]]
     Assertions:
@@ -209,16 +216,6 @@ Rules:
         AssertDescription: ActiveMqUrl needs ActiveMqName, to scale on the broker's metrics
       - Assert: !Or [!Equals [!Ref ActiveMqName, ""], !Not [!Equals [!Ref ActiveMqUrl, ""]]]
         AssertDescription: ActiveMqName needs ActiveMqUrl
-  ReadersStayWithinQuotas:
-    RuleCondition: !Not [!And [!Equals [!Ref TableStreamArn, ""], !Equals [!Ref RabbitMqUrl, ""], !Equals [!Ref ActiveMqUrl, ""]]]
-    Assertions:
-      - Assert: !Or
-          - !Equals [!Ref ManyReaders, "true"]
-          # A rule cannot compare numbers.
-          - Fn::Contains:
-              - ["1", "2", "3", "4", "5", "6", "7", "8", "9", "10", "11", "12", "13", "14", "15", "16", "17", "18", "19", "20"]
-              - !Ref MaxTasks
-        AssertDescription: More than 20 tasks can use up a broker's connections or a table's stream quota; lower MaxTasks, or set ManyReaders
   AnExistingQueueNamesItsDeadLetters:
     RuleCondition: !Equals [!Ref DeadLetterQueueName, ""]
     Assertions:

@@ -288,13 +288,13 @@ variable "max_tasks" {
     error_message = "max_tasks must be at least 1, and at least min_tasks."
   }
   validation {
-    condition     = var.max_tasks <= 20 || var.many_readers || (var.table == null && var.broker == null)
-    error_message = "More than 20 tasks can use up a broker's connections or a table's stream quota; lower max_tasks, or set many_readers."
+    condition     = var.max_tasks <= 20 || var.large_broker || var.broker == null
+    error_message = "More than 20 tasks can use up a small broker's connections; lower max_tasks, or set large_broker."
   }
 }
 
-variable "many_readers" {
-  description = "Allows more than 20 tasks on a table or a broker, whose quotas you have checked"
+variable "large_broker" {
+  description = "The broker has enough connections for more than 20 tasks"
   type        = bool
   default     = false
 }

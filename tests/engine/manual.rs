@@ -28,7 +28,7 @@ fn the_cloudformation_examples_set_parameters_that_exist() {
     let parameters = template.split("\nParameters:").nth(1).unwrap().split("\nConditions:").next().unwrap();
     let examples: Vec<&str> =
         blocks(DEPLOYING, "sh").filter_map(|block| block.split("--parameter-overrides").nth(1)).collect();
-    assert_eq!(examples.len(), 2);
+    assert_eq!(examples.len(), 3);
     for setting in examples.iter().flat_map(|example| example.split_whitespace()).filter(|&word| word != "\\")
     {
         assert!(parameters.contains(&format!("\n  {}:", setting.split('=').next().unwrap())), "{setting}");

@@ -139,13 +139,13 @@ def settings(existing):
         "tuned": (
             {
                 "MaxTasks": "50",
-                "ManyReaders": "true",
+                "LargeBroker": "true",
                 "TargetLagSeconds": "300",
                 "MaxBacklog": "5",
             },
             {
                 "max_tasks": 50,
-                "many_readers": True,
+                "large_broker": True,
                 "target_lag_seconds": 300,
                 "max_backlog": 5,
             },
@@ -279,7 +279,7 @@ MISTAKES = [
     ),
     *(
         mistake({source}, {"MaxTasks": "21"}, {"max_tasks": 21}, "More than 20 tasks")
-        for source in ["table", *sorted(BROKERS)]
+        for source in sorted(BROKERS)
     ),
     mistake(
         {"table"},

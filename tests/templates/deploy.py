@@ -24,9 +24,10 @@ from cases import (
     chosen,
     same,
 )
+from cfnlint.decode import cfn_yaml
 from cfnlint.schema import PROVIDER_SCHEMA_MANAGER
 from checks import aws, check, check_monitoring, check_network, check_storage, queue
-from stack import TEMPLATES, Stack
+from stack import TEMPLATE, TEMPLATES, Stack
 
 HOME = Path(sys.argv[1])
 # These cases are first deployed from the release's templates, and then updated.
@@ -170,7 +171,7 @@ def cloudformation():
         given |= chosen(options, existing, "cloudformation")
         if action == "update":
             check_nothing_is_replaced(name, given)
-        template = Stack(name, given, templates).template
+        template = cfn_yaml.load(templates / TEMPLATE)
         for resource in NOT_IN_MINISTACK:
             template["Resources"].pop(resource, None)
         template["Resources"]["Service"].pop("Metadata", None)

@@ -1,5 +1,6 @@
 """Works out what CloudFormation would make of the template and some parameters."""
 
+import functools
 import re
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from cfnlint.decode import cfn_yaml
 
 TEMPLATES = Path(__file__).resolve().parents[2] / "templates"
 TEMPLATE = "cloudformation/worker.yaml"
+load = functools.cache(cfn_yaml.load)
 NO_VALUE = object()
 # The functions that need only their arguments.
 FUNCTIONS = {
@@ -25,7 +27,7 @@ FUNCTIONS = {
 
 class Stack:
     def __init__(self, name, given, templates=TEMPLATES):
-        self.template = cfn_yaml.load(templates / TEMPLATE)
+        self.template = load(templates / TEMPLATE)
         parameters = self.template["Parameters"]
         assert given.keys() <= parameters.keys(), given
         given = {"Image": IMAGE} | given
