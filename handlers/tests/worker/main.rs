@@ -1,5 +1,6 @@
 //! The example handlers, and `example-worker` as a real process.
 
+mod brokers;
 mod chaos;
 mod deployment;
 mod drill;

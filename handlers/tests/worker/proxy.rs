@@ -23,7 +23,12 @@ pub struct Proxy {
 
 impl Proxy {
     pub async fn start(upstream: &str) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        Self::start_on("127.0.0.1", upstream).await
+    }
+
+    /// Listens on this loopback address.
+    pub async fn start_on(host: &str, upstream: &str) -> Self {
+        let listener = TcpListener::bind((host, 0)).await.unwrap();
         let endpoint = format!("http://{}", listener.local_addr().unwrap());
         let (mode, upstream) = (Arc::new(watch::Sender::new(Mode::Forward)), upstream.replace("http://", ""));
         let modes = Arc::clone(&mode);
@@ -37,6 +42,11 @@ impl Proxy {
         Self { endpoint, mode, task: task.abort_handle() }
     }
 
+    /// The host and port.
+    pub fn address(&self) -> &str {
+        self.endpoint.trim_start_matches("http://")
+    }
+
     /// Setting any mode ends what the open connections were carrying.
     pub fn set(&self, mode: Mode) {
         self.mode.send_replace(mode);
@@ -45,7 +55,7 @@ impl Proxy {
 
 async fn carry(mut client: TcpStream, upstream: String, mut mode: watch::Receiver<Mode>) {
     if *mode.borrow_and_update() == Mode::Forward {
-        let mut server = TcpStream::connect(upstream).await.unwrap();
+        let Ok(mut server) = TcpStream::connect(upstream).await else { return };
         tokio::select! {
             _ = tokio::io::copy_bidirectional(&mut client, &mut server) => return,
             _ = mode.changed() => {}

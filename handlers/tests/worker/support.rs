@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
 /// Long enough for a busy machine. No test passes by running it out.
-const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration = Duration::from_secs(90);
 
 pub fn localstack() -> String {
     std::env::var("LOCALSTACK_ENDPOINT").expect("tests/run sets LOCALSTACK_ENDPOINT")

@@ -1,0 +1,42 @@
+//! Workers on real RabbitMQ and ActiveMQ. `TEST_BROKERS=1 tests/run` starts the servers.
+
+mod scenarios;
+mod server;
+
+pub use server::{Product, Server, ca_file};
+
+use crate::support::{Process, Site};
+
+/// A queue of a test's own, reached with a client that is not the worker's.
+pub trait TestQueue {
+    const PRODUCT: Product;
+
+    /// A durable queue with a new name. It must still be usable after the server has restarted.
+    async fn create(server: &Server) -> Self;
+
+    fn name(&self) -> &str;
+
+    /// Sends persistent messages, and waits until the broker has them.
+    async fn send(&self, bodies: &[String]);
+
+    /// Removes the messages that no consumer holds, and returns their bodies.
+    async fn take_all(&self) -> Vec<Vec<u8>>;
+}
+
+/// A site whose workers find Secrets Manager on ministack.
+pub fn site(settings: &str) -> Site {
+    Site::new(&ministack(), settings)
+}
+
+/// Starts a worker that trusts the test brokers' certificate.
+pub fn start_trusting(site: &Site) -> Process {
+    Process(site.command().env("SSL_CERT_FILE", ca_file()).spawn().unwrap())
+}
+
+fn ministack() -> String {
+    variable("MINISTACK_ENDPOINT")
+}
+
+fn variable(name: &str) -> String {
+    std::env::var(name).unwrap_or_else(|_| panic!("`TEST_BROKERS=1 tests/run` sets {name}"))
+}
