@@ -145,6 +145,14 @@ impl Clients {
     }
 }
 
+#[cfg(any(feature = "activemq", feature = "rabbitmq"))]
+impl Clients {
+    /// The configuration for a client that only one source needs, in `region` or else the default region.
+    pub fn config_in(&self, region: Option<&str>, resource: &str) -> Result<aws_config::SdkConfig, Error> {
+        self.aws.in_region(region, resource)
+    }
+}
+
 #[cfg(feature = "s3")]
 impl Clients {
     pub fn s3(&self, fallback_region: Option<&str>) -> Result<aws_sdk_s3::Client, Error> {

@@ -1,4 +1,4 @@
-//! The values of a mapping's `command` and `env`, which may be secret.
+//! Values that may be secret: a mapping's `command` and `env`, and a broker's login.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -6,16 +6,22 @@ use std::fmt;
 use super::{FromToml, TableReader};
 use crate::record::Error;
 
-/// Text that only a function's process needs. It may be a secret, so it is never shown. It may come
-/// from a variable that an operator's shell lacks, so failing to fill it in matters only once it is used.
+/// Text that may be a secret, and so is never shown. It may come from a variable that an operator's shell
+/// lacks, so failing to fill it in matters only once it is used.
 #[derive(Clone)]
-#[cfg_attr(not(all(feature = "cli", unix)), expect(dead_code))]
+#[cfg_attr(not(any(feature = "activemq", feature = "rabbitmq")), expect(dead_code))]
 pub(crate) struct Private(pub(super) Result<String, String>);
 
 impl Private {
-    #[cfg(all(feature = "cli", unix))]
+    #[cfg(any(feature = "activemq", feature = "rabbitmq"))]
     pub fn reveal(&self) -> Result<&str, &str> {
         self.0.as_deref().map_err(String::as_str)
+    }
+}
+
+impl From<String> for Private {
+    fn from(text: String) -> Self {
+        Self(Ok(text))
     }
 }
 

@@ -96,8 +96,8 @@ fn place_in_line(text: &str, offset: usize) -> String {
     let line = text[start..].lines().next().unwrap_or_default().trim();
     // Such as a no-break space pasted from a web page.
     let is_invisible = |c: char| c.is_control() || (c.is_whitespace() && c != ' ');
-    // The line is not quoted if it could be part of a function's arguments or `env`, which may be secret.
-    if text.contains("command") {
+    // The line is not quoted if it could be part of a function's arguments or `env`, or of a login.
+    if ["command", "password", "@"].iter().any(|sign| text.contains(sign)) {
         let column = text[start..offset].chars().count() + 1;
         let invisible = line.chars().find(|&c| is_invisible(c) && c != '\t');
         let hint = invisible.map(|c| format!("; the line has a `{}`", c.escape_default()));
@@ -125,8 +125,11 @@ fn read_mapping<S>(
     let mut handler = String::new();
     table.set("handler", &mut handler)?;
     let mut shared = SharedSettings::new(String::new(), syntax.defaults);
-    table.set(syntax.key, &mut shared.address)?;
     let source = (syntax.read)(&mut table)?;
+    match table.address.take() {
+        Some(address) => shared.address = address,
+        None => table.set(syntax.key, &mut shared.address)?,
+    }
     shared.read_keys(&mut table)?;
 
     if named.is_none() {

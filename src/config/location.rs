@@ -28,7 +28,7 @@ impl Location {
     }
 
     /// The folder that holds the settings file, where its relative paths start.
-    #[cfg(all(feature = "cli", unix))]
+    #[cfg(any(feature = "activemq", feature = "rabbitmq"))]
     pub fn folder(&self) -> &std::path::Path {
         let file = std::path::Path::new(self.file.as_deref().unwrap_or_default());
         file.parent().unwrap_or(file)

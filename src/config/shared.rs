@@ -202,17 +202,15 @@ pub enum OnExhausted {
 fn read_backoff(table: &mut TableReader<'_>, key: &'static str, backoff: &mut Backoff) -> Result<(), Error> {
     let advice =
         "write `backoff` as { initial = \"10s\", max = \"15m\" }, or for a queue as \"visibility_timeout\"";
-    let Some(mut inner) = table.inner_table(key, advice)? else { return Ok(()) };
     let mut initial = None;
     let mut max = None;
-    inner.set("initial", &mut initial)?;
-    inner.set("max", &mut max)?;
+    table.read_inner(key, advice, |inner| {
+        inner.set("initial", &mut initial)?;
+        inner.set("max", &mut max)
+    })?;
     // If only one is given, the other's default moves as far as it must to agree with it.
     backoff.initial = initial.unwrap_or(backoff.initial.min(max.unwrap_or(backoff.max)));
     backoff.max = max.unwrap_or(backoff.max.max(backoff.initial));
-    for (inner_key, line) in inner.finish(&[])?.key_lines {
-        table.location.key_lines.insert(format!("{key}.{inner_key}"), line);
-    }
     Ok(())
 }
 

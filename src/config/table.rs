@@ -16,6 +16,8 @@ pub(crate) struct TableReader<'a> {
     /// Shared keys whose values a source has read in its own way.
     claimed: Vec<&'static str>,
     pub(super) location: Location,
+    /// The mapping's address, if the source has read its own key.
+    pub(super) address: Option<String>,
 }
 
 /// Keys that are valid somewhere else, and what to do about one that is found here.
@@ -26,7 +28,8 @@ pub(super) struct MisplacedKeys {
 
 impl<'a> TableReader<'a> {
     pub(super) fn new(lines: &'a LineIndex, entries: &'a DeTable<'a>, offset: usize) -> Self {
-        Self { lines, entries, known: Vec::new(), claimed: Vec::new(), location: lines.location(offset) }
+        let location = lines.location(offset);
+        Self { lines, entries, known: Vec::new(), claimed: Vec::new(), location, address: None }
     }
 
     /// Leaves the setting as it is if the table lacks the key.
@@ -43,6 +46,39 @@ impl<'a> TableReader<'a> {
         let mut size = ByteSize(*setting as u64);
         self.set(key, &mut size)?;
         *setting = usize::try_from(size.as_u64()).unwrap_or(usize::MAX);
+        Ok(())
+    }
+
+    /// Like [`set`](Self::set), for a list whose only item may stand without brackets.
+    #[cfg(any(feature = "activemq", feature = "rabbitmq"))]
+    pub fn set_one_or_more<T: FromToml>(&mut self, key: &'static str, list: &mut Vec<T>) -> Result<(), Error> {
+        if self.entries.get(key).is_some_and(|value| value.get_ref().is_array()) {
+            return self.set(key, list);
+        }
+        let mut only = None;
+        self.set(key, &mut only)?;
+        list.extend(only);
+        Ok(())
+    }
+
+    /// For a source whose key holds more than its address, and which reads that key itself.
+    #[cfg(any(feature = "activemq", feature = "rabbitmq"))]
+    pub fn set_address(&mut self, address: &str) {
+        self.address = Some(address.into());
+    }
+
+    /// Reads the table under a key, if the key is set. Any other kind of value is refused, with `advice`.
+    pub fn read_inner(
+        &mut self,
+        key: &'static str,
+        advice: &str,
+        read: impl FnOnce(&mut Self) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let Some(mut inner) = self.inner_table(key, advice)? else { return Ok(()) };
+        read(&mut inner)?;
+        for (inner_key, line) in inner.finish(&[])?.key_lines {
+            self.location.key_lines.insert(format!("{key}.{inner_key}"), line);
+        }
         Ok(())
     }
 

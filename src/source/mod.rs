@@ -84,7 +84,7 @@ pub(crate) enum SourceEvent {
     /// Another worker may have these by now. With an ordered delivery go all those behind it.
     Lost(Vec<Token>),
     /// The source is handing these on: start none, but let running calls finish.
-    #[cfg_attr(not(any(feature = "kinesis", feature = "dynamodb-streams")), expect(dead_code))]
+    #[allow(dead_code, reason = "only some builds have such a source")]
     Revoked(Vec<Token>),
     /// Start nothing from this partition until it is resumed. Its records keep their places and attempts.
     #[cfg_attr(not(any(feature = "kinesis", feature = "dynamodb-streams")), expect(dead_code))]
@@ -141,6 +141,10 @@ pub(crate) trait Demand {
     /// For a source that takes records away from other workers, and so must not take too many.
     fn capacity(&self, now: Instant, round_trip: Duration) -> Capacity;
 
+    /// For a source that is sent records unasked, up to a limit that it cannot change for each one.
+    #[cfg(any(feature = "activemq", feature = "rabbitmq"))]
+    fn appetite(&self, now: Instant) -> Appetite;
+
     /// For a log: whether this partition is short of records that can start.
     fn wants(&self, partition: Partition) -> bool;
 
@@ -171,6 +175,18 @@ pub(crate) struct Capacity {
     pub per_key: usize,
     /// Some records wait in dispatch, and would be given back if the worker stopped now.
     pub some_wait: bool,
+}
+
+/// How many records dispatch should have, and how many it has.
+#[cfg(any(feature = "activemq", feature = "rabbitmq"))]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Appetite {
+    /// The records at hand that would keep the handlers busy.
+    pub wanted: usize,
+    /// Records that are in calls, or could start.
+    pub at_hand: usize,
+    /// Records that could not start now, even with a free slot.
+    pub held_back: usize,
 }
 
 /// What dispatch must know about a source.
@@ -239,6 +255,8 @@ pub(crate) struct SourceStatus {
     pub busy: bool,
     /// For a log, the age of its oldest unfinished record.
     pub lag: Option<Duration>,
+    /// For a broker that tells, the messages that wait in its queue.
+    pub backlog: Option<u64>,
 }
 
 /// A source of records. One loop drives it, and none of these methods may block.
@@ -265,6 +283,9 @@ pub(crate) trait Source: Send {
     fn is_handing_over_any(&self) -> bool {
         false
     }
+
+    /// The record has failed, and waits in dispatch for this attempt.
+    fn will_retry(&mut self, _token: Token, _attempt: u32, _not_before: Instant) {}
 
     /// The record waits in dispatch through no fault of its own, perhaps for long.
     fn park(&mut self, _now: Instant, _token: Token) {}

@@ -1,5 +1,7 @@
 //! The built-in sources, a folder for each.
 
+#[cfg(any(feature = "activemq", feature = "rabbitmq"))]
+pub(crate) mod broker;
 #[cfg_attr(not(feature = "dynamodb-streams"), path = "dynamodb/disabled.rs")]
 pub(crate) mod dynamodb;
 #[cfg_attr(not(feature = "kinesis"), path = "kinesis/disabled.rs")]

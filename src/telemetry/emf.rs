@@ -10,7 +10,7 @@ use super::{Count, HealthState, Timing};
 const PERIOD: Duration = Duration::from_secs(60);
 
 /// These are also published with no dimension, so that an alarm need not know the mappings' names.
-const FOR_ALARMS: [&str; 5] = ["AllFailed", "BreakerOpen", "DataLosses", "RetentionUsed", "StreamLag"];
+const FOR_ALARMS: [&str; 6] = ["AllFailed", "Backlog", "BreakerOpen", "DataLosses", "RetentionUsed", "StreamLag"];
 
 struct Figure {
     name: String,
@@ -100,8 +100,10 @@ fn take_figures(health_state: &HealthState, printed: &mut [u64]) -> Vec<Figure> 
 fn line(namespace: &str, mapping: &str, figures: Vec<Figure>) -> Value {
     let declare = |figure: &Figure| json!({ "Name": figure.name, "Unit": figure.unit });
     let all: Vec<Value> = figures.iter().map(declare).collect();
-    let alarmed: Vec<Value> =
-        figures.iter().filter(|figure| FOR_ALARMS.contains(&figure.name.as_str())).map(declare).collect();
+    // A broker's backlog leaves out what workers hold, so scaling needs both.
+    let has_backlog = figures.iter().any(|figure| figure.name == "Backlog");
+    let is_alarmed = |name: &str| FOR_ALARMS.contains(&name) || (has_backlog && name == "RecordsHeld");
+    let alarmed: Vec<Value> = figures.iter().filter(|figure| is_alarmed(&figure.name)).map(declare).collect();
     // Each combination of dimensions is a billed metric, so there are no more than these.
     let directives = json!([
         { "Namespace": namespace, "Dimensions": [["mapping"]], "Metrics": all },

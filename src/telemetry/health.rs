@@ -48,6 +48,8 @@ pub struct MappingHealth {
     pub held: usize,
     /// On a stream, the age of the oldest unfinished record in this worker's shards.
     pub lag: Option<Duration>,
+    /// On RabbitMQ, the messages that wait in the queue, as of the last half minute. `None` while disconnected.
+    pub backlog: Option<u64>,
     /// Records settled without the handler: those that matched no filter, and senders' probes.
     pub filtered: u64,
     /// How often a stream's records were found to have expired before they were read.
@@ -69,9 +71,9 @@ impl MappingHealth {
                 f64::from(self.state == MappingState::BreakerOpen),
             ),
         ];
-        always.into_iter().chain(
-            self.lag.map(|lag| ("pollwright_stream_lag_seconds", "StreamLag", "Seconds", lag.as_secs_f64())),
-        )
+        let lag = self.lag.map(|lag| ("pollwright_stream_lag_seconds", "StreamLag", "Seconds", lag.as_secs_f64()));
+        let backlog = self.backlog.map(|messages| ("pollwright_backlog", "Backlog", "Count", messages as f64));
+        always.into_iter().chain(lag).chain(backlog)
     }
 }
 
@@ -87,7 +89,7 @@ pub enum MappingState {
     Paused,
     /// Everything fails, so retries wait and attempts are not counted.
     BreakerOpen,
-    /// Calls to AWS fail, and are being retried.
+    /// Calls to AWS fail, or the connection to a broker is lost, and the worker keeps trying.
     SourceFailing,
     /// Shutting down.
     Draining,
@@ -108,6 +110,7 @@ impl HealthState {
             calls: 0,
             held: 0,
             lag: None,
+            backlog: None,
             data_losses: 0,
             filtered: 0,
         };
@@ -132,6 +135,10 @@ impl HealthState {
         health.calls = calls;
         health.held = held;
         health.lag = lag;
+    }
+
+    pub fn record_backlog(&self, messages: Option<u64>) {
+        self.0.lock().0.backlog = messages;
     }
 
     pub fn read(&self) -> MappingHealth {

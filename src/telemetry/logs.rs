@@ -13,8 +13,9 @@ use super::stdio::{self, LogWriter, STDERR};
 use super::{NonBlockingLogs, flush_limit};
 use crate::record::{AnyError, Error, exit_code, with_causes};
 
-/// The SDK narrates its search for a region and credentials, which the worker reports itself.
-const QUIET_SDK: &str = "aws_config=error,aws_smithy_runtime=error,aws_runtime=error";
+/// The SDK narrates its search for a region and credentials, and lapin each closed channel. The worker reports
+/// those that matter itself.
+const QUIET_SDK: &str = "aws_config=error,aws_smithy_runtime=error,aws_runtime=error,lapin=off";
 
 static LOGS_ARE_OWN: AtomicBool = AtomicBool::new(false);
 

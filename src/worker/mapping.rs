@@ -90,6 +90,7 @@ impl MappingLoop {
                 () => MappingState::Running,
             };
             self.health_state.record(now, state, self.dispatcher.running(), status.held, status.lag);
+            self.health_state.record_backlog(status.backlog);
 
             let wake_at = earliest([
                 self.source.wake_at(),
@@ -195,6 +196,7 @@ impl MappingLoop {
                 match action {
                     Action::Start(id, items) => self.calls.add(id, items),
                     Action::Fail(error) => _ = self.errors.send(error),
+                    Action::WillRetry(token, attempt, time) => self.source.will_retry(token, attempt, time),
                     Action::Park(token) => self.source.park(now, token),
                     Action::CountHeldElsewhere => self.source.count_held_elsewhere(),
                     Action::Unpark(token) => self.source.unpark(now, token),

@@ -95,6 +95,7 @@ impl Dispatcher {
 
     fn retry_instead(&mut self, Deferral { mut job, failed_at, .. }: Deferral, until: Instant) {
         job.wait_for_retry(failed_at, until, RetryCause { is_excused: true, is_blamed: true });
+        self.actions.push(Action::WillRetry(job.token, job.attempt, until));
         self.partitions.of(job.partition).put_back(job);
     }
 

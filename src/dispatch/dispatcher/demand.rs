@@ -48,6 +48,26 @@ impl Demand for Dispatcher {
         }
     }
 
+    #[cfg(any(feature = "activemq", feature = "rabbitmq"))]
+    fn appetite(&self, now: Instant) -> crate::source::Appetite {
+        /// Records for this long are fetched ahead, which covers a broker's round trip and its write to disk.
+        const AHEAD: Duration = Duration::from_millis(100);
+        const MOST_AHEAD: usize = 2_000;
+
+        let batch = self.policy.batch.records.min(self.throughput.records_in(self.policy.batch.bytes)).max(1);
+        let capacity = self.policy.concurrency * batch;
+        let ahead = (self.throughput.rate(now, capacity) * AHEAD.as_secs_f64()) as usize;
+        let may_start = match self.next_slow_start() {
+            Some(_) => 1,
+            None => self.rate_limit.allowance(now, SOON).max(batch),
+        };
+        crate::source::Appetite {
+            wanted: (capacity + ahead.min(MOST_AHEAD)).min(self.records_in_calls.saturating_add(may_start)),
+            at_hand: self.records_in_calls + self.partitions.startable(),
+            held_back: self.partitions.held_back() + self.deferrals.len(),
+        }
+    }
+
     fn wants(&self, partition: Partition) -> bool {
         let enough =
             if self.policy.takes_batches { self.policy.batch.records } else { 2 * self.policy.concurrency };

@@ -100,6 +100,7 @@ impl Dispatcher {
                     is_blamed: (!together && !failure.is_postponement) || (job.is_blamed && is_unavailable),
                 };
                 job.wait_for_retry(ended.now, ended.now + delay, cause);
+                self.actions.push(Action::WillRetry(job.token, job.attempt, ended.now + delay));
                 self.note_retry(job, &failure);
                 Route::Stay
             }

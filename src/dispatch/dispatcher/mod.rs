@@ -39,6 +39,8 @@ pub(crate) enum Action {
     Settle(Token, Settlement),
     /// Its key waits for [`Dispatcher::dead_letter_ended`].
     DeadLetter(DeadRecord),
+    /// The record stays here, for this attempt at this time.
+    WillRetry(Token, u32, Instant),
     /// The record waits through no fault of its own, perhaps for long.
     Park(Token),
     Unpark(Token),
@@ -76,6 +78,7 @@ pub(crate) struct Dispatcher {
     partitions: Partitions,
     calls: FxHashMap<CallId, RunningCall>,
     calls_started: u64,
+    records_in_calls: usize,
     /// Records in calls that the source has revoked or lost.
     revoked: HashSet<Token>,
     /// The keys that wait for a dead letter to be accepted.
@@ -103,6 +106,7 @@ impl Dispatcher {
             partitions: Partitions::default(),
             calls: FxHashMap::default(),
             calls_started: 0,
+            records_in_calls: 0,
             revoked: HashSet::new(),
             dead_lettering: BTreeMap::new(),
             deferrals: Vec::new(),

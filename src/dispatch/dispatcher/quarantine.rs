@@ -64,7 +64,7 @@ fn order(round: u32, one: &Job, other: &Job) -> Ordering {
 
 impl Dispatcher {
     pub(super) fn admit_suspects(&mut self, now: Instant) {
-        if !self.policy.capabilities.can_redeliver || self.partitions.suspects().next().is_none() {
+        if self.partitions.suspects().next().is_none() {
             return self.quarantine.parked.clear();
         }
         self.clear_crowd();

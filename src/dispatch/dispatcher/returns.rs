@@ -176,6 +176,7 @@ impl Dispatcher {
     ) -> EndedCall {
         let took = now - started_at;
         self.partitions.of(jobs[0].partition).calls -= 1;
+        self.records_in_calls -= jobs.len();
         self.throughput.returned(now, jobs.len(), took);
         self.telemetry.metrics().time(Timing::HandlerTime, [took]);
         let results =

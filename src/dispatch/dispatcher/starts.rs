@@ -65,6 +65,7 @@ impl Dispatcher {
         }
         self.telemetry.count(Count::Invoked, if jobs[0].is_window_end() { 0 } else { jobs.len() });
         self.calls_started += 1;
+        self.records_in_calls += jobs.len();
         let id = CallId(self.calls_started);
         if self.policy.capabilities.leaves_failures && self.policy.is_function {
             self.prepare_call(id, &jobs);

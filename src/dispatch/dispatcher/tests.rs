@@ -99,7 +99,7 @@ impl DispatchHarness {
         let actions = self
             .dispatcher
             .step(self.now, false)
-            .filter(|action| !matches!(action, Action::Park(_) | Action::CountHeldElsewhere));
+            .filter(|action| !matches!(action, Action::Park(_) | Action::WillRetry(..) | Action::CountHeldElsewhere));
         actions.map(tell).collect::<Vec<_>>().join(", ")
     }
 

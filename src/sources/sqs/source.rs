@@ -320,7 +320,7 @@ impl Source for QueueSource {
                 || self.channels.iter().any(|channel| channel.backoff.is_failing()),
             held: self.in_flight.messages().len(),
             busy: self.polls.any_open(),
-            lag: None,
+            ..SourceStatus::default()
         }
     }
 }

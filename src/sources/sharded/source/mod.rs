@@ -329,6 +329,7 @@ impl<S: ShardedStream> Source for ShardedSource<S> {
             busy: !self.has_left,
             // A paused worker has no shard to measure.
             lag: (!self.is_paused).then_some(self.lag),
+            ..SourceStatus::default()
         }
     }
 }

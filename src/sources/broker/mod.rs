@@ -1,0 +1,26 @@
+//! What the message brokers share: their settings, logging in, and a source that outlives its connections.
+//!
+//! A broker's folder implements [`Broker`] and [`Session`], and passes them to [`open`].
+
+mod connector;
+mod error;
+mod held;
+mod link;
+mod open;
+mod recall;
+mod secret;
+mod session;
+mod settings;
+mod source;
+mod url;
+
+pub(crate) use connector::{Connector, Endpoint};
+pub(crate) use error::{BrokerError, BrokerErrorKind};
+pub(crate) use held::held_size;
+pub(crate) use open::{DEAD_LETTER_POLICY, OpenedBroker, dead_letter_queue, open};
+pub(crate) use session::{Arrival, Broker, Departure, Intake, Session, SessionEvent, Tag};
+pub(crate) use settings::{BrokerSettings, broker_methods};
+pub(crate) use url::{BrokerUrl, Credentials, Protocol};
+
+#[cfg(test)]
+mod tests;
