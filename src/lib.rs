@@ -81,6 +81,8 @@ pub use lambda::{lambda_function, lambda_service};
 #[cfg(feature = "lambda")]
 pub use lambda_runtime;
 pub use payload::{Binary, Body, EventBridge, Filter, FilterError, LogEvents, S3Notification, Text};
+#[cfg(feature = "rabbitmq")]
+pub use record::RabbitMqDetails;
 pub use record::{
     Attribute, AttributeValue, Error, ErrorDetail, Failure, FailureKind, Outgoing, QueueDetails, Record,
     ResultExt, Signals, SourceDetails, StreamDetails, TableDetails, Window,
@@ -95,6 +97,8 @@ pub use sources::dynamodb::TableStream;
 #[cfg(feature = "dynamodb-streams")]
 pub use sources::dynamodb::{Change, ChangeKind};
 pub use sources::kinesis::Stream;
+#[cfg(feature = "rabbitmq")]
+pub use sources::rabbitmq::RabbitMq;
 pub use sources::sharded::StartingPosition;
 pub use sources::sqs::Queue;
 pub use telemetry::{Health, MappingHealth, MappingState};

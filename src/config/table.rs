@@ -51,7 +51,11 @@ impl<'a> TableReader<'a> {
 
     /// Like [`set`](Self::set), for a list whose only item may stand without brackets.
     #[cfg(any(feature = "activemq", feature = "rabbitmq"))]
-    pub fn set_one_or_more<T: FromToml>(&mut self, key: &'static str, list: &mut Vec<T>) -> Result<(), Error> {
+    pub fn set_one_or_more<T: FromToml>(
+        &mut self,
+        key: &'static str,
+        list: &mut Vec<T>,
+    ) -> Result<(), Error> {
         if self.entries.get(key).is_some_and(|value| value.get_ref().is_array()) {
             return self.set(key, list);
         }
@@ -80,6 +84,13 @@ impl<'a> TableReader<'a> {
             self.location.key_lines.insert(format!("{key}.{inner_key}"), line);
         }
         Ok(())
+    }
+
+    /// The error for a source that this build leaves out. Its feature has the name of its key.
+    #[cfg(not(all(feature = "activemq", feature = "rabbitmq")))]
+    pub fn missing_feature(&mut self, key: &'static str) -> Error {
+        self.take(key);
+        self.location.config_error(key, format!("this worker was built without pollwright's `{key}` feature"))
     }
 
     /// Whether a shared key is set to a word that only this source knows. If so, the key keeps its default.

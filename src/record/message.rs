@@ -53,6 +53,8 @@ impl Message {
             SourceDetails::Queue(queue) => queue.sent_at,
             SourceDetails::Stream(stream) => Some(stream.arrived_at),
             SourceDetails::Table(table) => Some(table.changed_at),
+            #[cfg(feature = "rabbitmq")]
+            SourceDetails::RabbitMq(message) => message.timestamp(),
         }
     }
 
@@ -133,6 +135,9 @@ pub enum SourceDetails {
     Stream(StreamDetails),
     /// A DynamoDB table's stream.
     Table(super::TableDetails),
+    /// A RabbitMQ queue.
+    #[cfg(feature = "rabbitmq")]
+    RabbitMq(Box<super::RabbitMqDetails>),
 }
 
 /// What SQS says about a message.

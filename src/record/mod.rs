@@ -7,6 +7,8 @@ mod message;
 mod outgoing;
 mod payload;
 mod pointer;
+#[cfg(feature = "rabbitmq")]
+mod rabbitmq;
 mod scope;
 mod send_fault;
 mod signals;
@@ -25,6 +27,8 @@ pub(crate) use message::{Message, Receipt, message_size};
 pub use outgoing::Outgoing;
 pub(crate) use payload::Payload;
 pub(crate) use pointer::Pointer;
+#[cfg(feature = "rabbitmq")]
+pub use rabbitmq::RabbitMqDetails;
 pub(crate) use scope::{DEFAULT_HANDLER_TIMEOUT, Scope};
 pub(crate) use send_fault::{SendFault, SendFaultKind, SendResults};
 pub use signals::Signals;

@@ -6,6 +6,8 @@ pub(crate) mod broker;
 pub(crate) mod dynamodb;
 #[cfg_attr(not(feature = "kinesis"), path = "kinesis/disabled.rs")]
 pub(crate) mod kinesis;
+#[cfg_attr(not(feature = "rabbitmq"), path = "rabbitmq/disabled.rs")]
+pub(crate) mod rabbitmq;
 #[cfg_attr(not(any(feature = "kinesis", feature = "dynamodb-streams")), path = "sharded/disabled.rs")]
 pub(crate) mod sharded;
 pub(crate) mod sqs;
@@ -13,7 +15,8 @@ pub(crate) mod sqs;
 use crate::source::SourceType;
 
 /// Every type of source that a settings file can name.
-pub(crate) const REGISTRY: &[SourceType] = &[sqs::SOURCE_TYPE, kinesis::SOURCE_TYPE, dynamodb::SOURCE_TYPE];
+pub(crate) const REGISTRY: &[SourceType] =
+    &[sqs::SOURCE_TYPE, kinesis::SOURCE_TYPE, dynamodb::SOURCE_TYPE, rabbitmq::SOURCE_TYPE];
 
 /// The settings behind a record that was built by hand, whose details are a queue's.
 #[cfg(any(feature = "lambda", feature = "cli"))]

@@ -71,8 +71,10 @@ impl MappingHealth {
                 f64::from(self.state == MappingState::BreakerOpen),
             ),
         ];
-        let lag = self.lag.map(|lag| ("pollwright_stream_lag_seconds", "StreamLag", "Seconds", lag.as_secs_f64()));
-        let backlog = self.backlog.map(|messages| ("pollwright_backlog", "Backlog", "Count", messages as f64));
+        let lag =
+            self.lag.map(|lag| ("pollwright_stream_lag_seconds", "StreamLag", "Seconds", lag.as_secs_f64()));
+        let backlog =
+            self.backlog.map(|messages| ("pollwright_backlog", "Backlog", "Count", messages as f64));
         always.into_iter().chain(lag).chain(backlog)
     }
 }

@@ -96,10 +96,9 @@ impl DispatchHarness {
             }
             _ => "stop".into(),
         };
-        let actions = self
-            .dispatcher
-            .step(self.now, false)
-            .filter(|action| !matches!(action, Action::Park(_) | Action::WillRetry(..) | Action::CountHeldElsewhere));
+        let actions = self.dispatcher.step(self.now, false).filter(|action| {
+            !matches!(action, Action::Park(_) | Action::WillRetry(..) | Action::CountHeldElsewhere)
+        });
         actions.map(tell).collect::<Vec<_>>().join(", ")
     }
 

@@ -43,7 +43,11 @@ pub(crate) struct Connector {
 
 impl Connector {
     /// Reads the secret and the certificates. It calls AWS only if there is a secret.
-    pub async fn new(broker: &BrokerSettings, shared: &SharedSettings, clients: &mut Clients) -> Result<Self, Error> {
+    pub async fn new(
+        broker: &BrokerSettings,
+        shared: &SharedSettings,
+        clients: &mut Clients,
+    ) -> Result<Self, Error> {
         let urls = broker.urls().map_err(|error| shared.locate(error))?;
         let mut credentials = broker.credentials().map_err(|error| shared.locate(error))?;
         let tls = urls.iter().any(|url| url.is_tls).then(|| tls_config(broker, shared)).transpose()?;
@@ -107,9 +111,14 @@ impl Connector {
         F: Future<Output = Result<T, BrokerError>>,
     {
         let attempt = |credentials| {
-            let endpoint = Endpoint { url: url.clone(), credentials, tls: self.tls.clone().filter(|_| url.is_tls) };
+            let endpoint =
+                Endpoint { url: url.clone(), credentials, tls: self.tls.clone().filter(|_| url.is_tls) };
             let reply = timeout(HOST_DEADLINE, dial(endpoint));
-            async { reply.await.map_err(|_| BrokerError::unavailable(format!("no answer within {HOST_DEADLINE:?}")))? }
+            async {
+                reply
+                    .await
+                    .map_err(|_| BrokerError::unavailable(format!("no answer within {HOST_DEADLINE:?}")))?
+            }
         };
         let tried = self.credentials.lock().clone().or_else(|| url.credentials.clone());
         let (refusal, secret) = match (attempt(tried.clone()).await, &self.secret) {
@@ -131,9 +140,12 @@ fn tls_config(broker: &BrokerSettings, shared: &SharedSettings) -> Result<Arc<Cl
     let mut roots = RootCertStore::empty();
     if let Some(file) = &broker.ca_file {
         let path = shared.location.folder().join(file);
-        let added = std::fs::read(&path).map_err(AnyError::from).and_then(|pem| add_certificates(&mut roots, &pem));
+        let added =
+            std::fs::read(&path).map_err(AnyError::from).and_then(|pem| add_certificates(&mut roots, &pem));
         added.map_err(|error| {
-            shared.locate(broker.mistake("ca_file", &format!("is {}, which cannot be used: {error}", path.display())))
+            shared.locate(
+                broker.mistake("ca_file", &format!("is {}, which cannot be used: {error}", path.display())),
+            )
         })?;
     } else {
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);

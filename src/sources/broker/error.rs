@@ -41,7 +41,9 @@ impl BrokerError {
             Some(cause @ rustls::Error::InvalidCertificate(_)) => Self::misconfigured(format!(
                 "{cause}; check the host's name, and set `ca_file` if a private authority signed it"
             )),
-            Some(cause) => Self::misconfigured(format!("TLS failed: {cause}; is this the broker's port for TLS?")),
+            Some(cause) => {
+                Self::misconfigured(format!("TLS failed: {cause}; is this the broker's port for TLS?"))
+            }
             None => Self::unavailable(error),
         }
     }

@@ -103,7 +103,8 @@ impl HeldMessages {
     fn insert(&mut self, token: Token, held: HeldMessage) {
         self.bytes += held_size(&held.message);
         self.dead_lettering += usize::from(held.custody == Custody::DeadLetter);
-        self.resting.extend(held.not_before.filter(|_| held.custody == Custody::Resting).map(|end| (end, token)));
+        self.resting
+            .extend(held.not_before.filter(|_| held.custody == Custody::Resting).map(|end| (end, token)));
         self.messages.insert(token, held);
     }
 

@@ -24,7 +24,10 @@ enum LinkState {
     /// There is no connection, and none may be opened before this time.
     Down(Instant),
     Connecting(BoxFuture<'static, Result<Box<dyn Session>, BrokerError>>),
-    Up { session: Box<dyn Session>, since: Instant },
+    Up {
+        session: Box<dyn Session>,
+        since: Instant,
+    },
     Closing(BoxFuture<'static, ()>),
 }
 

@@ -64,12 +64,13 @@ pub(crate) async fn open(
         warn!(mapping, "there is no `dead_letter`, so a message that keeps failing is retried for ever");
     }
     let retry_limit = RetryLimit::new(settings, destination.is_some(), None);
-    let dead_letters = destination.filter(|_| retry_limit != RetryLimit::Never).map(|destination| DeadLetterRoute {
-        logged_as: settings.dead_letter.clone().unwrap_or_else(|| destination.label()),
-        destination,
-        policy,
-        rng: clients.rng.fork(),
-    });
+    let dead_letters =
+        destination.filter(|_| retry_limit != RetryLimit::Never).map(|destination| DeadLetterRoute {
+            logged_as: settings.dead_letter.clone().unwrap_or_else(|| destination.label()),
+            destination,
+            policy,
+            rng: clients.rng.fork(),
+        });
     let origin = own.origin(&own.queue);
     let dead_letter = dead_letters.as_ref().map(|route| &route.logged_as);
     info!(mapping, queue = origin, max_attempts = retry_limit.max_attempts(), dead_letter, "consuming");
@@ -88,5 +89,9 @@ pub(crate) async fn open(
         bisects: true,
         window_state_bytes: 0,
     };
-    Ok(OpenedSource { source: Box::new(BrokerSource::new(link, budget, origin, &mut clients.rng)), capabilities, dead_letters })
+    Ok(OpenedSource {
+        source: Box::new(BrokerSource::new(link, budget, origin, &mut clients.rng)),
+        capabilities,
+        dead_letters,
+    })
 }

@@ -48,9 +48,12 @@ impl Recalls {
             return Vec::new();
         }
         self.next_look = Some(now + GAP);
-        let candidates = || held.iter().filter(|(_, it)| matches!(it.custody, Custody::Dispatch | Custody::Resting));
-        let is_old = |it: &HeldMessage| pressure.longest_hold.is_some_and(|longest| now - it.arrived_at >= longest);
-        let mut leaving: Vec<Token> = candidates().filter(|(_, it)| is_old(it)).map(|(token, _)| token).collect();
+        let candidates =
+            || held.iter().filter(|(_, it)| matches!(it.custody, Custody::Dispatch | Custody::Resting));
+        let is_old =
+            |it: &HeldMessage| pressure.longest_hold.is_some_and(|longest| now - it.arrived_at >= longest);
+        let mut leaving: Vec<Token> =
+            candidates().filter(|(_, it)| is_old(it)).map(|(token, _)| token).collect();
 
         let failed = || candidates().filter(|(_, it)| it.not_before.is_some()).map(|(token, _)| token);
         if pressure.is_full && self.may_shed(now, failed().count(), held.len()) {

@@ -30,8 +30,10 @@ impl Secret {
     pub async fn read(&self) -> Result<Credentials, AwsError> {
         let reply = call(START_DEADLINE, self.client.get_secret_value().secret_id(&self.id).send()).await?;
         // The parser's own error may quote the secret.
-        let BasicAuth { username, password } = serde_json::from_str(reply.secret_string().unwrap_or_default())
-            .map_err(|_| AwsError::new(ErrorKind::Misconfigured, "it is not JSON with a `username` and a `password`"))?;
+        let BasicAuth { username, password } =
+            serde_json::from_str(reply.secret_string().unwrap_or_default()).map_err(|_| {
+                AwsError::new(ErrorKind::Misconfigured, "it is not JSON with a `username` and a `password`")
+            })?;
         Ok(Credentials { username, password })
     }
 

@@ -68,20 +68,28 @@ impl BrokerSettings {
             return refuse(key, format!("`{key}` has both a `secret` and a user name; remove one"));
         }
         if has_login_in_url && self.username.is_some() {
-            return refuse(key, format!("`{key}` has a user name both in `url` and in `username`; remove one"));
+            return refuse(
+                key,
+                format!("`{key}` has a user name both in `url` and in `username`; remove one"),
+            );
         }
-        let is_other_arn = |secret: &str| secret.starts_with("arn:") && Arn::service_of(secret) != Some("secretsmanager");
+        let is_other_arn =
+            |secret: &str| secret.starts_with("arn:") && Arn::service_of(secret) != Some("secretsmanager");
         if self.secret.as_deref().is_some_and(|secret| is_other_arn(secret) || secret.starts_with('{')) {
-            return refuse(key, format!("`{key}.secret` takes the ARN or name of a secret in Secrets Manager"));
+            return refuse(
+                key,
+                format!("`{key}.secret` takes the ARN or name of a secret in Secrets Manager"),
+            );
         }
         if self.arn.as_deref().is_some_and(|arn| Arn::parse(arn).is_none_or(|arn| arn.service != "mq")) {
             return refuse(key, format!("`{key}.arn` takes the ARN of a broker in Amazon MQ"));
         }
         match shared.dead_letter.as_ref() {
             Some(address) if is_aws_address(address) => parses::<Destination>("dead_letter", address),
-            Some(queue) if queue.contains("://") => {
-                refuse("dead_letter", "`dead_letter` takes a queue's name on the same broker, an SQS URL or ARN, or s3://")
-            }
+            Some(queue) if queue.contains("://") => refuse(
+                "dead_letter",
+                "`dead_letter` takes a queue's name on the same broker, an SQS URL or ARN, or s3://",
+            ),
             Some(queue) if *queue == self.queue => {
                 refuse("dead_letter", "`dead_letter` is the queue that this mapping reads; name another")
             }
@@ -94,21 +102,25 @@ impl BrokerSettings {
     pub fn urls(&self) -> Result<Vec<BrokerUrl>, KeyError> {
         let mut urls = Vec::new();
         for text in &self.url {
-            let parsed = text.reveal().map_err(String::from).and_then(|text| BrokerUrl::parse_list(text, self.protocol));
+            let parsed = text
+                .reveal()
+                .map_err(String::from)
+                .and_then(|text| BrokerUrl::parse_list(text, self.protocol));
             urls.extend(parsed.map_err(|problem| self.mistake("url", &problem))?);
         }
         match urls.first() {
             None => Err(self.mistake("url", "is missing")),
-            Some(first) if urls.iter().any(|url| url.virtual_host != first.virtual_host) => {
-                Err(self.mistake("url", "names several virtual hosts; a failover needs the same one on each host"))
-            }
+            Some(first) if urls.iter().any(|url| url.virtual_host != first.virtual_host) => Err(self
+                .mistake("url", "names several virtual hosts; a failover needs the same one on each host")),
             Some(_) => Ok(urls),
         }
     }
 
     /// The `username` and `password`, if they are set.
     pub(super) fn credentials(&self) -> Result<Option<Credentials>, KeyError> {
-        let Some((username, password)) = self.username.clone().zip(self.password.as_ref()) else { return Ok(None) };
+        let Some((username, password)) = self.username.clone().zip(self.password.as_ref()) else {
+            return Ok(None);
+        };
         let password = password.reveal().map_err(|problem| self.mistake("password", problem))?;
         Ok(Some(Credentials { username, password: password.into() }))
     }
@@ -132,7 +144,12 @@ impl BrokerSettings {
 
 fn queue_name(key: &'static str, shown_key: &str, name: &str) -> Checked {
     if name.is_empty() || name.len() > MAX_QUEUE_NAME || name.contains(char::is_control) {
-        return refuse(key, format!("`{shown_key}` must name a queue in 1 to {MAX_QUEUE_NAME} bytes, with no control characters"));
+        return refuse(
+            key,
+            format!(
+                "`{shown_key}` must name a queue in 1 to {MAX_QUEUE_NAME} bytes, with no control characters"
+            ),
+        );
     }
     Ok(())
 }

@@ -13,8 +13,8 @@ use super::{Arrival, Intake, SessionEvent};
 use crate::dead_letter::{FailureNote, MessageLetterEncoder};
 use crate::record::Outgoing;
 use crate::source::{
-    Appetite, BudgetShare, Capacity, DeadRecord, Delivery, Demand, DestinationKind, Mode, Settlement, Source, SourceEvent,
-    SourceStatus, Token, earliest,
+    Appetite, BudgetShare, Capacity, DeadRecord, Delivery, Demand, DestinationKind, Mode, Settlement, Source,
+    SourceEvent, SourceStatus, Token, earliest,
 };
 
 /// The most messages that may wait out a backoff, or wait behind another of their key.
@@ -108,7 +108,9 @@ impl BrokerSource {
                     self.held.update(token, |held| held.custody = Custody::Recalled);
                     revoked.push(token);
                 }
-                Some(Custody::Resting) => self.held.remove(token).into_iter().for_each(|held| self.release(held)),
+                Some(Custody::Resting) => {
+                    self.held.remove(token).into_iter().for_each(|held| self.release(held))
+                }
                 Some(Custody::Recalled | Custody::DeadLetter) | None => {}
             }
         }
@@ -165,7 +167,8 @@ impl Source for BrokerSource {
 
     fn settle(&mut self, now: Instant, token: Token, settlement: Settlement) {
         if let Settlement::Nack(delay) = settlement {
-            let may_rest = |held: &HeldMessage| held.custody != Custody::Recalled && held.message.key.is_none();
+            let may_rest =
+                |held: &HeldMessage| held.custody != Custody::Recalled && held.message.key.is_none();
             let rests = !self.is_ending() && self.held.get(token).is_some_and(may_rest);
             self.held.update(token, |held| {
                 held.not_before = Some(now + delay);
@@ -203,7 +206,8 @@ impl Source for BrokerSource {
     /// A dead letter that cannot be sent waits until the session ends, or its message has been held too long.
     fn is_handing_over(&self, token: Token) -> bool {
         let longest_hold = self.link.session().and_then(|session| session.longest_hold());
-        let is_overdue = |held: &HeldMessage| longest_hold.is_some_and(|most| held.arrived_at.elapsed() >= most);
+        let is_overdue =
+            |held: &HeldMessage| longest_hold.is_some_and(|most| held.arrived_at.elapsed() >= most);
         self.mode == Mode::Pause || self.is_spent || self.held.get(token).is_some_and(is_overdue)
     }
 

@@ -51,20 +51,24 @@ impl BrokerUrl {
         };
         let ends = text.match_indices(',').filter(starts_url).map(|(comma, _)| comma).chain([text.len()]);
         let mut start = 0;
-        ends.map(|end| Self::parse(text[std::mem::replace(&mut start, end + 1)..end].trim(), protocol)).collect()
+        ends.map(|end| Self::parse(text[std::mem::replace(&mut start, end + 1)..end].trim(), protocol))
+            .collect()
     }
 
     fn parse(text: &str, protocol: &Protocol) -> Result<Self, String> {
         let Protocol { plain, tls, .. } = *protocol;
         let (scheme, rest) = text.split_once("://").unwrap_or_default();
-        let Some((scheme, usual_port)) = [plain, tls].into_iter().find(|it| it.0.eq_ignore_ascii_case(scheme))
+        let Some((scheme, usual_port)) =
+            [plain, tls].into_iter().find(|it| it.0.eq_ignore_ascii_case(scheme))
         else {
             return Err(format!("must start with {}://, or without TLS {}://", tls.0, plain.0));
         };
         // A URL parser would take a password with a `/`, `?` or `#` for a port and a path, and show it.
-        let (login, place) = rest.rsplit_once('@').map_or((None, rest), |(login, place)| (Some(login), place));
+        let (login, place) =
+            rest.rsplit_once('@').map_or((None, rest), |(login, place)| (Some(login), place));
         let form = format!("write {scheme}://USER:PASSWORD@HOST:PORT");
-        let url = Url::parse(&format!("{scheme}://{place}")).map_err(|error| format!("is wrong: {error}; {form}"))?;
+        let url = Url::parse(&format!("{scheme}://{place}"))
+            .map_err(|error| format!("is wrong: {error}; {form}"))?;
         let host = match url.host() {
             None => return Err(format!("has no host; {form}")),
             Some(Host::Ipv6(address)) => address.to_string(),
@@ -77,7 +81,11 @@ impl BrokerUrl {
         let path = Some(url.path()).filter(|path| path.len() > 1);
         Ok(Self {
             is_tls: scheme == tls.0,
-            shown: format!("{scheme}://{}:{port}{}", url.host_str().unwrap_or(&host), path.unwrap_or_default()),
+            shown: format!(
+                "{scheme}://{}:{port}{}",
+                url.host_str().unwrap_or(&host),
+                path.unwrap_or_default()
+            ),
             host,
             port,
             virtual_host: path.map(|path| decode(&path[1..])).transpose()?,
@@ -93,7 +101,9 @@ fn read_login(login: &str) -> Result<Credentials, String> {
 
 fn decode(text: &str) -> Result<String, String> {
     let decoded = percent_decode_str(text).decode_utf8();
-    decoded.map(Into::into).map_err(|_| "has a `%` escape that is not UTF-8; write a `%` itself as %25".into())
+    decoded
+        .map(Into::into)
+        .map_err(|_| "has a `%` escape that is not UTF-8; write a `%` itself as %25".into())
 }
 
 impl fmt::Display for BrokerUrl {
@@ -110,7 +120,8 @@ mod tests {
     #[test]
     fn a_password_may_have_any_character_and_is_never_shown() {
         for password in ["s3cret", "12/s3cret", "s3cret#?", "a@s3cret", "s3cret,b:c"] {
-            let urls = BrokerUrl::parse_list(&format!("mqs://app:{password}@mq.test/%2f"), &PROTOCOL).unwrap();
+            let urls =
+                BrokerUrl::parse_list(&format!("mqs://app:{password}@mq.test/%2f"), &PROTOCOL).unwrap();
             let [url] = &urls[..] else { panic!("{password} was split") };
             assert_eq!(url.credentials.as_ref().unwrap().password, password);
             assert_eq!(url.virtual_host.as_deref(), Some("/"));
@@ -128,7 +139,9 @@ mod tests {
 
     #[test]
     fn an_error_quotes_no_part_of_the_url() {
-        for text in ["s3cret", "http://a:s3cret@b", "mq://a:s3cret", "mq://a:s3cret@", "mq://b?password=s3cret"] {
+        for text in
+            ["s3cret", "http://a:s3cret@b", "mq://a:s3cret", "mq://a:s3cret@", "mq://b?password=s3cret"]
+        {
             let problem = BrokerUrl::parse_list(text, &PROTOCOL).unwrap_err();
             assert!(!problem.contains("s3cret"), "{problem}");
         }

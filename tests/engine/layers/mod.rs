@@ -31,7 +31,8 @@ const LAYERS: &[&str] = &[
 /// These serve every source, so they know nothing of AWS's clients or errors. Reading an ARN needs neither.
 const WITHOUT_AWS: &[&str] = &["payload", "dispatch"];
 /// A source's folder, and the sibling that it builds on.
-const SIBLINGS: &[(&str, &str)] = &[("kinesis", "sharded"), ("dynamodb", "sharded"), ("rabbitmq", "broker"), ("activemq", "broker")];
+const SIBLINGS: &[(&str, &str)] =
+    &[("kinesis", "sharded"), ("dynamodb", "sharded"), ("rabbitmq", "broker"), ("activemq", "broker")];
 
 fn violations(files: &[SourceFile]) -> BTreeSet<String> {
     let sources: BTreeSet<&str> = files

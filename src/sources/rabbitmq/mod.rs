@@ -1,0 +1,21 @@
+//! A RabbitMQ queue as a source, over AMQP 0-9-1.
+
+mod acks;
+mod arguments;
+mod config;
+mod connection;
+mod dead_letter;
+mod deliveries;
+mod event;
+mod mend;
+mod open;
+mod prefetch;
+mod properties;
+mod publisher;
+mod received;
+mod requeue;
+mod session;
+mod transport;
+
+pub use config::RabbitMq;
+pub(crate) use config::SOURCE_TYPE;
