@@ -81,6 +81,8 @@ pub use lambda::{lambda_function, lambda_service};
 #[cfg(feature = "lambda")]
 pub use lambda_runtime;
 pub use payload::{Binary, Body, EventBridge, Filter, FilterError, LogEvents, S3Notification, Text};
+#[cfg(feature = "activemq")]
+pub use record::ActiveMqDetails;
 #[cfg(feature = "rabbitmq")]
 pub use record::RabbitMqDetails;
 pub use record::{
@@ -93,6 +95,8 @@ pub use serde_json::Error as JsonError;
 /// The type of [`MessageLetter::properties`].
 pub use serde_json::Value as JsonValue;
 pub use source::Mapping;
+#[cfg(feature = "activemq")]
+pub use sources::activemq::ActiveMq;
 pub use sources::dynamodb::TableStream;
 #[cfg(feature = "dynamodb-streams")]
 pub use sources::dynamodb::{Change, ChangeKind};

@@ -55,6 +55,8 @@ impl Message {
             SourceDetails::Table(table) => Some(table.changed_at),
             #[cfg(feature = "rabbitmq")]
             SourceDetails::RabbitMq(message) => message.timestamp(),
+            #[cfg(feature = "activemq")]
+            SourceDetails::ActiveMq(message) => message.sent_at,
         }
     }
 
@@ -138,6 +140,9 @@ pub enum SourceDetails {
     /// A RabbitMQ queue.
     #[cfg(feature = "rabbitmq")]
     RabbitMq(Box<super::RabbitMqDetails>),
+    /// An ActiveMQ queue.
+    #[cfg(feature = "activemq")]
+    ActiveMq(Box<super::ActiveMqDetails>),
 }
 
 /// What SQS says about a message.

@@ -1,5 +1,7 @@
 //! The values that every layer shares: a message, the record that a handler sees, and what can go wrong.
 
+#[cfg(feature = "activemq")]
+mod activemq;
 mod delivered;
 mod error;
 mod failure;
@@ -15,6 +17,8 @@ mod signals;
 mod table;
 mod window;
 
+#[cfg(feature = "activemq")]
+pub use activemq::ActiveMqDetails;
 pub(crate) use delivered::DeliveryId;
 pub use delivered::Record;
 #[cfg(feature = "cli")]

@@ -1,5 +1,7 @@
 //! The built-in sources, a folder for each.
 
+#[cfg_attr(not(feature = "activemq"), path = "activemq/disabled.rs")]
+pub(crate) mod activemq;
 #[cfg(any(feature = "activemq", feature = "rabbitmq"))]
 pub(crate) mod broker;
 #[cfg_attr(not(feature = "dynamodb-streams"), path = "dynamodb/disabled.rs")]
@@ -15,8 +17,13 @@ pub(crate) mod sqs;
 use crate::source::SourceType;
 
 /// Every type of source that a settings file can name.
-pub(crate) const REGISTRY: &[SourceType] =
-    &[sqs::SOURCE_TYPE, kinesis::SOURCE_TYPE, dynamodb::SOURCE_TYPE, rabbitmq::SOURCE_TYPE];
+pub(crate) const REGISTRY: &[SourceType] = &[
+    sqs::SOURCE_TYPE,
+    kinesis::SOURCE_TYPE,
+    dynamodb::SOURCE_TYPE,
+    rabbitmq::SOURCE_TYPE,
+    activemq::SOURCE_TYPE,
+];
 
 /// The settings behind a record that was built by hand, whose details are a queue's.
 #[cfg(any(feature = "lambda", feature = "cli"))]

@@ -11,7 +11,7 @@ const SHARDS: usize = 64;
 const MAX_BUFFER_MIB: usize = 64;
 
 /// The most that the process has had resident.
-fn peak_mib(worker: &Process) -> usize {
+pub fn peak_mib(worker: &Process) -> usize {
     let status = std::fs::read_to_string(format!("/proc/{}/status", worker.0.id().unwrap())).unwrap();
     let line = status.lines().find(|line| line.starts_with("VmHWM:")).unwrap();
     line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() / 1024

@@ -1,7 +1,9 @@
 //! Workers on real RabbitMQ and ActiveMQ. `TEST_BROKERS=1 tests/run` starts the servers.
 
+mod activemq;
 mod scenarios;
 mod server;
+mod stomp;
 
 pub use server::{Product, Server, ca_file};
 

@@ -1,0 +1,16 @@
+//! The ActiveMQ source, over STOMP. `broker` does the logging in and the reconnecting.
+
+mod codec;
+mod config;
+mod connection;
+mod event;
+mod frame;
+mod open;
+mod plan;
+mod properties;
+mod publisher;
+mod received;
+mod session;
+
+pub use config::ActiveMq;
+pub(crate) use config::SOURCE_TYPE;

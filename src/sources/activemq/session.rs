@@ -1,0 +1,198 @@
+//! One connection that consumes: it carries out a plan, and reads no more than there is memory for.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::time::Instant;
+use tracing::{error, warn};
+
+use super::connection::Connection;
+use super::frame::Frame;
+use super::plan::{Commands, Order, Plan, Unacked};
+use super::received::{Receiver, may_hide_body};
+use crate::record::Message;
+use crate::source::{Redelivery, earliest};
+use crate::sources::broker::{
+    Arrival, BrokerError, Departure, Intake, Session, SessionEvent, Tag, held_size,
+};
+use crate::telemetry::Telemetry;
+
+/// How often to look whether another mapping has freed memory.
+const ROOM_GAP: Duration = Duration::from_millis(100);
+/// The most released messages whose attempts are remembered. Another worker may have taken them.
+const MOST_REMEMBERED: usize = 40_000;
+
+pub(super) struct StompSession {
+    connection: Connection,
+    plan: Box<dyn Plan>,
+    commands: Commands,
+    receiver: Receiver,
+    accepts_empty: bool,
+    telemetry: Telemetry,
+    tags_used: u64,
+    shelved: u64,
+    /// How many more bytes the source can take.
+    room: usize,
+    /// A message that does not fit. Nothing more is read meanwhile, so the rest wait at the broker.
+    unplaced: Option<(Unacked, Message)>,
+    next_look: Option<Instant>,
+    /// The next attempt and its time, by message id. The broker keeps no count that STOMP shows.
+    released: HashMap<Arc<str>, (u32, Option<Instant>)>,
+}
+
+impl StompSession {
+    pub fn new(
+        connection: Connection,
+        plan: Box<dyn Plan>,
+        receiver: Receiver,
+        accepts_empty: bool,
+        telemetry: Telemetry,
+    ) -> Self {
+        Self {
+            connection,
+            plan,
+            commands: Commands::new(receiver.queue.to_string()),
+            receiver,
+            accepts_empty,
+            telemetry,
+            tags_used: 0,
+            shelved: 0,
+            room: 0,
+            unplaced: None,
+            next_look: None,
+            released: HashMap::new(),
+        }
+    }
+
+    fn queue_commands(&mut self) {
+        self.commands.frames.drain(..).for_each(|frame| self.connection.queue(&frame));
+    }
+
+    /// `None` for a frame that is not for a handler, such as the end of a browse.
+    fn read(&mut self, frame: Frame) -> Option<(Unacked, Message)> {
+        let subscription = frame.get("subscription")?.parse().ok()?;
+        self.tags_used += 1;
+        let unacked =
+            Unacked { tag: Tag(self.tags_used), subscription, ack_id: frame.get("ack")?.to_owned() };
+        if self.accepts_empty || !may_hide_body(&frame) {
+            return Some((unacked, self.receiver.message(frame)));
+        }
+        if self.plan.shelve(unacked, &mut self.commands) {
+            self.report_shelved(&frame);
+        }
+        None
+    }
+
+    fn report_shelved(&mut self, frame: &Frame) {
+        self.shelved += 1;
+        if self.shelved <= 10 || self.shelved.is_power_of_two() {
+            error!(
+                mapping = self.telemetry.mapping(),
+                message_id = frame.get("message-id"),
+                so_far = self.shelved,
+                "a message has no body that STOMP can show, so it stays in the queue; it may be a map, object or \
+                 stream message. If your producers send empty messages, set `accept_empty`"
+            );
+        }
+    }
+
+    fn offer(&mut self, unacked: Unacked, mut message: Message) -> Option<Arrival> {
+        let tag = unacked.tag;
+        message.key = match self.plan.arrived(Instant::now(), unacked, &mut self.commands)? {
+            Order::None => None,
+            // Its group is not shown. This key makes it wait for its own earlier call, after a reconnection.
+            Order::Group => Some(Arc::clone(&message.id)),
+            Order::Queue => Some(Arc::clone(&self.receiver.queue)),
+        };
+        let (attempt, not_before) = self.released.remove(&message.id).unwrap_or((1, None));
+        Some(Arrival {
+            tag,
+            message: Arc::new(message),
+            attempt,
+            redelivery: Redelivery::default(),
+            not_before,
+        })
+    }
+}
+
+impl Session for StompSession {
+    fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<Result<SessionEvent, BrokerError>> {
+        if !self.commands.recalls.is_empty() {
+            return Poll::Ready(Ok(SessionEvent::Recall(std::mem::take(&mut self.commands.recalls))));
+        }
+        self.queue_commands();
+        if self.unplaced.is_none() {
+            let frame = ready!(self.connection.poll_frame(cx))?;
+            self.unplaced = self.read(frame);
+        }
+        let Some(size) = self.unplaced.as_ref().map(|(_, message)| held_size(message)) else {
+            return Poll::Ready(Ok(SessionEvent::Progress));
+        };
+        if size > self.room {
+            self.connection.poll_send(cx)?;
+            // The room is known afresh only on the next turn.
+            let is_new = self.next_look.is_none();
+            self.next_look.get_or_insert_with(Instant::now);
+            return if is_new { Poll::Ready(Ok(SessionEvent::Progress)) } else { Poll::Pending };
+        }
+        self.next_look = None;
+        // What may take any room, since the source holds nothing, is only the first message.
+        self.room = if self.room == usize::MAX { 0 } else { self.room - size };
+        let arrival = self.unplaced.take().and_then(|(unacked, message)| self.offer(unacked, message));
+        Poll::Ready(Ok(arrival.map_or(SessionEvent::Progress, SessionEvent::Arrived)))
+    }
+
+    fn work(&mut self, now: Instant, intake: Intake) {
+        self.room = intake.room;
+        self.next_look = self.next_look.map(|_| now + ROOM_GAP);
+        self.plan.work(now, intake, &mut self.commands);
+    }
+
+    fn ack(&mut self, tag: Tag) {
+        self.plan.ack(tag, &mut self.commands);
+    }
+
+    fn can_release(&self) -> bool {
+        self.plan.can_release()
+    }
+
+    fn release(&mut self, departure: Departure) -> bool {
+        if departure.attempt > 1 || departure.not_before.is_some() {
+            if self.released.len() >= MOST_REMEMBERED {
+                self.released.clear();
+            }
+            self.released
+                .insert(Arc::clone(&departure.message.id), (departure.attempt, departure.not_before));
+        }
+        self.refuse(departure.tag)
+    }
+
+    fn refuse(&mut self, tag: Tag) -> bool {
+        self.plan.release(tag, &mut self.commands);
+        self.plan.can_release()
+    }
+
+    fn wake_at(&self) -> Option<Instant> {
+        earliest([self.plan.wake_at(), self.next_look])
+    }
+
+    fn close(mut self: Box<Self>) -> BoxFuture<'static, ()> {
+        self.plan.flush(&mut self.commands);
+        self.queue_commands();
+        let Self { connection, telemetry, .. } = *self;
+        async move {
+            if let Err(error) = connection.close().await {
+                let reason = error.to_string();
+                warn!(
+                    mapping = telemetry.mapping(),
+                    reason, "the broker did not confirm the last acknowledgements"
+                );
+            }
+        }
+        .boxed()
+    }
+}
