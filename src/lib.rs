@@ -27,6 +27,7 @@
 //! | Read what AWS sends | [`S3Notification`], [`EventBridge`], [`LogEvents`] |
 //! | Pass work on | [`Sender`] |
 //! | Tune a mapping | [`Queue`], [`Stream`] |
+//! | Add a source of your own | [`source`], [`CustomSource`] |
 //! | Run as a program, or inside one | [`main`], [`Worker::run`], [`Worker::start`] |
 //! | Test without AWS | the `sim` module, behind the feature of that name |
 //!
@@ -52,7 +53,7 @@ mod record;
 mod sender;
 #[cfg(feature = "sim")]
 pub mod sim;
-mod source;
+pub mod source;
 mod sources;
 mod telemetry;
 mod tls;
@@ -68,6 +69,8 @@ pub use aws_lambda_events::cloudwatch_logs::LogData;
 pub use aws_lambda_events::s3::S3EventRecord;
 /// For implementing [`Body`].
 pub use bytes::Bytes;
+#[cfg(feature = "cli")]
+pub use cli::run_subcommand;
 pub use config::OnExhausted;
 #[cfg(any(feature = "kinesis", feature = "dynamodb-streams"))]
 pub use dead_letter::StreamLetter;
@@ -97,6 +100,7 @@ pub use serde_json::Value as JsonValue;
 pub use source::Mapping;
 #[cfg(feature = "activemq")]
 pub use sources::activemq::ActiveMq;
+pub use sources::custom::CustomSource;
 pub use sources::dynamodb::TableStream;
 #[cfg(feature = "dynamodb-streams")]
 pub use sources::dynamodb::{Change, ChangeKind};
@@ -108,7 +112,7 @@ pub use sources::sqs::Queue;
 pub use telemetry::{Health, MappingHealth, MappingState};
 /// The type of [`Record::deadline`]. It follows tokio's clock, which tests can pause.
 pub use tokio::time::Instant;
-pub use worker::{Handle, Worker, main};
+pub use worker::{Handle, Sources, Worker, main};
 
 /// Compiles and runs the examples in the manual.
 #[cfg(doctest)]
@@ -116,6 +120,7 @@ pub use worker::{Handle, Worker, main};
 #[doc = include_str!("../docs/handlers.md")]
 #[doc = include_str!("../docs/lambda.md")]
 #[doc = include_str!("../docs/payloads.md")]
+#[doc = include_str!("../docs/sources.md")]
 #[doc = include_str!("../docs/streams.md")]
 #[doc = include_str!("../docs/testing.md")]
 #[doc = include_str!("../docs/tutorial.md")]

@@ -52,7 +52,7 @@ pub fn now_us() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).expect("a time after 1970").as_micros() as u64
 }
 
-async fn work(job: Job) {
+pub async fn work(job: Job) {
     if let Some(sent_us) = job.sent_us {
         println!("{}", now_us() - sent_us);
     }
@@ -83,6 +83,7 @@ pub enum Consumer {
         loops: usize,
     },
     Soak,
+    OwnSource(crate::own_source::Load),
 }
 
 impl Consumer {
@@ -107,6 +108,7 @@ impl Consumer {
                     worker
                 })
             }),
+            Self::OwnSource(load) => crate::own_source::run(load),
             Self::PollwrightBatch => pollwright::main(async {
                 let handler = |jobs: Vec<Record<Job>>| async {
                     join_all(jobs.into_iter().map(|job| work(job.body))).await;

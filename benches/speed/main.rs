@@ -5,6 +5,7 @@
 
 mod consumers;
 mod fleets;
+mod own_source;
 mod queues;
 mod soak;
 mod streams;
@@ -57,6 +58,9 @@ fn main() -> ExitCode {
         }
         if wanted("backlog") {
             queues::backlog().await;
+        }
+        if wanted("consumer") {
+            own_source::consumer().await;
         }
         if wanted("shards") {
             streams::shards().await;

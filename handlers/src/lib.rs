@@ -1,8 +1,9 @@
-//! Example handlers. The binary `example-worker` registers them all.
+//! Example handlers, and an example source. The binary `example-worker` registers them all.
 
 #![warn(missing_docs)]
 
 pub mod archive;
 pub mod drill;
 pub mod receipts;
+pub mod spool;
 pub mod window_count;

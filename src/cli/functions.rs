@@ -21,7 +21,7 @@ pub(super) struct RunArgs {
 
 pub(super) async fn run(arguments: &RunArgs, registry: Registry) -> CommandResult {
     if let Some(address) = arguments.probe {
-        return super::probe::run(address, Some(&arguments.config.config), registry).await;
+        return super::probe::run(address, Some(&arguments.config.config)).await;
     }
     let (settings, mut mappings) = arguments.config.read(registry)?;
     mappings.iter().try_for_each(need_command)?;

@@ -30,6 +30,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::record::{AnyError, with_causes};
 use crate::source::Registry;
+use crate::worker::Sources;
 use output::Output;
 
 type CliResult<T> = Result<T, AnyError>;
@@ -91,11 +92,29 @@ enum CliCommand {
 }
 
 pub fn main() -> ExitCode {
-    run_with(crate::sources::built_in())
+    run_with(&Sources::new())
 }
 
-/// The whole command, for these types of source.
-pub(crate) fn run_with(registry: Registry) -> ExitCode {
+/// Gives your binary the `pollwright` subcommands, such as `check`, `status` and `dlq`, for these sources.
+///
+/// If the program's arguments start with a subcommand, it runs that and returns the exit code. If they are a
+/// worker's, it returns `None`. Call it first in `main`, before any runtime or thread is started.
+///
+/// ```no_run
+/// use pollwright::{Sources, Worker};
+///
+/// fn main() -> std::process::ExitCode {
+///     let sources = Sources::new(); // and `.with::<Spool>()` for each of your own
+///     pollwright::run_subcommand(&sources)
+///         .unwrap_or_else(|| pollwright::main(async { Ok(Worker::new().sources(sources)) }))
+/// }
+/// ```
+pub fn run_subcommand(sources: &Sources) -> Option<ExitCode> {
+    let first = std::env::args_os().skip(1).find(|argument| argument != "--json")?;
+    (!first.as_encoded_bytes().starts_with(b"-")).then(|| run_with(sources))
+}
+
+fn run_with(sources: &Sources) -> ExitCode {
     #[cfg(unix)]
     if let Some(code) = crate::lambda::process::run_helper() {
         return code;
@@ -108,6 +127,7 @@ pub(crate) fn run_with(registry: Registry) -> ExitCode {
     let logs = crate::telemetry::install_logs(level);
     let out = Output { json };
     let run = async {
+        let registry = Registry::new(sources.types()?);
         match command {
             CliCommand::New(arguments) => new::run(&arguments, out),
             CliCommand::Dev(command) => dev::run(command, registry, out).await,
@@ -122,9 +142,7 @@ pub(crate) fn run_with(registry: Registry) -> ExitCode {
             CliCommand::Run(arguments) => functions::run(&arguments, registry).await,
             #[cfg(unix)]
             CliCommand::Invoke(arguments) => invoke::run(arguments, registry, out).await,
-            CliCommand::Probe(arguments) => {
-                probe::run(arguments.address, arguments.config.as_deref(), registry).await
-            }
+            CliCommand::Probe(arguments) => probe::run(arguments.address, arguments.config.as_deref()).await,
             CliCommand::Import(arguments) => import::run(&arguments, registry, out),
             CliCommand::Completions { shell } => {
                 let mut script = Vec::new();

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use super::CommandResult;
 use crate::config::WorkerSettings;
-use crate::source::Registry;
 
 #[derive(clap::Args)]
 pub(super) struct ProbeArgs {
@@ -16,11 +15,7 @@ pub(super) struct ProbeArgs {
     pub config: Option<PathBuf>,
 }
 
-pub(super) async fn run(
-    address: Option<SocketAddr>,
-    config: Option<&Path>,
-    registry: Registry,
-) -> CommandResult {
-    crate::worker::probe(address, config, WorkerSettings::of_deployment()?, registry.types()).await?;
+pub(super) async fn run(address: Option<SocketAddr>, config: Option<&Path>) -> CommandResult {
+    crate::worker::probe(address, config, WorkerSettings::of_deployment()?).await?;
     Ok(true)
 }

@@ -14,17 +14,28 @@ pub(crate) const TWELVE_HOURS: Duration = Duration::from_hours(12);
 
 pub(crate) type Checked = Result<(), KeyError>;
 
-/// A mistake in the settings, before its file and line are added.
-#[derive(Debug)]
-pub(crate) struct KeyError {
-    /// The key whose line to point at.
-    pub key: &'static str,
-    /// What is wrong, and what to do about it.
-    pub message: String,
+/// A mistake in one key of the settings, before its file and line are added.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct KeyError {
+    pub(crate) key: String,
+    pub(crate) message: String,
+}
+
+impl KeyError {
+    /// `key` is the one whose line to point at. `message` says what is wrong, and what to do about it.
+    pub fn new(key: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { key: key.into(), message: message.into() }
+    }
+
+    /// The same mistake, for a key of the table under `outer`.
+    pub(crate) fn inside(self, outer: &str) -> Self {
+        Self { key: format!("{outer}.{}", self.key), ..self }
+    }
 }
 
 pub(crate) fn refuse(key: &'static str, message: impl Into<String>) -> Checked {
-    Err(KeyError { key, message: message.into() })
+    Err(KeyError::new(key, message))
 }
 
 pub(crate) fn within<'a, T: Quantity + 'a>(

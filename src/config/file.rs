@@ -55,6 +55,21 @@ pub(crate) fn read_file<S>(
     worker: &mut WorkerSettings,
     sources: &[SourceSyntax<S>],
 ) -> Result<Vec<FileMapping<S>>, Error> {
+    let source_keys = sources.iter().flat_map(SourceSyntax::all_keys).collect();
+    read_tables(path, worker, source_keys, |lines, table| read_mapping(lines, table, sources))
+}
+
+/// Applies the file's top-level keys to `worker`. Its mappings may name sources that this program lacks.
+pub(crate) fn read_top_level(path: &Path, worker: &mut WorkerSettings) -> Result<(), Error> {
+    read_tables(path, worker, Vec::new(), |_, _| Ok(())).map(drop)
+}
+
+fn read_tables<T>(
+    path: &Path,
+    worker: &mut WorkerSettings,
+    source_keys: Vec<&'static str>,
+    read_mapping: impl Fn(&LineIndex, &Spanned<DeValue<'_>>) -> Result<T, Error>,
+) -> Result<Vec<T>, Error> {
     let name = path.display().to_string();
     let mut bytes = Vec::new();
     std::fs::File::open(path).and_then(|file| file.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes)).map_err(
@@ -74,16 +89,13 @@ pub(crate) fn read_file<S>(
     let mut top = TableReader::new(&lines, root.get_ref(), 0);
     worker.read_keys(&mut top)?;
     let mappings = top.take("mapping");
-    let mut keys = [&["handler"], SharedSettings::KEYS].concat();
-    keys.extend(sources.iter().flat_map(SourceSyntax::all_keys));
+    let keys = [&["handler"], SharedSettings::KEYS, &source_keys].concat();
     let advice = "belongs under a [[mapping]] line; move it there".into();
     worker.location = top.finish(&[MisplacedKeys { keys, advice }])?;
 
     match mappings.map(Spanned::get_ref) {
         None => Ok(Vec::new()),
-        Some(DeValue::Array(tables)) => {
-            tables.iter().map(|table| read_mapping(&lines, table, sources)).collect()
-        }
+        Some(DeValue::Array(tables)) => tables.iter().map(|table| read_mapping(&lines, table)).collect(),
         Some(_) => {
             Err(worker.location.config_error("mapping", "write [[mapping]], with two brackets on each side"))
         }

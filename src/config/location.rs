@@ -17,7 +17,9 @@ pub(crate) struct Location {
 
 impl Location {
     pub fn config_error(&self, key: &str, message: impl Display) -> Error {
-        self.config_error_at(self.key_lines.get(key).copied().unwrap_or(self.line), message)
+        // An inner key that is not set is blamed on the table that lacks it.
+        let line = self.key_lines.get(key).or_else(|| self.key_lines.get(key.split_once('.')?.0));
+        self.config_error_at(line.copied().unwrap_or(self.line), message)
     }
 
     pub fn config_error_at(&self, line: usize, message: impl Display) -> Error {

@@ -13,13 +13,15 @@ mod file;
 mod location;
 mod shared;
 mod table;
+mod typed;
 mod value;
 mod worker;
 
-pub(crate) use check::{Checked, KeyError, is_plain_name};
+pub use check::KeyError;
+pub(crate) use check::{Checked, is_plain_name};
 pub(crate) use command::Private;
 pub(crate) use declare::settings;
-pub(crate) use file::{SourceSyntax, read_file};
+pub(crate) use file::{SourceSyntax, read_file, read_top_level};
 pub(crate) use location::{Location, nearest};
 pub use shared::OnExhausted;
 pub(crate) use shared::{

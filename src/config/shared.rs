@@ -165,7 +165,7 @@ impl SharedSettings {
 
     /// Adds this mapping's name, file and line to a failed check.
     pub fn locate(&self, error: KeyError) -> Error {
-        self.config_error(error.key, error.message)
+        self.config_error(&error.key, error.message)
     }
 }
 

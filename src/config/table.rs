@@ -66,7 +66,6 @@ impl<'a> TableReader<'a> {
     }
 
     /// For a source whose key holds more than its address, and which reads that key itself.
-    #[cfg(any(feature = "activemq", feature = "rabbitmq"))]
     pub fn set_address(&mut self, address: &str) {
         self.address = Some(address.into());
     }

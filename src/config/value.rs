@@ -35,7 +35,7 @@ pub(crate) trait FromToml: Sized {
     }
 }
 
-fn filled_in(text: &str) -> Result<String, String> {
+pub(super) fn filled_in(text: &str) -> Result<String, String> {
     if text.contains(char::REPLACEMENT_CHARACTER) {
         return Err("has a character that is not UTF-8; save the file as UTF-8".into());
     }

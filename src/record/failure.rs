@@ -110,9 +110,7 @@ impl Failure {
     }
 
     pub(crate) fn panicked(payload: Box<dyn Any + Send>) -> Self {
-        let text = payload.downcast_ref::<String>().map(String::as_str);
-        let text = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
-        Self::retry(format!("the handler panicked: {text}"))
+        Self::retry(format!("the handler panicked: {}", panic_message(&*payload)))
     }
 
     pub(crate) fn of_kind(self, kind: FailureKind) -> Self {
@@ -126,6 +124,11 @@ impl Failure {
     pub(crate) fn reason_for_logs(&self) -> &str {
         self.discreet_reason.as_ref().unwrap_or(&self.reason)
     }
+}
+
+pub(crate) fn panic_message(payload: &(dyn Any + Send)) -> &str {
+    let text = payload.downcast_ref::<String>().map(String::as_str);
+    text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message")
 }
 
 impl<E: Into<AnyError>> From<E> for Failure {

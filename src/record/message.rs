@@ -8,26 +8,26 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 
-use super::{Payload, Window};
+use super::{CustomDetails, Payload, Window};
 
-/// The undecoded message, shared by the source (for a dead letter) and by each attempt's record.
+/// A message as its source has it, undecoded. A handler gets it as a [`Record`](crate::Record).
 #[derive(Clone)]
-pub(crate) struct Message {
-    pub id: Arc<str>,
-    pub body: Bytes,
+pub struct Message {
+    pub(crate) id: Arc<str>,
+    pub(crate) body: Bytes,
     /// The SNS envelope that the body came in, for filters that name its fields.
-    pub envelope: Option<Bytes>,
-    pub attributes: BTreeMap<String, Attribute>,
+    pub(crate) envelope: Option<Bytes>,
+    pub(crate) attributes: BTreeMap<String, Attribute>,
     /// Messages with the same key are handled one after another.
-    pub key: Option<Arc<str>>,
-    pub source: SourceDetails,
-    pub payload: Payload,
-    pub window: Option<Window>,
+    pub(crate) key: Option<Arc<str>>,
+    pub(crate) source: SourceDetails,
+    pub(crate) payload: Payload,
+    pub(crate) window: Option<Window>,
 }
 
 impl Message {
     /// A message with only what every source has.
-    pub fn new(id: Arc<str>, body: Bytes, key: Option<Arc<str>>, source: SourceDetails) -> Self {
+    pub(crate) fn new(id: Arc<str>, body: Bytes, key: Option<Arc<str>>, source: SourceDetails) -> Self {
         Self {
             id,
             body,
@@ -41,14 +41,14 @@ impl Message {
     }
 
     /// When any worker first received it, if its source keeps track of that.
-    pub fn first_received_at(&self) -> Option<SystemTime> {
+    pub(crate) fn first_received_at(&self) -> Option<SystemTime> {
         match &self.source {
             SourceDetails::Queue(queue) => queue.first_received_at,
             _ => None,
         }
     }
 
-    pub fn sent_at(&self) -> Option<SystemTime> {
+    pub(crate) fn sent_at(&self) -> Option<SystemTime> {
         match &self.source {
             SourceDetails::Queue(queue) => queue.sent_at,
             SourceDetails::Stream(stream) => Some(stream.arrived_at),
@@ -57,15 +57,16 @@ impl Message {
             SourceDetails::RabbitMq(message) => message.timestamp(),
             #[cfg(feature = "activemq")]
             SourceDetails::ActiveMq(message) => message.sent_at,
+            SourceDetails::Custom(custom) => custom.sent_at,
         }
     }
 
     /// It stands for the end of a tumbling window, and is no record.
-    pub fn is_window_end(&self) -> bool {
+    pub(crate) fn is_window_end(&self) -> bool {
         matches!(self.payload, Payload::WindowEnd)
     }
 
-    pub fn size(&self) -> usize {
+    pub(crate) fn size(&self) -> usize {
         message_size(&self.body, &self.attributes)
     }
 }
@@ -143,6 +144,8 @@ pub enum SourceDetails {
     /// An ActiveMQ queue.
     #[cfg(feature = "activemq")]
     ActiveMq(Box<super::ActiveMqDetails>),
+    /// A source of the program's own.
+    Custom(CustomDetails),
 }
 
 /// What SQS says about a message.

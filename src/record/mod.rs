@@ -2,6 +2,7 @@
 
 #[cfg(feature = "activemq")]
 mod activemq;
+mod custom;
 mod delivered;
 mod error;
 mod failure;
@@ -19,15 +20,16 @@ mod window;
 
 #[cfg(feature = "activemq")]
 pub use activemq::ActiveMqDetails;
+pub use custom::CustomDetails;
 pub(crate) use delivered::DeliveryId;
 pub use delivered::Record;
-#[cfg(feature = "cli")]
 pub(crate) use error::without_middle;
 pub(crate) use error::{AnyError, Cause, exit_code, with_causes};
 pub use error::{Error, ErrorDetail};
+pub(crate) use failure::panic_message;
 pub use failure::{Failure, FailureKind, ResultExt};
-pub use message::{Attribute, AttributeValue, QueueDetails, SourceDetails, StreamDetails};
-pub(crate) use message::{Message, Receipt, message_size};
+pub use message::{Attribute, AttributeValue, Message, QueueDetails, SourceDetails, StreamDetails};
+pub(crate) use message::{Receipt, message_size};
 pub use outgoing::Outgoing;
 pub(crate) use payload::Payload;
 pub(crate) use pointer::Pointer;

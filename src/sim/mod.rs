@@ -29,6 +29,7 @@
 //!
 //! Leave the clock running for handlers that do real I/O. This is a test tool, and not a broker.
 
+mod conformance;
 mod dynamodb;
 mod faults;
 mod kinesis;
@@ -52,6 +53,7 @@ use aws_config::SdkConfig;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+pub use conformance::{Conformance, ConformanceReport, Fixture, Promise, Violation};
 pub use faults::{Fault, Operation};
 pub use queue::{NewMessage, SimQueue, StoredMessage};
 pub use s3::SimBucket;

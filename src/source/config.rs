@@ -129,6 +129,8 @@ pub(crate) struct OpenContext<'a> {
     pub telemetry: &'a Telemetry,
     /// The longest that a poll may wait, if it is to end within the shutdown grace.
     pub poll_limit: Duration,
+    /// The clock may be paused, so the source must start no thread.
+    pub is_simulated: bool,
     /// What the sources of one worker share, keyed by its type.
     #[cfg_attr(not(any(feature = "kinesis", feature = "dynamodb-streams")), expect(dead_code))]
     pub worker_state: &'a mut http::Extensions,

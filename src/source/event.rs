@@ -7,15 +7,21 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use base64_simd::STANDARD as BASE64;
 use bytes::Bytes;
-use serde_json::Value;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
 use crate::aws::Arn;
-use crate::record::{Message, Window};
+use crate::record::{Attribute, Message, Window};
 
 /// The bytes of a record's field names in an event, and of those of its values that are short.
 pub(crate) const RECORD_OVERHEAD: usize = 768;
+/// The bytes of an attribute's field names in an event.
+const ATTRIBUTE_OVERHEAD: usize = 96;
+/// The fields of each attribute in [`attributes_field`].
+pub(crate) const ATTRIBUTE_FIELDS: &[&str] =
+    &["stringValue", "binaryValue", "dataType", "stringListValues", "binaryListValues"];
 
 /// All that payloads, filters, traces and Lambda functions know of a source's records.
 pub(crate) trait EventFormat: Debug + Sync {
@@ -153,6 +159,13 @@ pub(crate) enum PartialResponse {
     RestAreUntried,
 }
 
+impl PartialResponse {
+    /// Where order holds, as on a FIFO queue, a function stops at its first failure and lists the rest.
+    pub fn by_key(first_failed: &Message) -> Self {
+        if first_failed.key.is_some() { Self::ListedAreUntried } else { Self::EachFailed }
+    }
+}
+
 /// What `pollwright invoke` makes a record of.
 pub(crate) struct SampleRecord<'a> {
     pub source_arn: &'a str,
@@ -184,4 +197,32 @@ pub(crate) fn escaped_length(text: &[u8]) -> usize {
 
 pub(crate) fn epoch_millis(time: SystemTime) -> u128 {
     time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis()
+}
+
+/// `messageAttributes`, in the shape that it has in an SQS event.
+pub(crate) fn attributes_field(message: &Message) -> Value {
+    message.attributes.iter().map(|(name, value)| (name.clone(), attribute(value))).collect()
+}
+
+/// At most how many bytes [`attributes_field`] has as JSON.
+pub(crate) fn attributes_size(message: &Message) -> usize {
+    message.attributes.iter().map(|(name, value)| attribute_size(name, value)).sum()
+}
+
+fn attribute(attribute: &Attribute) -> Value {
+    let mut fields =
+        json!({ "dataType": attribute.data_type, "stringListValues": [], "binaryListValues": [] });
+    match attribute.as_str() {
+        Some(text) => fields["stringValue"] = text.into(),
+        None => fields["binaryValue"] = BASE64.encode_to_string(attribute.as_bytes()).into(),
+    }
+    fields
+}
+
+fn attribute_size(name: &str, attribute: &Attribute) -> usize {
+    let value = match attribute.as_str() {
+        Some(text) => escaped_length(text.as_bytes()),
+        None => BASE64.encoded_length(attribute.as_bytes().len()),
+    };
+    ATTRIBUTE_OVERHEAD + name.len() + escaped_length(attribute.data_type.as_bytes()) + value
 }

@@ -1,15 +1,62 @@
-//! What passes between a source and dispatch.
+//! Writing a source of your own.
 //!
-//! A source offers deliveries, and reports those that it has lost. Dispatch announces its demand, and decides
-//! how each delivery is settled. The source carries that out.
+//! Implement [`Consumer`], which receives messages and settles them. The engine adds everything else:
+//! deadlines, retries, concurrency, order by key, the memory budget, dead letters, filters and shutdown.
+//!
+//! ```
+//! use std::collections::VecDeque;
+//! use std::sync::Mutex;
+//!
+//! use pollwright::source::{Consumer, Inbox, Message, Settlement, SourceError};
+//! use pollwright::{CustomSource, Failure, Record, Text, Worker, async_trait};
+//!
+//! /// A list in memory, which unlike a real source does not outlast a crash.
+//! struct Chores(Mutex<VecDeque<String>>);
+//!
+//! #[async_trait]
+//! impl Consumer for Chores {
+//!     type Receipt = String;
+//!
+//!     async fn receive(&self, inbox: &mut Inbox<String>) -> Result<(), SourceError> {
+//!         let mut chores = self.0.lock().unwrap();
+//!         while inbox.room() > 0 && let Some(chore) = chores.pop_front() {
+//!             inbox.push(Message::from_body(chore.clone()), chore);
+//!         }
+//!         Ok(())
+//!     }
+//!
+//!     async fn settle(&self, chore: &String, settlement: Settlement) -> Result<(), SourceError> {
+//!         if settlement != Settlement::Ack {
+//!             self.0.lock().unwrap().push_back(chore.clone());
+//!         }
+//!         Ok(())
+//!     }
+//! }
+//!
+//! # async fn perform(_: Record<Text>) -> Result<(), Failure> { Ok(()) }
+//! let chores = Chores(Mutex::new(["sweep".to_owned()].into()));
+//! let worker = Worker::new().map(CustomSource::new("chores", chores).concurrency(4), perform);
+//! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | Use leases, or retry through the source | [`ConsumerCapabilities`] |
+//! | Name the source in a settings file, and in the `pollwright` commands | [`ConsumerConfig`], [`Sources`](crate::Sources) |
+//! | Shape what filters and Lambda functions see | [`EventLayout`] |
+//! | Test it against the six promises | `sim::Conformance`, behind the `sim` feature |
+
+// The rest of this file is what passes between any source and dispatch. A source offers deliveries, and reports
+// those that it has lost. Dispatch announces its demand, and decides how each delivery is settled.
 
 #[cfg(feature = "cli")]
 pub(crate) mod admin;
 mod budget;
 mod builder;
 mod config;
+mod consumer;
 mod dead_letter;
 pub(crate) mod event;
+mod grants;
 mod outbox;
 #[cfg(feature = "cli")]
 mod registry;
@@ -26,15 +73,22 @@ pub(crate) use builder::mapping_builder;
 pub(crate) use config::{
     MappingSettings, OpenContext, OpenedSource, PlannedMapping, SourceConfig, SourceType, preflight,
 };
+pub use consumer::{
+    Consumer, ConsumerCapabilities, ConsumerConfig, EventLayout, Inbox, SourceDepth, SourceError,
+};
+pub(crate) use consumer::{InboxLimits, SourceErrorKind};
 pub(crate) use dead_letter::{
     DeadLetterDestination, DeadLetterRoute, DeadRecord, DestinationKind, OnRefusal, SendPolicy,
 };
+pub use grants::Grants;
 pub(crate) use outbox::Outbox;
 #[cfg(feature = "cli")]
 pub(crate) use registry::Registry;
 
+pub use crate::config::KeyError;
 use crate::config::{DEFAULT_MAX_ATTEMPTS, OnExhausted, SharedSettings};
-use crate::record::{Error, Message, Outgoing};
+pub use crate::record::{CustomDetails, Message};
+use crate::record::{Error, Outgoing};
 
 /// Names one delivery. Tokens rise in the order that deliveries are offered.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -103,15 +157,19 @@ pub(crate) enum SourceEvent {
     Fatal(Error),
 }
 
-#[derive(Debug, Clone)]
-pub(crate) enum Settlement {
-    /// The record is finished, and must not come again.
+/// What is to become of a delivery. For anything but `Ack`, it is always right to give the message back.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Settlement {
+    /// The message is finished, and must not come again.
     Ack,
-    /// It should come again after this delay.
+    /// It should come again after this delay. Only for a source that
+    /// [redelivers](ConsumerCapabilities::redelivers_within).
     Nack(Duration),
     /// It should come again at once, to any worker.
     Release,
-    /// The queue is told nothing. The message comes back when its visibility timeout ends, if it still exists.
+    /// SQS is told nothing, so the message comes back when its visibility timeout ends. No consumer gets this.
+    #[doc(hidden)]
     Leave,
 }
 

@@ -4,6 +4,7 @@
 pub(crate) mod activemq;
 #[cfg(any(feature = "activemq", feature = "rabbitmq"))]
 pub(crate) mod broker;
+pub(crate) mod custom;
 #[cfg_attr(not(feature = "dynamodb-streams"), path = "dynamodb/disabled.rs")]
 pub(crate) mod dynamodb;
 #[cfg_attr(not(feature = "kinesis"), path = "kinesis/disabled.rs")]
@@ -14,6 +15,7 @@ pub(crate) mod rabbitmq;
 pub(crate) mod sharded;
 pub(crate) mod sqs;
 
+pub(crate) use self::custom::source_type as custom_type;
 use crate::source::SourceType;
 
 /// Every type of source that a settings file can name.

@@ -108,6 +108,7 @@ impl Engine {
                 budget: share,
                 telemetry: &telemetry,
                 poll_limit,
+                is_simulated: !matches!(engine_runtime, EngineRuntime::OwnThread(_)),
                 worker_state: &mut worker_state,
             };
             let OpenedSource { source, capabilities, dead_letters } = settings.source.open(context).await?;

@@ -58,13 +58,7 @@ fn run(flags: Flags, setup: impl Future<Output = Result<Worker, AnyError>>) -> R
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(async {
         if let Some(address) = flags.probe {
-            return probe(
-                address,
-                flags.config.as_deref(),
-                WorkerSettings::default(),
-                crate::sources::REGISTRY,
-            )
-            .await;
+            return probe(address, flags.config.as_deref(), WorkerSettings::default()).await;
         }
         let mut worker = setup.await?;
         worker.settings_file = flags.config.or(worker.settings_file);

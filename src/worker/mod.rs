@@ -14,6 +14,7 @@ mod protection;
 mod s3_store;
 mod settings;
 mod shutdown;
+mod sources;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -31,6 +32,7 @@ pub use entry::main;
 pub use handle::Handle;
 pub(crate) use probe::probe;
 pub(crate) use settings::{check_settings, read_settings};
+pub use sources::Sources;
 
 use crate::config::{WorkerSettings, worker_methods};
 use crate::dispatch::{AnyHandler, any_batch_handler, any_handler};
@@ -51,6 +53,7 @@ pub struct Worker {
     registered: BTreeMap<String, Arc<dyn AnyHandler>>,
     registered_twice: Option<String>,
     settings_file: Option<PathBuf>,
+    sources: Sources,
     engine_runtime: EngineRuntime,
 }
 
@@ -60,7 +63,8 @@ impl Worker {
         Self::default()
     }
 
-    /// Calls `handler` with each record of `source`, a [`Queue`](crate::Queue) or a [`Stream`](crate::Stream).
+    /// Calls `handler` with each record of `source`, such as a [`Queue`](crate::Queue), a
+    /// [`Stream`](crate::Stream) or a [`CustomSource`](crate::CustomSource).
     pub fn map<T: Body>(mut self, source: impl Into<Mapping>, handler: impl Handler<T>) -> Self {
         self.mappings.push(Binding { settings: source.into().0, handler: any_handler(handler) });
         self
@@ -93,6 +97,11 @@ impl Worker {
     pub fn settings_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.settings_file = Some(path.into());
         self
+    }
+
+    /// Lets the settings file name sources of your own.
+    pub fn sources(self, sources: Sources) -> Self {
+        Self { sources, ..self }
     }
 
     worker_methods!(settings);

@@ -10,7 +10,6 @@ use crate::config::{WorkerSettings, nearest};
 use crate::dispatch::AnyHandler;
 use crate::record::Error;
 use crate::source::{MappingSettings, PlannedMapping, SourceType, preflight};
-use crate::sources::REGISTRY;
 
 /// A mapping, with its handler.
 pub(super) struct Binding {
@@ -27,13 +26,21 @@ pub(super) struct WorkerPlan {
 
 impl Worker {
     pub(super) fn into_plan(self) -> Result<WorkerPlan, Error> {
-        let Self { mut settings, mut mappings, registered, registered_twice, settings_file, engine_runtime } =
-            self;
+        let Self {
+            mut settings,
+            mut mappings,
+            registered,
+            registered_twice,
+            settings_file,
+            sources,
+            engine_runtime,
+        } = self;
+        let sources = sources.types()?;
         if let Some(name) = registered_twice {
             return Err(Error::settings(format!("two handlers are registered as {name:?}; rename one")));
         }
         if let Some(path) = &settings_file {
-            for (mapping, handler_name) in read_settings(path, &mut settings, REGISTRY)? {
+            for (mapping, handler_name) in read_settings(path, &mut settings, &sources)? {
                 mappings.push(Binding::by_name(mapping, &handler_name, &registered)?);
             }
         }
@@ -42,7 +49,7 @@ impl Worker {
                 Some(path) => format!(
                     "{} has no mappings; add a [[mapping]] with a `handler` and a {}",
                     path.display(),
-                    SourceType::choices(REGISTRY)
+                    SourceType::choices(&sources)
                 ),
                 None => {
                     "the worker has no mappings; call `map`, or name a settings file (--config FILE)".into()

@@ -3,20 +3,17 @@
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
 
-use super::read_settings;
-use crate::config::WorkerSettings;
+use crate::config::{WorkerSettings, read_top_level};
 use crate::record::AnyError;
-use crate::source::SourceType;
 
 /// Asks at `address`, or else at the `listen` that `settings` have once the file is applied to them.
 pub(crate) async fn probe(
     address: Option<SocketAddr>,
     file: Option<&Path>,
     mut settings: WorkerSettings,
-    sources: &[SourceType],
 ) -> Result<(), AnyError> {
     if let (None, Some(path)) = (address, file) {
-        read_settings(path, &mut settings, sources)?;
+        read_top_level(path, &mut settings)?;
     }
     let mut address =
         address.or(settings.listen).ok_or("--probe needs an address, or a settings file with `listen`")?;

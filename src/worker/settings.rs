@@ -27,7 +27,7 @@ pub(crate) fn check_settings<'a>(
     worker: &WorkerSettings,
     mappings: impl IntoIterator<Item = &'a MappingSettings>,
 ) -> Result<(), Error> {
-    worker.check_keys().map_err(|error| worker.location.config_error(error.key, error.message))?;
+    worker.check_keys().map_err(|error| worker.location.config_error(&error.key, error.message))?;
     let mut names = BTreeSet::new();
     let mut enabled = Vec::<&MappingSettings>::new();
     for mapping in mappings {

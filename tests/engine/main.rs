@@ -8,6 +8,7 @@ mod command;
 mod connections;
 mod contract;
 mod crashes;
+mod custom;
 mod dead_letters;
 mod failures;
 mod fifo;

@@ -1,19 +1,26 @@
-//! A worker with every example handler. Run it with `--config FILE`.
+//! A worker with every example handler and the example source. Run it with `--config FILE`, or with one of the
+//! `pollwright` subcommands.
 
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use pollwright::Worker;
+use pollwright::{Sources, Worker};
 use pollwright_handlers::archive::Archive;
 use pollwright_handlers::drill::Drill;
 use pollwright_handlers::receipts::Receipts;
+use pollwright_handlers::spool::Spool;
 use pollwright_handlers::window_count::window_count;
 
 fn main() -> ExitCode {
+    let sources = Sources::new().with::<Spool>();
+    if let Some(code) = pollwright::run_subcommand(&sources) {
+        return code;
+    }
     pollwright::main(async {
         let drill = Arc::new(Drill::from_env()?);
         let folder = std::env::var_os("RECEIPTS_FOLDER").unwrap_or_else(|| "receipts".into()).into();
         let worker = Worker::new()
+            .sources(sources)
             .register("drill", Arc::clone(&drill))
             .register_batch("drill_batch", drill)
             .register_batch("window_count", window_count())

@@ -14,6 +14,7 @@ mod process;
 mod proxy;
 mod queues;
 mod receipts;
+mod spool;
 mod stream_memory;
 mod streams;
 mod support;

@@ -77,7 +77,7 @@ impl Dispatcher {
         let mut next = Some(head);
         while let Some(job) = next {
             next = self.partitions.of(partition).take_behind(&job, |_| true);
-            self.settle(&job, settlement.clone());
+            self.settle(&job, settlement);
         }
     }
 }

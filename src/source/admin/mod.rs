@@ -12,13 +12,14 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::Value;
 
+pub(crate) use super::Grants;
 pub(crate) use checkpoints::{
     CheckpointAdmin, PlannedReset, RecordSpan, ResetPosition, ResetPreview, ResetScope, ShardChange,
 };
 pub(crate) use emulator::Emulator;
 pub(crate) use import::MappingImport;
 pub(crate) use native::{BrowsedMessage, NativeQueues, QueueBrowser, ServerVerdict};
-pub(crate) use policy::{Grants, LoginSecret};
+pub(crate) use policy::LoginSecret;
 pub(crate) use samples::{SampleFormat, SampleObject};
 
 use crate::aws::sqs::LiveQueue;

@@ -138,7 +138,7 @@ impl BrokerSettings {
 
     pub(super) fn mistake(&self, inner_key: &str, problem: &str) -> KeyError {
         let key = self.protocol.key;
-        KeyError { key, message: format!("`{key}.{inner_key}` {problem}") }
+        KeyError::new(key, format!("`{key}.{inner_key}` {problem}"))
     }
 }
 

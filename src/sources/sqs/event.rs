@@ -2,14 +2,13 @@
 
 use std::num::NonZeroU128;
 
-use base64_simd::STANDARD as BASE64;
 use serde::ser::{Error as _, SerializeMap, Serializer};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
-use crate::record::{Attribute, Message, QueueDetails, SourceDetails};
+use crate::record::{Message, QueueDetails, SourceDetails};
 use crate::source::event::{
-    EventFormat, EventRecord, EventSchema, PartialResponse, RECORD_OVERHEAD, epoch_millis, escaped_length,
-    region_field,
+    ATTRIBUTE_FIELDS, EventFormat, EventRecord, EventSchema, PartialResponse, RECORD_OVERHEAD,
+    attributes_field, attributes_size, epoch_millis, escaped_length, region_field,
 };
 #[cfg(feature = "cli")]
 use crate::source::event::{SAMPLE_ACCOUNT, SampleRecord};
@@ -22,14 +21,12 @@ const SCHEMA: EventSchema = EventSchema {
     filters_text_bodies: true,
     ignores_other_formats: false,
     fields: &["messageId", "attributes", "messageAttributes", "eventSource", "eventSourceARN", "awsRegion"],
-    attribute_fields: &["stringValue", "binaryValue", "dataType", "stringListValues", "binaryListValues"],
+    attribute_fields: ATTRIBUTE_FIELDS,
     identifier_path: "/messageId",
     has_envelopes: true,
     has_pointers: true,
     keeps_filtered_records: false,
 };
-/// The bytes of an attribute's field names in an event.
-const ATTRIBUTE_OVERHEAD: usize = 96;
 
 #[derive(Debug)]
 pub(crate) struct SqsEventFormat;
@@ -44,9 +41,7 @@ impl EventFormat for SqsEventFormat {
         Some(match name {
             "messageId" => (*message.id).into(),
             "attributes" => system_attributes(queue),
-            "messageAttributes" => {
-                message.attributes.iter().map(|(name, value)| (name.clone(), attribute(value))).collect()
-            }
+            "messageAttributes" => attributes_field(message),
             "eventSource" => "aws:sqs".into(),
             "eventSourceARN" => (*queue.queue_arn).into(),
             "awsRegion" => region_field(&queue.queue_arn)?,
@@ -85,9 +80,7 @@ impl EventFormat for SqsEventFormat {
 
     fn size(&self, message: &Message) -> usize {
         let details = details(message).map_or(0, details_size);
-        let attributes: usize =
-            message.attributes.iter().map(|(name, value)| attribute_size(name, value)).sum();
-        RECORD_OVERHEAD + details + attributes + escaped_length(&message.body)
+        RECORD_OVERHEAD + details + attributes_size(message) + escaped_length(&message.body)
     }
 
     fn item_identifier<'a>(&self, message: &'a Message) -> &'a str {
@@ -95,12 +88,7 @@ impl EventFormat for SqsEventFormat {
     }
 
     fn partial_response(&self, first_failed: &Message) -> PartialResponse {
-        // On a FIFO queue, a function stops at its first failure and lists the rest.
-        if first_failed.key.is_some() {
-            PartialResponse::ListedAreUntried
-        } else {
-            PartialResponse::EachFailed
-        }
+        PartialResponse::by_key(first_failed)
     }
 
     fn trace_header<'a>(&self, message: &'a Message) -> Option<&'a str> {
@@ -159,14 +147,6 @@ fn details_size(queue: &QueueDetails) -> usize {
     queue.queue_arn.len() + texts.iter().flatten().map(|text| escaped_length(text.as_bytes())).sum::<usize>()
 }
 
-fn attribute_size(name: &str, attribute: &Attribute) -> usize {
-    let value = match attribute.as_str() {
-        Some(text) => escaped_length(text.as_bytes()),
-        None => BASE64.encoded_length(attribute.as_bytes().len()),
-    };
-    ATTRIBUTE_OVERHEAD + name.len() + escaped_length(attribute.data_type.as_bytes()) + value
-}
-
 fn system_attributes(queue: &QueueDetails) -> Value {
     let attributes = [
         ("ApproximateReceiveCount", Some(queue.receive_count.to_string())),
@@ -187,14 +167,4 @@ fn system_attributes(queue: &QueueDetails) -> Value {
         .filter_map(|(name, value)| Some((name.to_owned(), Value::from(value?))))
         .collect::<Map<_, _>>()
         .into()
-}
-
-fn attribute(attribute: &Attribute) -> Value {
-    let mut fields =
-        json!({ "dataType": attribute.data_type, "stringListValues": [], "binaryListValues": [] });
-    match attribute.as_str() {
-        Some(text) => fields["stringValue"] = text.into(),
-        None => fields["binaryValue"] = BASE64.encode_to_string(attribute.as_bytes()).into(),
-    }
-    fields
 }
