@@ -78,6 +78,13 @@ pub enum Consumer {
     Function,
     PollwrightStream,
     HandWrittenStream,
+    PollwrightTable {
+        changes: usize,
+        run: usize,
+    },
+    HandWrittenTable {
+        changes: usize,
+    },
     /// sqs-consumer, from npm.
     Peer {
         loops: usize,
@@ -148,6 +155,8 @@ impl Consumer {
                     Stream::new(SOURCE).consumer(SOURCE).starting_position(StartingPosition::TrimHorizon);
                 Ok(Worker::new().map_batch(stream.batch_size(1000).concurrency(48), Drill::default()))
             }),
+            Self::PollwrightTable { changes, run } => crate::tables::worker(changes, run),
+            Self::HandWrittenTable { changes } => crate::tables::hand_written(changes),
             Self::Soak => crate::soak::worker(),
             Self::Peer { loops } => {
                 let mut node = std::process::Command::new("node");

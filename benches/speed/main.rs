@@ -9,6 +9,7 @@ mod own_source;
 mod queues;
 mod soak;
 mod streams;
+mod tables;
 mod trial;
 
 use std::process::ExitCode;
@@ -64,6 +65,9 @@ fn main() -> ExitCode {
         }
         if wanted("shards") {
             streams::shards().await;
+        }
+        if wanted("table") {
+            tables::table().await;
         }
         if wanted("slow") {
             streams::slow_shards().await;

@@ -4,10 +4,11 @@ use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use parking_lot::Mutex;
-use pollwright::{BatchHandler, Failure, Handler, Outcomes, Record, async_trait};
+use pollwright::{BatchHandler, Change, Failure, Handler, Outcomes, Record, async_trait};
 use serde::{Deserialize, Serialize};
 
 /// The body of a drill message. Other fields are ignored.
@@ -160,6 +161,19 @@ impl Handler<Orders> for Drill {
         let result = run.work();
         run.end(result.is_ok());
         result
+    }
+}
+
+/// `drill_table`, which does as each new item of a table says, and passes over removals.
+#[derive(Debug)]
+pub struct TableDrill(pub Arc<Drill>);
+
+#[async_trait]
+impl Handler<Change<Orders>> for TableDrill {
+    async fn handle(&self, record: Record<Change<Orders>>) -> Result<(), Failure> {
+        let attempt = record.attempt();
+        let Some(orders) = record.body.new else { return Ok(()) };
+        self.0.handle(Record::new(orders).with_attempt(attempt)).await
     }
 }
 

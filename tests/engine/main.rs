@@ -32,4 +32,5 @@ mod signing;
 #[cfg(feature = "kinesis")]
 mod streams;
 mod support;
+mod tables;
 mod visibility;

@@ -2,6 +2,7 @@
 
 import os
 
+import table_streams
 from localstack.services.dynamodb import server as dynamodb
 from twisted.internet import reactor
 
@@ -27,4 +28,5 @@ if __name__ == "__main__":
 
     reactor.listenTCP = listen_on_loopback
     dynamodb.DynamodbServer.do_start_thread = run_dynalite
+    table_streams.apply()
     main()

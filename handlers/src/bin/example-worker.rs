@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use pollwright::{Sources, Worker};
 use pollwright_handlers::archive::Archive;
-use pollwright_handlers::drill::Drill;
+use pollwright_handlers::drill::{Drill, TableDrill};
 use pollwright_handlers::receipts::Receipts;
 use pollwright_handlers::spool::Spool;
 use pollwright_handlers::window_count::window_count;
@@ -22,6 +22,7 @@ fn main() -> ExitCode {
         let worker = Worker::new()
             .sources(sources)
             .register("drill", Arc::clone(&drill))
+            .register("drill_table", TableDrill(Arc::clone(&drill)))
             .register_batch("drill_batch", drill)
             .register_batch("window_count", window_count())
             .register("receipts", Receipts { folder });

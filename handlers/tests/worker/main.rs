@@ -18,4 +18,5 @@ mod spool;
 mod stream_memory;
 mod streams;
 mod support;
+mod tables;
 mod tls_proxy;

@@ -1,0 +1,125 @@
+//! Where reading starts, what stops the start, and a stream that is disabled or replaced.
+
+use pollwright::sim::{Fault, Operation};
+use pollwright::{StartingPosition, TableStream};
+
+use super::{CONSUMER, Rig, hours, losses, mapping};
+use crate::support::{millis, secs, sleep, succeed};
+
+fn latest(table: &str) -> TableStream {
+    TableStream::new(table).consumer(CONSUMER).starting_position(StartingPosition::Latest)
+}
+
+#[tokio::test(start_paused = true)]
+async fn latest_skips_what_came_before_and_nothing_after_with_or_without_timestamps() {
+    for has_timestamps in [true, false] {
+        let rig = Rig::new(2);
+        if !has_timestamps {
+            rig.table.refuse_timestamps();
+        }
+        for round in 100..103 {
+            rig.put_rounds(round..round + 1);
+            sleep(hours(3) + millis(100)).await;
+        }
+        let first = rig.start(latest("orders"), succeed).await;
+        // These are stamped with a time before the start, as their second began then.
+        rig.put_rounds(0..1);
+        first.shutdown().await.unwrap();
+        sleep(hours(5)).await;
+        rig.put_rounds(1..2);
+        let second = rig.start(latest("orders"), succeed).await;
+        rig.calls.reach(52).await;
+        assert_eq!((rig.repeats_in_rounds(2), losses(&second)), (0, 0));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_streams_arn_names_the_mapping_after_its_table_and_shares_the_tables_checkpoints() {
+    let rig = Rig::new(1);
+    rig.put("a1");
+    let by_name = rig.start(mapping(), succeed).await;
+    rig.drained().await;
+    by_name.shutdown().await.unwrap();
+    rig.put("a2");
+    sleep(secs(5)).await;
+    let by_arn = rig.start(latest(&rig.table.stream_arn()), succeed).await;
+    rig.drained().await;
+    assert_eq!(
+        (rig.calls.bodies(), &*by_arn.health().mappings[0].name),
+        (vec!["a1".into(), "a2".into()], "orders")
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_is_missing_or_wrong_stops_the_start_and_is_named() {
+    let rig = Rig::new(1);
+    rig.sim.table("plain", 1).disable_stream();
+    let old_arn = rig.table.stream_arn().replace("2026", "2020");
+    for (mapping, problem) in [
+        (latest("absent"), "the table absent in us-east-1 does not exist"),
+        (latest("plain"), "the table plain in us-east-1 has no stream"),
+        (latest(&old_arn), "table/orders/stream/2020-01-01T00:00:00.000 does not exist"),
+        (latest("arn:aws:kinesis:us-east-1:1:stream/orders"), "names no table"),
+        (TableStream::new("orders"), "a table needs a `consumer`"),
+        (mapping().lease_table("orders"), "name another `lease_table`"),
+        (mapping().starting_position(StartingPosition::Kcl("old".into())), "cannot start from the KCL's"),
+    ] {
+        let error = rig.start_error(mapping).await;
+        assert!(error.contains(problem), "{error}");
+    }
+    let twice = rig
+        .worker(mapping(), succeed)
+        .map(latest(&rig.table.stream_arn()).name("again"), rig.calls.handler(succeed));
+    assert!(
+        rig.sim.start(twice).await.unwrap_err().to_string().contains("another mapping has this `consumer`")
+    );
+    rig.sim.fail(Operation::GetIterator, Fault::Deny, usize::MAX);
+    let error = rig.start(mapping(), succeed).await.wait().await.unwrap_err().to_string();
+    assert!(
+        error.contains("dynamodb:GetShardIterator is missing on the stream of the table orders"),
+        "{error}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_that_is_disabled_is_read_to_its_end_and_then_stops_the_worker() {
+    let rig = Rig::new(3);
+    let worker = rig.start(mapping(), succeed).await;
+    rig.put_rounds(0..3);
+    rig.table.disable_stream();
+    let error = tokio::time::timeout(secs(60), worker.wait()).await.unwrap().unwrap_err().to_string();
+    assert!(error.contains("the stream of the table orders in us-east-1 has been disabled"), "{error}");
+    assert_eq!(rig.repeats_in_rounds(3), 0);
+    assert!(rig.start_error(mapping()).await.contains("has no stream"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replaced_stream_is_finished_first_and_the_new_one_is_read_from_its_start() {
+    let rig = Rig::new(2);
+    rig.start(latest("orders"), succeed).await.shutdown().await.unwrap();
+    rig.put_rounds(0..2);
+    rig.table.replace_stream("NEW_IMAGE");
+    rig.put_rounds(2..4);
+    sleep(hours(1)).await;
+    let on_old_stream = rig.start(latest("orders"), succeed).await;
+    assert!(tokio::time::timeout(secs(120), on_old_stream.wait()).await.unwrap().is_err());
+    assert_eq!(rig.repeats_in_rounds(2), 0);
+    let on_new_stream = rig.start(latest("orders"), succeed).await;
+    rig.drained().await;
+    assert_eq!((rig.repeats_in_rounds(4), losses(&on_new_stream)), (0, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replaced_stream_that_expired_unfinished_is_reported() {
+    let rig = Rig::new(1);
+    let first = rig.start(latest("orders"), succeed).await;
+    sleep(secs(10)).await;
+    first.shutdown().await.unwrap();
+    rig.put("a1");
+    rig.table.replace_stream("NEW_IMAGE");
+    sleep(hours(25)).await;
+    rig.put("a2");
+    let second = rig.start(latest("orders"), succeed).await;
+    rig.drained().await;
+    assert_eq!((rig.calls.bodies(), losses(&second)), (vec!["a2".into()], 1));
+}
