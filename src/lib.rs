@@ -122,6 +122,7 @@ pub use worker::{Handle, Sources, Worker, main};
 #[doc = include_str!("../docs/payloads.md")]
 #[doc = include_str!("../docs/sources.md")]
 #[doc = include_str!("../docs/streams.md")]
+#[doc = include_str!("../docs/tables.md")]
 #[doc = include_str!("../docs/testing.md")]
 #[doc = include_str!("../docs/tutorial.md")]
 struct Manual;

@@ -39,6 +39,7 @@ impl Archive {
         let time = match records[0].source() {
             SourceDetails::Queue(queue) => queue.sent_at,
             SourceDetails::Stream(stream) => Some(stream.arrived_at),
+            SourceDetails::Table(table) => Some(table.changed_at),
             _ => None,
         };
         let hour = jiff::Timestamp::try_from(time.unwrap_or_else(SystemTime::now))?.strftime("%Y/%m/%d/%H");

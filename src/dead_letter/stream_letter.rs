@@ -30,7 +30,8 @@ pub struct StreamLetter {
     pub sequence_number: String,
     /// Its place in its KPL aggregate, if it was in one.
     pub sub_sequence: Option<u32>,
-    /// Its partition key, if it had one. For a table, the item's keys.
+    /// Its partition key, if it had one. For a table, the item's keys, or their hash if a queue could not
+    /// take them as a group id.
     pub partition_key: Option<String>,
     /// When the stream took it in, in RFC 3339.
     pub arrived_at: String,
@@ -47,10 +48,10 @@ impl StreamLetter {
                 &it.shard_id,
                 &it.sequence_number,
                 it.sub_sequence,
-                it.partition_key.as_ref(),
+                it.partition_key.as_deref().map(str::to_owned),
             ),
             SourceDetails::Table(it) => {
-                (&it.stream_arn, &it.shard_id, &it.sequence_number, None, Some(&it.item_key))
+                (&it.stream_arn, &it.shard_id, &it.sequence_number, None, Some(super::group_id(&it.item_key)))
             }
             _ => unreachable!("a stream delivered it"),
         };
@@ -64,7 +65,7 @@ impl StreamLetter {
             shard_id: shard_id.to_string(),
             sequence_number: sequence_number.to_string(),
             sub_sequence,
-            partition_key: key.map(ToString::to_string),
+            partition_key: key,
             arrived_at: arrived_at.unwrap_or_default().to_string(),
             data: message.body.clone(),
         }

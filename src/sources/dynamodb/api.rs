@@ -28,6 +28,7 @@ pub(crate) struct TableStreamApi {
     /// It took no more changes when it was found.
     pub(super) is_disabled: bool,
     /// Known only if the mapping names the table.
+    #[cfg_attr(not(feature = "cli"), allow(dead_code))]
     pub(super) kms_key: Option<String>,
     pub(super) passes: Mutex<ListingPasses>,
 }

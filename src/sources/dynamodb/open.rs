@@ -7,14 +7,14 @@ use tracing::{info, warn};
 
 use super::TableSettings;
 use super::address::TableAddress;
-use super::api::{TableStreamApi, find, find_stream};
+use super::api::{TableStreamApi, find_stream};
 use crate::aws::retry_briefly;
 use crate::record::Error;
 use crate::source::{OpenContext, OpenedSource};
 use crate::sources::sharded::config::ShardedSettings;
 use crate::sources::sharded::leases::{Lease, LeaseTable, Row, RowAttributes, WriteCondition, text};
 use crate::sources::sharded::open::ShardedOpening;
-use crate::sources::sharded::stream::{FoundStream, Start, find_shards};
+use crate::sources::sharded::stream::{FoundStream, ShardedStream, Start, find_shards};
 
 /// The ARN of the stream that a consumer last began to read. Its scope is the table, and not that stream.
 struct CurrentStream(Arc<str>);
@@ -47,7 +47,7 @@ pub(super) async fn open<'a>(
     let scope = settings.address.split("/stream/").next().unwrap_or_default();
     let rows = LeaseTable::new(context.clients.dynamodb(&region)?, own, scope, context.telemetry.clone());
 
-    let newest = find(context.clients, &settings.address).await;
+    let newest = TableStreamApi::find(context.clients, &settings.address).await;
     let earlier = match rows.read_if_made(&mut context.clients.rng).await {
         Ok(mut rows) => rows.pop().map(|CurrentStream(arn)| arn),
         Err(error) => return Err(newest.err().unwrap_or(error)),
@@ -58,7 +58,12 @@ pub(super) async fn open<'a>(
         Some(arn) if table.stream_label.is_none() => {
             next_to_read(own, &mut context, &region, arn, newest).await?
         }
-        _ => newest?,
+        Some(arn) => {
+            let newest = newest?;
+            warn_of_unfinished(own, &mut context, &region, arn).await?;
+            newest
+        }
+        None => newest?,
     };
 
     let arn = Arc::clone(&found.stream.arn);
@@ -88,9 +93,8 @@ async fn next_to_read(
     earlier_arn: &str,
     newest: Result<FoundStream<TableStreamApi>, Error>,
 ) -> Result<FoundStream<TableStreamApi>, Error> {
+    let leases = leases_of(own, context, region, earlier_arn).await?;
     let clients = &mut *context.clients;
-    let rows = LeaseTable::new(clients.dynamodb(region)?, own, earlier_arn, context.telemetry.clone());
-    let leases: Vec<Lease> = rows.read_if_made(&mut clients.rng).await?;
     let Some(earlier) = find_stream(clients, earlier_arn).await? else {
         let newest = newest?;
         for lease in leases.iter().filter(|lease| !lease.finished) {
@@ -111,4 +115,34 @@ async fn next_to_read(
         );
     }
     Ok(earlier)
+}
+
+/// A mapping that names a stream reads no other, and may have no permission to.
+async fn warn_of_unfinished(
+    own: &ShardedSettings,
+    context: &mut OpenContext<'_>,
+    region: &str,
+    earlier_arn: &str,
+) -> Result<(), Error> {
+    let leases = leases_of(own, context, region, earlier_arn).await?;
+    let shards = leases.iter().filter(|lease| !lease.finished).count();
+    if shards > 0 {
+        warn!(
+            mapping = context.telemetry.mapping(),
+            stream = earlier_arn,
+            shards,
+            "the table's earlier stream was left unfinished; to handle the rest, run a worker with its ARN within a day"
+        );
+    }
+    Ok(())
+}
+
+async fn leases_of(
+    own: &ShardedSettings,
+    context: &mut OpenContext<'_>,
+    region: &str,
+    stream_arn: &str,
+) -> Result<Vec<Lease>, Error> {
+    let rows = LeaseTable::new(context.clients.dynamodb(region)?, own, stream_arn, context.telemetry.clone());
+    rows.read_if_made(&mut context.clients.rng).await
 }

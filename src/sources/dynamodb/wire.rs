@@ -18,16 +18,18 @@ struct ChangePageJson<'a> {
     next_shard_iterator: Option<String>,
 }
 
+/// What tells most comes first, since `dlq peek` shows only the start.
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct TableRecordJson<'a> {
-    #[serde(borrow, rename = "eventID")]
-    event_id: Option<&'a RawValue>,
+    #[serde(borrow)]
     event_name: Option<&'a RawValue>,
+    dynamodb: StreamRecordJson<'a>,
+    #[serde(rename = "eventID")]
+    event_id: Option<&'a RawValue>,
     event_version: Option<&'a RawValue>,
     event_source: Option<&'a RawValue>,
     aws_region: Option<&'a RawValue>,
-    dynamodb: StreamRecordJson<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     user_identity: Option<IdentityJson<'a>>,
     #[serde(skip_deserializing, rename = "eventSourceARN")]
@@ -37,13 +39,13 @@ struct TableRecordJson<'a> {
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "PascalCase")]
 struct StreamRecordJson<'a> {
-    approximate_creation_date_time: Option<f64>,
     #[serde(borrow)]
     keys: &'a RawValue,
     #[serde(skip_serializing_if = "Option::is_none")]
     new_image: Option<&'a RawValue>,
     #[serde(skip_serializing_if = "Option::is_none")]
     old_image: Option<&'a RawValue>,
+    approximate_creation_date_time: Option<f64>,
     #[serde(borrow)]
     sequence_number: Cow<'a, str>,
     #[serde(default)]

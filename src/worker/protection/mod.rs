@@ -11,7 +11,7 @@ use tracing::{info, warn};
 
 use super::handle::ControlRequest;
 use crate::telemetry::{Count, HealthState, MappingState};
-use policy::{Answer, Change, Protection, Work};
+use policy::{Answer, Protection, ProtectionChange, Work};
 
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 const COMPLAIN_EVERY: Duration = Duration::from_secs(60);
@@ -100,14 +100,16 @@ pub(super) async fn protect(
     }
     // The program may outlive its worker, and the protection may have hours left.
     if protection.may_be_protected(Instant::now()) {
-        let _ = ask(&agent, Change::Release).await;
+        let _ = ask(&agent, ProtectionChange::Release).await;
     }
 }
 
-async fn ask(agent: &str, change: Change) -> Result<(), String> {
+async fn ask(agent: &str, change: ProtectionChange) -> Result<(), String> {
     let body = match change {
-        Change::Protect { minutes } => json!({ "ProtectionEnabled": true, "ExpiresInMinutes": minutes }),
-        Change::Release => json!({ "ProtectionEnabled": false }),
+        ProtectionChange::Protect { minutes } => {
+            json!({ "ProtectionEnabled": true, "ExpiresInMinutes": minutes })
+        }
+        ProtectionChange::Release => json!({ "ProtectionEnabled": false }),
     };
     let url = format!("{}/task-protection/v1/state", agent.trim_end_matches('/'));
     let (_, reply) = super::http::request("PUT", &url, body.to_string()).await?;

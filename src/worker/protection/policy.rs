@@ -30,7 +30,7 @@ pub(super) struct Work {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Change {
+pub(super) enum ProtectionChange {
     Protect { minutes: u64 },
     Release,
 }
@@ -95,7 +95,7 @@ impl Protection {
     }
 
     /// What to ask the agent for, if anything.
-    pub fn step(&mut self, now: Instant, work: Work) -> Option<Change> {
+    pub fn step(&mut self, now: Instant, work: Work) -> Option<ProtectionChange> {
         if work.deadline.is_some() {
             self.last_busy = Some(now);
         }
@@ -103,7 +103,8 @@ impl Protection {
         self.phase = self.next_phase(now, work);
         let is_idle = self.last_busy.is_none_or(|time| now - time >= IDLE_AFTER);
         if is_idle || matches!(self.phase, ProtectionPhase::Unprotected { .. }) {
-            return (self.may_be_protected(now) && now >= self.next_release).then_some(Change::Release);
+            return (self.may_be_protected(now) && now >= self.next_release)
+                .then_some(ProtectionChange::Release);
         }
         // A call that blocks its thread can run past its deadline.
         let needed_until = work.deadline?.max(now) + MARGIN;
@@ -114,7 +115,7 @@ impl Protection {
         }
         // The extra minute spares a busy worker a request for each call.
         let minutes = (needed_until - now).as_secs().div_ceil(60) + 1;
-        Some(Change::Protect { minutes: minutes.min(MAX_MINUTES) })
+        Some(ProtectionChange::Protect { minutes: minutes.min(MAX_MINUTES) })
     }
 
     fn next_phase(&self, now: Instant, work: Work) -> ProtectionPhase {
@@ -135,16 +136,19 @@ impl Protection {
     }
 
     /// `asked_at` is the time of the [`step`](Self::step) that asked.
-    pub fn answered(&mut self, asked_at: Instant, change: Change, answer: Answer) {
+    pub fn answered(&mut self, asked_at: Instant, change: ProtectionChange, answer: Answer) {
         if answer == Answer::Granted {
             (self.blocked_since, self.retry_delay) = (None, FIRST_RETRY);
         } else {
-            let next =
-                if change == Change::Release { &mut self.next_release } else { &mut self.next_request };
+            let next = if change == ProtectionChange::Release {
+                &mut self.next_release
+            } else {
+                &mut self.next_request
+            };
             *next = asked_at + self.retry_delay;
             self.retry_delay = LONGEST_RETRY.min(self.retry_delay * 2);
         }
-        let Change::Protect { minutes } = change else {
+        let ProtectionChange::Protect { minutes } = change else {
             if answer == Answer::Granted {
                 (self.granted, self.possibly_until) = (None, None);
             }
@@ -170,7 +174,7 @@ mod tests {
 
     #[derive(Default)]
     struct Story {
-        requests: Vec<(u64, Change)>,
+        requests: Vec<(u64, ProtectionChange)>,
         paused: Vec<u64>,
     }
 
@@ -195,7 +199,8 @@ mod tests {
                 last_start.filter(|began| second < began + length).map(|began| at(began + timeout));
             if let Some(change) = protection.step(at(second), Work { deadline, has_long_calls: length > 22 })
             {
-                let answer = if change == Change::Release { Answer::Granted } else { answer(second) };
+                let answer =
+                    if change == ProtectionChange::Release { Answer::Granted } else { answer(second) };
                 protection.answered(at(second), change, answer);
                 story.requests.push((second, change));
             }
@@ -210,17 +215,20 @@ mod tests {
     #[test]
     fn protection_is_renewed_while_calls_start_and_given_up_when_idle() {
         let has_work = |second| (10..100).contains(&second) && second != 50;
-        let protect = Change::Protect { minutes: 17 };
+        let protect = ProtectionChange::Protect { minutes: 17 };
         assert_eq!(
             run(300, (1, 900), has_work, |_| Answer::Granted).requests,
-            [(10, protect), (71, protect), (104, Change::Release)]
+            [(10, protect), (71, protect), (104, ProtectionChange::Release)]
         );
     }
 
     #[test]
     fn one_request_covers_a_long_job_so_that_no_renewal_can_be_refused() {
         let story = run(9 * HOUR, (8 * HOUR, 8 * HOUR), |second| second == 0, blocked_during(1..9 * HOUR));
-        assert_eq!(story.requests, [(0, Change::Protect { minutes: 482 }), (8 * HOUR + 4, Change::Release)]);
+        assert_eq!(
+            story.requests,
+            [(0, ProtectionChange::Protect { minutes: 482 }), (8 * HOUR + 4, ProtectionChange::Release)]
+        );
     }
 
     #[test]
@@ -233,7 +241,7 @@ mod tests {
     #[test]
     fn a_lasting_block_makes_the_worker_finish_its_calls_and_give_up_its_protection() {
         let story = run(1000, (200, 900), |_| true, blocked_during(1..1000));
-        assert!(story.requests.contains(&(321, Change::Release)), "{:?}", story.requests);
+        assert!(story.requests.contains(&(321, ProtectionChange::Release)), "{:?}", story.requests);
         assert_eq!(story.paused, (122..=441).collect::<Vec<_>>());
     }
 
@@ -241,20 +249,26 @@ mod tests {
     fn work_resumes_as_soon_as_the_block_is_over() {
         let story = run(1000, (600, 900), |_| true, blocked_during(1..150));
         assert_eq!((story.paused.first(), story.paused.last()), (Some(&122), Some(&151)));
-        assert!(story.requests.iter().all(|&(_, change)| change != Change::Release));
+        assert!(story.requests.iter().all(|&(_, change)| change != ProtectionChange::Release));
     }
 
     #[test]
     fn after_a_long_stretch_a_worker_with_short_calls_goes_on_unprotected_for_a_while() {
         let story = run(HOUR + 300, (1, 900), |_| true, |_| Answer::Granted);
         let late: Vec<_> = story.requests.into_iter().filter(|&(second, _)| second > HOUR).take(2).collect();
-        assert_eq!(late, [(HOUR + 1, Change::Release), (HOUR + 121, Change::Protect { minutes: 17 })]);
+        assert_eq!(
+            late,
+            [(HOUR + 1, ProtectionChange::Release), (HOUR + 121, ProtectionChange::Protect { minutes: 17 })]
+        );
         assert_eq!(story.paused, [HOUR + 1]);
     }
 
     #[test]
     fn a_request_that_may_have_landed_is_undone_when_idle() {
         let story = run(100, (1, 900), |second| second == 0, |_| Answer::Failed);
-        assert_eq!(story.requests, [(0, Change::Protect { minutes: 17 }), (5, Change::Release)]);
+        assert_eq!(
+            story.requests,
+            [(0, ProtectionChange::Protect { minutes: 17 }), (5, ProtectionChange::Release)]
+        );
     }
 }

@@ -155,8 +155,8 @@ resources:
 
 #[tokio::test]
 async fn a_consumers_name_depends_on_no_other_mapping() {
-    let table = "arn:aws:dynamodb:us-east-1:000000000000:table/t/stream/1";
-    let list = json!([live("ship", table), live("ship", STREAM), live("ship-2", STREAM)]);
+    let cluster = "arn:aws:kafka:us-east-1:000000000000:cluster/c/1";
+    let list = json!([live("ship", cluster), live("ship", STREAM), live("ship-2", STREAM)]);
     assert_eq!(column(&import(&[&list.to_string()]).await, "consumer"), json!(["ship", "ship-2"]));
 }
 
@@ -184,6 +184,6 @@ async fn scanned_text_and_skipped_mappings_count_towards_the_limits() {
     let text = format!("provider: {{}}\nservice: ${{self:a11}}\na0: ${{sls:stage}}\n{levels}");
     let padded = text.replace("${sls:stage}", &format!("${{sls:stage, '{}'}}", "x".repeat(100_000)));
     assert_refused(&import(&[&padded]).await, "references expand");
-    let skipped = live(&"f".repeat(64), "arn:aws:dynamodb:us-east-1:000000000000:table/t/stream/1");
+    let skipped = live(&"f".repeat(64), "arn:aws:kafka:us-east-1:000000000000:cluster/c/1");
     assert_refused(&import(&[&json!(vec![skipped; 10_000]).to_string()]).await, "over 1 MiB");
 }

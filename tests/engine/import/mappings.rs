@@ -23,7 +23,7 @@ async fn the_file_passes_the_checks_and_names_what_it_leaves() {
             "DestinationConfig": { "OnFailure": { "Destination": rig.queue.arn() } }, "TumblingWindowInSeconds": 0,
         },
         { "FunctionArn": function, "EventSourceArn": stream, "StartingPosition": "LATEST", "MaximumRetryAttempts": 2, "State": "Disabled" },
-        { "FunctionArn": function, "EventSourceArn": "arn:aws:dynamodb:us-east-1:0:table/t/stream/1" },
+        { "FunctionArn": function, "EventSourceArn": "arn:aws:kafka:us-east-1:0:cluster/c/1" },
     ]});
     shell.write("mappings.json", mappings.to_string());
     let ran = shell.run("import mappings.json -- node index.js").await;

@@ -121,7 +121,7 @@ async fn generated_names_come_from_the_stacks_resources() {
       Events:
         News: { Type: SNS, Properties: { Topic: topic, SqsSubscription: true } }
         Direct: { Type: SNS, Properties: { Topic: topic } }
-        Rows: { Type: DynamoDB, Properties: { Stream: !ImportValue rows, StartingPosition: LATEST } }
+        Rows: { Type: MSK, Properties: { Stream: !ImportValue rows, StartingPosition: LATEST } }
 ";
     let stack = "arn:aws:cloudformation:us-east-1:000000000000:stack/shop/1";
     let resources = json!({ "StackResources": [
@@ -141,9 +141,7 @@ async fn generated_names_come_from_the_stacks_resources() {
         json!(["arn:aws:lambda:us-east-1:000000000000:function:shop-Ship-X1"])
     );
     assert!(
-        ran.code == 1
-            && ran.err.contains("its source is dynamodb")
-            && ran.err.contains("stay with Lambda: SNS"),
+        ran.code == 1 && ran.err.contains("its source is kafka") && ran.err.contains("stay with Lambda: SNS"),
         "{ran:?}"
     );
     assert_refused(&shell.run("import stack.json a.yaml b.yaml").await, "one stack at a time");

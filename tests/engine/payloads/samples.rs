@@ -211,7 +211,7 @@ async fn a_file_that_could_be_read_in_two_ways_or_lacks_what_is_tested_gets_a_me
         (queue, "", "is empty"),
         (queue, r#"{"Records":[]}"#, "is empty"),
         (queue, r#"{"Records":[{"body":"a"},{"n":1}]}"#, "item 2"),
-        (queue, r#"{"Records":[{"eventSource":"aws:dynamodb"}]}"#, "not of SQS or Kinesis"),
+        (queue, r#"{"Records":[{"eventSource":"aws:kafka"}]}"#, "not of SQS or Kinesis"),
         (queue, r#"{"Records":[{"EventSource":"aws:sns","Sns":{}}]}"#, "under \"Sns\""),
         (queue, r#"{"kinesis":{"data":"e30="}}"#, "the filter is for a queue"),
         (stream, r#"{"body":{"n":1}}"#, "the filter is for a stream"),

@@ -26,7 +26,9 @@ fn json_of(ran: &Ran) -> Value {
 #[tokio::test]
 async fn dev_up_makes_a_table_that_passes_check_and_send_puts_its_items_in_order() {
     let sim = Sim::new();
-    let shell = shell_on(&sim).await;
+    let shell = Shell::on(&sim).await;
+    shell.write("worker.toml", SETTINGS.replace("'failed'", "'s3://failed/changes'"));
+    sim.bucket("failed");
     let before = shell.run("check").await;
     assert!(
         before.code != 0
@@ -133,7 +135,7 @@ async fn filter_test_reads_lambdas_event_and_the_apis_reply() {
         (json!({ "id": 7 }), 2),
     ] {
         shell.write("sample.json", sample.to_string());
-        let ran = shell.run("filter test ttl.json sample.json").await;
+        let ran = shell.run("filter test --pattern ttl.json --event sample.json").await;
         assert_eq!(ran.code, code, "{sample}: {ran:?}");
     }
 }

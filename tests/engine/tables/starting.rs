@@ -4,7 +4,7 @@ use pollwright::sim::{Fault, Operation};
 use pollwright::{StartingPosition, TableStream};
 
 use super::{CONSUMER, Rig, hours, losses, mapping};
-use crate::support::{millis, secs, sleep, succeed};
+use crate::support::{Logs, millis, secs, sleep, succeed};
 
 fn latest(table: &str) -> TableStream {
     TableStream::new(table).consumer(CONSUMER).starting_position(StartingPosition::Latest)
@@ -122,4 +122,18 @@ async fn a_replaced_stream_that_expired_unfinished_is_reported() {
     let second = rig.start(latest("orders"), succeed).await;
     rig.drained().await;
     assert_eq!((rig.calls.bodies(), losses(&second)), (vec!["a2".into()], 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_arn_is_read_from_its_start_with_a_warning_if_the_old_one_is_unfinished() {
+    let (rig, logs) = (Rig::new(1), Logs::capture());
+    let first = rig.start(latest(&rig.table.stream_arn()), succeed).await;
+    sleep(secs(10)).await;
+    first.shutdown().await.unwrap();
+    rig.table.replace_stream("NEW_IMAGE");
+    rig.put("a1");
+    sleep(secs(10)).await;
+    let _second = rig.start(latest(&rig.table.stream_arn()), succeed).await;
+    rig.calls.reach(1).await;
+    assert!(logs.text().contains("earlier stream was left unfinished"));
 }

@@ -165,6 +165,16 @@ async fn invoke_makes_a_streams_event_with_its_window() {
 
 #[tokio::test]
 #[ignore = "needs LocalStack: run tests/run"]
+async fn invoke_makes_an_insert_of_each_item_for_a_table() {
+    let table = "table = 'orders'\nconsumer = 'c'\nstarting_position = 'latest'";
+    let site = site_with_code(&format!("[[mapping]]\n{table}\n{}", python("function.changes")));
+    let items = ["--body", r#"{"id": "a", "cents": 250}"#, "--body", r#"{"id": "b", "cents": -1}"#];
+    let failures = "{\"batchItemFailures\": [{\"itemIdentifier\": \"200000000000000000001\"}]}\n";
+    assert_eq!(invoke(&site, &items).await, (Some(1), failures.into()), "{}", site.log());
+}
+
+#[tokio::test]
+#[ignore = "needs LocalStack: run tests/run"]
 async fn keys_in_env_are_not_mixed_with_the_workers() {
     let env = "env = { AWS_ACCESS_KEY_ID = 'own', AWS_SECRET_ACCESS_KEY = 'own' }";
     let site = site_with_code(&format!("[[mapping]]\nqueue = 'q'\n{env}\n{}", python("function.describe")));

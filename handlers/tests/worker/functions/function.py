@@ -61,6 +61,16 @@ def windows(event, context):
     return {"state": {"seen": seen + "".join(data)}}
 
 
+def changes(event, context):
+    from aws_lambda_powertools.utilities.batch import BatchProcessor, EventType, process_partial_response
+
+    def handle(record):
+        assert record.event_name.name == "INSERT" and record.dynamodb.keys["id"]
+        assert record.dynamodb.new_image["cents"] >= 0
+
+    return process_partial_response(event, handle, BatchProcessor(EventType.DynamoDBStreams), context)
+
+
 def scratch(event, context):
     """Leaves a file at a fixed path, as a function may in Lambda, and reads it back."""
     body = event["Records"][0]["body"]

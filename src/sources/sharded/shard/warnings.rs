@@ -33,7 +33,7 @@ impl ShardWarnings {
                 mapping,
                 shard,
                 throttles,
-                "a shard stays throttled; other consumers share its limits, which `fan_out` avoids"
+                "a shard stays throttled; other consumers share its limits, which Kinesis's `fan_out` avoids"
             );
         }
     }
