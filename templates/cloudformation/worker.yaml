@@ -210,6 +210,11 @@ Rules:
     Assertions:
       - Assert: !And [!Equals [!Ref BrokerQueue, ""], !Equals [!Ref BrokerSecretArn, ""], !Equals [!Ref BrokerSecurityGroup, ""]]
         AssertDescription: BrokerQueue, BrokerSecretArn and BrokerSecurityGroup need RabbitMqUrl or ActiveMqUrl
+  LongJobsFitRabbitMq:
+    RuleCondition: !And [!Equals [!Ref LongJobs, "true"], !Equals [!Ref HandlerTimeout, ""]]
+    Assertions:
+      - Assert: !Equals [!Ref RabbitMqUrl, ""]
+        AssertDescription: On RabbitMQ, LongJobs needs a HandlerTimeout below the broker's consumer_timeout
   ActiveMqHasAName:
     Assertions:
       - Assert: !Or [!Equals [!Ref ActiveMqUrl, ""], !Not [!Equals [!Ref ActiveMqName, ""]]]
@@ -435,21 +440,10 @@ Resources:
                     Region: !Select [3, !Split [".", !Ref Image]]
                     # A delimiter must be a literal, so each partition's end of the host becomes "@".
                     # The repository then follows the first "@", up to a digest's "@" or a tag's ":".
-                    Repository: !Select
-                      - 0
-                      - !Split
-                        - ":"
-                        - !Select
-                          - 1
-                          - !Split
-                            - "@"
-                            - !Join
-                              - "@"
-                              - !Split
-                                - .amazonaws.com/
-                                - !Join
-                                  - "@"
-                                  - !Split [.amazonaws.com.cn/, !Join ["@", !Split [.amazonaws.eu/, !Ref Image]]]
+                    Repository: !Select [0, !Split [":", !Select [1, !Split ["@",
+                      !Join ["@", !Split [.amazonaws.com/,
+                      !Join ["@", !Split [.amazonaws.com.cn/,
+                      !Join ["@", !Split [.amazonaws.eu/, !Ref Image]]]]]]]]]]
               - {Effect: Allow, Action: ["logs:CreateLogStream", "logs:PutLogEvents"], Resource: !GetAtt Logs.Arn}
               - !If
                 - HasEnvironmentFile
@@ -567,6 +561,11 @@ Resources:
                 - Effect: Allow
                   Action: ["dynamodb:DescribeStream", "dynamodb:GetShardIterator", "dynamodb:GetRecords"]
                   Resource: !Ref TableStreamArn
+                - !Ref AWS::NoValue
+              # A settings file that has the table's name finds the stream with this.
+              - !If
+                - IsTable
+                - {Effect: Allow, Action: "dynamodb:DescribeTable", Resource: !Select [0, !Split [/stream/, !Ref TableStreamArn]]}
                 - !Ref AWS::NoValue
               # The worker reads the secret itself, so that it finds a rotated password without a deployment.
               - !If

@@ -53,6 +53,8 @@ locals {
       Action   = ["dynamodb:DescribeStream", "dynamodb:GetShardIterator", "dynamodb:GetRecords"]
       Resource = one(var.table[*].stream_arn)
     },
+    # A settings file that has the table's name finds the stream with this.
+    { Action = ["dynamodb:DescribeTable"], Resource = one([for arn in var.table[*].stream_arn : split("/stream/", arn)[0]]) },
     # The worker reads the secret itself, so that it finds a rotated password without a deployment.
     { Action = ["secretsmanager:GetSecretValue"], Resource = one(var.broker[*].secret_arn) },
     {

@@ -255,6 +255,10 @@ variable "long_jobs" {
   description = "Protects busy tasks from scale-in, and lengthens the timeouts"
   type        = bool
   default     = false
+  validation {
+    condition     = !var.long_jobs || var.handler_timeout != null || one(var.broker[*].engine) != "RabbitMQ"
+    error_message = "On RabbitMQ, long_jobs needs a handler_timeout below the broker's consumer_timeout."
+  }
 }
 
 variable "concurrency" {

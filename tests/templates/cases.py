@@ -327,6 +327,7 @@ MISTAKES = [
         {"security_groups": ["sg-0def"]},
         "admit your groups",
     ),
+    mistake({"rabbitmq", "long"}, {}, {}, "consumer_timeout"),
     mistake({"private"}, {}, None, ""),
     mistake(set(), {"BrokerQueue": BROKER_QUEUE}, None, ""),
     mistake(set(), {"BrokerSecretArn": BROKER_SECRET}, None, ""),

@@ -21,6 +21,7 @@ from cases import (
     SOURCE_KEY,
     STREAM,
     STREAMS,
+    TABLE,
     TABLE_STREAM,
     VARIABLES,
     broker_port,
@@ -144,6 +145,8 @@ def check_stream(allowed, variables, name, options):
     }
     for action in ["DescribeTable", "Query", "PutItem", "DeleteItem"]:
         wanted[f"dynamodb:{action}"] = {leases["TableArn"]}
+    if "table" in options:
+        wanted["dynamodb:DescribeTable"].add(TABLE)
     same(allowed, wanted)
 
 
