@@ -7,6 +7,7 @@ use aws_smithy_json::protocol::aws_json_rpc::AwsJsonRpcProtocol;
 use super::{Aws, QueueAddress, START_DEADLINE, call, raw_json, retry_briefly};
 use crate::record::Error;
 
+#[derive(Clone)]
 pub(crate) struct Clients {
     aws: Aws,
     /// One a region, so that mappings share connections.

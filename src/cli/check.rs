@@ -8,6 +8,7 @@ use super::targets::NativeQueue;
 use super::{CommandResult, Output};
 use crate::aws::Clients;
 use crate::record::Error;
+use crate::source::admin::CheckFindings;
 use crate::source::{MappingSettings, PlannedMapping, Registry, preflight};
 
 pub(super) async fn run(config: &ConfigArgs, registry: Registry, out: Output) -> CommandResult {
@@ -48,26 +49,31 @@ fn missing_function(mapping: &MappingSettings) -> Option<String> {
 
 async fn problems(clients: &mut Clients, mapping: &MappingSettings) -> Result<Vec<String>, Error> {
     let found = MappingResources::find(clients, mapping).await?;
+    let findings = match &found.source {
+        Some(source) => source.check(mapping, found.dead_letter_queue.as_ref()).await,
+        None => CheckFindings::default(),
+    };
+    for note in &findings.notes {
+        eprintln!("note: mapping \"{}\": {}", inert(mapping.name()), inert(note));
+    }
     let mut problems = Vec::new();
+    let native_dlq = NativeQueue::dead_letters_of(mapping);
     let has_redrive_policy = found.source.as_ref().is_some_and(|source| source.redrive_target().is_some());
-    if mapping.lacks_dead_letter_destination(has_redrive_policy) {
+    if mapping.lacks_dead_letter_destination(
+        has_redrive_policy || findings.has_own_destination || native_dlq.is_some(),
+    ) {
         problems.push("no dead-letter queue: a record that keeps failing is retried until it expires; set `dead_letter`".into());
     }
     for bucket in found.dead_letter_bucket.iter().map(|(name, _)| name).chain(&mapping.payload_bucket) {
         problems.extend(clients.check_bucket(bucket, None).await.err().map(|error| error.to_string()));
     }
-    if let Some(queue) = NativeQueue::dead_letters_of(mapping) {
+    // What is wrong with a broker would only be said again of its other queue.
+    if let Some(queue) = native_dlq.filter(|_| findings.problems.is_empty()) {
         problems.extend(queue.depth(clients).await.err().map(|error| error.to_string()));
     }
-    let Some(source) = &found.source else { return Ok(problems) };
-    let findings = source.check(mapping, found.dead_letter_queue.as_ref()).await;
-    for note in findings.notes {
-        eprintln!("note: mapping \"{}\": {note}", inert(mapping.name()));
-    }
-    // A broker that is down is so for both of its queues.
-    problems.retain(|problem| !findings.problems.contains(problem));
     problems.extend(findings.problems);
-    if let (Some(dlq), Some(retention)) = (&found.dead_letter_queue, source.retention())
+    if let (Some(dlq), Some(retention)) =
+        (&found.dead_letter_queue, found.source.as_ref().and_then(|source| source.retention()))
         && dlq.about.retention < retention
     {
         problems.push(format!(

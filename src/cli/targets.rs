@@ -40,8 +40,9 @@ impl<'a> NativeQueue<'a> {
     }
 
     pub fn dead_letters_of(mapping: &'a MappingSettings) -> Option<Self> {
-        let name = mapping.dead_letter.clone().filter(|name| !is_aws_address(name))?;
-        Some(Self { name, ..Self::consumed_by(mapping)? })
+        let source = Self::consumed_by(mapping)?;
+        let name = mapping.dead_letter.as_deref().or(source.server.default_dead_letter())?;
+        (!is_aws_address(name) && name != source.name).then(|| Self { name: name.into(), ..source })
     }
 
     pub fn address(&self) -> String {

@@ -3,6 +3,7 @@
 mod aws_faults;
 mod batches;
 mod breaker;
+mod broker_samples;
 mod command;
 #[cfg(feature = "kinesis")]
 mod connections;

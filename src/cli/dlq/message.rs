@@ -112,7 +112,7 @@ impl DlqMessage {
     }
 
     pub fn from_broker(id: String, browsed: BrowsedMessage, queue: &NativeQueue<'_>) -> Self {
-        let BrowsedMessage { mut message, arrived_at, verdict, .. } = browsed;
+        let BrowsedMessage { mut message, arrived_at, verdict, flaw, .. } = browsed;
         let of_server = |verdict: ServerVerdict| {
             FailureNote::new(&verdict.reason, 0, &queue.server.address_of(&verdict.queue), "")
         };
@@ -121,7 +121,7 @@ impl DlqMessage {
             id,
             mark: FailureMark::Present,
             arrived_at,
-            original: if_readable(message, note.as_ref()),
+            original: flaw.map_or_else(|| if_readable(message, note.as_ref()), |flaw| Err(flaw.into())),
             origin: note.as_ref().map(|note| note.origin.clone()).filter(|origin| !queue.is_at(origin)),
             note,
             held_in: Some(queue.address()),

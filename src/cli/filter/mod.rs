@@ -71,7 +71,7 @@ pub(super) fn run(
         })?),
         None => {
             let mut fitting = RecordKind::all(registry).filter(|&kind| compile(kind).is_ok());
-            fitting.next().filter(|_| fitting.next().is_none())
+            fitting.next().filter(|first| fitting.all(|other| other.body_key() == first.body_key()))
         }
     };
 
@@ -79,6 +79,8 @@ pub(super) fn run(
     let shapes = shapes::find(registry, &text, arguments.reading, expected);
     let shapes = shapes.map_err(|problem| invalid(&arguments.event, problem))?;
     let kind = match (expected, &shapes[0]) {
+        // Several sources have their bodies under one key, so a pattern alone may suit any of them.
+        (_, &Shape::Record(kind, _)) if mapping.is_none() && compile(kind).is_ok() => kind,
         (Some(kind), _) | (None, &Shape::Record(kind, _)) => kind,
         (None, Shape::Body(_)) => RecordKind::usual(registry),
     };

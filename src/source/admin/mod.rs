@@ -167,6 +167,8 @@ pub(crate) struct CheckFindings {
     pub problems: Vec<String>,
     /// Advice, which does not fail the check.
     pub notes: Vec<String>,
+    /// The source has somewhere to send dead letters without a `dead_letter`.
+    pub has_own_destination: bool,
 }
 
 /// Fields of a mapping's row. Each is a column, but for `shards`, which is a table of its own.

@@ -14,6 +14,11 @@ pub(crate) trait NativeQueues {
     /// The queue that the mapping reads.
     fn consumed<'a>(&'a self, mapping: &'a MappingSettings) -> &'a str;
 
+    /// Where dead letters go if the mapping has no `dead_letter`.
+    fn default_dead_letter(&self) -> Option<&str> {
+        None
+    }
+
     /// A queue as a dead letter's `origin` names it, with no credentials.
     fn address_of(&self, queue: &str) -> String;
 
@@ -82,6 +87,8 @@ pub(crate) struct BrowsedMessage {
     pub arrived_at: Option<SystemTime>,
     /// What the server says, if it dead-lettered the message by itself.
     pub verdict: Option<ServerVerdict>,
+    /// Why `message` may not be all of it. Such a one is never sent on or deleted.
+    pub flaw: Option<&'static str>,
 }
 
 pub(crate) struct ServerVerdict {

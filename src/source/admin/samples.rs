@@ -29,6 +29,12 @@ pub(crate) trait SampleFormat {
     /// The message that a worker would have received. `fields` has the nested fields too.
     fn message(&self, fields: &SampleObject<'_>, arn: Arc<str>) -> Result<Message, String>;
 
+    /// Whether a filter sees the fields beside the body just as the sample has them, and not through
+    /// [`message`](Self::message).
+    fn has_verbatim_fields(&self) -> bool {
+        false
+    }
+
     /// The records inside an aggregate, in order. `None` for any other message.
     fn deaggregate(&self, _message: &Message) -> Option<Vec<Message>> {
         None

@@ -15,7 +15,7 @@ use crate::sources::broker::{BrokerSettings, Protocol, broker_methods, dead_lett
 
 const KEY: &str = "activemq";
 /// Where the broker itself puts what a consumer gives up on, as under Lambda.
-const SHARED_DEAD_LETTER_QUEUE: &str = "ActiveMQ.DLQ";
+pub(super) const SHARED_DEAD_LETTER_QUEUE: &str = "ActiveMQ.DLQ";
 /// How the URLs of OpenWire start.
 const OPENWIRE_SCHEMES: [&str; 3] = ["failover:", "ssl://", "tcp://"];
 
@@ -82,6 +82,11 @@ impl SourceConfig for ActiveMqSettings {
 
     fn event_format(&self) -> &'static dyn EventFormat {
         &ActiveMqEventFormat
+    }
+
+    #[cfg(feature = "cli")]
+    fn admin(&self) -> Option<&dyn crate::source::admin::SourceAdmin> {
+        Some(self)
     }
 
     async fn open(&self, context: OpenContext<'_>) -> Result<OpenedSource, Error> {

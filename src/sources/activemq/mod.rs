@@ -1,5 +1,7 @@
 //! The ActiveMQ source, over STOMP. `broker` does the logging in and the reconnecting.
 
+#[cfg(feature = "cli")]
+mod admin;
 mod codec;
 mod config;
 mod connection;

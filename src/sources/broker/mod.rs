@@ -2,6 +2,8 @@
 //!
 //! A broker's folder implements [`Broker`] and [`Session`], and passes them to [`open`].
 
+#[cfg(feature = "cli")]
+pub(crate) mod admin;
 mod connector;
 mod error;
 mod held;

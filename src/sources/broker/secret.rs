@@ -9,7 +9,7 @@ use crate::record::Error;
 const PERMISSION: &str = "secretsmanager:GetSecretValue";
 
 pub(super) struct Secret {
-    client: aws_sdk_secretsmanager::Client,
+    pub client: aws_sdk_secretsmanager::Client,
     id: String,
 }
 

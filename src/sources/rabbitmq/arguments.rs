@@ -18,6 +18,7 @@ const MOST_ROUNDS: usize = 32;
 #[derive(Debug, Clone, Default)]
 pub(super) struct QueueArguments {
     known: FieldTable,
+    options: QueueDeclareOptions,
     /// False if the user may not configure the queue, or if the broker cut an answer short.
     pub is_complete: bool,
 }
@@ -25,12 +26,13 @@ pub(super) struct QueueArguments {
 impl QueueArguments {
     pub async fn find(connection: &Connection, queue: &str) -> Result<Self, BrokerError> {
         let mut found = Self::default();
-        let mut options = QueueDeclareOptions { durable: true, ..QueueDeclareOptions::default() };
+        found.options.durable = true;
         for _ in 0..MOST_ROUNDS {
             let channel = open_channel(connection).await?;
             // A declaration would create a queue that is missing.
             look_up(&channel, queue).await?;
-            let Err(error) = channel.queue_declare(queue.into(), options, found.known.clone()).await else {
+            let Err(error) = channel.queue_declare(queue.into(), found.options, found.known.clone()).await
+            else {
                 return Ok(Self { is_complete: true, ..found });
             };
             let text = match refusal(&error) {
@@ -39,8 +41,8 @@ impl QueueArguments {
                 _ => return Err(explain(&error)),
             };
             match difference(text) {
-                Some(("durable", _)) => options.durable ^= true,
-                Some(("auto_delete", _)) => options.auto_delete ^= true,
+                Some(("durable", _)) => found.options.durable ^= true,
+                Some(("auto_delete", _)) => found.options.auto_delete ^= true,
                 Some((name, Some(value))) if !found.known.contains_key(name) => {
                     _ = found.known.insert(name.into(), value)
                 }
@@ -61,6 +63,19 @@ impl QueueArguments {
     /// `classic`, `quorum` or `stream`. `None` if it could not be found out, or is the virtual host's default.
     pub fn queue_type(&self) -> Option<String> {
         self.text("x-queue-type")
+    }
+
+    /// Whether the queue is known to be classic. A virtual host's default type may be any, so this asks.
+    #[cfg(feature = "cli")]
+    pub async fn is_classic(&self, connection: &Connection, queue: &str) -> Result<bool, BrokerError> {
+        if !self.is_complete || self.queue_type().is_some() {
+            return Ok(self.queue_type().as_deref() == Some("classic"));
+        }
+        let mut arguments = self.known.clone();
+        arguments.insert("x-queue-type".into(), AMQPValue::LongString("classic".into()));
+        let channel = open_channel(connection).await?;
+        look_up(&channel, queue).await?;
+        Ok(channel.queue_declare(queue.into(), self.options, arguments).await.is_ok())
     }
 
     /// A negative one means that there is none.

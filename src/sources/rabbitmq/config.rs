@@ -69,6 +69,11 @@ impl SourceConfig for RabbitMqSettings {
         &RabbitMqEventFormat
     }
 
+    #[cfg(feature = "cli")]
+    fn admin(&self) -> Option<&dyn crate::source::admin::SourceAdmin> {
+        Some(self)
+    }
+
     async fn open(&self, context: OpenContext<'_>) -> Result<OpenedSource, Error> {
         open(self, context).await
     }

@@ -36,6 +36,12 @@ impl DeliveryLimit {
         Self { most_returns, is_ordered, can_blame }
     }
 
+    /// `None` if there is no limit.
+    #[cfg(feature = "cli")]
+    pub fn most_returns(&self) -> Option<u32> {
+        self.most_returns
+    }
+
     /// Whether the queue drops a message the first time that a worker fails to settle it.
     pub fn allows_no_return(&self) -> bool {
         self.most_returns == Some(0)

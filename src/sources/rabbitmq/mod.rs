@@ -1,6 +1,8 @@
 //! A RabbitMQ queue as a source, over AMQP 0-9-1.
 
 mod acks;
+#[cfg(feature = "cli")]
+mod admin;
 mod arguments;
 mod config;
 mod connection;

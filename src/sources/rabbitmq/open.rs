@@ -111,10 +111,21 @@ async fn survey(endpoint: Endpoint, queue: &str, settings: &SharedSettings) -> R
     found
 }
 
-pub(super) async fn open(own: &RabbitMqSettings, context: OpenContext<'_>) -> Result<OpenedSource, Error> {
-    let settings = context.settings;
+/// How a queue is to be read, given what the broker says of it.
+pub(super) struct QueueTerms {
+    is_ordered: bool,
+    longest_hold: Option<Duration>,
+    pub limit: DeliveryLimit,
+    pub dead_letters: Option<DeadLetterPlace>,
+}
+
+/// Refuses settings that are not safe on this queue. It consumes nothing.
+pub(super) async fn settle_terms(
+    own: &RabbitMqSettings,
+    settings: &SharedSettings,
+    connector: &Connector,
+) -> Result<QueueTerms, Error> {
     let queue = &own.broker.queue;
-    let connector = Arc::new(Connector::new(&own.broker, settings, context.clients).await?);
     let Survey { arguments, major_version, dead_letters } =
         connector.connect_at_start(|endpoint| survey(endpoint, queue, settings)).await?;
     if arguments.queue_type().as_deref() == Some("stream") {
@@ -137,7 +148,16 @@ pub(super) async fn open(own: &RabbitMqSettings, context: OpenContext<'_>) -> Re
                        declare the queue with a limit above 0";
         return Err(settings.config_error("rabbitmq", message));
     }
+    let longest_hold = (!is_ordered).then(|| longest_hold(own, settings)).transpose()?;
+    Ok(QueueTerms { is_ordered, longest_hold, limit, dead_letters })
+}
 
+pub(super) async fn open(own: &RabbitMqSettings, context: OpenContext<'_>) -> Result<OpenedSource, Error> {
+    let settings = context.settings;
+    let queue = &own.broker.queue;
+    let connector = Arc::new(Connector::new(&own.broker, settings, context.clients).await?);
+    let QueueTerms { is_ordered, longest_hold, limit, dead_letters } =
+        settle_terms(own, settings, &connector).await?;
     let batch = if context.handler == HandlerKind::Single { 1 } else { settings.batch_size() };
     let publisher = Arc::new(Publisher::new(Arc::clone(&connector)));
     let broker = Arc::new(AmqpBroker(Arc::new(QueuePlan {
@@ -145,7 +165,7 @@ pub(super) async fn open(own: &RabbitMqSettings, context: OpenContext<'_>) -> Re
         reader: QueueReader::new(&own.broker, connector.url(), queue, is_ordered),
         limit,
         publisher: Arc::clone(&publisher),
-        longest_hold: (!is_ordered).then(|| longest_hold(own, settings)).transpose()?,
+        longest_hold,
         ordered_prefetch: is_ordered.then(|| ORDERED_PREFETCH.max(2 * batch)),
         can_requeue: AtomicBool::new(true),
         lost_at: Mutex::new(None),

@@ -2,6 +2,7 @@
 
 mod aws_cli;
 mod bad_input;
+mod brokers;
 mod fidelity;
 mod mappings;
 mod serverless;

@@ -126,10 +126,10 @@ async fn the_manuals_edit_keeps_long_numbers_and_the_letters_that_it_cannot_chan
         dead.send(letter(body, "bad", &rig.queue));
     }
     let manual = include_str!("../../../docs/commands.md");
-    shell.write("mend.py", manual.split("```").find_map(|block| block.strip_prefix("python\n")).unwrap());
+    shell.write("fix.py", manual.split("```").find_map(|block| block.strip_prefix("python\n")).unwrap());
     let edit = manual.lines().find(|line| line.starts_with("python3 ")).unwrap();
     let export = "pollwright dlq export orders-dlq --output failed.jsonl --delete";
-    let ran = sh(&shell, &format!("{export}; {edit}; pollwright dlq import mended.jsonl")).await;
+    let ran = sh(&shell, &format!("{export}; {edit}; pollwright dlq import fixed.jsonl")).await;
     let mut returned = bodies(rig.queue.messages());
     returned.sort();
     assert_eq!(returned, ["[1]", "plain text", r#"{"id": 9007199254740993, "currency": "EUR"}"#], "{ran:?}");

@@ -101,6 +101,12 @@ impl<'a, 'b> Draft<'a, 'b> {
         self.plain(key, format!("[{}]", items.join(", ")));
     }
 
+    pub fn inline_table(&mut self, key: &str, entries: &[(&str, String)]) {
+        let entry = |(name, text): &(&str, String)| format!("{name} = {}", self.string(name, text));
+        let entries: Vec<String> = entries.iter().map(entry).collect();
+        self.plain(key, format!("{{ {} }}", entries.join(", ")));
+    }
+
     pub fn begin_environment(&mut self) {
         self.lines += "\n[mapping.env]\n";
     }

@@ -25,6 +25,8 @@ pub(crate) enum Name {
     Exact { variable: String, default: Option<String> },
     /// Something that one template names.
     InTemplate { place: usize, name: String },
+    /// Something that all the mappings of one source share.
+    OfSource { source: String, name: &'static str },
     /// Its variable is named after the setting that needs it.
     Anonymous,
 }

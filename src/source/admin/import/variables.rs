@@ -38,6 +38,7 @@ impl<'a> VariableNames<'a> {
                 return variable.clone();
             }
             Name::InTemplate { name, .. } => capitals(name),
+            Name::OfSource { name, .. } => capitals(name),
             Name::Anonymous => capitals(setting),
         };
         let name = self.names.entry(number).or_insert_with(|| {

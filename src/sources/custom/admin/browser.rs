@@ -94,6 +94,7 @@ impl<C: Consumer> QueueBrowser for ConsumerBrowser<C> {
                 message: to_outgoing(&message),
                 arrived_at,
                 verdict: None,
+                flaw: None,
             });
         }
         result.map_err(|error| error.into_error(format!("cannot read {}", self.opened.origin)))?;

@@ -145,6 +145,7 @@ impl ShardedAdmin for TableSettings {
                 .map(|items| format!("by its view type, {label} has no {items}"))
                 .into_iter()
                 .collect(),
+            ..CheckFindings::default()
         }
     }
 }
