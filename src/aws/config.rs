@@ -50,6 +50,19 @@ impl Aws {
         Self::assemble(config.build(), Ok(Transport::Own(trust)), runner)
     }
 
+    /// Like [`load`](Self::load). If AWS will not be called, nothing is looked for, since the search for a
+    /// region ends at the instance metadata service.
+    pub async fn load_for(given: Option<SdkConfig>, calls_aws: bool) -> Self {
+        if calls_aws {
+            return Self::load(given).await;
+        }
+        Self::assemble(
+            SdkConfig::builder().build(),
+            Ok(Transport::Own(TrustedRoots::default())),
+            Runner::Task,
+        )
+    }
+
     /// For clients on the caller's runtime. They use the configuration's HTTP client, if it has one.
     pub fn new(config: SdkConfig) -> Self {
         let transport = match config.http_client() {

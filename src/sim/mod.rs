@@ -31,6 +31,8 @@
 
 mod conformance;
 mod dynamodb;
+#[cfg(all(test, feature = "rabbitmq"))]
+mod fake_broker;
 mod faults;
 mod kinesis;
 mod lease_rows;

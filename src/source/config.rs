@@ -40,6 +40,11 @@ pub(crate) trait SourceConfig: Any + Debug + Send + Sync + RefUnwindSafe {
         Ok(())
     }
 
+    /// Whether the source, its login or its dead letters need AWS.
+    fn calls_aws(&self, _shared: &SharedSettings) -> bool {
+        true
+    }
+
     /// How its records appear to filters and to Lambda functions.
     fn event_format(&self) -> &'static dyn EventFormat;
 
@@ -83,6 +88,10 @@ pub(crate) struct MappingSettings {
 }
 
 impl MappingSettings {
+    pub fn calls_aws(&self) -> bool {
+        self.payload_bucket.is_some() || self.source.calls_aws(&self.shared)
+    }
+
     /// What this mapping's calls share.
     pub fn scope(&self) -> Scope {
         Scope::new(self.name(), self.handler_timeout, self.clone())

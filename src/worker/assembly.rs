@@ -83,7 +83,10 @@ impl Engine {
     ) -> Result<Vec<(mpsc::UnboundedSender<MappingCommand>, MappingLoop)>, Error> {
         let WorkerPlan { settings: worker, mappings, engine_runtime } = &self.plan;
         let (aws, mut rng) = match engine_runtime {
-            EngineRuntime::OwnThread(config) => (Aws::load(config.clone()).await, fastrand::Rng::new()),
+            EngineRuntime::OwnThread(config) => {
+                let calls_aws = mappings.iter().any(|mapping| mapping.settings.calls_aws());
+                (Aws::load_for(config.clone(), calls_aws).await, fastrand::Rng::new())
+            }
             #[cfg(feature = "sim")]
             EngineRuntime::Simulator { config, seed, .. } => {
                 (Aws::new(config.clone()), fastrand::Rng::with_seed(*seed))

@@ -23,6 +23,3 @@ pub(crate) use open::{DEAD_LETTER_POLICY, OpenedBroker, dead_letter_queue, open}
 pub(crate) use session::{Arrival, Broker, Departure, Intake, Session, SessionEvent, Tag};
 pub(crate) use settings::{BrokerSettings, broker_methods};
 pub(crate) use url::{BrokerUrl, Credentials, Protocol};
-
-#[cfg(test)]
-mod tests;

@@ -98,6 +98,10 @@ impl BrokerSettings {
         }
     }
 
+    pub fn calls_aws(&self, shared: &SharedSettings) -> bool {
+        self.secret.is_some() || shared.dead_letter.as_deref().is_some_and(is_aws_address)
+    }
+
     /// The hosts in the order that they are tried. There is at least one.
     pub fn urls(&self) -> Result<Vec<BrokerUrl>, KeyError> {
         let mut urls = Vec::new();

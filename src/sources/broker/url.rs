@@ -115,7 +115,8 @@ impl fmt::Display for BrokerUrl {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sources::broker::tests::PROTOCOL;
+
+    const PROTOCOL: Protocol = Protocol { key: "mq", plain: ("mq", 1), tls: ("mqs", 2) };
 
     #[test]
     fn a_password_may_have_any_character_and_is_never_shown() {

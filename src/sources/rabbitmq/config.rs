@@ -65,6 +65,10 @@ impl SourceConfig for RabbitMqSettings {
         self.check_keys()
     }
 
+    fn calls_aws(&self, shared: &SharedSettings) -> bool {
+        self.broker.calls_aws(shared)
+    }
+
     fn event_format(&self) -> &'static dyn EventFormat {
         &RabbitMqEventFormat
     }
