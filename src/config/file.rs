@@ -202,7 +202,7 @@ mod tests {
     use crate::config::{Backoff, settings};
 
     settings! {
-        struct BrokerSettings {}
+        struct AmqpSettings {}
 
         keys, with builder methods in broker_methods! {
             prefetch: u32 = 20,
@@ -213,23 +213,23 @@ mod tests {
 
     #[derive(Default)]
     struct BrokerBuilder {
-        source: BrokerSettings,
+        source: AmqpSettings,
     }
 
     impl BrokerBuilder {
         broker_methods!(source);
     }
 
-    const BROKER: SourceSyntax<Option<BrokerSettings>> = SourceSyntax {
+    const BROKER: SourceSyntax<Option<AmqpSettings>> = SourceSyntax {
         key: "amqp",
         noun: "broker",
-        own_keys: BrokerSettings::KEYS,
+        own_keys: AmqpSettings::KEYS,
         defaults: SourceDefaults {
             batch_size: 7,
             backoff: Backoff { initial: Duration::from_secs(2), max: Duration::from_secs(3) },
         },
         read: |table| {
-            let mut broker = BrokerSettings::default();
+            let mut broker = AmqpSettings::default();
             broker.read_keys(table)?;
             Ok(Some(broker))
         },
@@ -237,7 +237,7 @@ mod tests {
         unconfigured: || None,
     };
 
-    const PIPE: SourceSyntax<Option<BrokerSettings>> = SourceSyntax {
+    const PIPE: SourceSyntax<Option<AmqpSettings>> = SourceSyntax {
         key: "fifo",
         noun: "pipe",
         own_keys: &[],
@@ -247,7 +247,7 @@ mod tests {
         unconfigured: || None,
     };
 
-    fn read(keys: &str) -> Result<FileMapping<Option<BrokerSettings>>, Error> {
+    fn read(keys: &str) -> Result<FileMapping<Option<AmqpSettings>>, Error> {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, format!("[[mapping]]\nhandler = 'ship'\n{keys}")).unwrap();
         Ok(read_file(file.path(), &mut WorkerSettings::default(), &[PIPE, BROKER])?.remove(0))

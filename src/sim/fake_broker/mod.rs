@@ -25,7 +25,7 @@ use crate::sources::broker::{
 const PROTOCOL: Protocol = Protocol { key: "mq", plain: ("mq", 1), tls: ("mqs", 2) };
 const LONGEST_HOLD: Duration = Duration::from_mins(10);
 
-struct StoredMessage {
+struct FakeMessage {
     message: Arc<Message>,
     attempt: u32,
     not_before: Option<Instant>,
@@ -33,8 +33,8 @@ struct StoredMessage {
 
 #[derive(Default)]
 struct FakeQueue {
-    ready: VecDeque<StoredMessage>,
-    unacked: BTreeMap<Tag, (StoredMessage, Instant)>,
+    ready: VecDeque<FakeMessage>,
+    unacked: BTreeMap<Tag, (FakeMessage, Instant)>,
     tags_used: u64,
     /// The number of the session that holds `unacked`.
     session: u64,
@@ -57,7 +57,7 @@ impl FakeQueue {
         self.waker.take().into_iter().for_each(Waker::wake);
     }
 
-    fn settle(&mut self, tag: Tag) -> StoredMessage {
+    fn settle(&mut self, tag: Tag) -> FakeMessage {
         let (stored, since) = self.unacked.remove(&tag).expect("each delivery is settled once");
         self.longest_held = self.longest_held.max(since.elapsed());
         stored
@@ -88,7 +88,7 @@ impl FakeBroker {
             let key = queue.is_ordered.then(|| "jobs".into());
             let message =
                 Message::new("same".into(), body, key, SourceDetails::Queue(QueueDetails::default()));
-            queue.ready.push_back(StoredMessage { message: Arc::new(message), attempt: 1, not_before: None });
+            queue.ready.push_back(FakeMessage { message: Arc::new(message), attempt: 1, not_before: None });
         }
         queue.waker.take().into_iter().for_each(Waker::wake);
     }
@@ -163,7 +163,7 @@ impl Session for FakeSession {
         let Some(stored) = queue.ready.pop_front_if(|_| has_room) else { return Poll::Pending };
         queue.tags_used += 1;
         let tag = Tag(queue.tags_used);
-        let StoredMessage { attempt, not_before, .. } = stored;
+        let FakeMessage { attempt, not_before, .. } = stored;
         let message = Arc::clone(&stored.message);
         queue.unacked.insert(tag, (stored, Instant::now()));
         let arrival = Arrival { tag, message, attempt, not_before, redelivery: Default::default() };
@@ -189,7 +189,7 @@ impl Session for FakeSession {
         self.can_release()
             && self.with_queue(|queue| {
                 queue.settle(tag);
-                queue.ready.push_back(StoredMessage { message, attempt, not_before });
+                queue.ready.push_back(FakeMessage { message, attempt, not_before });
             })
     }
 

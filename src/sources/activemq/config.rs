@@ -80,6 +80,10 @@ impl SourceConfig for ActiveMqSettings {
         self.check_keys()
     }
 
+    fn calls_aws(&self, shared: &SharedSettings) -> bool {
+        self.broker.calls_aws(shared)
+    }
+
     fn event_format(&self) -> &'static dyn EventFormat {
         &ActiveMqEventFormat
     }

@@ -19,7 +19,7 @@ mod url;
 pub(crate) use connector::{Connector, Endpoint};
 pub(crate) use error::{BrokerError, BrokerErrorKind};
 pub(crate) use held::held_size;
-pub(crate) use open::{DEAD_LETTER_POLICY, OpenedBroker, dead_letter_queue, open};
+pub(crate) use open::{OpenedBroker, dead_letter_queue, open};
 pub(crate) use session::{Arrival, Broker, Departure, Intake, Session, SessionEvent, Tag};
 pub(crate) use settings::{BrokerSettings, broker_methods};
 pub(crate) use url::{BrokerUrl, Credentials, Protocol};

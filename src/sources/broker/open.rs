@@ -18,7 +18,7 @@ use crate::source::{
 };
 
 /// For dead letters that stay on the broker.
-pub(crate) const DEAD_LETTER_POLICY: SendPolicy = SendPolicy {
+const DEAD_LETTER_POLICY: SendPolicy = SendPolicy {
     batch_size: 100,
     calls_at_once: 1,
     call_deadline: Duration::from_secs(30),

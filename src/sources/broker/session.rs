@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::{BrokerError, Endpoint};
 use crate::record::Message;
-use crate::source::{Capacity, Redelivery};
+use crate::source::Redelivery;
 
 /// One queue of one broker.
 #[async_trait]
@@ -81,8 +81,6 @@ pub(crate) enum SessionEvent {
     Arrived(Arrival),
     /// The session wants these back. Those in a call finish, and the others come to [`Session::release`].
     Recall(Vec<Tag>),
-    /// The broker has taken these back, though the session goes on.
-    Lost(Vec<Tag>),
     /// Something has changed, so [`Session::work`] is due.
     Progress,
 }
@@ -124,8 +122,6 @@ pub(crate) struct Intake {
     pub fitting: usize,
     /// The bytes that may still arrive without being refused, as [`held_size`](super::held_size) counts them.
     pub room: usize,
-    /// For a session that asks for each message: how many more could start soon, as far as memory allows.
-    pub capacity: Capacity,
     /// The session is about to be closed, and what arrives is released at once.
     pub is_ending: bool,
 }

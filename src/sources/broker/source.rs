@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -13,7 +12,7 @@ use super::{Arrival, Intake, SessionEvent};
 use crate::dead_letter::{FailureNote, MessageLetterEncoder};
 use crate::record::Outgoing;
 use crate::source::{
-    Appetite, BudgetShare, Capacity, DeadRecord, Delivery, Demand, DestinationKind, Mode, Settlement, Source,
+    Appetite, BudgetShare, DeadRecord, Delivery, Demand, DestinationKind, Mode, Settlement, Source,
     SourceEvent, SourceStatus, Token, earliest,
 };
 
@@ -23,8 +22,6 @@ const MAX_HELD_BACK: usize = 20_000;
 const FIRST_GUESS: usize = 16 << 10;
 /// After a large message, the expected size halves in about 0.7 times this many smaller ones.
 const SIZE_MEMORY: usize = 64;
-/// About how long a broker takes to answer.
-const ROUND_TRIP: Duration = Duration::from_millis(10);
 /// A flood of arrivals must not keep the loop from its other work.
 const EVENTS_PER_TURN: usize = 1024;
 
@@ -121,18 +118,15 @@ impl BrokerSource {
         self.recall(self.held.tokens());
     }
 
-    fn lose(&mut self, tokens: Vec<Token>) {
+    fn lose_all(&mut self) {
+        let tokens = self.held.tokens();
         tokens.iter().for_each(|&token| drop(self.held.remove(token)));
-        self.offers.retain(|offer| self.held.get(offer.token).is_some());
+        self.offers.clear();
+        self.is_spent = false;
         self.events.extend((!tokens.is_empty()).then_some(SourceEvent::Lost(tokens)));
     }
 
-    fn lose_all(&mut self) {
-        self.is_spent = false;
-        self.lose(self.held.tokens());
-    }
-
-    fn intake(&mut self, appetite: Appetite, capacity: Capacity) -> Intake {
+    fn intake(&mut self, appetite: Appetite) -> Intake {
         let size = self.expected_size.unwrap_or(FIRST_GUESS);
         let held = self.held.len();
         let held_back = (appetite.held_back + self.held.outside_dispatch()).min(held);
@@ -145,11 +139,8 @@ impl BrokerSource {
             self.budget.stop_waiting();
         }
         self.is_starved = (wanted > held && limit == held) || (self.is_spent && held > 0);
-        let more = limit.saturating_sub(held);
-        let records = capacity.records.min(more);
-        let capacity = Capacity { records, spare: capacity.spare.min(more - records), ..capacity };
         let fitting = ((self.held.bytes() + self.budget.headroom()) / size).max(1);
-        Intake { limit, held, held_back, fitting, room: self.room(), capacity, is_ending }
+        Intake { limit, held, held_back, fitting, room: self.room(), is_ending }
     }
 }
 
@@ -226,7 +217,7 @@ impl Source for BrokerSource {
     fn work(&mut self, now: Instant, demand: &dyn Demand) {
         self.budget.set_used(self.held.bytes());
         let appetite = demand.appetite(now);
-        let intake = self.intake(appetite, demand.capacity(now, ROUND_TRIP));
+        let intake = self.intake(appetite);
         let releasing = self.link.session().filter(|session| session.can_release() && !intake.is_ending);
         if let Some(longest_hold) = releasing.map(|session| session.longest_hold()) {
             let is_full = self.is_starved || intake.held_back >= MAX_HELD_BACK;
@@ -269,7 +260,6 @@ impl Source for BrokerSource {
             match event {
                 LinkEvent::Session(SessionEvent::Arrived(arrival)) => self.arrived(now, arrival),
                 LinkEvent::Session(SessionEvent::Recall(tags)) => self.recall(self.held.tokens_of(tags)),
-                LinkEvent::Session(SessionEvent::Lost(tags)) => self.lose(self.held.tokens_of(tags)),
                 LinkEvent::Session(SessionEvent::Progress) => {}
                 LinkEvent::Dropped => self.lose_all(),
             }

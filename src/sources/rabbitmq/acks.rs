@@ -14,7 +14,7 @@ pub(super) struct Unsettled {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Reply {
+pub(super) enum AckFrame {
     Ack(u64),
     /// This delivery, and all before it that are unsettled.
     AckUpTo(u64),
@@ -51,12 +51,12 @@ impl Ledger {
     }
 
     /// The frames for these deliveries, which have been removed.
-    pub fn acks(&self, mut tags: Vec<u64>) -> impl Iterator<Item = Reply> + use<> {
+    pub fn acks(&self, mut tags: Vec<u64>) -> impl Iterator<Item = AckFrame> + use<> {
         let first_unsettled = self.unsettled.keys().next().copied().unwrap_or(u64::MAX);
         tags.sort_unstable();
         let alone =
             tags.split_off(tags.partition_point(|&tag| tag < first_unsettled && tag <= self.seen_up_to));
-        tags.pop().map(Reply::AckUpTo).into_iter().chain(alone.into_iter().map(Reply::Ack))
+        tags.pop().map(AckFrame::AckUpTo).into_iter().chain(alone.into_iter().map(AckFrame::Ack))
     }
 }
 
@@ -64,7 +64,7 @@ impl Ledger {
 mod tests {
     use super::*;
 
-    fn acks(seen: &[u64], done: &[u64]) -> Vec<Reply> {
+    fn acks(seen: &[u64], done: &[u64]) -> Vec<AckFrame> {
         let mut ledger = Ledger::default();
         let entry = Unsettled { consumer: ConsumerId(1), returns: 0, earlier_returns: 0 };
         seen.iter().for_each(|&tag| ledger.delivered(tag, entry));
@@ -74,8 +74,8 @@ mod tests {
 
     #[test]
     fn one_frame_never_covers_a_delivery_that_is_unfinished_or_unseen() {
-        assert_eq!(acks(&[1, 3, 2], &[3, 1, 2]), [Reply::AckUpTo(3)]);
-        assert_eq!(acks(&[1, 2, 3, 4], &[4, 2, 1]), [Reply::AckUpTo(2), Reply::Ack(4)]);
-        assert_eq!(acks(&[1, 3, 4], &[1, 3, 4]), [Reply::AckUpTo(1), Reply::Ack(3), Reply::Ack(4)]);
+        assert_eq!(acks(&[1, 3, 2], &[3, 1, 2]), [AckFrame::AckUpTo(3)]);
+        assert_eq!(acks(&[1, 2, 3, 4], &[4, 2, 1]), [AckFrame::AckUpTo(2), AckFrame::Ack(4)]);
+        assert_eq!(acks(&[1, 3, 4], &[1, 3, 4]), [AckFrame::AckUpTo(1), AckFrame::Ack(3), AckFrame::Ack(4)]);
     }
 }

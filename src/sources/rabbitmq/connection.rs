@@ -13,7 +13,7 @@ use lapin::{AsyncTcpStream, Channel, Connection, ConnectionProperties, ErrorKind
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::transport::{Transport, TransportReactor, Wire};
+use super::transport::{AmqpSocket, SocketReactor, Wire};
 use crate::sources::broker::{BrokerError, BrokerErrorKind, BrokerUrl, Credentials, Endpoint};
 
 /// The broker sends something within this time, and gives up on a client that is silent for twice as long.
@@ -65,7 +65,7 @@ pub(super) fn virtual_host(url: &BrokerUrl) -> &str {
 
 pub(super) async fn dial(endpoint: Endpoint) -> Result<AmqpConnection, BrokerError> {
     let (transport, wire) =
-        Transport::connect(&endpoint).await.map_err(|error| BrokerError::of_io(&error))?;
+        AmqpSocket::connect(&endpoint).await.map_err(|error| BrokerError::of_io(&error))?;
     let mut uri = AMQPUri { vhost: virtual_host(&endpoint.url).into(), ..AMQPUri::default() };
     if uri.vhost.len() > usize::from(u8::MAX) {
         return Err(BrokerError::misconfigured("the virtual host's name is over 255 bytes"));
@@ -76,7 +76,7 @@ pub(super) async fn dial(endpoint: Endpoint) -> Result<AmqpConnection, BrokerErr
     }
     let username = uri.authority.userinfo.username.clone();
 
-    let runtime = Runtime::new(RuntimeParts::new(Tokio::current(), TransportReactor(Tokio::current())));
+    let runtime = Runtime::new(RuntimeParts::new(Tokio::current(), SocketReactor(Tokio::current())));
     let transport = Mutex::new(Some(transport));
     let socket = async move |_, _| {
         let transport = transport.lock().take();

@@ -16,7 +16,7 @@ use lapin::{Channel, Consumer};
 use tokio::time::{Instant, timeout};
 use tracing::{error, warn};
 
-use super::acks::{Ledger, Reply, Unsettled};
+use super::acks::{AckFrame, Ledger, Unsettled};
 use super::connection::{AmqpConnection, close_channel, explain, look_up};
 use super::open::QueuePlan;
 use super::prefetch::{ConsumerId, Prefetch, PrefetchChange, Resizing};
@@ -34,7 +34,7 @@ const CONSUMER_TIMEOUT_MS: i64 = i32::MAX as i64;
 const REQUEUE_BATCH: usize = 256;
 
 /// The answer to a call on the channel.
-enum Answer {
+enum CallAnswer {
     Started(ConsumerId, Consumer),
     Cancelled(ConsumerId),
     Backlog(u64),
@@ -57,7 +57,7 @@ pub(super) struct AmqpSession {
     prefetch: Prefetch,
     ledger: Ledger,
     /// AMQP allows one call at a time.
-    call: Option<BoxFuture<'static, Result<Answer, BrokerError>>>,
+    call: Option<BoxFuture<'static, Result<CallAnswer, BrokerError>>>,
     cancelling: Option<ConsumerId>,
     acks: Vec<u64>,
     returns: Vec<u64>,
@@ -100,9 +100,9 @@ impl AmqpSession {
         if let Some(Poll::Ready(answer)) = self.call.as_mut().map(|call| call.poll_unpin(cx)) {
             self.call = None;
             match answer? {
-                Answer::Started(id, consumer) => self.consumers.push((id, consumer)),
-                Answer::Cancelled(id) => self.prefetch.cancelled(id),
-                Answer::Backlog(messages) => self.backlog = messages,
+                CallAnswer::Started(id, consumer) => self.consumers.push((id, consumer)),
+                CallAnswer::Cancelled(id) => self.prefetch.cancelled(id),
+                CallAnswer::Backlog(messages) => self.backlog = messages,
             }
             return Ok(Some(SessionEvent::Progress));
         }
@@ -235,8 +235,8 @@ impl AmqpSession {
         let returns: Vec<u64> = self.returns.extract_if(.., |tag| may_return && take(tag)).collect();
         let acks: Vec<u64> = self.acks.extract_if(.., take).collect();
         // The returns go first, or an acknowledgement of several deliveries would cover them.
-        let replies: Vec<Reply> =
-            returns.into_iter().map(Reply::Return).chain(self.ledger.acks(acks)).collect();
+        let replies: Vec<AckFrame> =
+            returns.into_iter().map(AckFrame::Return).chain(self.ledger.acks(acks)).collect();
         for reply in replies {
             self.replies.push(send(self.channel.clone(), reply).boxed());
         }
@@ -256,7 +256,9 @@ impl AmqpSession {
                 self.backlog_due = now + BACKLOG_PERIOD;
                 let (channel, plan) = (channel.clone(), Arc::clone(plan));
                 async move {
-                    Ok(Answer::Backlog(look_up(&channel, &plan.reader.queue).await?.message_count().into()))
+                    Ok(CallAnswer::Backlog(
+                        look_up(&channel, &plan.reader.queue).await?.message_count().into(),
+                    ))
                 }
                 .boxed()
             }
@@ -356,7 +358,7 @@ async fn consume(
     plan: Arc<QueuePlan>,
     id: ConsumerId,
     prefetch: u16,
-) -> Result<Answer, BrokerError> {
+) -> Result<CallAnswer, BrokerError> {
     channel.basic_qos(prefetch, BasicQosOptions::default()).await.map_err(|error| explain(&error))?;
     let mut arguments = FieldTable::default();
     arguments.insert("x-consumer-timeout".into(), CONSUMER_TIMEOUT_MS.into());
@@ -367,23 +369,23 @@ async fn consume(
         BasicConsumeOptions::default(),
         arguments,
     );
-    Ok(Answer::Started(id, consumer.await.map_err(|error| explain(&error))?))
+    Ok(CallAnswer::Started(id, consumer.await.map_err(|error| explain(&error))?))
 }
 
-async fn cancel(channel: Channel, id: ConsumerId) -> Result<Answer, BrokerError> {
+async fn cancel(channel: Channel, id: ConsumerId) -> Result<CallAnswer, BrokerError> {
     let cancelled = channel.basic_cancel(consumer_tag(id).into(), BasicCancelOptions::default()).await;
-    cancelled.map(|()| Answer::Cancelled(id)).map_err(|error| explain(&error))
+    cancelled.map(|()| CallAnswer::Cancelled(id)).map_err(|error| explain(&error))
 }
 
 fn consumer_tag(id: ConsumerId) -> String {
     format!("pollwright-{}", id.0)
 }
 
-async fn send(channel: Channel, reply: Reply) -> lapin::Result<()> {
+async fn send(channel: Channel, reply: AckFrame) -> lapin::Result<()> {
     match reply {
-        Reply::Ack(tag) => channel.basic_ack(tag, BasicAckOptions { multiple: false }).await,
-        Reply::AckUpTo(tag) => channel.basic_ack(tag, BasicAckOptions { multiple: true }).await,
-        Reply::Return(tag) => {
+        AckFrame::Ack(tag) => channel.basic_ack(tag, BasicAckOptions { multiple: false }).await,
+        AckFrame::AckUpTo(tag) => channel.basic_ack(tag, BasicAckOptions { multiple: true }).await,
+        AckFrame::Return(tag) => {
             channel.basic_nack(tag, BasicNackOptions { multiple: false, requeue: true }).await
         }
     }

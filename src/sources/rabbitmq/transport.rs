@@ -30,15 +30,15 @@ trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
 /// What has been heard from the broker.
-struct Heard {
+struct PeerState {
     last_at: Mutex<Instant>,
     major_version: OnceLock<Option<u32>>,
 }
 
-/// The end of a [`Transport`] that its connection's owner keeps. Dropping it cuts the connection.
+/// The end of a [`AmqpSocket`] that its connection's owner keeps. Dropping it cuts the connection.
 pub(super) struct Wire {
     socket: std::net::TcpStream,
-    heard: Arc<Heard>,
+    heard: Arc<PeerState>,
 }
 
 impl Wire {
@@ -57,13 +57,13 @@ impl Drop for Wire {
     }
 }
 
-pub(super) struct Transport {
+pub(super) struct AmqpSocket {
     stream: Box<dyn Duplex>,
     frames: Frames,
-    heard: Arc<Heard>,
+    heard: Arc<PeerState>,
 }
 
-impl Transport {
+impl AmqpSocket {
     pub async fn connect(endpoint: &Endpoint) -> io::Result<(Self, Wire)> {
         let host = endpoint.url.host.as_str();
         let socket = TcpStream::connect((host, endpoint.url.port)).await?.into_std()?;
@@ -76,7 +76,8 @@ impl Transport {
                 Box::new(TlsConnector::from(Arc::clone(config)).connect(name, plain).await?)
             }
         };
-        let heard = Arc::new(Heard { last_at: Mutex::new(Instant::now()), major_version: OnceLock::new() });
+        let heard =
+            Arc::new(PeerState { last_at: Mutex::new(Instant::now()), major_version: OnceLock::new() });
         Ok((Self { stream, frames: Frames::default(), heard: Arc::clone(&heard) }, Wire { socket, heard }))
     }
 }
@@ -89,7 +90,7 @@ fn major_version(first_frame: &[u8]) -> Option<u32> {
     version.to_string().split('.').next()?.parse().ok()
 }
 
-impl futures_io::AsyncRead for Transport {
+impl futures_io::AsyncRead for AmqpSocket {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, out: &mut [u8]) -> Poll<io::Result<usize>> {
         let Self { stream, frames, heard } = self.get_mut();
         while frames.ready().is_empty() {
@@ -107,7 +108,7 @@ impl futures_io::AsyncRead for Transport {
     }
 }
 
-impl futures_io::AsyncWrite for Transport {
+impl futures_io::AsyncWrite for AmqpSocket {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.stream).poll_write(cx, bytes)
     }
@@ -124,10 +125,10 @@ impl futures_io::AsyncWrite for Transport {
 
 /// lapin takes the type of its socket from a reactor. This one has tokio's timers, and opens nothing itself.
 #[derive(Debug, Clone)]
-pub(super) struct TransportReactor(pub Tokio);
+pub(super) struct SocketReactor(pub Tokio);
 
-impl Reactor for TransportReactor {
-    type TcpStream = Transport;
+impl Reactor for SocketReactor {
+    type TcpStream = AmqpSocket;
     type Sleep = <Tokio as Reactor>::Sleep;
 
     fn register<H>(
@@ -148,7 +149,7 @@ impl Reactor for TransportReactor {
     fn tcp_connect_addr(
         &self,
         _: SocketAddr,
-    ) -> impl Future<Output = io::Result<Transport>> + Send + 'static {
+    ) -> impl Future<Output = io::Result<AmqpSocket>> + Send + 'static {
         std::future::ready(Err(io::ErrorKind::Unsupported.into()))
     }
 }

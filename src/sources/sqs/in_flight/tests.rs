@@ -3,10 +3,10 @@ use std::time::SystemTime;
 use serde_json::json;
 
 use super::*;
+use crate::aws::sqs::received;
 use crate::aws::{AwsError, ErrorKind};
 use crate::source::Capacity;
 use crate::sources::sqs::polls::{PollLimits, Polls};
-use crate::sources::sqs::received;
 
 const fn secs(count: u64) -> Duration {
     Duration::from_secs(count)
