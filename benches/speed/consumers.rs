@@ -90,6 +90,7 @@ pub enum Consumer {
         loops: usize,
     },
     Soak,
+    Broker(crate::brokers::BrokerLoad),
     OwnSource(crate::own_source::Load),
 }
 
@@ -115,6 +116,7 @@ impl Consumer {
                     worker
                 })
             }),
+            Self::Broker(load) => load.run(),
             Self::OwnSource(load) => crate::own_source::run(load),
             Self::PollwrightBatch => pollwright::main(async {
                 let handler = |jobs: Vec<Record<Job>>| async {

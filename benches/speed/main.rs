@@ -3,6 +3,7 @@
 //! This process serves the simulator on loopback, on one core. It starts itself again, on another, as
 //! each consumer in turn, so both have the same profile and allocator. Linux only.
 
+mod brokers;
 mod consumers;
 mod fleets;
 mod own_source;
@@ -62,6 +63,13 @@ fn main() -> ExitCode {
         }
         if wanted("consumer") {
             own_source::consumer().await;
+        }
+        // These install and start real brokers, so they run only by name.
+        if filter == "rabbitmq" {
+            brokers::rabbitmq().await;
+        }
+        if filter == "activemq" {
+            brokers::activemq().await;
         }
         if wanted("shards") {
             streams::shards().await;

@@ -16,8 +16,19 @@
         <mq:users>
           <mq:authenticationUser username="test" password="test" groups="all"/>
           <mq:authenticationUser username="worker" password="${worker.password}" groups="all"/>
+          <mq:authenticationUser username="reader" password="test" groups="readers"/>
         </mq:users>
       </mq:simpleAuthenticationPlugin>
+      <mq:authorizationPlugin>
+        <mq:map>
+          <mq:authorizationMap>
+            <mq:authorizationEntries>
+              <mq:authorizationEntry queue=">" read="all,readers" write="all" admin="all"/>
+              <mq:authorizationEntry topic="ActiveMQ.Advisory.>" read="all,readers" write="all,readers" admin="all,readers"/>
+            </mq:authorizationEntries>
+          </mq:authorizationMap>
+        </mq:map>
+      </mq:authorizationPlugin>
     </mq:plugins>
     <mq:transportConnectors>
       <mq:transportConnector uri="tcp://127.0.0.1:${port.openwire}"/>

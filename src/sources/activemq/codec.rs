@@ -38,6 +38,8 @@ pub(super) struct FrameDecoder {
     partial: Option<PartialFrame>,
     /// How many bytes at the front of the buffer are known not to end the line or the body.
     searched: usize,
+    /// ActiveMQ puts a line feed after each frame. That tells the end of a text from a NUL inside it.
+    ends_with_line_feed: bool,
     /// Set by every read, even of a heartbeat or of a part of a frame.
     pub has_heard: bool,
 }
@@ -52,7 +54,7 @@ struct PartialFrame {
 enum FramePart {
     Headers,
     CountedBody(usize),
-    /// It ends at the first NUL.
+    /// It ends at a NUL.
     TextBody,
 }
 
@@ -91,7 +93,15 @@ impl FrameDecoder {
                     None => return Ok(None),
                 },
                 FramePart::TextBody => match find(0, buffer, &mut self.searched, room)? {
-                    Some(end) => break end,
+                    Some(end) if !self.ends_with_line_feed => break end,
+                    Some(end) => match buffer.get(end + 1) {
+                        Some(b'\n') => break end,
+                        Some(_) => self.searched = end + 1,
+                        None => {
+                            self.searched = end;
+                            return Ok(None);
+                        }
+                    },
                     None => return Ok(None),
                 },
                 FramePart::CountedBody(length) if length > room => return Err(DecodeError::TooLarge),
@@ -108,6 +118,7 @@ impl FrameDecoder {
             }
         };
         let body = take_body(buffer, length);
+        self.ends_with_line_feed |= partial.frame.command == "CONNECTED" && buffer.starts_with(b"\n");
         Ok(self.partial.take().map(|partial| Frame { body, ..partial.frame }))
     }
 }
@@ -297,6 +308,12 @@ mod tests {
         let frame = decode(bytes, 3).unwrap().remove(0);
         assert_eq!(["a:b", "bad", "bare"].map(|name| frame.get(name).unwrap()), ["c:d", "\u{FFFD}\\q\\", ""]);
         assert_eq!(frame.body, "text");
+    }
+
+    #[test]
+    fn a_nul_inside_a_text_does_not_end_it() {
+        let frames = decode(b"CONNECTED\n\n\0\nMESSAGE\n\naaa\0b\0\0\n", 13).unwrap();
+        assert_eq!(frames[1].body, "aaa\0b\0");
     }
 
     #[test]

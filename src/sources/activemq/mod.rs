@@ -8,6 +8,7 @@ mod connection;
 mod event;
 mod frame;
 mod open;
+mod pace;
 mod plan;
 mod properties;
 mod publisher;

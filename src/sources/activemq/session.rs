@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -12,6 +12,7 @@ use tracing::{error, warn};
 
 use super::connection::Connection;
 use super::frame::Frame;
+use super::pace::ReadPace;
 use super::plan::{Commands, Order, Plan, Unacked};
 use super::received::{Receiver, may_hide_body};
 use crate::record::Message;
@@ -40,6 +41,7 @@ pub(super) struct StompSession {
     /// A message that does not fit. Nothing more is read meanwhile, so the rest wait at the broker.
     unplaced: Option<(Unacked, Message)>,
     next_look: Option<Instant>,
+    pace: ReadPace,
     /// The next attempt and its time, by message id. The broker keeps no count that STOMP shows.
     released: HashMap<Arc<str>, (u32, Option<Instant>)>,
 }
@@ -64,6 +66,7 @@ impl StompSession {
             room: 0,
             unplaced: None,
             next_look: None,
+            pace: ReadPace::default(),
             released: HashMap::new(),
         }
     }
@@ -102,7 +105,13 @@ impl StompSession {
 
     fn offer(&mut self, unacked: Unacked, mut message: Message) -> Option<Arrival> {
         let tag = unacked.tag;
-        message.key = match self.plan.arrived(Instant::now(), unacked, &mut self.commands)? {
+        let now = Instant::now();
+        let order = self.plan.arrived(now, unacked, &mut self.commands)?;
+        // A group's next message waits for this one, so a rest would slow it.
+        if order != Order::Group {
+            self.pace.count(now);
+        }
+        message.key = match order {
             Order::None => None,
             // Its group is not shown. This key makes it wait for its own earlier call, after a reconnection.
             Order::Group => Some(Arc::clone(&message.id)),
@@ -126,8 +135,17 @@ impl Session for StompSession {
         }
         self.queue_commands();
         if self.unplaced.is_none() {
-            let frame = ready!(self.connection.poll_frame(cx))?;
-            self.unplaced = self.read(frame);
+            if self.pace.is_resting() {
+                self.connection.poll_send(cx)?;
+                return Poll::Pending;
+            }
+            match self.connection.poll_frame(cx)? {
+                Poll::Ready(frame) => self.unplaced = self.read(frame),
+                Poll::Pending if self.pace.ran_dry(Instant::now()) => {
+                    return Poll::Ready(Ok(SessionEvent::Progress));
+                }
+                Poll::Pending => return Poll::Pending,
+            }
         }
         let Some(size) = self.unplaced.as_ref().map(|(_, message)| held_size(message)) else {
             return Poll::Ready(Ok(SessionEvent::Progress));
@@ -148,6 +166,7 @@ impl Session for StompSession {
 
     fn work(&mut self, now: Instant, intake: Intake) {
         self.room = intake.room;
+        self.pace.advance(now);
         self.next_look = self.next_look.map(|_| now + ROOM_GAP);
         self.plan.work(now, intake, &mut self.commands);
     }
@@ -177,7 +196,7 @@ impl Session for StompSession {
     }
 
     fn wake_at(&self) -> Option<Instant> {
-        earliest([self.plan.wake_at(), self.next_look])
+        earliest([self.plan.wake_at(), self.next_look, self.pace.wake_at()])
     }
 
     fn close(mut self: Box<Self>) -> BoxFuture<'static, ()> {

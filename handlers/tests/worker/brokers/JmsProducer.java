@@ -1,4 +1,5 @@
 import javax.jms.Session;
+import org.apache.activemq.ActiveMQConnection;
 import org.apache.activemq.ActiveMQConnectionFactory;
 
 /** Sends what only a JMS client can, to the OpenWire URL and the queue that its arguments name. */
@@ -24,6 +25,11 @@ class JmsProducer {
     var text = session.createTextMessage("caf\u00e9 \ud83d\ude00 \0");
     text.setIntProperty("count", 7);
     text.setStringProperty("time:zone", "a:b");
+    // This property takes the place of the id, so both texts have the same.
+    text.setStringProperty("message-id", "same");
+    producer.send(text);
+    // The broker sends a compressed text as plain UTF-8, with its NUL bare.
+    ((ActiveMQConnection) connection).setUseCompression(true);
     producer.send(text);
     connection.close();
   }

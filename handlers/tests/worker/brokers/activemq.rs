@@ -272,22 +272,25 @@ async fn jms_messages_that_stomp_cannot_show_stay_in_the_queue_and_java_text_is_
     let output =
         java.args([&format!("tcp://127.0.0.1:{}", server().port + 2), queue.name()]).output().await.unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let original = queue.browse().await.pop().unwrap();
 
     let source = ActiveMq::new(server().url(), queue.name()).dead_letter(letters.name());
     let (worker, seen) = start_rejecting(source.clone()).await;
-    assert_eq!(until_holds(&letters, 1).await[0].body, original.body);
+    let [java, plain] = &until_holds(&letters, 2).await[..] else { unreachable!() };
     worker.shutdown().await.unwrap();
-    let [text] = &seen.lock().clone()[..] else { panic!("the handler got a message with no body") };
-    assert_eq!(text.body.0, "café 😀 \0".as_bytes());
-    assert_eq!(
-        ["count", "time:zone"].map(|name| text.attribute(name).unwrap().as_str().unwrap()),
-        ["7", "a:b"]
-    );
+    let text = "café 😀 \0".as_bytes();
+    assert_eq!([&java.body[..], &plain.body], [b"caf\xc3\xa9 \xed\xa0\xbd\xed\xb8\x80 \xc0\x80", text]);
+    assert_eq!(seen.lock().len(), 2);
+    for record in seen.lock().iter() {
+        assert_eq!((record.id(), &record.body.0[..]), ("same", text));
+        assert_eq!(
+            ["count", "time:zone"].map(|name| record.attribute(name).unwrap().as_str().unwrap()),
+            ["7", "a:b"]
+        );
+    }
     assert_eq!(queue.browse().await.len(), 30);
 
     let (worker, _) = start_rejecting(source.accept_empty(true)).await;
-    until_holds(&letters, 31).await;
+    until_holds(&letters, 32).await;
     worker.shutdown().await.unwrap();
 }
 
@@ -326,4 +329,23 @@ async fn a_wrong_endpoint_or_queue_name_stops_the_start_and_is_named() {
         assert!(matches!(start_trusting(&site).exit_code().await, Some(1 | 2)), "{url}");
         assert!(site.log().contains(message) && !site.log().contains("hunter2"), "{url}: {}", site.log());
     }
+}
+
+#[tokio::test]
+#[ignore = "needs the brokers: run TEST_BROKERS=1 tests/run"]
+async fn a_user_who_may_only_read_learns_of_a_mistyped_queue_and_loses_no_dead_letter() {
+    let server = Server::private(Product::ActiveMq).await;
+    let (queue, url) = (ActiveQueue::create(&server).await, server.url().replace("//test:", "//reader:"));
+    let mistyped = site(&mapping(&url, "ordres", ""));
+    assert_eq!(mistyped.start().exit_code().await, Some(1));
+    assert!(mistyped.log().contains("not authorized to create: queue://ordres"), "{}", mistyped.log());
+
+    send(&queue, [json!({ "id": "bad", "reject": true }), json!({ "id": "good" })]).await;
+    let site = site(&format!("shutdown_grace = '3s'\n{}", mapping(&url, queue.name(), "")));
+    let worker = site.start();
+    site.until(async || site.log().contains("cannot send to the queue ActiveMQ.DLQ")).await;
+    site.until_events("ok", 1).await;
+    worker.terminate().await;
+    let [kept] = &queue.take_all().await[..] else { panic!("{}", site.log()) };
+    assert!(String::from_utf8_lossy(kept).contains("bad"));
 }

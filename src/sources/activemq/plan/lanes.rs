@@ -24,6 +24,8 @@ const PROBE_GAP: Duration = Duration::from_millis(100);
 /// After this many probes in vain the queue is probably empty, and they slow down.
 const QUICK_PROBES: u32 = 100;
 const SLOW_PROBE_GAP: Duration = Duration::from_secs(1);
+/// For a worker that holds no group, since what fills the broker's page may be held by another that is busy.
+const IDLE_PROBE_GAP: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(super) struct Lanes {
@@ -35,7 +37,8 @@ pub(super) struct Lanes {
     just_ended: usize,
     probe: Option<u64>,
     vain_probes: u32,
-    next_probe: Option<Instant>,
+    /// Since when there has been room, and neither a message nor a probe.
+    quiet_since: Option<Instant>,
 }
 
 impl Lanes {
@@ -75,13 +78,13 @@ impl Lanes {
     /// A message of any kind has arrived, so the broker is not stuck.
     pub fn heard(&mut self, now: Instant) {
         self.vain_probes = 0;
-        self.next_probe = self.next_probe.map(|_| now + PROBE_GAP);
+        self.quiet_since = self.quiet_since.map(|_| now);
     }
 
     pub fn work(&mut self, now: Instant, intake: Intake, out: &mut Commands) {
         let just_ended = std::mem::take(&mut self.just_ended);
         if intake.is_ending {
-            self.next_probe = None;
+            self.quiet_since = None;
             return std::mem::take(&mut self.idle).into_iter().for_each(|lane| out.unsubscribe(lane));
         }
         let taken = self.occupied.len() + self.blocked;
@@ -93,9 +96,8 @@ impl Lanes {
         while self.idle.len() < wanted {
             self.idle.insert(out.subscribe(1, SELECTOR));
         }
-        if taken == 0 || room == 0 {
-            self.next_probe = None;
-        } else if now >= *self.next_probe.get_or_insert(now + PROBE_GAP) {
+        self.quiet_since = (room > 0).then(|| self.quiet_since.unwrap_or(now));
+        if self.wake_at().is_some_and(|due| now >= due) {
             self.read_past_stuck_groups(now, out);
         }
     }
@@ -108,11 +110,16 @@ impl Lanes {
         }
         self.probe = Some(out.probe());
         self.vain_probes = self.vain_probes.saturating_add(1);
-        self.next_probe =
-            Some(now + if self.vain_probes < QUICK_PROBES { PROBE_GAP } else { SLOW_PROBE_GAP });
+        self.quiet_since = Some(now);
     }
 
+    /// When the next probe is due.
     pub fn wake_at(&self) -> Option<Instant> {
-        self.next_probe
+        let gap = match self.occupied.len() + self.blocked {
+            0 => IDLE_PROBE_GAP,
+            _ if self.vain_probes < QUICK_PROBES => PROBE_GAP,
+            _ => SLOW_PROBE_GAP,
+        };
+        self.quiet_since.map(|since| since + gap)
     }
 }
