@@ -7,6 +7,7 @@
 //! ```
 //!
 //! A consumer has a thread of its own and this one has no leases to renew, so brief blocking calls are fine.
+//! Each receive lists the whole of `new`, which suits a backlog of thousands of files and not of millions.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs::{self, File, TryLockError};

@@ -109,7 +109,7 @@ fn place_in_line(text: &str, offset: usize) -> String {
     // Such as a no-break space pasted from a web page.
     let is_invisible = |c: char| c.is_control() || (c.is_whitespace() && c != ' ');
     // The line is not quoted if it could be part of a function's arguments or `env`, or of a login.
-    if ["command", "password", "@"].iter().any(|sign| text.contains(sign)) {
+    if ["command", "password", "secret", "token", "_key", "@"].iter().any(|sign| text.contains(sign)) {
         let column = text[start..offset].chars().count() + 1;
         let invisible = line.chars().find(|&c| is_invisible(c) && c != '\t');
         let hint = invisible.map(|c| format!("; the line has a `{}`", c.escape_default()));

@@ -8,6 +8,7 @@ use super::FunctionAddress;
 use crate::aws::Arn;
 use crate::record::Signals;
 use crate::source::MappingSettings;
+use crate::source::event::SAMPLE_ACCOUNT;
 
 const LATEST: &str = "$LATEST";
 
@@ -50,8 +51,14 @@ impl Identity {
     /// Unless the settings give the ARN, the function is taken to be in its source's region and account.
     fn arn(&self, source_arn: &str) -> String {
         let FunctionAddress { arn_prefix, name, qualifier } = &self.address;
-        let source = Arn::parse(source_arn).unwrap_or_default();
-        let beside_source = || Arn { service: "lambda", resource: "function:", ..source }.to_string();
+        let beside_source = || match Arn::parse(source_arn) {
+            Some(source) => Arn { service: "lambda", resource: "function:", ..source }.to_string(),
+            // The source is outside AWS, but functions still take their own ARN apart.
+            None => {
+                let region = std::env::var("AWS_REGION").unwrap_or_else(|_| "us-east-1".into());
+                format!("arn:aws:lambda:{region}:{SAMPLE_ACCOUNT}:function:")
+            }
+        };
         let suffix = qualifier.as_ref().map(|qualifier| format!(":{qualifier}")).unwrap_or_default();
         arn_prefix.clone().unwrap_or_else(beside_source) + &as_function_name(name) + &suffix
     }

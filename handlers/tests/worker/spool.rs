@@ -105,6 +105,8 @@ async fn the_workers_own_binary_checks_feeds_and_mends_a_spool() {
     assert!(peeked.contains("told to reject") && peeked.contains("does not decode"), "{peeked}");
     assert_eq!(depths(&site).await, [0, 0, 2].map(Some));
     run(&site, &["dlq", "drop", "dead", "--reason", "does not decode", "--yes"]).await;
+    let (code, refusal) = attempt(&site, &["send", "spool://elsewhere", "{}"]).await;
+    assert!(code == Some(2) && refusal.contains("the settings name no spool"), "{refusal}");
     run(&site, &["dlq", "redrive", "dead"]).await;
     assert_eq!(depths(&site).await, [1, 0, 0].map(Some));
 

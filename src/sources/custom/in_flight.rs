@@ -35,6 +35,8 @@ struct HeldDelivery<R> {
     is_recalled: bool,
     renew_at: Option<Instant>,
     expires_at: Option<Instant>,
+    /// The source may count it as this consumer's until then, since a renewal that failed may have taken effect.
+    claimed_until: Option<Instant>,
     failed_settlements: u32,
     failed_renewals: u32,
 }
@@ -132,6 +134,7 @@ impl<R> HeldDeliveries<R> {
             is_recalled: false,
             renew_at: None,
             expires_at: None,
+            claimed_until: self.lease.map(|lease| now + lease),
             failed_settlements: 0,
             failed_renewals: 0,
         };
@@ -186,6 +189,7 @@ impl<R> HeldDeliveries<R> {
     pub fn renewed(&mut self, now: Instant, token: Token, receipt: R, result: Result<Instant, CallFault>) {
         let Some(held) = self.held.get_mut(&token) else { return };
         held.receipt = Some(receipt);
+        held.claimed_until = self.lease.filter(|_| result != Err(CallFault::Lost)).map(|lease| now + lease);
         match result {
             _ if held.is_lost => {}
             Ok(asked_at) => {
@@ -227,7 +231,7 @@ impl<R> HeldDeliveries<R> {
                 Some(settlement) if !held.is_lost || settlement == Settlement::Ack => {
                     return Some((token, receipt, settlement));
                 }
-                _ => _ = self.remove(now, token, false),
+                _ => self.abandon(now, token, receipt),
             }
         }
     }
@@ -241,10 +245,10 @@ impl<R> HeldDeliveries<R> {
 
     pub fn settlement_failed(&mut self, now: Instant, token: Token, receipt: R, fault: CallFault) {
         let Some(held) = self.held.get_mut(&token) else { return };
+        held.claimed_until.take_if(|_| fault == CallFault::Lost);
         if fault == CallFault::Lost || held.is_lost {
             self.lose(token);
-            self.remove(now, token, false);
-            return;
+            return self.abandon(now, token, receipt);
         }
         held.receipt = Some(receipt);
         held.failed_settlements = held.failed_settlements.saturating_add(1);
@@ -312,6 +316,23 @@ impl<R> HeldDeliveries<R> {
             if !std::mem::replace(&mut held.is_recalled, true) && held.settlement.is_none() {
                 self.recalled.push_back(token);
             }
+        }
+    }
+
+    /// Forgets a lost delivery. An ordered one first blocks its key for as long as the source may count it as
+    /// held here, and so might deliver later ones here.
+    fn abandon(&mut self, now: Instant, token: Token, receipt: R) {
+        let Some(held) = self.held.get_mut(&token) else { return };
+        match held.claimed_until.filter(|&time| now < time && held.message.key.is_some()) {
+            Some(time) => {
+                held.receipt = Some(receipt);
+                held.settlement = Some(Settlement::Release);
+                held.failed_settlements = held.failed_settlements.max(1);
+                held.is_queued = true;
+                self.queued += 1;
+                self.outbox.push_later(token, time);
+            }
+            None => _ = self.remove(now, token, false),
         }
     }
 

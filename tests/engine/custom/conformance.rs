@@ -11,10 +11,11 @@ async fn run(jobs: Jobs) -> ConformanceReport {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_sound_source_passes_whether_it_redelivers_or_not() {
-    for redelivers in [true, false] {
+async fn a_sound_source_passes_however_it_retries_and_waits() {
+    for (redelivers, is_remote) in [(true, false), (false, false), (true, true)] {
         let mut jobs = Jobs::new();
         jobs.redelivers = redelivers;
+        jobs.is_remote = is_remote;
         let report = run(jobs).await;
         report.assert_passed();
         assert_eq!(report.checks, 14);

@@ -144,3 +144,49 @@ async fn a_message_is_kept_until_its_own_destination_takes_its_dead_letter() {
         assert_eq!((rig.jobs.named("dead").len(), rig.calls.count()), (1, 2));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_key_waits_while_the_source_may_still_count_a_lost_message_as_held() {
+    let rig = JobsRig::new("a:1");
+    rig.jobs.upset(Method::Renew, Upset::LoseReply, 1000);
+    let _worker =
+        rig.start(rig.mapping(), |call| succeed_after(LEASE * if call.attempt == 1 { 10 } else { 0 })).await;
+    sleep(LEASE + secs(1)).await;
+    rig.jobs.heal();
+    rig.jobs.add_words("a:2 other");
+    rig.jobs.drained().await;
+    assert_eq!(rig.calls.bodies(), ["a:1", "other", "a:1", "a:2"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_workers_lose_nothing_and_keep_order_through_random_upsets() {
+    const EACH: usize = 12;
+    for seed in 0..12 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut rig = JobsRig::new("");
+        rig.jobs.is_remote = seed % 2 == 0;
+        let slow_or_failing = |call: Call| async move {
+            sleep(secs(if call.body.ends_with('3') { 30 } else { 1 })).await;
+            fail_if(call.body.ends_with('5') && call.attempt == 1).await
+        };
+        let mapping = rig.mapping().concurrency(2);
+        let _workers =
+            [rig.start(mapping.clone(), slow_or_failing).await, rig.start(mapping, slow_or_failing).await];
+        for number in 0..EACH {
+            rig.jobs.add_words(&format!("a:{number} b:{number} c:{number}"));
+            let method = rng.choice([Method::Receive, Method::Settle, Method::Renew]).unwrap();
+            rig.jobs.upset(method, rng.choice(PASSING_UPSETS).unwrap(), rng.usize(..20));
+            sleep(secs(rng.u64(..30))).await;
+        }
+        rig.jobs.drained().await;
+        for key in ["a:", "b:", "c:"] {
+            let numbers: Vec<usize> =
+                rig.calls.bodies().iter().filter_map(|body| body.strip_prefix(key)?.parse().ok()).collect();
+            let is_in_order = numbers.windows(2).all(|pair| pair[1] <= pair[0] + 1);
+            assert!(
+                is_in_order && numbers[0] == 0 && numbers.ends_with(&[EACH - 1]),
+                "{seed}: {key} {numbers:?}"
+            );
+        }
+    }
+}

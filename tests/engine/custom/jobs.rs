@@ -10,10 +10,12 @@ use pollwright::source::{
     Consumer, ConsumerCapabilities, ConsumerConfig, Inbox, Message, Settlement, SourceError,
 };
 use pollwright::{Instant, async_trait};
+use tokio::time::timeout;
 
-use crate::support::{secs, sleep};
+use crate::support::{millis, secs, sleep};
 
 pub const LEASE: Duration = secs(40);
+const ROUND_TRIP: Duration = millis(200);
 const CENTURY: Duration = secs(100 * 365 * 86_400);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -53,6 +55,8 @@ pub enum Upset {
     Hang,
     /// The first row's lease ends early.
     Lose,
+    /// A renewal takes effect, and then fails.
+    LoseReply,
     Fatal,
 }
 
@@ -91,11 +95,20 @@ pub struct Jobs {
     owner: u64,
     pub flaw: Option<Flaw>,
     pub redelivers: bool,
+    /// A receive waits for a message, and a settlement takes a while.
+    pub is_remote: bool,
 }
 
 impl Jobs {
     pub fn new() -> Self {
-        Self { database: Arc::default(), name: "jobs".into(), owner: 0, flaw: None, redelivers: true }
+        Self {
+            database: Arc::default(),
+            name: "jobs".into(),
+            owner: 0,
+            flaw: None,
+            redelivers: true,
+            is_remote: false,
+        }
     }
 
     pub fn with_flaw(flaw: Flaw) -> Self {
@@ -160,6 +173,12 @@ impl Jobs {
         let upset = self.database().upsets.get_mut(&method).and_then(VecDeque::pop_front);
         match upset {
             None => Ok(()),
+            Some(Upset::LoseReply) => {
+                let is_mine = |row: &&mut Row| row.holder == Some(self.owner);
+                let until = Instant::now() + LEASE;
+                self.rows(|rows| rows.values_mut().filter(is_mine).for_each(|row| row.hidden_until = until));
+                Err("the reply was lost".into())
+            }
             Some(Upset::Fail) => Err("the database is down".into()),
             // It unwinds with no message on the terminal.
             Some(Upset::Panic) => std::panic::resume_unwind(Box::new("a bug")),
@@ -240,12 +259,20 @@ impl Consumer for Jobs {
         match self.rows(|rows| self.claim(rows, inbox)) {
             0 if self.has(Flaw::FailsWhenEmpty) => return Err("no rows".into()),
             0 if self.has(Flaw::WaitsPastClosing) => sleep(secs(12)).await,
+            0 if self.is_remote => {
+                while timeout(ROUND_TRIP, inbox.closed()).await.is_err()
+                    && self.rows(|rows| self.claim(rows, inbox)) == 0
+                {}
+            }
             _ => {}
         }
         self.suffer(Method::Receive).await
     }
 
     async fn settle(&self, &(number, delivery): &Self::Receipt, how: Settlement) -> Result<(), SourceError> {
+        if self.is_remote {
+            sleep(ROUND_TRIP).await;
+        }
         self.suffer(Method::Settle).await?;
         let back = self.database().number();
         let body = self.rows(|rows| {

@@ -139,9 +139,14 @@ impl<S: ConsumerConfig> NativeQueues for CustomConfig<S> {
     async fn target(
         &self,
         _: &mut Clients,
-        _: &MappingSettings,
+        mapping: &MappingSettings,
         queue: &str,
     ) -> Result<Box<dyn SendTarget>, Error> {
+        // Anyone can write a dead letter's origin, and an address may be a host that the login must not reach.
+        if queue != mapping.address && mapping.dead_letter.as_deref() != Some(queue) {
+            let problem = format!("the settings name no {} at {queue:?}; add a mapping for it", S::KEY);
+            return Err(Error::settings(problem));
+        }
         Ok(Box::new(self.at(queue)?.connect().await?))
     }
 
