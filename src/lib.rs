@@ -70,6 +70,7 @@ pub use aws_lambda_events::s3::S3EventRecord;
 /// For implementing [`Body`].
 pub use bytes::Bytes;
 #[cfg(feature = "cli")]
+#[doc(inline)]
 pub use cli::run_subcommand;
 pub use config::OnExhausted;
 #[cfg(any(feature = "kinesis", feature = "dynamodb-streams"))]
