@@ -117,7 +117,11 @@ impl SampleInvocation {
                 sent_at,
                 window: window.clone(),
             };
-            CallRecord { message: Arc::new(format.sample_record(sample)), attempt: 1, reruns: 0 }
+            let mut message = format.sample_record(sample);
+            if let Some(admin) = self.mapping.source.admin() {
+                admin.complete_sample(&mut message);
+            }
+            CallRecord { message: Arc::new(message), attempt: 1, reruns: 0 }
         };
         self.records.iter().map(item).collect()
     }

@@ -24,7 +24,7 @@ pub(crate) use samples::{SampleFormat, SampleObject};
 
 use crate::aws::sqs::LiveQueue;
 use crate::aws::{Clients, SendTarget};
-use crate::record::Error;
+use crate::record::{Error, Message};
 use crate::source::MappingSettings;
 
 /// A source's part of each subcommand.
@@ -88,6 +88,9 @@ pub(crate) trait SourceAdmin {
     fn checkpoints(&self) -> Option<&dyn CheckpointAdmin> {
         None
     }
+
+    /// Puts in a record of `invoke` what only the mapping's settings can tell.
+    fn complete_sample(&self, _message: &mut Message) {}
 
     fn samples(&self) -> Option<&dyn SampleFormat> {
         None

@@ -12,7 +12,7 @@ use super::frame::Frame;
 use super::properties::send_frame;
 use super::publisher::Publisher;
 use crate::dead_letter::FailureNote;
-use crate::record::{Error, Outgoing};
+use crate::record::{Error, Message, Outgoing, SourceDetails};
 use crate::source::admin::{CheckFindings, QueueBrowser};
 use crate::source::{DeadLetterDestination, MappingSettings};
 use crate::sources::broker::admin::{BrokerAdmin, LambdaEngine, QueueFigures};
@@ -53,6 +53,12 @@ impl BrokerAdmin for ActiveMqSettings {
 
     fn check_name(queue: &str) -> Result<(), &'static str> {
         check_queue_name(queue)
+    }
+
+    fn place_sample(&self, message: &mut Message) {
+        let SourceDetails::ActiveMq(details) = &mut message.source else { return };
+        details.queue = self.broker.queue.as_str().into();
+        details.source_arn = self.broker.source_arn().into();
     }
 
     /// STOMP tells nothing of a queue, and naming one would create it.

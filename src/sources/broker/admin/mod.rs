@@ -18,7 +18,7 @@ pub(crate) use import::LambdaEngine;
 
 use super::{BrokerSettings, Connector};
 use crate::aws::Clients;
-use crate::record::{Error, Outgoing};
+use crate::record::{Error, Message, Outgoing};
 use crate::source::admin::{
     CheckFindings, Emulator, Figures, MappingImport, NativeQueues, QueueBrowser, SampleFormat, SourceAdmin,
     SourceResource,
@@ -45,6 +45,9 @@ pub(crate) trait BrokerAdmin: SourceConfig + Clone {
 
     /// Refuses a name that the broker would not take for one queue. The problem follows "the name".
     fn check_name(queue: &str) -> Result<(), &'static str>;
+
+    /// Makes a record of `invoke` one from the mapping's own queue.
+    fn place_sample(&self, message: &mut Message);
 
     /// Logs in, and fails if the queue is known not to exist. It takes no message.
     async fn inspect(connector: &Connector, queue: &str) -> Result<Option<QueueFigures>, Error>;
@@ -104,6 +107,10 @@ impl<B: BrokerAdmin> SourceAdmin for B {
 
     fn native_queues(&self) -> Option<&dyn NativeQueues> {
         Some(self)
+    }
+
+    fn complete_sample(&self, message: &mut Message) {
+        self.place_sample(message);
     }
 
     fn samples(&self) -> Option<&dyn SampleFormat> {

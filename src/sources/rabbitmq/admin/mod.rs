@@ -11,10 +11,10 @@ use lapin::types::FieldTable;
 
 use super::arguments::QueueArguments;
 use super::config::RabbitMqSettings;
-use super::connection::{AmqpConnection, dial, explain, look_up, open_channel};
+use super::connection::{AmqpConnection, dial, explain, look_up, open_channel, virtual_host};
 use super::open::{QueueTerms, settle_terms};
 use super::publisher::Publisher;
-use crate::record::{Error, Outgoing};
+use crate::record::{Error, Message, Outgoing, SourceDetails};
 use crate::source::admin::{CheckFindings, QueueBrowser};
 use crate::source::{DeadLetterDestination, MappingSettings};
 use crate::sources::broker::admin::{BrokerAdmin, LambdaEngine, QueueFigures};
@@ -35,6 +35,15 @@ impl BrokerAdmin for RabbitMqSettings {
 
     fn check_name(queue: &str) -> Result<(), &'static str> {
         if queue.len() > usize::from(u8::MAX) { Err("is over 255 bytes") } else { Ok(()) }
+    }
+
+    fn place_sample(&self, message: &mut Message) {
+        let (SourceDetails::RabbitMq(details), Ok(urls)) = (&mut message.source, self.broker.urls()) else {
+            return;
+        };
+        details.queue = self.broker.queue.as_str().into();
+        details.virtual_host = virtual_host(&urls[0]).into();
+        details.source_arn = self.broker.source_arn().into();
     }
 
     async fn inspect(connector: &Connector, queue: &str) -> Result<Option<QueueFigures>, Error> {
