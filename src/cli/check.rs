@@ -12,9 +12,9 @@ use crate::source::admin::CheckFindings;
 use crate::source::{MappingSettings, PlannedMapping, Registry, preflight};
 
 pub(super) async fn run(config: &ConfigArgs, registry: Registry, out: Output) -> CommandResult {
-    let mut clients = resources::clients().await;
     let mut rows = Vec::new();
     let mappings = config.read(registry)?.1;
+    let mut clients = resources::clients_for(&mappings).await;
     for mapping in &mappings {
         let problems = problems(&mut clients, mapping).await.unwrap_or_else(|error| vec![error.to_string()]);
         let problems = missing_function(mapping).into_iter().chain(problems);

@@ -25,7 +25,7 @@ pub(super) async fn run(
     if mappings.iter().any(provisions_in_aws) {
         refuse_aws(registry).await?;
     }
-    let mut emulator = Emulator::new(resources::clients().await);
+    let mut emulator = Emulator::new(resources::clients_for(&mappings).await);
     for mapping in &mappings {
         provision(&mut emulator, mapping).await?;
     }

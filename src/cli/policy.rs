@@ -24,7 +24,7 @@ pub(super) struct PolicyArgs {
 
 pub(super) async fn run(arguments: &PolicyArgs, registry: Registry) -> CommandResult {
     let (worker, mappings) = arguments.config.read(registry)?;
-    let mut clients = resources::clients().await;
+    let mut clients = resources::clients_for(&mappings).await;
     let mut grants = Grants::default();
     let mut key_statements = Vec::new();
     let mut sources = Vec::new();

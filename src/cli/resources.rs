@@ -88,6 +88,19 @@ pub(super) async fn clients() -> Clients {
     Clients::new(Aws::load(None).await, fastrand::Rng::new())
 }
 
+/// For these mappings alone. If none of them calls AWS, no region or credentials are looked for.
+pub(super) async fn aws_for(mappings: &[MappingSettings]) -> Aws {
+    Aws::load_for(None, mappings.iter().any(calls_aws)).await
+}
+
+pub(super) async fn clients_for(mappings: &[MappingSettings]) -> Clients {
+    Clients::new(aws_for(mappings).await, fastrand::Rng::new())
+}
+
+fn calls_aws(mapping: &MappingSettings) -> bool {
+    mapping.source.calls_aws(mapping) || mapping.payload_bucket.is_some()
+}
+
 /// What one mapping reads, and where its dead letters go.
 pub(super) struct MappingResources {
     /// `None` for a source that cannot be looked up.

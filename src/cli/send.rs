@@ -92,6 +92,12 @@ pub(super) async fn run(arguments: SendArgs, registry: Registry, out: Output) ->
         other => other,
     })?;
     if let Some(bucket) = &arguments.payload_bucket {
+        if targets.native(&arguments.target)?.is_some_and(|queue| queue.mapping.payload_bucket.is_none()) {
+            return Err(config_error(
+                "this queue's mapping has no `payload_bucket`, so it follows no pointer",
+            )
+            .into());
+        }
         sender = sender.offload_to(bucket)?;
     }
     let path = arguments.file.as_deref().unwrap_or(Path::new("-"));

@@ -27,7 +27,7 @@ pub(super) struct StatusArgs {
 
 pub(super) async fn run(arguments: &StatusArgs, registry: Registry, out: Output) -> CommandResult {
     let mappings = arguments.config.read_all(registry)?.1;
-    let mut clients = resources::clients().await;
+    let mut clients = resources::clients_for(&mappings).await;
     loop {
         let mut statuses = Vec::new();
         for mapping in &mappings {

@@ -91,17 +91,19 @@ impl Targets {
     }
 
     pub async fn sender(&self, target: TargetName<'_>) -> Result<Sender, Error> {
-        let config = resources::environment().await;
-        let aws = Aws::new(config.clone());
-        let mut clients = Clients::new(aws.clone(), fastrand::Rng::new());
         if target.source_key.is_none()
             && let Some(queue) = self.native(target.address)?
         {
+            let aws = resources::aws_for(std::slice::from_ref(queue.mapping)).await;
+            let mut clients = Clients::new(aws.clone(), fastrand::Rng::new());
             return Ok(Sender::new(
                 queue.server.target(&mut clients, queue.mapping, &queue.name).await?,
                 aws,
             ));
         }
+        let config = resources::environment().await;
+        let aws = Aws::new(config.clone());
+        let mut clients = Clients::new(aws.clone(), fastrand::Rng::new());
         for admin in self.registry.admins() {
             if let Some(target) = admin.send_target(&mut clients, target).await? {
                 return Ok(Sender::new(target, aws));

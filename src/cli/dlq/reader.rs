@@ -18,10 +18,11 @@ pub(super) enum DlqReader<'a> {
 impl<'a> DlqReader<'a> {
     /// Reads no letter yet.
     pub async fn open(targets: &'a Targets, selection: &DlqSelection, deletes: bool) -> CliResult<Self> {
-        let mut clients = resources::clients().await;
         if let Some(queue) = targets.native(&selection.queue)? {
+            let mut clients = resources::clients_for(std::slice::from_ref(queue.mapping)).await;
             return Ok(Self::Native(NativeReader::open(&mut clients, targets, queue, selection).await?));
         }
+        let mut clients = resources::clients().await;
         Ok(match selection.queue.parse().map_err(Error::settings)? {
             Destination::Bucket { name, prefix } => {
                 Self::Bucket(BucketReader::new(clients.s3(None)?, name, prefix))

@@ -1,6 +1,7 @@
 //! Workers on real RabbitMQ and ActiveMQ. `TEST_BROKERS=1 tests/run` starts the servers.
 
 mod activemq;
+mod commands;
 mod rabbitmq;
 mod scenarios;
 mod server;

@@ -3,7 +3,7 @@
 mod letters;
 mod limits;
 mod order;
-mod queue;
+pub(super) mod queue;
 mod starting;
 
 use std::sync::Arc;

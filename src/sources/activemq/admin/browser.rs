@@ -22,6 +22,7 @@ use crate::sources::broker::{BrokerSettings, Connector};
 const PREFETCH: usize = 30_000;
 /// The broker does not say when a queue is empty.
 const SILENCE: Duration = Duration::from_secs(2);
+const WAKE_GAP: Duration = Duration::from_millis(200);
 /// The last receipt comes behind all that the broker has sent meanwhile.
 const CLOSE_DEADLINE: Duration = Duration::from_mins(5);
 
@@ -38,6 +39,7 @@ pub(super) struct StompBrowser {
     /// The `ack` header of each message that is held.
     held: BTreeMap<u64, String>,
     last_tag: u64,
+    wakes: u64,
     is_over: bool,
     has_deleted: bool,
 }
@@ -53,6 +55,7 @@ impl StompBrowser {
             ahead: VecDeque::new(),
             held: BTreeMap::new(),
             last_tag: 0,
+            wakes: 0,
             is_over: false,
             has_deleted: false,
         })
@@ -63,7 +66,22 @@ impl StompBrowser {
         if let Some(frame) = self.ahead.pop_front() {
             return Ok(Some(frame));
         }
-        Ok(timeout_at(deadline, self.connection.next_frame()).await.ok().transpose()?)
+        loop {
+            let wake_at = deadline.min(Instant::now() + WAKE_GAP);
+            match timeout_at(wake_at, self.connection.next_frame()).await.ok().transpose()? {
+                Some(frame) if frame.get("subscription") == Some("0") => return Ok(Some(frame)),
+                Some(_) => {}
+                None if wake_at == deadline => return Ok(None),
+                None => self.wake_queue(),
+            }
+        }
+    }
+
+    /// The broker loads the next page of a queue only when something happens to it, such as a new subscription.
+    fn wake_queue(&mut self) {
+        self.wakes += 1;
+        self.connection.queue(&Frame::probe(self.wakes, &self.queue));
+        self.connection.queue(&Frame::unsubscribe(self.wakes));
     }
 
     fn hold(&mut self, frame: Frame) -> BrowsedMessage {

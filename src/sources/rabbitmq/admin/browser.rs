@@ -12,6 +12,7 @@ use async_trait::async_trait;
 use lapin::Channel;
 use lapin::options::{BasicAckOptions, BasicGetOptions, BasicPublishOptions, ConfirmSelectOptions};
 use lapin::types::AMQPValue;
+use tokio::time::{Instant, sleep};
 use tracing::warn;
 
 use crate::record::{Error, Message, RabbitMqDetails};
@@ -32,6 +33,7 @@ const MOST_UNDECIDED: usize = 256 << 20;
 /// About what a held message takes beside its body and headers.
 const OVERHEAD: usize = 1 << 10;
 const COPIES_AT_ONCE: usize = 100;
+const ACK_POLL_GAP: Duration = Duration::from_millis(10);
 /// Moving this many takes long enough to need a word.
 const LONG_QUEUE: u64 = 5000;
 
@@ -40,22 +42,25 @@ pub(super) struct AmqpBrowser {
     channel: Channel,
     reader: QueueReader,
     /// `None` for a classic queue, which takes its messages back in place.
-    copier: Option<Publisher>,
+    copier: Option<Arc<Publisher>>,
     depth: u64,
     unread: u64,
+    /// The consumers that the queue had at the start.
+    consumers: u32,
+    unacknowledged: u32,
     /// What would need a copy, by delivery tag.
-    undecided: HeldMessages,
-    kept: HeldMessages,
+    undecided: PendingCopies,
+    kept: PendingCopies,
     has_copied: bool,
 }
 
 #[derive(Default)]
-struct HeldMessages {
+struct PendingCopies {
     by_tag: BTreeMap<u64, Message>,
     bytes: usize,
 }
 
-impl HeldMessages {
+impl PendingCopies {
     fn insert(&mut self, tag: u64, message: Message) {
         self.bytes += OVERHEAD + message.size();
         self.by_tag.insert(tag, message);
@@ -84,19 +89,22 @@ impl AmqpBrowser {
                 try_publishing(&connection).await?;
             }
             let channel = open_channel(&connection).await?;
-            let depth = look_up(&channel, queue).await?.message_count().into();
-            Ok((connection, channel, depth, is_classic))
+            let found = look_up(&channel, queue).await?;
+            Ok((connection, channel, found, is_classic))
         };
-        let (connection, channel, depth, is_classic) = connector.connect_at_start(on_host).await?;
+        let (connection, channel, found, is_classic) = connector.connect_at_start(on_host).await?;
+        let depth = found.message_count().into();
         Ok(Self {
             connection,
             channel,
             reader: QueueReader::new(broker, connector.url(), queue, false),
-            copier: (!is_classic).then(|| Publisher::new(connector)),
+            copier: (!is_classic).then(|| Arc::new(Publisher::new(connector))),
             depth,
             unread: depth,
-            undecided: HeldMessages::default(),
-            kept: HeldMessages::default(),
+            consumers: found.consumer_count(),
+            unacknowledged: 0,
+            undecided: PendingCopies::default(),
+            kept: PendingCopies::default(),
             has_copied: false,
         })
     }
@@ -112,6 +120,7 @@ impl AmqpBrowser {
             return Ok(None);
         };
         self.unread -= 1;
+        self.unacknowledged += 1;
         let tag = reply.delivery.delivery_tag;
         let message = self.reader.read(reply.delivery).message;
         if self.copier.is_some() {
@@ -120,7 +129,8 @@ impl AmqpBrowser {
         Ok(Some((tag, message)))
     }
 
-    async fn ack(&self, tag: u64) -> Result<(), BrokerError> {
+    async fn ack(&mut self, tag: u64) -> Result<(), BrokerError> {
+        self.unacknowledged -= 1;
         let request = self.channel.basic_ack(tag, BasicAckOptions::default());
         in_time(CALL_DEADLINE, request).await?.map_err(|error| explain(&error))
     }
@@ -135,13 +145,13 @@ impl AmqpBrowser {
 
     /// Each original is acknowledged only once its copy is confirmed.
     async fn copy_kept(&mut self) -> Result<(), BrokerError> {
-        let Some(copier) = &self.copier else { return Ok(()) };
-        let queue = &*self.reader.queue;
+        let Some(copier) = self.copier.clone() else { return Ok(()) };
+        let queue = Arc::clone(&self.reader.queue);
         let label = format!("the queue {queue:?}");
         while !self.kept.by_tag.is_empty() {
             let tags: Vec<u64> = self.kept.tags().take(COPIES_AT_ONCE).collect();
             let messages = tags.iter().filter_map(|&tag| self.kept.remove(tag));
-            let copies: Vec<_> = messages.map(|message| Ok(copy(queue, &message))).collect();
+            let copies: Vec<_> = messages.map(|message| Ok(copy(&queue, &message))).collect();
             let sent = copier.publish("", copies, &label, CALL_DEADLINE).await;
             let results = sent.unwrap_or_else(|fault| vec![Err(fault)]);
             self.has_copied = true;
@@ -156,6 +166,24 @@ impl AmqpBrowser {
             }
         }
         Ok(())
+    }
+
+    /// A channel holds back a quorum queue's acknowledgements while many are under way, and closing it loses
+    /// them. The queue counts each message that was fetched as a consumer until it is settled.
+    async fn wait_for_acks(&self) -> Result<(), BrokerError> {
+        let give_up_at = Instant::now() + CALL_DEADLINE;
+        loop {
+            let found = in_time(CALL_DEADLINE, look_up(&self.channel, &self.reader.queue)).await??;
+            if self.copier.is_none() || found.consumer_count() <= self.consumers + self.unacknowledged {
+                return Ok(());
+            }
+            if Instant::now() > give_up_at {
+                return Err(BrokerError::unavailable(
+                    "the queue did not confirm its deletions, or has a new consumer; some dead letters may be in it twice",
+                ));
+            }
+            sleep(ACK_POLL_GAP).await;
+        }
     }
 
     /// Copies what stays, and then what was not read, since that would otherwise be ahead of it.
@@ -214,11 +242,9 @@ impl QueueBrowser for AmqpBrowser {
 
     async fn close(mut self: Box<Self>) -> Result<(), Error> {
         let rotated = self.rotate().await;
-        // An acknowledgement has no answer, so this shows that the channel lasted beyond the last.
-        let lasted = in_time(CALL_DEADLINE, look_up(&self.channel, &self.reader.queue)).await;
+        let acknowledged = self.wait_for_acks().await;
         let _ = in_time(Duration::from_secs(5), self.connection.close()).await;
-        rotated?;
-        Ok(lasted?.map(drop)?)
+        Ok(rotated.and(acknowledged)?)
     }
 }
 
