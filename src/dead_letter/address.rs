@@ -31,7 +31,6 @@ impl FromStr for Destination {
 }
 
 /// Whether a broker's `dead_letter` names a place in AWS. Any other text is a queue on the broker.
-#[allow(dead_code, reason = "only some builds have a broker")]
 pub(crate) fn is_aws_address(text: &str) -> bool {
     ["arn:", "s3://", "https://", "http://"].iter().any(|start| text.starts_with(start))
 }

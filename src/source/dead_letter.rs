@@ -29,7 +29,6 @@ pub(crate) enum DestinationKind {
     #[cfg_attr(not(feature = "s3"), allow(dead_code))]
     Bucket,
     /// A queue of the source's own kind, which takes a message as it is.
-    #[allow(dead_code, reason = "only some builds have such a source")]
     Native,
 }
 
