@@ -52,9 +52,7 @@ impl InFlightHarness {
     }
 
     fn settle(&mut self, tokens: impl IntoIterator<Item = u64>, settlement: Settlement) {
-        tokens
-            .into_iter()
-            .for_each(|token| self.in_flight.settle(self.now, Token(token), settlement.clone()));
+        tokens.into_iter().for_each(|token| self.in_flight.settle(self.now, Token(token), settlement));
     }
 
     fn pass(&mut self, time: Duration) {
