@@ -118,6 +118,7 @@ pub use worker::{Handle, Sources, Worker, main};
 /// Compiles and runs the examples in the manual.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/activemq.md")]
 #[doc = include_str!("../docs/handlers.md")]
 #[doc = include_str!("../docs/lambda.md")]
 #[doc = include_str!("../docs/payloads.md")]

@@ -26,6 +26,8 @@ const QUICK_PROBES: u32 = 100;
 const SLOW_PROBE_GAP: Duration = Duration::from_secs(1);
 /// For a worker that holds no group, since what fills the broker's page may be held by another that is busy.
 const IDLE_PROBE_GAP: Duration = Duration::from_secs(5);
+/// The broker also stops after a page until something is acknowledged. This many may be a worker's share of one.
+const SHARE_OF_PAGE: usize = 50;
 
 #[derive(Default)]
 pub(super) struct Lanes {
@@ -37,6 +39,7 @@ pub(super) struct Lanes {
     just_ended: usize,
     probe: Option<u64>,
     vain_probes: u32,
+    holds_many: bool,
     /// Since when there has been room, and neither a message nor a probe.
     quiet_since: Option<Instant>,
 }
@@ -96,6 +99,7 @@ impl Lanes {
         while self.idle.len() < wanted {
             self.idle.insert(out.subscribe(1, SELECTOR));
         }
+        self.holds_many = intake.held >= SHARE_OF_PAGE;
         self.quiet_since = (room > 0).then(|| self.quiet_since.unwrap_or(now));
         if self.wake_at().is_some_and(|due| now >= due) {
             self.read_past_stuck_groups(now, out);
@@ -116,6 +120,7 @@ impl Lanes {
     /// When the next probe is due.
     pub fn wake_at(&self) -> Option<Instant> {
         let gap = match self.occupied.len() + self.blocked {
+            0 if self.holds_many && self.vain_probes == 0 => PROBE_GAP,
             0 => IDLE_PROBE_GAP,
             _ if self.vain_probes < QUICK_PROBES => PROBE_GAP,
             _ => SLOW_PROBE_GAP,

@@ -88,3 +88,12 @@ fn the_prefetch_follows_demand_up_at_once_and_down_after_a_while() {
     rig.now += Duration::from_secs(1);
     assert_eq!(rig.work(10, 0, 0), ["UNSUBSCRIBE 3"]);
 }
+
+#[test]
+fn a_prefetch_of_more_than_a_page_is_filled_without_an_acknowledgement() {
+    let mut rig = Rig::new(500);
+    (1..=200).for_each(|tag| assert_eq!(rig.arrive(tag, 1), Some(Order::None)));
+    assert!(rig.work(500, 200, 0).is_empty());
+    rig.now += Duration::from_millis(100);
+    assert_eq!(rig.work(500, 200, 0), ["SUBSCRIBE 3 true"]);
+}
