@@ -122,6 +122,7 @@ pub use worker::{Handle, Sources, Worker, main};
 #[doc = include_str!("../docs/handlers.md")]
 #[doc = include_str!("../docs/lambda.md")]
 #[doc = include_str!("../docs/payloads.md")]
+#[doc = include_str!("../docs/rabbitmq.md")]
 #[doc = include_str!("../docs/sources.md")]
 #[doc = include_str!("../docs/streams.md")]
 #[doc = include_str!("../docs/tables.md")]

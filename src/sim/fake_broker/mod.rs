@@ -205,7 +205,7 @@ impl Session for FakeSession {
     }
 
     fn longest_hold(&self) -> Option<Duration> {
-        self.can_release().then_some(LONGEST_HOLD)
+        Some(LONGEST_HOLD)
     }
 
     fn close(self: Box<Self>) -> BoxFuture<'static, ()> {

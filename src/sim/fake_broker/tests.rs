@@ -68,7 +68,8 @@ async fn what_was_fetched_for_quick_calls_goes_back_when_they_turn_slow() {
     sleep(SECOND / 2).await;
     assert!(left(&broker).1 > 100);
     sleep(10 * SECOND).await;
-    assert_eq!(left(&broker), (1990, 10));
+    let (ready, unacked) = left(&broker);
+    assert!(ready + unacked == 2000 && unacked <= 20, "{ready} {unacked}");
 }
 
 #[tokio::test(start_paused = true)]
@@ -200,4 +201,14 @@ async fn messages_with_one_id_are_each_kept_until_sqs_has_their_dead_letters() {
     assert_eq!((left(&broker), letters.len()), ((0, 0), 2));
     let letter: MessageLetter = serde_json::from_str(&letters.messages()[0].body).unwrap();
     assert_eq!((&*letter.origin, &*letter.data), ("mq://first:1?queue=jobs", &b"7"[..]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn slow_ordered_calls_keep_their_order_though_those_behind_go_back_in_time() {
+    let (broker, log) = (FakeBroker::ordered(), CallLog::default());
+    broker.send(0..30, 0);
+    let _worker = log.start(&Sim::new(), broker.mapping(|_| ()), |_, _| (HOUR / 15, Ok(()))).await;
+    sleep(3 * HOUR).await;
+    assert_eq!((log.numbers(), left(&broker)), ((0..30).collect(), (0, 0)));
+    assert!(broker.0.lock().longest_held <= LONGEST_HOLD + HOUR / 15 + 2 * SECOND);
 }

@@ -41,14 +41,14 @@ pub(super) struct HeldMessage {
 impl HeldMessage {
     pub fn new(now: Instant, arrival: Arrival) -> Self {
         let Arrival { tag, message, attempt, redelivery, not_before } = arrival;
-        let not_before = not_before.filter(|&time| time > now && message.key.is_none());
+        let not_before = not_before.filter(|&time| time > now);
         let custody = if not_before.is_some() { Custody::Resting } else { Custody::Dispatch };
         Self { tag, message, attempt, redelivery, arrived_at: now, not_before, has_failed: false, custody }
     }
 
     pub fn into_departure(self) -> Departure {
-        let Self { tag, message, attempt, has_failed, not_before, .. } = self;
-        Departure { tag, message, attempt, has_failed, not_before }
+        let Self { tag, message, attempt, has_failed, not_before, arrived_at, .. } = self;
+        Departure { tag, message, attempt, has_failed, held_for: arrived_at.elapsed(), not_before }
     }
 }
 
@@ -136,6 +136,12 @@ impl HeldMessages {
 
     pub fn next_to_wake(&self) -> Option<Instant> {
         self.resting.first().map(|&(end, _)| end)
+    }
+
+    /// When the last rest ends, if its message has a key. Nothing may pass that message.
+    pub fn ordered_rest(&self) -> Option<Instant> {
+        let &(end, token) = self.resting.last()?;
+        self.get(token)?.message.key.as_ref().map(|_| end)
     }
 
     /// Offers a message whose rest has ended.

@@ -25,6 +25,8 @@ pub(super) struct Pressure {
     pub appetite: Appetite,
     /// No more can be taken in, though the handlers could run more.
     pub is_full: bool,
+    /// Otherwise only a message that is held too long is worth a new session.
+    pub can_release: bool,
     pub longest_hold: Option<Duration>,
 }
 
@@ -40,7 +42,7 @@ impl Recalls {
 
     /// A message that turns out to be in a call is left to finish.
     pub fn due(&mut self, now: Instant, held: &HeldMessages, pressure: Pressure) -> Vec<Token> {
-        if held.len() == 0 {
+        if held.len() == 0 || (!pressure.can_release && pressure.longest_hold.is_none()) {
             *self = Self { next_look: None, had_surplus: false, ..*self };
             return Vec::new();
         }
@@ -55,6 +57,9 @@ impl Recalls {
         let mut leaving: Vec<Token> =
             candidates().filter(|(_, it)| is_old(it)).map(|(token, _)| token).collect();
 
+        if !pressure.can_release {
+            return leaving;
+        }
         let failed = || candidates().filter(|(_, it)| it.not_before.is_some()).map(|(token, _)| token);
         if pressure.is_full && self.may_shed(now, failed().count(), held.len()) {
             leaving.extend(failed().step_by(2));

@@ -53,9 +53,15 @@ pub(crate) trait Session: Send {
         false
     }
 
-    /// A message that has been held for this long is released, unless it is in a call.
+    /// A message that has been held for this long is released, unless it is in a call. Without
+    /// [`can_release`](Self::can_release), all go back with it.
     fn longest_hold(&self) -> Option<Duration> {
         None
+    }
+
+    /// The session wants to be replaced, once the messages that can run now have finished.
+    fn should_end(&self) -> bool {
+        false
     }
 
     /// Something is under way that should end before the session is closed.
@@ -92,7 +98,7 @@ pub(crate) struct Arrival {
     /// From 1.
     pub attempt: u32,
     pub redelivery: Redelivery,
-    /// The end of a backoff that it was released in. Ignored for a message with a key.
+    /// The end of a backoff that it was released in. If it has a key, all that arrive after it wait too.
     pub not_before: Option<Instant>,
 }
 
@@ -104,6 +110,7 @@ pub(crate) struct Departure {
     pub attempt: u32,
     /// It has failed since it arrived.
     pub has_failed: bool,
+    pub held_for: Duration,
     /// The end of its backoff.
     pub not_before: Option<Instant>,
 }

@@ -71,7 +71,11 @@ impl BrokerSource {
     }
 
     fn arrived(&mut self, now: Instant, arrival: Arrival) {
-        let held = HeldMessage::new(now, arrival);
+        let mut held = HeldMessage::new(now, arrival);
+        if let Some(end) = self.held.ordered_rest().filter(|_| held.message.key.is_some()) {
+            held.not_before = Some(end);
+            held.custody = Custody::Resting;
+        }
         let size = held_size(&held.message);
         self.expected_size = Some(self.expected_size.map_or(0, |last| last - last / SIZE_MEMORY).max(size));
         if self.is_ending() {
@@ -116,6 +120,24 @@ impl BrokerSource {
 
     fn recall_all(&mut self) {
         self.recall(self.held.tokens());
+    }
+
+    fn recall_due(&mut self, now: Instant, appetite: Appetite) {
+        let Some(session) = self.link.session().filter(|_| self.mode == Mode::Run) else {
+            self.recalls = Recalls::default();
+            return;
+        };
+        self.is_spent |= session.should_end();
+        let can_release = session.can_release();
+        let is_full = self.is_starved || appetite.held_back + self.held.outside_dispatch() >= MAX_HELD_BACK;
+        let pressure = Pressure { appetite, is_full, can_release, longest_hold: session.longest_hold() };
+        let due = self.recalls.due(now, &self.held, pressure);
+        if can_release {
+            self.recall(due);
+        } else if !due.is_empty() {
+            self.is_spent = true;
+            self.recall_all();
+        }
     }
 
     fn lose_all(&mut self) {
@@ -217,19 +239,12 @@ impl Source for BrokerSource {
     fn work(&mut self, now: Instant, demand: &dyn Demand) {
         self.budget.set_used(self.held.bytes());
         let appetite = demand.appetite(now);
-        let intake = self.intake(appetite);
-        let releasing = self.link.session().filter(|session| session.can_release() && !intake.is_ending);
-        if let Some(longest_hold) = releasing.map(|session| session.longest_hold()) {
-            let is_full = self.is_starved || intake.held_back >= MAX_HELD_BACK;
-            let due = self.recalls.due(now, &self.held, Pressure { appetite, is_full, longest_hold });
-            self.recall(due);
-        } else {
-            self.recalls = Recalls::default();
-        }
+        self.recall_due(now, appetite);
         // What is left of a spent session may be stuck for long, and holds up all that the session has kept.
         if self.is_spent && appetite.at_hand == 0 {
             self.recall_all();
         }
+        let intake = self.intake(appetite);
         if let Some(session) = self.link.session_mut() {
             session.work(now, intake);
             let is_done = intake.is_ending && self.held.len() == 0 && !session.is_busy();

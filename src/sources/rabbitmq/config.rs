@@ -39,7 +39,7 @@ settings! {
             fn(on: bool) => Some(on);
 
         /// The broker's `consumer_timeout`, which AMQP does not show. 30 minutes by default, as on the broker.
-        /// It has to be longer than `handler_timeout`, unless the queue is read in order.
+        /// It has to be longer than `handler_timeout`.
         consumer_timeout: Duration = Duration::from_mins(30),
             fn(timeout: Duration) => timeout,
             check within(SECOND..=Duration::from_hours(24 * 24));

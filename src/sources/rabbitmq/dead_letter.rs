@@ -12,7 +12,7 @@ use lapin::{Channel, ExchangeKind};
 
 use super::arguments::QueueArguments;
 use super::connection::{explain, look_up};
-use super::publisher::{Publication, Publisher};
+use super::publisher::{AmqpPublisher, Publication};
 use crate::record::{Outgoing, SendResults};
 use crate::source::{DeadLetterDestination, DestinationKind};
 use crate::sources::broker::BrokerError;
@@ -66,7 +66,7 @@ impl DeadLetterPlace {
 
 pub(super) struct AmqpDeadLetters {
     pub place: DeadLetterPlace,
-    pub publisher: Arc<Publisher>,
+    pub publisher: Arc<AmqpPublisher>,
 }
 
 impl AmqpDeadLetters {

@@ -50,7 +50,12 @@ impl DeliveryLimit {
     /// Whether a message that has just arrived is replaced by a copy before it runs. That loses its place, so in
     /// an ordered queue it waits until the only other outcome is to lose the message.
     pub fn must_renew(&self, returns: u32) -> bool {
-        let renew_at = |most: u32| if self.is_ordered { most.saturating_sub(1) } else { most / 2 };
+        let renew_at = |most: u32| match most {
+            _ if !self.is_ordered => most / 2,
+            // A return in reserve is for a delivery that is lost on its way. A low limit has none to spare.
+            ..BLAME_AT => most,
+            _ => most - 1,
+        };
         self.most_returns.is_some_and(|most| returns >= renew_at(most).max(1))
     }
 
@@ -92,7 +97,7 @@ mod tests {
             (None, 3, false, None),
             (Some(-1), 4, false, None),
             (Some(3), 3, false, Some(1)),
-            (Some(1), 4, true, Some(1)),
+            (Some(3), 4, true, Some(3)),
         ] {
             let limit = DeliveryLimit::new(declared, Some(version), is_ordered, true);
             assert_eq!(first(|returns| limit.must_renew(returns)), renewed_at, "{limit:?}");

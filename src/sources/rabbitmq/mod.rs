@@ -11,6 +11,8 @@ mod deliveries;
 mod event;
 mod mend;
 mod open;
+mod ordered;
+mod plan;
 mod prefetch;
 mod properties;
 mod publisher;

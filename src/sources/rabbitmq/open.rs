@@ -1,12 +1,10 @@
 //! Finds a mapping's queue, and settles how it is to be read.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use tokio::time::Instant;
 use tracing::warn;
 
 use super::arguments::QueueArguments;
@@ -14,10 +12,11 @@ use super::config::RabbitMqSettings;
 use super::connection::{dial, look_up, open_channel};
 use super::dead_letter::{AmqpDeadLetters, DeadLetterPlace};
 use super::deliveries::DeliveryLimit;
-use super::prefetch::Resizing;
+use super::ordered::OrderedReading;
+use super::plan::QueuePlan;
 use super::properties::to_json;
-use super::publisher::Publisher;
-use super::received::{QueueReader, details};
+use super::publisher::AmqpPublisher;
+use super::received::{DeliveryReader, details};
 use super::session::AmqpSession;
 use crate::config::{OnExhausted, SharedSettings};
 use crate::record::{Error, Message};
@@ -26,48 +25,8 @@ use crate::sources::broker::{
     self, Broker, BrokerError, Connector, Endpoint, OpenedBroker, Session, dead_letter_queue,
 };
 
-/// An ordered queue's prefetch, unless two batches are more.
-const ORDERED_PREFETCH: usize = 32;
 /// The least by which `consumer_timeout` must exceed a call.
 const LEAST_SLACK: Duration = Duration::from_secs(5);
-/// For this long, a lost connection explains a high count better than crashes do.
-const LOSS_MEMORY: Duration = Duration::from_mins(5);
-
-/// How a mapping reads its queue, and what its sessions have learnt.
-pub(super) struct QueuePlan {
-    pub mapping: String,
-    pub reader: QueueReader,
-    pub limit: DeliveryLimit,
-    pub publisher: Arc<Publisher>,
-    /// `None` for an ordered queue, whose consumer is never cancelled and so has no timeout.
-    pub longest_hold: Option<Duration>,
-    ordered_prefetch: Option<usize>,
-    can_requeue: AtomicBool,
-    lost_at: Mutex<Option<Instant>>,
-}
-
-impl QueuePlan {
-    pub fn resizing(&self) -> Resizing {
-        match self.ordered_prefetch {
-            Some(prefetch) => Resizing::Fixed(prefetch),
-            None if self.can_requeue.load(Relaxed) => Resizing::Free,
-            None => Resizing::GrowOnly,
-        }
-    }
-
-    /// Returns what it was before.
-    pub fn set_can_requeue(&self, can_requeue: bool) -> bool {
-        self.can_requeue.swap(can_requeue, Relaxed)
-    }
-
-    pub fn lost_connection(&self, now: Instant) {
-        *self.lost_at.lock() = Some(now);
-    }
-
-    pub fn has_just_lost_connection(&self, now: Instant) -> bool {
-        self.lost_at.lock().is_some_and(|then| now - then < LOSS_MEMORY)
-    }
-}
 
 struct AmqpBroker(Arc<QueuePlan>);
 
@@ -114,7 +73,7 @@ async fn survey(endpoint: Endpoint, queue: &str, settings: &SharedSettings) -> R
 /// How a queue is to be read, given what the broker says of it.
 pub(super) struct QueueTerms {
     is_ordered: bool,
-    longest_hold: Option<Duration>,
+    longest_hold: Duration,
     pub limit: DeliveryLimit,
     pub dead_letters: Option<DeadLetterPlace>,
 }
@@ -148,7 +107,7 @@ pub(super) async fn settle_terms(
                        declare the queue with a limit above 0";
         return Err(settings.config_error("rabbitmq", message));
     }
-    let longest_hold = (!is_ordered).then(|| longest_hold(own, settings)).transpose()?;
+    let longest_hold = longest_hold(own, settings)?;
     Ok(QueueTerms { is_ordered, longest_hold, limit, dead_letters })
 }
 
@@ -159,15 +118,14 @@ pub(super) async fn open(own: &RabbitMqSettings, context: OpenContext<'_>) -> Re
     let QueueTerms { is_ordered, longest_hold, limit, dead_letters } =
         settle_terms(own, settings, &connector).await?;
     let batch = if context.handler == HandlerKind::Single { 1 } else { settings.batch_size() };
-    let publisher = Arc::new(Publisher::new(Arc::clone(&connector)));
+    let publisher = Arc::new(AmqpPublisher::new(Arc::clone(&connector)));
     let broker = Arc::new(AmqpBroker(Arc::new(QueuePlan {
         mapping: settings.name().into(),
-        reader: QueueReader::new(&own.broker, connector.url(), queue, is_ordered),
+        reader: DeliveryReader::new(&own.broker, connector.url(), queue, is_ordered),
         limit,
         publisher: Arc::clone(&publisher),
-        longest_hold,
-        ordered_prefetch: is_ordered.then(|| ORDERED_PREFETCH.max(2 * batch)),
-        can_requeue: AtomicBool::new(true),
+        longest_hold: Mutex::new(longest_hold),
+        ordered: is_ordered.then(|| Mutex::new(OrderedReading::new(batch))),
         lost_at: Mutex::new(None),
     })));
     let session = connector.connect_at_start(|endpoint| broker.connect(endpoint)).await?;
@@ -207,7 +165,7 @@ fn is_ordered(
 /// How long a message may wait in the worker, so that a call which starts at the last moment still ends in time.
 fn longest_hold(own: &RabbitMqSettings, settings: &SharedSettings) -> Result<Duration, Error> {
     let slack = own.consumer_timeout.saturating_sub(settings.handler_timeout);
-    let longest_hold = slack * 2 / 3;
+    let longest_hold = slack.saturating_sub((slack / 15).max(LEAST_SLACK / 2));
     let key = match () {
         () if slack < LEAST_SLACK => "handler_timeout",
         () if settings.batching_window >= longest_hold => "batching_window",

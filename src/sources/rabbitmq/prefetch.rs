@@ -27,15 +27,6 @@ pub(super) enum PrefetchChange {
     Cancel(ConsumerId),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Resizing {
-    Free,
-    /// Only a live consumer's messages are safe from `consumer_timeout`, and there is no other way to save them.
-    GrowOnly,
-    /// One consumer with at most this prefetch, which is never cancelled: a standby would take over at once.
-    Fixed(usize),
-}
-
 struct ConsumerWindow {
     id: ConsumerId,
     prefetch: usize,
@@ -48,6 +39,8 @@ struct ConsumerWindow {
 
 #[derive(Default)]
 pub(super) struct Prefetch {
+    /// For one consumer with at most this prefetch, which is never cancelled: a standby would take over at once.
+    fixed: Option<usize>,
     consumers: Vec<ConsumerWindow>,
     started: u64,
     short_since: Option<Instant>,
@@ -55,6 +48,15 @@ pub(super) struct Prefetch {
 }
 
 impl Prefetch {
+    pub fn new(fixed: Option<usize>) -> Self {
+        Self { fixed, ..Self::default() }
+    }
+
+    /// It has started, and is not meant to end.
+    pub fn is_staying(&self, id: ConsumerId) -> bool {
+        self.staying().any(|consumer| consumer.id == id)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.consumers.is_empty()
     }
@@ -91,13 +93,8 @@ impl Prefetch {
     }
 
     /// The next change, which the caller carries out before it asks again.
-    pub fn next_change(
-        &mut self,
-        now: Instant,
-        intake: Intake,
-        resizing: Resizing,
-    ) -> Option<PrefetchChange> {
-        if let Resizing::Fixed(most) = resizing {
+    pub fn next_change(&mut self, now: Instant, intake: Intake) -> Option<PrefetchChange> {
+        if let Some(most) = self.fixed {
             let is_due = self.started == 0 && intake.limit > 0;
             return is_due.then(|| self.start(now, most.min(intake.fitting / 2).max(1)));
         }
@@ -106,9 +103,7 @@ impl Prefetch {
         }
         let total = self.total(intake.held);
         let working = intake.limit.saturating_sub(intake.held_back);
-        let is_over = resizing == Resizing::Free
-            && self.staying().next().is_some()
-            && total > intake.limit + working / 2;
+        let is_over = self.staying().next().is_some() && total > intake.limit + working / 2;
         if has_lasted(&mut self.over_since, now, is_over) {
             self.retire_for(total - intake.limit);
         }
@@ -124,12 +119,8 @@ impl Prefetch {
         if !is_due {
             return None;
         }
-        let extra = match resizing {
-            // There will be no merging, so the few consumers that are allowed have to go far.
-            Resizing::GrowOnly => total.min(intake.fitting.saturating_sub(intake.limit) / 2),
-            _ if self.consumers.len() >= MERGE_AT => self.retire_for(0),
-            _ => 0,
-        };
+        // Messages in backoff stay when their consumer goes, so only its working share is replaced.
+        let extra = if self.consumers.len() >= MERGE_AT { self.retire_for(0).min(working) } else { 0 };
         Some(self.start(now, shortfall + extra))
     }
 
@@ -203,13 +194,13 @@ mod tests {
             Self { prefetch: Prefetch::default(), now: Instant::now(), held: 0, changes: 0 }
         }
 
-        fn run(&mut self, seconds: u32, working: usize, held_back: usize, resizing: Resizing) {
+        fn run(&mut self, seconds: u32, working: usize, held_back: usize) {
             for _ in 0..10 * seconds {
                 self.now += Duration::from_millis(100);
                 let limit = working + held_back;
                 let intake =
                     Intake { limit, held: self.held, held_back, fitting: 10_000, ..Intake::default() };
-                let Some(change) = self.prefetch.next_change(self.now, intake, resizing) else { continue };
+                let Some(change) = self.prefetch.next_change(self.now, intake) else { continue };
                 self.changes += 1;
                 match change {
                     PrefetchChange::Start(id, prefetch) => {
@@ -226,29 +217,27 @@ mod tests {
     #[test]
     fn steady_demand_needs_one_consumer() {
         let mut queue = FullQueue::new();
-        queue.run(60, 10, 0, Resizing::Free);
+        queue.run(60, 10, 0);
         assert_eq!((queue.changes, queue.held), (1, 10));
     }
 
     #[test]
     fn messages_in_backoff_leave_room_for_new_ones() {
-        for resizing in [Resizing::Free, Resizing::GrowOnly] {
-            let mut queue = FullQueue::new();
-            for failed in (0..=900).step_by(10) {
-                queue.run(2, 10, failed, resizing);
-                assert!(queue.held >= failed + 10, "{resizing:?} has {} with {failed} failed", queue.held);
-            }
+        let mut queue = FullQueue::new();
+        for failed in (0..=900).step_by(10) {
+            queue.run(2, 10, failed);
+            assert!(queue.held >= failed + 10, "{} with {failed} failed", queue.held);
         }
     }
 
     #[test]
     fn the_prefetch_falls_with_demand() {
         let mut queue = FullQueue::new();
-        queue.run(2, 1000, 0, Resizing::Free);
-        queue.run(2, 10, 0, Resizing::Free);
+        queue.run(2, 1000, 0);
+        queue.run(2, 10, 0);
         assert!(queue.prefetch.is_empty());
         queue.held = 0;
-        queue.run(2, 10, 0, Resizing::Free);
+        queue.run(2, 10, 0);
         assert_eq!(queue.held, 10);
     }
 
@@ -259,17 +248,17 @@ mod tests {
         let PrefetchChange::Start(id, _) = prefetch.start(now, 2) else { unreachable!() };
         let ending = Intake { is_ending: true, ..Intake::default() };
         prefetch.delivered(now, id);
-        assert_eq!(prefetch.next_change(now, ending, Resizing::Free), None);
+        assert_eq!(prefetch.next_change(now, ending), None);
         assert_eq!(prefetch.wake_at(), Some(now + QUIET));
         prefetch.delivered(now, id);
-        assert_eq!(prefetch.next_change(now, ending, Resizing::Free), Some(PrefetchChange::Cancel(id)));
+        assert_eq!(prefetch.next_change(now, ending), Some(PrefetchChange::Cancel(id)));
     }
 
     #[test]
     fn a_single_active_consumer_is_never_replaced() {
-        let mut queue = FullQueue::new();
+        let mut queue = FullQueue { prefetch: Prefetch::new(Some(32)), ..FullQueue::new() };
         for working in [10, 1000, 0] {
-            queue.run(5, working, 0, Resizing::Fixed(32));
+            queue.run(5, working, 0);
         }
         assert_eq!((queue.changes, queue.held), (1, 32));
     }

@@ -111,13 +111,13 @@ fn sendable(mut properties: BasicProperties, username: &str) -> BasicProperties 
 }
 
 /// It connects when it is first used, and again after a failure.
-pub(super) struct Publisher {
+pub(super) struct AmqpPublisher {
     connector: Arc<Connector>,
     /// One call at a time, since lapin cannot tell which of several messages the broker has returned.
     line: Mutex<Option<(AmqpConnection, Channel)>>,
 }
 
-impl Publisher {
+impl AmqpPublisher {
     pub fn new(connector: Arc<Connector>) -> Self {
         Self { connector, line: Mutex::new(None) }
     }

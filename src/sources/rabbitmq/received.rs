@@ -16,7 +16,7 @@ use crate::sources::broker::{BrokerSettings, BrokerUrl};
 const DELIVERY_COUNT: &str = "x-delivery-count";
 
 /// What the messages of one queue share.
-pub(super) struct QueueReader {
+pub(super) struct DeliveryReader {
     pub queue: Arc<str>,
     virtual_host: Arc<str>,
     source_arn: Arc<str>,
@@ -31,7 +31,7 @@ pub(super) struct ReceivedMessage {
     pub note: Option<RequeueNote>,
 }
 
-impl QueueReader {
+impl DeliveryReader {
     pub fn new(broker: &BrokerSettings, url: &BrokerUrl, queue: &str, is_ordered: bool) -> Self {
         Self {
             queue: queue.into(),

@@ -18,19 +18,16 @@ use tracing::{error, warn};
 
 use super::acks::{AckFrame, Ledger, Unsettled};
 use super::connection::{AmqpConnection, close_channel, explain, look_up};
-use super::open::QueuePlan;
-use super::prefetch::{ConsumerId, Prefetch, PrefetchChange, Resizing};
+use super::plan::QueuePlan;
+use super::prefetch::{ConsumerId, Prefetch, PrefetchChange};
 use super::received::ReceivedMessage;
 use super::requeue::copy_of;
 use crate::record::SendResults;
-use crate::source::earliest;
+use crate::source::{Suspicion, earliest};
 use crate::sources::broker::{Arrival, BrokerError, Departure, Intake, Session, SessionEvent, Tag};
 
 const CALL_DEADLINE: Duration = Duration::from_secs(30);
 const BACKLOG_PERIOD: Duration = Duration::from_secs(30);
-/// In place of the broker's `consumer_timeout`, which would return a message in a long backoff, and count that.
-/// It holds only until the consumer is cancelled.
-const CONSUMER_TIMEOUT_MS: i64 = i32::MAX as i64;
 const REQUEUE_BATCH: usize = 256;
 
 /// The answer to a call on the channel.
@@ -58,7 +55,6 @@ pub(super) struct AmqpSession {
     ledger: Ledger,
     /// AMQP allows one call at a time.
     call: Option<BoxFuture<'static, Result<CallAnswer, BrokerError>>>,
-    cancelling: Option<ConsumerId>,
     acks: Vec<u64>,
     returns: Vec<u64>,
     replies: FuturesUnordered<BoxFuture<'static, lapin::Result<()>>>,
@@ -68,6 +64,8 @@ pub(super) struct AmqpSession {
     backlog: u64,
     backlog_due: Instant,
     is_ending: bool,
+    /// An ordered queue is due a larger prefetch.
+    is_outgrown: bool,
 }
 
 impl AmqpSession {
@@ -75,12 +73,11 @@ impl AmqpSession {
         Self {
             connection,
             channel,
-            plan,
             consumers: Vec::new(),
-            prefetch: Prefetch::default(),
+            prefetch: Prefetch::new(plan.ordered.as_ref().map(|ordered| ordered.lock().prefetch())),
+            plan,
             ledger: Ledger::default(),
             call: None,
-            cancelling: None,
             acks: Vec::new(),
             returns: Vec::new(),
             replies: FuturesUnordered::new(),
@@ -90,6 +87,7 @@ impl AmqpSession {
             backlog,
             backlog_due: Instant::now() + BACKLOG_PERIOD,
             is_ending: false,
+            is_outgrown: false,
         }
     }
 
@@ -135,7 +133,7 @@ impl AmqpSession {
                     return Ok(Some(self.delivered(id, delivery)));
                 }
                 Poll::Ready(Some(Err(error))) => return Err(explain(&error)),
-                Poll::Ready(None) if self.cancelling.take_if(|cancelling| *cancelling == id).is_some() => {
+                Poll::Ready(None) if !self.prefetch.is_staying(id) => {
                     self.consumers.remove(place);
                     return Ok(Some(SessionEvent::Progress));
                 }
@@ -157,14 +155,21 @@ impl AmqpSession {
             note.as_ref().map_or((1, 0), |note| (note.attempt.clamp(1, 1 << 20), note.returns.min(1 << 20)));
         self.ledger.delivered(tag, Unsettled { consumer, returns, earlier_returns });
         self.prefetch.delivered(now, consumer);
-        let is_explained = returns > 0 && self.plan.has_just_lost_connection(now);
-        let arrival = Arrival {
+        let is_explained = returns > 0 && self.plan.explains_returns(now);
+        let mut arrival = Arrival {
             tag: Tag(tag),
             message: Arc::new(message),
             attempt: attempt + returns,
             redelivery: self.plan.limit.judge(earlier_returns + returns, is_explained),
             not_before: note.and_then(|note| note.not_before(now)),
         };
+        if let Some(ordered) = &self.plan.ordered {
+            // All that was prefetched has gone back each time, though only the first can have run.
+            let attempt =
+                if arrival.redelivery.suspicion < Suspicion::Strong { attempt } else { arrival.attempt };
+            (arrival.attempt, arrival.not_before) =
+                ordered.lock().resume(&arrival.message).unwrap_or((attempt, None));
+        }
         if !self.plan.limit.must_renew(returns) {
             return SessionEvent::Arrived(arrival);
         }
@@ -184,10 +189,7 @@ impl AmqpSession {
     /// The original is acknowledged only once its copy is confirmed.
     fn requeued(&mut self, batch: Vec<Requeue>, results: SendResults) {
         let results = results.unwrap_or_else(|fault| vec![Err(fault); batch.len()]);
-        let fault = results.iter().find_map(|result| result.as_ref().err());
-        if self.plan.set_can_requeue(fault.is_none())
-            && let Some(fault) = fault
-        {
+        if let Some(fault) = results.iter().find_map(|result| result.as_ref().err()) {
             warn!(
                 mapping = self.plan.mapping,
                 reason = fault.to_string(),
@@ -244,23 +246,14 @@ impl AmqpSession {
 
     fn start_call(&mut self, now: Instant, intake: Intake) {
         let (channel, plan) = (&self.channel, &self.plan);
-        let call = match self.prefetch.next_change(now, intake, plan.resizing()) {
+        let call = match self.prefetch.next_change(now, intake) {
             Some(PrefetchChange::Start(id, prefetch)) => {
                 consume(channel.clone(), Arc::clone(plan), id, prefetch).boxed()
             }
-            Some(PrefetchChange::Cancel(id)) => {
-                self.cancelling = Some(id);
-                cancel(channel.clone(), id).boxed()
-            }
+            Some(PrefetchChange::Cancel(id)) => cancel(channel.clone(), id).boxed(),
             None if now >= self.backlog_due => {
                 self.backlog_due = now + BACKLOG_PERIOD;
-                let (channel, plan) = (channel.clone(), Arc::clone(plan));
-                async move {
-                    Ok(CallAnswer::Backlog(
-                        look_up(&channel, &plan.reader.queue).await?.message_count().into(),
-                    ))
-                }
-                .boxed()
+                count_backlog(channel.clone(), Arc::clone(plan)).boxed()
             }
             None => return,
         };
@@ -272,7 +265,8 @@ impl AmqpSession {
 
 impl Session for AmqpSession {
     fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<Result<SessionEvent, BrokerError>> {
-        let event = self.poll_channel(cx).inspect_err(|_| self.plan.lost_connection(Instant::now()));
+        let event =
+            self.poll_channel(cx).inspect_err(|error| self.plan.lost_connection(Instant::now(), error));
         event.transpose().map_or(Poll::Pending, Poll::Ready)
     }
 
@@ -291,16 +285,27 @@ impl Session for AmqpSession {
 
     fn ack(&mut self, tag: Tag) {
         self.acks.push(tag.0);
+        self.is_outgrown |=
+            self.plan.ordered.as_ref().is_some_and(|ordered| ordered.lock().acked(Instant::now()));
+    }
+
+    fn should_end(&self) -> bool {
+        self.is_outgrown
     }
 
     /// A message that is returned by itself may go to the back of a quorum queue. Closing keeps the order.
     fn can_release(&self) -> bool {
-        !matches!(self.plan.resizing(), Resizing::Fixed(_))
+        self.plan.ordered.is_none()
     }
 
     fn release(&mut self, departure: Departure) -> bool {
-        let Departure { tag, message, attempt, has_failed, not_before } = departure;
-        let Some(entry) = self.ledger.get(tag.0).filter(|_| self.can_release()) else { return false };
+        if let Some(ordered) = &self.plan.ordered {
+            let is_overdue = departure.held_for >= *self.plan.longest_hold.lock();
+            ordered.lock().released(departure, is_overdue);
+            return false;
+        }
+        let Departure { tag, message, attempt, has_failed, not_before, .. } = departure;
+        let Some(entry) = self.ledger.get(tag.0) else { return false };
         if !has_failed && self.plan.limit.may_return(entry.returns) {
             self.returns.push(tag.0);
             return true;
@@ -325,7 +330,7 @@ impl Session for AmqpSession {
     }
 
     fn longest_hold(&self) -> Option<Duration> {
-        self.plan.longest_hold
+        Some(*self.plan.longest_hold.lock())
     }
 
     fn is_busy(&self) -> bool {
@@ -360,16 +365,18 @@ async fn consume(
     prefetch: u16,
 ) -> Result<CallAnswer, BrokerError> {
     channel.basic_qos(prefetch, BasicQosOptions::default()).await.map_err(|error| explain(&error))?;
-    let mut arguments = FieldTable::default();
-    arguments.insert("x-consumer-timeout".into(), CONSUMER_TIMEOUT_MS.into());
     let queue = &*plan.reader.queue;
     let consumer = channel.basic_consume(
         queue.into(),
         consumer_tag(id).into(),
         BasicConsumeOptions::default(),
-        arguments,
+        FieldTable::default(),
     );
     Ok(CallAnswer::Started(id, consumer.await.map_err(|error| explain(&error))?))
+}
+
+async fn count_backlog(channel: Channel, plan: Arc<QueuePlan>) -> Result<CallAnswer, BrokerError> {
+    Ok(CallAnswer::Backlog(look_up(&channel, &plan.reader.queue).await?.message_count().into()))
 }
 
 async fn cancel(channel: Channel, id: ConsumerId) -> Result<CallAnswer, BrokerError> {

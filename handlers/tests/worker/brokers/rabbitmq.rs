@@ -79,7 +79,7 @@ async fn until(condition: impl AsyncFn() -> bool) {
 
 #[tokio::test]
 #[ignore = "needs the brokers: run TEST_BROKERS=1 tests/run"]
-async fn hundreds_of_messages_in_backoff_starve_none_and_keep_their_attempts_through_a_deploy() {
+async fn hundreds_of_messages_in_backoff_starve_none_and_keep_their_backoff_through_a_deploy() {
     each_kind(json!({}), async |queue| {
         queue.send_numbers(0..400).await;
         let calls = Calls::default();
@@ -110,7 +110,7 @@ async fn a_worker_whose_calls_turn_slow_leaves_the_rest_to_others() {
         let behaviour = |record: &Record<Binary>| (if number(record) < 2000 { 0 } else { 600_000 }, Ok(()));
         let _slow = slow
             .worker(queue.mapping(), behaviour)
-            .shutdown_grace(Duration::from_secs(1))
+            .shutdown_grace(Duration::from_secs(2))
             .start()
             .await
             .unwrap();

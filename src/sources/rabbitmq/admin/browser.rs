@@ -22,8 +22,8 @@ use crate::sources::broker::{BrokerError, BrokerSettings, Connector, Endpoint};
 use crate::sources::rabbitmq::arguments::QueueArguments;
 use crate::sources::rabbitmq::connection::{AmqpConnection, dial, explain, look_up, open_channel};
 use crate::sources::rabbitmq::properties::to_json;
-use crate::sources::rabbitmq::publisher::{Publication, Publisher};
-use crate::sources::rabbitmq::received::{QueueReader, details};
+use crate::sources::rabbitmq::publisher::{AmqpPublisher, Publication};
+use crate::sources::rabbitmq::received::{DeliveryReader, details};
 
 /// Copies wait until the end, since a queue with priorities would deliver some of them again. Past this
 /// many bytes they go sooner.
@@ -40,9 +40,9 @@ const LONG_QUEUE: u64 = 5000;
 pub(super) struct AmqpBrowser {
     connection: AmqpConnection,
     channel: Channel,
-    reader: QueueReader,
+    reader: DeliveryReader,
     /// `None` for a classic queue, which takes its messages back in place.
-    copier: Option<Arc<Publisher>>,
+    copier: Option<Arc<AmqpPublisher>>,
     depth: u64,
     unread: u64,
     /// The consumers that the queue had at the start.
@@ -97,8 +97,8 @@ impl AmqpBrowser {
         Ok(Self {
             connection,
             channel,
-            reader: QueueReader::new(broker, connector.url(), queue, false),
-            copier: (!is_classic).then(|| Arc::new(Publisher::new(connector))),
+            reader: DeliveryReader::new(broker, connector.url(), queue, false),
+            copier: (!is_classic).then(|| Arc::new(AmqpPublisher::new(connector))),
             depth,
             unread: depth,
             consumers: found.consumer_count(),

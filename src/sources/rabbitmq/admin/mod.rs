@@ -13,7 +13,7 @@ use super::arguments::QueueArguments;
 use super::config::RabbitMqSettings;
 use super::connection::{AmqpConnection, dial, explain, look_up, open_channel, virtual_host};
 use super::open::{QueueTerms, settle_terms};
-use super::publisher::Publisher;
+use super::publisher::AmqpPublisher;
 use crate::record::{Error, Message, Outgoing, SourceDetails};
 use crate::source::admin::{CheckFindings, QueueBrowser};
 use crate::source::{DeadLetterDestination, MappingSettings};
@@ -94,7 +94,7 @@ impl BrokerAdmin for RabbitMqSettings {
     }
 
     fn publisher(connector: Arc<Connector>, queue: &str) -> Box<dyn DeadLetterDestination> {
-        Box::new(AmqpTarget { publisher: Publisher::new(connector), queue: queue.into() })
+        Box::new(AmqpTarget { publisher: AmqpPublisher::new(connector), queue: queue.into() })
     }
 
     fn adapt(message: Outgoing) -> Result<Outgoing, String> {

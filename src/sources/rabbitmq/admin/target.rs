@@ -8,10 +8,10 @@ use crate::dead_letter::FailureNote;
 use crate::record::{Outgoing, SendResults};
 use crate::source::{DeadLetterDestination, DestinationKind};
 use crate::sources::rabbitmq::properties::from_json;
-use crate::sources::rabbitmq::publisher::{Publication, Publisher};
+use crate::sources::rabbitmq::publisher::{AmqpPublisher, Publication};
 
 pub(super) struct AmqpTarget {
-    pub publisher: Publisher,
+    pub publisher: AmqpPublisher,
     pub queue: String,
 }
 

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use pollwright::{Binary, FailureNote, RabbitMq, Record};
+use pollwright::{Binary, FailureNote, MappingState, RabbitMq, Record};
 use serde_json::json;
 
 use super::letters::note;
 use super::queue::{AmqpQueue, QUORUM, each_kind};
-use super::{Calls, later, until};
+use super::{Calls, later, number, until};
 use crate::brokers::{Product, Server, site};
 use crate::proxy::Mode;
 
@@ -49,7 +49,7 @@ async fn more_pauses_than_the_default_limit_drop_nothing() {
 
 #[tokio::test]
 #[ignore = "needs the brokers: run TEST_BROKERS=1 tests/run"]
-async fn more_cut_connections_than_the_limit_drop_nothing_and_blame_nothing() {
+async fn more_cut_connections_than_the_limit_drop_nothing() {
     let server = Server::shared(Product::RabbitMq);
     let (queue, calls) = (quorum_queue(json!({ "x-delivery-limit": 3 })).await, Calls::default());
     let (letters, proxy) = (queue.sibling().await, server.proxy().await);
@@ -102,26 +102,44 @@ async fn a_message_that_kills_its_worker_is_dead_lettered_and_its_neighbours_are
 /// The test servers look for timeouts twice a second.
 #[tokio::test]
 #[ignore = "needs the brokers: run TEST_BROKERS=1 tests/run"]
-async fn slow_calls_and_long_backoffs_outlast_the_consumer_timeout() {
+async fn a_backoff_longer_than_the_consumer_timeout_keeps_its_length_its_attempt_and_the_channel() {
     let run = async |is_ordered: bool| {
-        each_kind(
-            json!({ "x-consumer-timeout": 1000, "x-single-active-consumer": is_ordered }),
-            async |queue| {
-                queue.send_numbers(0..1).await;
-                let calls = Calls::default();
-                let behaviour = |record: &Record<Binary>| {
-                    if record.attempt() == 1 { (2500, later(2.5)) } else { (0, Ok(())) }
-                };
-                let worker = calls.start(queue.mapping(), behaviour).await;
-                calls.until(2).await;
-                worker.shutdown().await.unwrap();
-                let is_redelivered = |record: &Record<Binary>| super::letters::details(record).redelivered;
-                assert!(!calls.0.lock().iter().any(is_redelivered), "{}", queue.name);
-            },
-        )
+        let arguments = json!({ "x-consumer-timeout": 8000, "x-single-active-consumer": is_ordered });
+        each_kind(arguments, async |queue| {
+            queue.send_numbers(0..2).await;
+            let calls = Calls::default();
+            let mapping = queue.mapping().consumer_timeout(Duration::from_secs(8)).concurrency(1);
+            let behaviour = |record: &Record<Binary>| {
+                (0, if (number(record), record.attempt()) == (0, 1) { later(10.0) } else { Ok(()) })
+            };
+            let worker = calls.start(mapping.handler_timeout(Duration::from_secs(3)), behaviour).await;
+            until(async || {
+                assert_ne!(worker.health().mappings[0].state, MappingState::SourceFailing);
+                calls.numbers().len() == 3
+            })
+            .await;
+            worker.shutdown().await.unwrap();
+            assert_eq!(calls.numbers(), if is_ordered { [0, 0, 1] } else { [0, 1, 0] });
+            let tries: Vec<_> = calls.0.lock().iter().filter(|record| number(record) == 0).cloned().collect();
+            assert!(
+                tries[1].attempt() == 2 && tries[1].deadline() - tries[0].deadline() > Duration::from_secs(9)
+            );
+        })
         .await;
     };
     tokio::join!(run(false), run(true));
+}
+
+#[tokio::test]
+#[ignore = "needs the brokers: run TEST_BROKERS=1 tests/run"]
+async fn a_channel_that_a_lower_timeout_closes_shows_in_health_and_is_opened_again() {
+    let (queue, calls) = (quorum_queue(json!({ "x-consumer-timeout": 4000 })).await, Calls::default());
+    queue.send_numbers(0..1).await;
+    let behaviour = |record: &Record<Binary>| (0, if record.attempt() == 1 { later(600.0) } else { Ok(()) });
+    let worker = calls.start(queue.mapping(), behaviour).await;
+    until(async || worker.health().mappings[0].state == MappingState::SourceFailing).await;
+    calls.until(2).await;
+    until(async || worker.health().is_ready()).await;
 }
 
 #[tokio::test]
