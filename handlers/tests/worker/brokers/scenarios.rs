@@ -114,11 +114,9 @@ pub async fn every_id_is_accounted_for_through_kills_and_cut_connections<Q: Test
     for round in 0..4 {
         // A cut would stop the start of a worker that has not connected yet.
         site.until(async || site.log().matches("consuming").count() >= 2 + round as usize).await;
-        rig.send(round * 200..round * 200 + 100).await;
-        progress(&site, 20).await;
+        tokio::join!(progress(&site, 20), rig.send(round * 200..round * 200 + 100));
         proxy.set(Mode::Forward);
-        rig.send(round * 200 + 100..round * 200 + 200).await;
-        progress(&site, 20).await;
+        tokio::join!(progress(&site, 20), rig.send(round * 200 + 100..round * 200 + 200));
         let victim = std::mem::replace(&mut workers[round as usize % 2], site.start());
         victim.signal("KILL").await;
         assert_eq!(victim.exit_code().await, None);
