@@ -47,8 +47,8 @@ impl HeldMessage {
     }
 
     pub fn into_departure(self) -> Departure {
-        let Self { tag, message, attempt, has_failed, not_before, arrived_at, .. } = self;
-        Departure { tag, message, attempt, has_failed, held_for: arrived_at.elapsed(), not_before }
+        let Self { tag, message, attempt, has_failed, not_before, .. } = self;
+        Departure { tag, message, attempt, has_failed, not_before }
     }
 }
 

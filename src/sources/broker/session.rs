@@ -59,11 +59,6 @@ pub(crate) trait Session: Send {
         None
     }
 
-    /// The session wants to be replaced, once the messages that can run now have finished.
-    fn should_end(&self) -> bool {
-        false
-    }
-
     /// Something is under way that should end before the session is closed.
     fn is_busy(&self) -> bool {
         false
@@ -110,7 +105,6 @@ pub(crate) struct Departure {
     pub attempt: u32,
     /// It has failed since it arrived.
     pub has_failed: bool,
-    pub held_for: Duration,
     /// The end of its backoff.
     pub not_before: Option<Instant>,
 }

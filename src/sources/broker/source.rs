@@ -127,7 +127,6 @@ impl BrokerSource {
             self.recalls = Recalls::default();
             return;
         };
-        self.is_spent |= session.should_end();
         let can_release = session.can_release();
         let is_full = self.is_starved || appetite.held_back + self.held.outside_dispatch() >= MAX_HELD_BACK;
         let pressure = Pressure { appetite, is_full, can_release, longest_hold: session.longest_hold() };

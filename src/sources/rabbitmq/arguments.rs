@@ -66,7 +66,6 @@ impl QueueArguments {
     }
 
     /// Whether the queue is known to be classic. A virtual host's default type may be any, so this asks.
-    #[cfg(feature = "cli")]
     pub async fn is_classic(&self, connection: &Connection, queue: &str) -> Result<bool, BrokerError> {
         if !self.is_complete || self.queue_type().is_some() {
             return Ok(self.queue_type().as_deref() == Some("classic"));

@@ -47,6 +47,7 @@ impl Broker for AmqpBroker {
 /// What the broker says of a mapping's queues.
 struct Survey {
     arguments: QueueArguments,
+    is_classic: bool,
     major_version: Option<u32>,
     dead_letters: Option<DeadLetterPlace>,
 }
@@ -63,7 +64,8 @@ async fn survey(endpoint: Endpoint, queue: &str, settings: &SharedSettings) -> R
         if let Some(place) = &dead_letters {
             place.check(&open_channel(&connection).await?).await?;
         }
-        Ok(Survey { arguments, major_version: connection.major_version(), dead_letters })
+        let is_classic = arguments.is_classic(&connection, queue).await?;
+        Ok(Survey { arguments, is_classic, major_version: connection.major_version(), dead_letters })
     };
     let found = found.await;
     connection.close().await;
@@ -73,6 +75,7 @@ async fn survey(endpoint: Endpoint, queue: &str, settings: &SharedSettings) -> R
 /// How a queue is to be read, given what the broker says of it.
 pub(super) struct QueueTerms {
     is_ordered: bool,
+    is_classic: bool,
     longest_hold: Duration,
     pub limit: DeliveryLimit,
     pub dead_letters: Option<DeadLetterPlace>,
@@ -85,7 +88,7 @@ pub(super) async fn settle_terms(
     connector: &Connector,
 ) -> Result<QueueTerms, Error> {
     let queue = &own.broker.queue;
-    let Survey { arguments, major_version, dead_letters } =
+    let Survey { arguments, is_classic, major_version, dead_letters } =
         connector.connect_at_start(|endpoint| survey(endpoint, queue, settings)).await?;
     if arguments.queue_type().as_deref() == Some("stream") {
         let message = format!("{queue:?} is a stream, and only classic and quorum queues can be read");
@@ -108,14 +111,14 @@ pub(super) async fn settle_terms(
         return Err(settings.config_error("rabbitmq", message));
     }
     let longest_hold = longest_hold(own, settings)?;
-    Ok(QueueTerms { is_ordered, longest_hold, limit, dead_letters })
+    Ok(QueueTerms { is_ordered, is_classic, longest_hold, limit, dead_letters })
 }
 
 pub(super) async fn open(own: &RabbitMqSettings, context: OpenContext<'_>) -> Result<OpenedSource, Error> {
     let settings = context.settings;
     let queue = &own.broker.queue;
     let connector = Arc::new(Connector::new(&own.broker, settings, context.clients).await?);
-    let QueueTerms { is_ordered, longest_hold, limit, dead_letters } =
+    let QueueTerms { is_ordered, is_classic, longest_hold, limit, dead_letters } =
         settle_terms(own, settings, &connector).await?;
     let batch = if context.handler == HandlerKind::Single { 1 } else { settings.batch_size() };
     let publisher = Arc::new(AmqpPublisher::new(Arc::clone(&connector)));
@@ -125,7 +128,7 @@ pub(super) async fn open(own: &RabbitMqSettings, context: OpenContext<'_>) -> Re
         limit,
         publisher: Arc::clone(&publisher),
         longest_hold: Mutex::new(longest_hold),
-        ordered: is_ordered.then(|| Mutex::new(OrderedReading::new(batch))),
+        ordered: is_ordered.then(|| Mutex::new(OrderedReading::new(batch, is_classic))),
         lost_at: Mutex::new(None),
     })));
     let session = connector.connect_at_start(|endpoint| broker.connect(endpoint)).await?;

@@ -13,7 +13,7 @@ use lapin::options::{
 };
 use lapin::types::FieldTable;
 use lapin::{Channel, Consumer};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 use tracing::{error, warn};
 
 use super::acks::{AckFrame, Ledger, Unsettled};
@@ -28,6 +28,9 @@ use crate::sources::broker::{Arrival, BrokerError, Departure, Intake, Session, S
 
 const CALL_DEADLINE: Duration = Duration::from_secs(30);
 const BACKLOG_PERIOD: Duration = Duration::from_secs(30);
+/// A channel holds back acknowledgements while its quorum queue is busy, and loses them if it closes. Nothing
+/// in AMQP tells when they have been passed on.
+const LINGER: Duration = Duration::from_millis(300);
 const REQUEUE_BATCH: usize = 256;
 
 /// The answer to a call on the channel.
@@ -64,8 +67,7 @@ pub(super) struct AmqpSession {
     backlog: u64,
     backlog_due: Instant,
     is_ending: bool,
-    /// An ordered queue is due a larger prefetch.
-    is_outgrown: bool,
+    last_reply_at: Option<Instant>,
 }
 
 impl AmqpSession {
@@ -74,7 +76,7 @@ impl AmqpSession {
             connection,
             channel,
             consumers: Vec::new(),
-            prefetch: Prefetch::new(plan.ordered.as_ref().map(|ordered| ordered.lock().prefetch())),
+            prefetch: Prefetch::new(plan.ordered.as_ref().map(|ordered| ordered.lock().prefetch)),
             plan,
             ledger: Ledger::default(),
             call: None,
@@ -87,7 +89,7 @@ impl AmqpSession {
             backlog,
             backlog_due: Instant::now() + BACKLOG_PERIOD,
             is_ending: false,
-            is_outgrown: false,
+            last_reply_at: None,
         }
     }
 
@@ -240,6 +242,7 @@ impl AmqpSession {
         let replies: Vec<AckFrame> =
             returns.into_iter().map(AckFrame::Return).chain(self.ledger.acks(acks)).collect();
         for reply in replies {
+            self.last_reply_at = Some(now);
             self.replies.push(send(self.channel.clone(), reply).boxed());
         }
     }
@@ -285,12 +288,6 @@ impl Session for AmqpSession {
 
     fn ack(&mut self, tag: Tag) {
         self.acks.push(tag.0);
-        self.is_outgrown |=
-            self.plan.ordered.as_ref().is_some_and(|ordered| ordered.lock().acked(Instant::now()));
-    }
-
-    fn should_end(&self) -> bool {
-        self.is_outgrown
     }
 
     /// A message that is returned by itself may go to the back of a quorum queue. Closing keeps the order.
@@ -300,11 +297,10 @@ impl Session for AmqpSession {
 
     fn release(&mut self, departure: Departure) -> bool {
         if let Some(ordered) = &self.plan.ordered {
-            let is_overdue = departure.held_for >= *self.plan.longest_hold.lock();
-            ordered.lock().released(departure, is_overdue);
+            ordered.lock().released(departure);
             return false;
         }
-        let Departure { tag, message, attempt, has_failed, not_before, .. } = departure;
+        let Departure { tag, message, attempt, has_failed, not_before } = departure;
         let Some(entry) = self.ledger.get(tag.0) else { return false };
         if !has_failed && self.plan.limit.may_return(entry.returns) {
             self.returns.push(tag.0);
@@ -352,6 +348,9 @@ impl Session for AmqpSession {
         self.send_replies(Instant::now(), true);
         Box::pin(async move {
             while self.replies.next().await.is_some() {}
+            if let Some(then) = self.last_reply_at {
+                sleep_until(then + LINGER).await;
+            }
             close_channel(&self.channel).await;
             self.connection.close().await;
         })
