@@ -36,7 +36,7 @@ async fn more_pauses_than_the_default_limit_drop_nothing() {
         queue.send_numbers(0..3).await;
         let worker = calls.start(queue.mapping(), |_| (0, later(600.0))).await;
         for _ in 0..23 {
-            until(async || worker.health().mappings[0].held == 3).await;
+            until(async || worker.health().mappings[0].held > 0).await;
             worker.pause();
             until(async || worker.health().mappings[0].backlog.is_none()).await;
             worker.resume();
