@@ -114,10 +114,10 @@ async fn a_worker_whose_calls_turn_slow_leaves_the_rest_to_others() {
             .start()
             .await
             .unwrap();
-        slow.until(2010).await;
+        until(async || slow.numbers().iter().filter(|&&number| number >= 2000).count() == 10).await;
         let worker = quick.start(queue.mapping(), |_| (0, Ok(()))).await;
         // The first may keep as many again as it is running.
-        quick.until(980).await;
+        until(async || slow.numbers().len() + quick.numbers().len() >= 2990).await;
         worker.shutdown().await.unwrap();
         let mut numbers = [slow.numbers(), quick.numbers()].concat();
         numbers.sort_unstable();
