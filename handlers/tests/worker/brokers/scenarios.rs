@@ -130,7 +130,8 @@ pub async fn every_id_is_accounted_for_through_a_killed_broker<Q: TestQueue>() {
     rig.send(0..600).await;
     let site = rig.site_at(&server.url());
     let worker = site.start();
-    progress(&site, 50).await;
+    // RabbitMQ does not recover a quorum queue that was declared in the last second before it was killed.
+    progress(&site, 400).await;
     server.restart().await;
     rig.send(600..620).await;
     rig.account_for(&site, 0..620).await;
