@@ -28,8 +28,8 @@ pub(crate) use sender::DeadLetterSender;
 pub use stream_letter::StreamLetter;
 
 /// A digest that is valid as a FIFO queue's group id or deduplication id.
-pub(crate) fn hash(text: &str) -> String {
-    Sha256::digest(text)[..16].iter().map(|byte| format!("{byte:02x}")).collect()
+pub(crate) fn hash(content: &(impl AsRef<[u8]> + ?Sized)) -> String {
+    Sha256::digest(content)[..16].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// A record's key as a FIFO queue's group id. A key may be too long for one, or have other characters.

@@ -10,9 +10,10 @@ use async_trait::async_trait;
 use aws_config::SdkConfig;
 use futures_util::{StreamExt, stream};
 
+use crate::dead_letter::hash;
 use crate::handler::window::WindowUse;
 use crate::handler::{BatchHandler, Handler, Outcomes, RecordKey};
-use crate::record::{Error, Failure, Record, Signals, Window};
+use crate::record::{Error, Failure, Message, Record, Signals, Window};
 use claims::{Claim, Claims};
 
 const CALLS_AT_ONCE: usize = 25;
@@ -59,12 +60,11 @@ impl Idempotency {
     }
 
     /// Skips a second delivery of the same message or stream record.
+    ///
+    /// On a broker or a source of your own, where ids may repeat, the bodies must be equal too.
     pub fn by_id<T, H>(&self, handler: H) -> Idempotent<T, H> {
-        Idempotent {
-            claims: Arc::new(self.0.clone()),
-            key: Box::new(|record| record.id().to_owned()),
-            handler,
-        }
+        let key = Box::new(|record: &Record<T>| identity(record.message()));
+        Idempotent { claims: Arc::new(self.0.clone()), key, handler }
     }
 
     /// Skips a record whose body has the same key as an earlier one, which also catches a repeated send.
@@ -79,6 +79,14 @@ impl Idempotency {
             handler,
         }
     }
+}
+
+/// An id that a sender chose may be on many messages, and skipping the later ones would lose them.
+fn identity(message: &Message) -> String {
+    if message.source.assigns_ids() {
+        return message.id.to_string();
+    }
+    format!("{} {}", message.id, hash(&message.body))
 }
 
 type KeyOf<T> = Box<dyn Fn(&Record<T>) -> String + Send + Sync>;

@@ -148,6 +148,14 @@ pub enum SourceDetails {
     Custom(CustomDetails),
 }
 
+impl SourceDetails {
+    /// Whether the service surely gives each record an id of its own.
+    #[cfg(feature = "dynamodb")]
+    pub(crate) fn assigns_ids(&self) -> bool {
+        matches!(self, Self::Queue(_) | Self::Stream(_) | Self::Table(_))
+    }
+}
+
 /// What SQS says about a message.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]

@@ -164,3 +164,16 @@ async fn a_message_whose_calls_have_never_ended_is_dead_lettered_and_the_others_
     rig.jobs.drained().await;
     assert_eq!((rig.calls.bodies(), rig.jobs.named("dead").len()), (vec!["good".to_owned()], 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn idempotency_by_id_tells_apart_messages_that_share_an_id() {
+    let rig = JobsRig::new("");
+    for body in ["a", "b", "a"] {
+        rig.jobs.add(Message::from_body(body).with_id("same"));
+    }
+    let once = pollwright::Idempotency::open(&rig.sim.sdk_config(), "once", "tests").await.unwrap();
+    let worker = Worker::new().map(rig.mapping().concurrency(1), once.by_id(rig.calls.handler(succeed)));
+    let _worker = rig.sim.start(worker).await.unwrap();
+    until(|| rig.jobs.len() == 0).await;
+    assert_eq!(rig.calls.bodies(), ["a", "b"]);
+}
