@@ -65,16 +65,53 @@ pub(super) struct Targets {
     /// The mappings that a name is looked up in: all, or those of `--mapping`.
     searched: Vec<MappingSettings>,
     is_narrowed: bool,
+    /// The environment names a settings file that cannot be read.
+    is_unread: bool,
 }
 
 impl Targets {
     pub fn new(arguments: &TargetArgs, registry: Registry) -> Result<Self, Error> {
-        let mappings = read_mappings(arguments.config.as_deref(), registry)?;
+        let mut is_unread = false;
+        let mappings = match read_mappings(arguments.config.as_deref(), registry) {
+            // A file that only the environment names is a help, and is not required.
+            Err(error) if arguments.config.is_none() => {
+                warn(format!("going on without the settings: {error}"));
+                is_unread = true;
+                Vec::new()
+            }
+            read => read?,
+        };
         if mappings.is_empty() && arguments.mapping.is_some() {
             return Err(config_error("--mapping needs --config"));
         }
         let searched = resources::named(mappings.clone(), arguments.mapping.as_deref())?;
-        Ok(Self { registry, mappings, searched, is_narrowed: arguments.mapping.is_some() })
+        Ok(Self { registry, mappings, searched, is_narrowed: arguments.mapping.is_some(), is_unread })
+    }
+
+    /// Without the settings, a name that was meant for a broker would be taken for an SQS queue's.
+    pub fn refuse_unsure_name(&self, text: &str) -> Result<(), Error> {
+        if self.is_unread && !is_aws_address(text) {
+            return Err(config_error(format!(
+                "{text:?} may be a broker's queue, and the settings cannot be read; correct them, or give an SQS \
+                 queue's URL or ARN"
+            )));
+        }
+        Ok(())
+    }
+
+    /// A server that cannot describe a queue makes any that it is sent to, so a slip would go unnoticed.
+    pub async fn refuse_unknown_queue(&self, text: &str) -> Result<(), Error> {
+        let is_vouched_for = text.contains("://") || self.listed().any(|queue| queue.name == text);
+        let Some(queue) = self.native(text)?.filter(|_| !is_vouched_for) else { return Ok(()) };
+        let aws = resources::aws_for(std::slice::from_ref(queue.mapping)).await;
+        if queue.depth(&mut Clients::new(aws, fastrand::Rng::new())).await?.is_none() {
+            return Err(config_error(format!(
+                "the settings name no queue {text:?}, and its server cannot say whether it exists; if you are \
+                 sure, write {}",
+                queue.address()
+            )));
+        }
+        Ok(())
     }
 
     /// `None` for a place in AWS. A login goes only to a server that the settings name, whatever the text says.
@@ -170,19 +207,10 @@ fn names_in_sqs(mapping: &MappingSettings, name: &str) -> bool {
     addresses.any(|address| address.parse::<QueueAddress>().is_ok_and(|queue| queue.name == name))
 }
 
-/// A file that only the environment names is a help, and is not required.
 fn read_mappings(chosen: Option<&Path>, registry: Registry) -> Result<Vec<MappingSettings>, Error> {
-    let read = |path: &Path| {
-        let mappings = read_settings(path, &mut WorkerSettings::default(), registry.types())?;
-        Ok(mappings.into_iter().map(|(mapping, _)| mapping).collect())
-    };
-    if let Some(path) = chosen {
-        return read(path);
-    }
-    let path = std::env::var_os("POLLWRIGHT_CONFIG").map(PathBuf::from).filter(|path| path.exists());
-    let Some(path) = path else { return Ok(Vec::new()) };
-    read(&path).or_else(|error: Error| {
-        warn(format!("going on without the settings: {error}"));
-        Ok(Vec::new())
-    })
+    let from_environment =
+        std::env::var_os("POLLWRIGHT_CONFIG").map(PathBuf::from).filter(|path| path.exists());
+    let Some(path) = chosen.or(from_environment.as_deref()) else { return Ok(Vec::new()) };
+    let mappings = read_settings(path, &mut WorkerSettings::default(), registry.types())?;
+    Ok(mappings.into_iter().map(|(mapping, _)| mapping).collect())
 }

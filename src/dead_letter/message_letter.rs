@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::fields::{VERSION, from_base64, known_version, to_base64};
-use super::{FailureNote, group_id, hash};
+use super::{FailureNote, digest, group_id};
 use crate::record::{Attribute, Message, Outgoing};
 use crate::source::{DeadRecord, DestinationKind, OnRefusal, SendPolicy};
 
@@ -123,7 +123,8 @@ impl MessageLetterEncoder {
         match destination {
             DestinationKind::StandardQueue | DestinationKind::Native => letter.note().attach_to(content),
             DestinationKind::FifoQueue => {
-                let group = letter.key.as_deref().map_or_else(|| hash(&name), group_id);
+                let hash = |text: &str| digest(text.as_bytes());
+                let group = letter.key.as_deref().map_or_else(|| hash(&name), |key| group_id(key, hash));
                 letter.note().attach_to(content).key(group).deduplication_id(name)
             }
             DestinationKind::Bucket => content.key(format!("{}/{name}.json", folder(&self.origin))),

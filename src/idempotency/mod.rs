@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use aws_config::SdkConfig;
 use futures_util::{StreamExt, stream};
 
-use crate::dead_letter::hash;
+use crate::dead_letter::digest;
 use crate::handler::window::WindowUse;
 use crate::handler::{BatchHandler, Handler, Outcomes, RecordKey};
 use crate::record::{Error, Failure, Message, Record, Signals, Window};
@@ -86,7 +86,7 @@ fn identity(message: &Message) -> String {
     if message.source.assigns_ids() {
         return message.id.to_string();
     }
-    format!("{} {}", message.id, hash(&message.body))
+    format!("{} {}", message.id, digest(&message.body))
 }
 
 type KeyOf<T> = Box<dyn Fn(&Record<T>) -> String + Send + Sync>;

@@ -14,7 +14,9 @@ from localstack.services.dynamodbstreams.provider import DynamoDBStreamsProvider
 def forward_on_one_thread():
     """With its usual ten, two changes of one item can swap places."""
     initialise = tables.EventForwarder.__init__
-    tables.EventForwarder.__init__ = lambda forwarder: initialise(forwarder, num_thread=1)
+    tables.EventForwarder.__init__ = lambda forwarder: initialise(
+        forwarder, num_thread=1
+    )
 
 
 def after(provider, action, correct):
@@ -31,17 +33,27 @@ def after(provider, action, correct):
 
 def with_stream(reply, context):
     """dynalite, which holds the tables, has no streams."""
-    stream = registry.get_stream_for_table(context.account_id, context.region, reply["Table"]["TableArn"])
+    stream = registry.get_stream_for_table(
+        context.account_id, context.region, reply["Table"]["TableArn"]
+    )
     if stream:
-        specification = {"StreamEnabled": True, "StreamViewType": stream["StreamViewType"]}
-        reply["Table"].update(LatestStreamArn=stream["StreamArn"], StreamSpecification=specification)
+        specification = {
+            "StreamEnabled": True,
+            "StreamViewType": stream["StreamViewType"],
+        }
+        reply["Table"].update(
+            LatestStreamArn=stream["StreamArn"], StreamSpecification=specification
+        )
     return reply
 
 
 def with_listed_parents(reply, _context):
     """A parent is named by its id in Kinesis, which is not the one that it is listed under."""
     shards = reply["StreamDescription"]["Shards"]
-    listed_as = {registry.kinesis_shard_id(shard["ShardId"]): shard["ShardId"] for shard in shards}
+    listed_as = {
+        registry.kinesis_shard_id(shard["ShardId"]): shard["ShardId"]
+        for shard in shards
+    }
     for shard in shards:
         if shard.get("ParentShardId") in listed_as:
             shard["ParentShardId"] = listed_as[shard["ParentShardId"]]

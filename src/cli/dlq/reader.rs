@@ -18,6 +18,9 @@ pub(super) enum DlqReader<'a> {
 impl<'a> DlqReader<'a> {
     /// Reads no letter yet.
     pub async fn open(targets: &'a Targets, selection: &DlqSelection, deletes: bool) -> CliResult<Self> {
+        if deletes {
+            targets.refuse_unsure_name(&selection.queue)?;
+        }
         if let Some(queue) = targets.native(&selection.queue)? {
             let mut clients = resources::clients_for(std::slice::from_ref(queue.mapping)).await;
             return Ok(Self::Native(NativeReader::open(&mut clients, targets, queue, selection).await?));

@@ -37,6 +37,9 @@ pub(super) async fn run(
         )
         .into());
     }
+    if let Some(to) = &to {
+        targets.refuse_unknown_queue(to).await?;
+    }
     let mut redrive = Redriver::new(targets, to, rate);
     let plan = PassPlan { batch: redrive.batch(), ..PassPlan::deleting() };
     let tally = pass(selection, reader, plan, async |letters| Ok(redrive.send(letters).await)).await?;

@@ -95,7 +95,7 @@ impl FrameDecoder {
                 FramePart::TextBody => match find(0, buffer, &mut self.searched, room)? {
                     Some(end) if !self.ends_with_line_feed => break end,
                     Some(end) => match buffer.get(end + 1) {
-                        Some(b'\n') => break end,
+                        Some(b'\n') if may_start_frame(&buffer[end + 1..]) => break end,
                         Some(_) => self.searched = end + 1,
                         None => {
                             self.searched = end;
@@ -161,6 +161,14 @@ fn read_command(buffer: &mut BytesMut) -> Result<Option<&'static str>, DecodeErr
         }
         _ => Err(DecodeError::NotStomp(buffer.split().freeze())),
     }
+}
+
+/// False if these bytes can only be the rest of a text.
+fn may_start_frame(bytes: &[u8]) -> bool {
+    let start = bytes.iter().skip_while(|byte| b"\r\n".contains(byte));
+    let agrees =
+        |command: &str| command.bytes().chain([b'\n']).zip(start.clone()).all(|(due, &byte)| due == byte);
+    COMMANDS.into_iter().any(agrees)
 }
 
 /// Where a byte first comes. `searched` keeps the place for the next try.
@@ -314,6 +322,12 @@ mod tests {
     fn a_nul_inside_a_text_does_not_end_it() {
         let frames = decode(b"CONNECTED\n\n\0\nMESSAGE\n\naaa\0b\0\0\n", 13).unwrap();
         assert_eq!(frames[1].body, "aaa\0b\0");
+    }
+
+    #[test]
+    fn nor_does_a_nul_and_a_line_feed_that_no_frame_follows() {
+        let frames = decode(b"CONNECTED\n\n\0\nMESSAGE\n\na\0\nb\0\n\nRECEIPT\n\n\0\n", 100).unwrap();
+        assert_eq!((&frames[1].body[..], frames[2].command), (&b"a\0\nb"[..], "RECEIPT"));
     }
 
     #[test]

@@ -81,7 +81,8 @@ pub(super) fn send_frame(queue: &str, message: &Outgoing) -> Result<Frame, Strin
     } else if frame.body.contains(&0) {
         frame = frame.header("content-length", length).header("amq-msg-type", "text");
     }
-    if let Some(group) = &message.key {
+    // The key of a dead letter from here is not its group, which STOMP does not show.
+    if let (Some(group), None) = (&message.key, &message.properties) {
         frame = frame.header("JMSXGroupID", group);
     }
     let renamed = |(name, value): (String, String)| {

@@ -138,10 +138,10 @@ impl HeldMessages {
         self.resting.first().map(|&(end, _)| end)
     }
 
-    /// When the last rest ends, if its message has a key. Nothing may pass that message.
-    pub fn ordered_rest(&self) -> Option<Instant> {
+    /// When the last rest ends, if its message has this key. Nothing of the key may pass that message.
+    pub fn ordered_rest(&self, key: &str) -> Option<Instant> {
         let &(end, token) = self.resting.last()?;
-        self.get(token)?.message.key.as_ref().map(|_| end)
+        (self.get(token)?.message.key.as_deref() == Some(key)).then_some(end)
     }
 
     /// Offers a message whose rest has ended.

@@ -72,7 +72,7 @@ impl BrokerSource {
 
     fn arrived(&mut self, now: Instant, arrival: Arrival) {
         let mut held = HeldMessage::new(now, arrival);
-        if let Some(end) = self.held.ordered_rest().filter(|_| held.message.key.is_some()) {
+        if let Some(end) = held.message.key.as_deref().and_then(|key| self.held.ordered_rest(key)) {
             held.not_before = Some(end);
             held.custody = Custody::Resting;
         }
@@ -191,9 +191,14 @@ impl Source for BrokerSource {
             }
         }
         let Some(held) = self.held.remove(token) else { return };
-        match (settlement, self.link.session_mut()) {
-            (Settlement::Ack, Some(session)) => session.ack(held.tag),
-            _ => self.release(held),
+        if let (Settlement::Ack, Some(session)) = (settlement, self.link.session_mut()) {
+            return session.ack(held.tag);
+        }
+        let was_dead = held.custody == Custody::DeadLetter;
+        self.release(held);
+        // Dispatch is about to free its key, and what waits behind it must not run first.
+        if was_dead && self.is_spent {
+            self.recall_all();
         }
     }
 

@@ -111,12 +111,13 @@ pub(super) async fn open<S: ConsumerConfig>(
     context: OpenContext<'_>,
 ) -> Result<OpenedSource, Error> {
     let OpenContext { settings, clients, budget, telemetry, poll_limit, is_simulated, .. } = context;
-    let runtime = if is_simulated { ConsumerRuntime::current() } else { ConsumerRuntime::on_own_thread()? };
-    let opened = OpenConsumer::open(Arc::clone(config), runtime.clone()).await?;
+    let runtime =
+        || if is_simulated { Ok(ConsumerRuntime::current()) } else { ConsumerRuntime::on_own_thread() };
+    let opened = OpenConsumer::open(Arc::clone(config), runtime()?).await?;
     let destination: Option<Arc<dyn DeadLetterDestination>> =
         match own_destination(&**config, settings.dead_letter.as_deref()) {
             _ if settings.on_exhausted == OnExhausted::Hold => None,
-            Some(other) => Some(Arc::new(OpenConsumer::open(Arc::new(other), runtime).await?)),
+            Some(other) => Some(Arc::new(OpenConsumer::open(Arc::new(other), runtime()?).await?)),
             None => open_destination(clients, settings, None).await?,
         };
 

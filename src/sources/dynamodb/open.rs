@@ -43,8 +43,8 @@ pub(super) async fn open<'a>(
     let settings = context.settings;
     let table: TableAddress = settings.address.parse().map_err(Error::settings)?;
     let region = context.clients.region(table.region.as_deref(), &format!("the table {}", table.name))?;
-    // The address less a stream's label, which is the same for each of the table's streams.
-    let scope = settings.address.split("/stream/").next().unwrap_or_default();
+    // The same however the mapping spells the table, and for each of its streams.
+    let scope = &format!("table/{}", table.name);
     let rows = LeaseTable::new(context.clients.dynamodb(&region)?, own, scope, context.telemetry.clone());
 
     let newest = TableStreamApi::find(context.clients, &settings.address).await;
@@ -52,6 +52,9 @@ pub(super) async fn open<'a>(
         Ok(mut rows) => rows.pop().map(|CurrentStream(arn)| arn),
         Err(error) => return Err(newest.err().unwrap_or(error)),
     };
+    // Another account may have a table of this name.
+    let account = newest.as_ref().map_or(table.account.clone(), |newest| account_of(&newest.stream.arn));
+    let earlier = earlier.filter(|arn| account.is_none() || account_of(arn) == account);
     let is_current = |arn: &Arc<str>| newest.as_ref().is_ok_and(|newest| newest.stream.arn == *arn);
     let replaced = earlier.clone().filter(|arn| !is_current(arn));
     let found = match &replaced {
@@ -83,6 +86,10 @@ pub(super) async fn open<'a>(
         written.map_err(|error| error.to_error("dynamodb:PutItem", &rows.label()))?;
     }
     Ok(opening.finish(start))
+}
+
+fn account_of(stream_arn: &str) -> Option<String> {
+    stream_arn.parse::<TableAddress>().ok()?.account
 }
 
 /// The earlier stream while it has changes to handle, since those of the newest come after them.

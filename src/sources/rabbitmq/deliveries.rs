@@ -67,8 +67,10 @@ impl DeliveryLimit {
     /// `returns` includes those of the copies before this one. `is_explained` if this worker has just lost a
     /// connection, which raises counts too.
     pub fn judge(&self, returns: u32, is_explained: bool) -> Redelivery {
-        let (blame_at, certain_at) = match self.most_returns.unwrap_or(DEFAULT_LIMIT) {
-            most if self.is_ordered => (most.saturating_sub(ORDERED_MARGIN).max(BLAME_AT), u32::MAX),
+        let (blame_at, certain_at) = match self.most_returns {
+            // An outage raises the count too, and with no limit the message is safe where it is.
+            None if self.is_ordered => (u32::MAX, u32::MAX),
+            Some(most) if self.is_ordered => (most.saturating_sub(ORDERED_MARGIN).max(BLAME_AT), u32::MAX),
             _ => (BLAME_AT, CERTAIN_AT),
         };
         let suspicion = match returns {
@@ -102,6 +104,12 @@ mod tests {
             let limit = DeliveryLimit::new(declared, Some(version), is_ordered, true);
             assert_eq!(first(|returns| limit.must_renew(returns)), renewed_at, "{limit:?}");
         }
+    }
+
+    #[test]
+    fn an_ordered_queue_with_no_limit_blames_nothing() {
+        let limit = DeliveryLimit::new(Some(-1), Some(4), true, true);
+        assert_eq!(first(|returns| limit.judge(returns, false).suspicion >= Suspicion::Strong), None);
     }
 
     #[test]

@@ -122,9 +122,11 @@ pub(super) async fn open(own: &RabbitMqSettings, context: OpenContext<'_>) -> Re
         settle_terms(own, settings, &connector).await?;
     let batch = if context.handler == HandlerKind::Single { 1 } else { settings.batch_size() };
     let publisher = Arc::new(AmqpPublisher::new(Arc::clone(&connector)));
+    let mut reader = DeliveryReader::new(&own.broker, connector.url(), queue, is_ordered);
+    reader.is_classic = is_classic;
     let broker = Arc::new(AmqpBroker(Arc::new(QueuePlan {
         mapping: settings.name().into(),
-        reader: DeliveryReader::new(&own.broker, connector.url(), queue, is_ordered),
+        reader,
         limit,
         publisher: Arc::clone(&publisher),
         longest_hold: Mutex::new(longest_hold),

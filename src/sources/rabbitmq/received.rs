@@ -22,6 +22,8 @@ pub(super) struct DeliveryReader {
     source_arn: Arc<str>,
     /// The whole queue is one key.
     is_ordered: bool,
+    /// A classic queue keeps no count, so any that a message has is its publisher's.
+    pub is_classic: bool,
 }
 
 pub(super) struct ReceivedMessage {
@@ -38,6 +40,7 @@ impl DeliveryReader {
             virtual_host: virtual_host(url).into(),
             source_arn: broker.source_arn().into(),
             is_ordered,
+            is_classic: false,
         }
     }
 
@@ -51,7 +54,7 @@ impl DeliveryReader {
         if is_counted(DELIVERY_COUNT) || is_counted(RequeueNote::HEADER) {
             let mut headers = properties.headers().clone().unwrap_or_default().inner().clone();
             // On a first delivery, the count is one that a publisher has copied from another message.
-            let count = headers.remove(DELIVERY_COUNT).filter(|_| redelivered);
+            let count = headers.remove(DELIVERY_COUNT).filter(|_| redelivered && !self.is_classic);
             returns = count
                 .as_ref()
                 .and_then(AMQPValue::as_long_long_int)

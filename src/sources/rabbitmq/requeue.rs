@@ -32,9 +32,10 @@ impl RequeueNote {
     pub const HEADER: &str = "pollwright.requeued";
 
     pub fn read(header: &AMQPValue, queue: &str) -> Option<Self> {
-        serde_json::from_slice::<Self>(header.as_long_string()?.as_bytes())
-            .ok()
-            .filter(|note| note.queue == queue)
+        let note: Self = serde_json::from_slice(header.as_long_string()?.as_bytes()).ok()?;
+        // Any publisher can write this header, and the client panics on a name that AMQP cannot carry.
+        let fits = |name: &str| name.len() <= usize::from(u8::MAX);
+        (note.queue == queue && fits(&note.exchange) && fits(&note.routing_key)).then_some(note)
     }
 
     pub fn not_before(&self, now: Instant) -> Option<Instant> {
@@ -67,5 +68,21 @@ pub(super) fn copy_of(
         routing_key: note.queue,
         body: message.body.clone(),
         properties: details.properties.clone().with_headers(headers),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_note_whose_routing_key_amqp_cannot_carry_is_ignored() {
+        let is_read = |length| {
+            let note = serde_json::json!({
+                "queue": "q", "id": "1", "exchange": "", "routing_key": "k".repeat(length), "attempt": 2, "returns": 0,
+            });
+            RequeueNote::read(&AMQPValue::LongString(note.to_string().into()), "q").is_some()
+        };
+        assert_eq!([255, 256].map(is_read), [true, false]);
     }
 }

@@ -157,7 +157,7 @@ impl AmqpSession {
             note.as_ref().map_or((1, 0), |note| (note.attempt.clamp(1, 1 << 20), note.returns.min(1 << 20)));
         self.ledger.delivered(tag, Unsettled { consumer, returns, earlier_returns });
         self.prefetch.delivered(now, consumer);
-        let is_explained = returns > 0 && self.plan.explains_returns(now);
+        let is_explained = earlier_returns + returns > 0 && self.plan.explains_returns(now);
         let mut arrival = Arrival {
             tag: Tag(tag),
             message: Arc::new(message),
@@ -302,7 +302,8 @@ impl Session for AmqpSession {
         }
         let Departure { tag, message, attempt, has_failed, not_before } = departure;
         let Some(entry) = self.ledger.get(tag.0) else { return false };
-        if !has_failed && self.plan.limit.may_return(entry.returns) {
+        // A returned message goes to the front, where one in backoff would hold up the others.
+        if !has_failed && not_before.is_none() && self.plan.limit.may_return(entry.returns) {
             self.returns.push(tag.0);
             return true;
         }

@@ -30,7 +30,7 @@ pub(super) fn encode(
         DestinationKind::StandardQueue | DestinationKind::Native => letter.note().attach_to(content),
         DestinationKind::FifoQueue => {
             let deduplication_id = hash(&format!("{consumer} {} {}", letter.origin, letter.id()));
-            let group = group_id(letter.partition_key.as_ref().unwrap_or(&letter.shard_id));
+            let group = group_id(letter.partition_key.as_ref().unwrap_or(&letter.shard_id), hash);
             letter.note().attach_to(content).key(group).deduplication_id(deduplication_id)
         }
         DestinationKind::Bucket => content.key(format!("{consumer}/{stream}/{}", letter.file_name())),

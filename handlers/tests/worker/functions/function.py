@@ -62,13 +62,19 @@ def windows(event, context):
 
 
 def changes(event, context):
-    from aws_lambda_powertools.utilities.batch import BatchProcessor, EventType, process_partial_response
+    from aws_lambda_powertools.utilities.batch import (
+        BatchProcessor,
+        EventType,
+        process_partial_response,
+    )
 
     def handle(record):
         assert record.event_name.name == "INSERT" and record.dynamodb.keys["id"]
         assert record.dynamodb.new_image["cents"] >= 0
 
-    return process_partial_response(event, handle, BatchProcessor(EventType.DynamoDBStreams), context)
+    return process_partial_response(
+        event, handle, BatchProcessor(EventType.DynamoDBStreams), context
+    )
 
 
 def scratch(event, context):

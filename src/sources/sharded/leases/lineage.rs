@@ -37,23 +37,39 @@ impl<'a> Lineage<'a> {
 
     /// The shards that should be being read, each with its live owner.
     pub fn readable(&self) -> Vec<(&'a str, Option<&'a str>)> {
+        let expired_but_held: Vec<_> =
+            self.leases.keys().filter(|shard| self.has_expired(shard) && !self.is_over(shard)).collect();
+        // Past a parent that expired unread, the listing no longer says whether one of those is an ancestor.
+        let may_descend_from_held = |shard: &str| !expired_but_held.is_empty() && self.follows_a_gap(shard);
         let is_due = |shard, parents: &[Arc<str>]| {
-            !self.is_finished(shard) && parents.iter().all(|parent| self.is_over(parent))
+            !self.is_finished(shard)
+                && parents.iter().all(|parent| self.is_over(parent))
+                && !may_descend_from_held(shard)
         };
         let due = self.listing.iter().filter(|(shard, parents)| is_due(shard, parents));
-        let expired_but_held =
-            self.leases.keys().filter(|shard| self.has_expired(shard) && !self.is_over(shard));
         due.map(|(shard, _)| shard)
-            .chain(expired_but_held)
+            .chain(expired_but_held.iter().copied())
             .map(|shard| (&**shard, self.live_owner(shard)))
             .collect()
     }
 
-    /// Whether a shard that nobody has read is older than the retention, as a finished parent that is gone shows.
+    /// Whether nobody has read this shard, nor a parent of it that has expired.
+    fn follows_a_gap(&self, shard: &str) -> bool {
+        self.is_unread_with_parent(shard, |parent| {
+            !self.leases.contains_key(parent) && self.has_expired(parent)
+        })
+    }
+
+    /// Whether records expired before a shard was first read: its own, or those of a parent that nobody read.
     pub fn was_left_too_long(&self, shard: &str) -> bool {
+        let has_read_older_shards = || self.leases.keys().any(|leased| self.has_expired(leased));
+        self.is_unread_with_parent(shard, |parent| self.is_finished(parent) && self.has_expired(parent))
+            || (self.follows_a_gap(shard) && has_read_older_shards())
+    }
+
+    fn is_unread_with_parent(&self, shard: &str, condition: impl Fn(&str) -> bool) -> bool {
         let mut parents = self.listing.get(shard).into_iter().flatten();
-        !self.leases.contains_key(shard)
-            && parents.any(|parent| self.is_finished(parent) && self.has_expired(parent))
+        !self.leases.contains_key(shard) && parents.any(|parent| condition(parent))
     }
 
     pub fn is_all_finished(&self) -> bool {
@@ -102,6 +118,18 @@ mod tests {
         assert!(is_stale(&[("1", &[])], &[("2", false)]));
         assert!(!is_stale(&[("1", &[])], &[("1", false)]));
         assert!(!is_stale(&[("1", &[]), ("2", &["1"])], &[("0", true), ("1", true)]));
+    }
+
+    #[test]
+    fn a_grandchild_waits_for_a_stuck_shard_past_a_parent_that_expired_unread_and_reports_the_loss() {
+        let ask = |leases| {
+            with(&[("3", &["2"])], leases, |lineage| {
+                (lineage.readable()[0].0.to_owned(), lineage.was_left_too_long("3"))
+            })
+        };
+        assert_eq!(ask(&[("1", false)]).0, "1");
+        assert_eq!(ask(&[("1", true)]), ("3".into(), true));
+        assert_eq!(ask(&[]), ("3".into(), false));
     }
 
     #[test]
