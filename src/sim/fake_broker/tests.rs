@@ -212,3 +212,21 @@ async fn slow_ordered_calls_keep_their_order_though_those_behind_go_back_in_time
     assert_eq!((log.numbers(), left(&broker)), ((0..30).collect(), (0, 0)));
     assert!(broker.0.lock().longest_held <= LONGEST_HOLD + HOUR / 15 + 2 * SECOND);
 }
+
+#[tokio::test(start_paused = true)]
+async fn nothing_passes_an_ordered_message_whose_dead_letter_cannot_be_sent() {
+    let (sim, broker, log) = (Sim::new(), FakeBroker::ordered(), CallLog::default());
+    let letters = sim.queue("failed");
+    let mapping = broker.mapping(|shared| shared.dead_letter = Some(letters.url()));
+    let reject_first = |number, _| (SECOND, if number == 1 { Err(Failure::reject("no")) } else { Ok(()) });
+    let _worker = log.start(&sim, mapping, reject_first).await;
+    sim.cut_off(true);
+    broker.send([1], 0);
+    sleep(300 * SECOND).await;
+    broker.send([2], 0);
+    sleep(HOUR).await;
+    assert!(!log.numbers().contains(&2), "{:?}", log.numbers());
+    sim.cut_off(false);
+    sleep(HOUR).await;
+    assert_eq!((left(&broker), letters.len(), log.numbers().pop()), ((0, 0), 1, Some(2)));
+}

@@ -169,3 +169,13 @@ async fn reading_stops_when_the_copies_that_it_owes_fill_their_memory() {
     assert!(ran.out.contains(r#""count":70"#) && ran.err.contains("stopped at 64 MiB"), "{ran:?}");
     assert!(dead.visible() == 75 && dead.messages().iter().all(|message| message.receive_count == 0));
 }
+
+#[tokio::test]
+async fn a_bare_name_deletes_nothing_while_the_settings_cannot_be_read() {
+    let rig = Rig::bare("jobs");
+    let shell = Shell::on(&rig.sim).await;
+    shell.write("worker.toml", "[[mapping]]\nhandler = 'h'\nrabbitmq = { url = '${UNSET}', queue = 'jobs' }");
+    rig.send("a");
+    assert_refused(&shell.run("dlq drop jobs --yes --assume-dlq").await, "may be a broker's queue");
+    assert_eq!(rig.queue.visible(), 1);
+}

@@ -137,3 +137,16 @@ async fn a_new_arn_is_read_from_its_start_with_a_warning_if_the_old_one_is_unfin
     rig.calls.reach(1).await;
     assert!(logs.text().contains("earlier stream was left unfinished"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_new_stream_is_read_from_its_start_though_the_mapping_goes_from_an_arn_to_the_name() {
+    let rig = Rig::new(1);
+    let first = rig.start(latest(&rig.table.stream_arn()), succeed).await;
+    sleep(secs(10)).await;
+    rig.table.replace_stream("NEW_IMAGE");
+    rig.put("a1");
+    assert!(tokio::time::timeout(secs(120), first.wait()).await.unwrap().is_err());
+    let _second = rig.start(latest("orders"), succeed).await;
+    rig.calls.reach(1).await;
+    assert_eq!(rig.calls.bodies(), ["a1"]);
+}

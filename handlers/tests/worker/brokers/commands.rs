@@ -343,3 +343,16 @@ async fn a_redrive_ends_though_a_worker_keeps_rejecting() {
     }
     tokio::join!(redrive::<AmqpQueue>(), redrive::<ActiveQueue>());
 }
+
+#[tokio::test]
+#[ignore = "needs the brokers: run TEST_BROKERS=1 tests/run"]
+async fn a_mistyped_activemq_target_takes_no_dead_letter() {
+    let server = Server::shared(Product::ActiveMq);
+    let dlq = ActiveQueue::create(&server).await;
+    let source = unique("unused");
+    let site = site_of(&server, &source, dlq.name());
+    dlq.send(&rejects(1)).await;
+    let redrive = format!("dlq redrive {} --mapping {source} --to ordres", dlq.name());
+    run(&site, &redrive).await.assert(2, "cannot say whether it exists");
+    assert_eq!(texts(&dlq).await.len(), 1);
+}
