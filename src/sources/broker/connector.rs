@@ -60,6 +60,7 @@ impl Connector {
     }
 
     /// The first URL. All have the same virtual host.
+    #[cfg_attr(not(feature = "rabbitmq"), allow(dead_code))]
     pub fn url(&self) -> &BrokerUrl {
         &self.urls[0]
     }

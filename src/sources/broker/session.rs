@@ -104,6 +104,7 @@ pub(crate) struct Departure {
     /// The attempt that comes next.
     pub attempt: u32,
     /// It has failed since it arrived.
+    #[cfg_attr(not(feature = "rabbitmq"), allow(dead_code))]
     pub has_failed: bool,
     /// The end of its backoff.
     pub not_before: Option<Instant>,

@@ -24,6 +24,7 @@ pub(crate) trait ShardedStream: Sized + Send + Sync + 'static {
     const READ_PERMISSION: &'static str;
 
     /// Arrival times are rounded down to a multiple of this.
+    #[cfg_attr(not(feature = "cli"), allow(dead_code))]
     const TIME_PRECISION: Duration;
     /// Whether a page's `behind` is the service's own word. No record is ever skipped on an estimate.
     const TELLS_LAG: bool;
