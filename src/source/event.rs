@@ -56,6 +56,7 @@ pub(crate) trait EventFormat: Debug + Sync {
     fn partial_response(&self, first_failed: &Message) -> PartialResponse;
 
     /// The producer's X-Ray header, if the source carries one outside the attributes.
+    #[cfg_attr(not(feature = "otel"), allow(dead_code))]
     fn trace_header<'a>(&self, _message: &'a Message) -> Option<&'a str> {
         None
     }
