@@ -191,7 +191,7 @@ impl Targets {
             }
             return Ok(None);
         };
-        if is_in_aws || !found.iter().all(|other| other.is_at(&first.address())) {
+        if is_in_aws || !found[1..].iter().all(|other| other.is_at(&first.address())) {
             return Err(config_error(format!(
                 "the settings have several queues named {name:?}; choose one with --mapping"
             )));

@@ -171,11 +171,14 @@ async fn reading_stops_when_the_copies_that_it_owes_fill_their_memory() {
 }
 
 #[tokio::test]
-async fn a_bare_name_deletes_nothing_while_the_settings_cannot_be_read() {
+async fn a_bare_name_deletes_nothing_while_the_settings_are_wrong() {
     let rig = Rig::bare("jobs");
     let shell = Shell::on(&rig.sim).await;
-    shell.write("worker.toml", "[[mapping]]\nhandler = 'h'\nrabbitmq = { url = '${UNSET}', queue = 'jobs' }");
     rig.send("a");
-    assert_refused(&shell.run("dlq drop jobs --yes --assume-dlq").await, "may be a broker's queue");
+    for (url, cause) in [("amqp://127.0.0.1:1", "may be a broker's queue"), ("'${UNSET}'", "UNSET")] {
+        let settings = format!("[[mapping]]\nhandler = 'h'\nrabbitmq = {{ url = {url}, queue = 'jobs' }}");
+        shell.write("worker.toml", settings);
+        assert_refused(&shell.run("dlq drop jobs --yes --assume-dlq").await, cause);
+    }
     assert_eq!(rig.queue.visible(), 1);
 }
