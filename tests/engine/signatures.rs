@@ -24,7 +24,8 @@ fn compiler_message(handler: &str, method: &str) -> String {
         .arg(format!("--extern=pollwright={}", library.display()))
         .arg(format!("-Ldependency={}", dependencies.display()))
         .output();
-    String::from_utf8(output.unwrap().stderr).unwrap()
+    // The compiler adds a path to any name that another crate has too.
+    String::from_utf8(output.unwrap().stderr).unwrap().replace("pollwright::", "")
 }
 
 #[test]
@@ -49,7 +50,7 @@ fn a_wrong_signature_is_explained() {
         (
             "async fn f(_: Vec<Record<u8>>) -> Result<(), Failure> { Ok(()) }",
             "map",
-            "expected function signature `fn(pollwright::Record<_>) -> _`",
+            "expected function signature `fn(Record<_>) -> _`",
         ),
         (
             "async fn f(_: Record<u8>) -> Result<(), Failure> { Ok(()) }",
