@@ -7,6 +7,7 @@ With --check, it only makes sure that each fault still fits the source. Other ar
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -168,30 +169,43 @@ def planted(fault: Fault) -> str:
     return source.replace(fault.sound, fault.faulty)
 
 
-def is_caught(fault: Fault, copy: Path) -> bool:
-    file = copy / "src" / fault.file
-    file.write_text(planted(fault))
-    command = "cargo test --workspace --all-features --test promises -- --nocapture promises_hold"
+def first_breach(promise: int, copy: Path) -> str | None:
+    """Runs the seeds until one breaks this promise."""
+    command = "cargo test --quiet --workspace --all-features --test promises"
     environment = {**os.environ, "CARGO_TARGET_DIR": str(ROOT / "target")}
-    run = subprocess.run(
-        command.split(),
+    build = subprocess.run(
+        [*command.split(), "--no-run"],
         cwd=copy,
         env=environment,
         capture_output=True,
         text=True,
         check=False,
     )
+    if build.returncode != 0:
+        sys.exit(build.stderr)
+    with subprocess.Popen(
+        [*command.split(), "--", "--nocapture", "promises_hold"],
+        cwd=copy,
+        env=environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        text=True,
+        start_new_session=True,
+    ) as run:
+        for line in run.stdout or ():
+            if found := re.match(rf"(SEEDS=\d+).*(promise {promise},[^;\n]*)", line):
+                os.killpg(run.pid, signal.SIGTERM)
+                return " broke ".join(found.groups())
+    return None
+
+
+def is_caught(fault: Fault, copy: Path) -> bool:
+    file = copy / "src" / fault.file
+    file.write_text(planted(fault))
+    breach = first_breach(fault.promise, copy)
     shutil.copy(ROOT / "src" / fault.file, file)
-    if "running 1 test" not in run.stdout:
-        sys.exit(run.stderr)
-    found = re.search(
-        rf"^(SEEDS=\d+).*(promise {fault.promise},[^;\n]*)", run.stdout, re.MULTILINE
-    )
-    print(
-        f"{fault.name}\n    {' broke '.join(found.groups()) if found else 'NOT CAUGHT'}",
-        flush=True,
-    )
-    return found is not None
+    print(f"{fault.name}\n    {breach or 'NOT CAUGHT'}", flush=True)
+    return breach is not None
 
 
 def main() -> None:

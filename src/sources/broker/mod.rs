@@ -18,6 +18,7 @@ mod url;
 
 pub(crate) use connector::{Connector, Endpoint};
 pub(crate) use error::{BrokerError, BrokerErrorKind};
+#[cfg(feature = "activemq")]
 pub(crate) use held::held_size;
 pub(crate) use open::{OpenedBroker, dead_letter_queue, open};
 pub(crate) use session::{Arrival, Broker, Departure, Intake, Session, SessionEvent, Tag};

@@ -81,6 +81,7 @@ pub(crate) trait Session: Send {
 pub(crate) enum SessionEvent {
     Arrived(Arrival),
     /// The session wants these back. Those in a call finish, and the others come to [`Session::release`].
+    #[cfg_attr(not(feature = "activemq"), allow(dead_code))]
     Recall(Vec<Tag>),
     /// Something has changed, so [`Session::work`] is due.
     Progress,
