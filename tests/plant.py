@@ -172,7 +172,12 @@ def planted(fault: Fault) -> str:
 def first_breach(promise: int, copy: Path) -> str | None:
     """Runs the seeds until one breaks this promise."""
     command = "cargo test --quiet --workspace --all-features --test promises"
-    environment = {**os.environ, "CARGO_TARGET_DIR": str(ROOT / "target")}
+    # The rarest fault needs more seeds than a plain test run has.
+    environment = {
+        "SEEDS": "0..1000",
+        **os.environ,
+        "CARGO_TARGET_DIR": str(ROOT / "target"),
+    }
     build = subprocess.run(
         [*command.split(), "--no-run"],
         cwd=copy,
