@@ -92,6 +92,7 @@ pub enum Consumer {
     },
     Soak,
     Sink(crate::sinks::SinkLoad),
+    Command(crate::commands::CommandLoad),
     Broker(crate::brokers::BrokerLoad),
     OwnSource(crate::own_source::Load),
 }
@@ -120,6 +121,7 @@ impl Consumer {
             }),
             Self::Routed(by) => crate::routed::worker(by),
             Self::Sink(load) => load.run(),
+            Self::Command(load) => load.run(),
             Self::Broker(load) => load.run(),
             Self::OwnSource(load) => crate::own_source::run(load),
             Self::PollwrightBatch => pollwright::main(async {

@@ -4,6 +4,7 @@
 //! each consumer in turn, so both have the same profile and allocator. Linux only.
 
 mod brokers;
+mod commands;
 mod consumers;
 mod fleets;
 mod own_source;
@@ -65,6 +66,9 @@ fn main() -> ExitCode {
         }
         if wanted("backlog") {
             queues::backlog().await;
+        }
+        if wanted("commands") {
+            commands::commands().await;
         }
         if wanted("consumer") {
             own_source::consumer().await;
