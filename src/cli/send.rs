@@ -1,10 +1,8 @@
 //! `send`
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-
-use serde_json::value::RawValue;
 
 use super::delivery::BulkSend;
 use super::dlq::is_exported_letter;
@@ -13,6 +11,7 @@ use super::output::{shell_word, warn};
 use super::targets::{TargetArgs, Targets};
 use super::{CommandResult, Output, config_error, not_blank, resources};
 use crate::aws::Arn;
+use crate::payload::json;
 use crate::record::{Error, Outgoing};
 use crate::sender::Sender;
 use crate::source::Registry;
@@ -177,13 +176,13 @@ impl SendArgs {
 }
 
 /// A number is taken as it is written, since rounding a long one would merge keys.
-fn key_in(json: &str, field: &str) -> Result<String, String> {
-    let fields: BTreeMap<String, &RawValue> = serde_json::from_str(json).unwrap_or_default();
-    let value = fields.get(field).map_or("", |value| value.get());
+fn key_in(text: &str, field: &str) -> Result<String, String> {
+    let [value] = json::pick(text, [field]).unwrap_or_default();
+    let value = value.unwrap_or_default();
     if value.starts_with(|c: char| c == '-' || c.is_ascii_digit()) {
         return Ok(value.into());
     }
-    let hint = if json.starts_with('[') {
+    let hint = if text.starts_with('[') {
         "; it is an array, whose elements --split would send"
     } else if field.contains('.') {
         "; --key-field takes the name of a top-level field, and not a path"
