@@ -36,14 +36,23 @@ fn capture(text: &impl Display, is_warning: bool) -> bool {
 /// Spells out whatever could steer a terminal, or reorder the text around it.
 pub fn inert(text: &str) -> String {
     let steers = |c: char| c.is_control() || matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
-    text.chars().flat_map(|c| if steers(c) { c.escape_default().collect() } else { vec![c] }).collect()
+    spelled_out(text, steers, |c| c.escape_default().collect())
 }
 
 /// JSON by itself escapes only the controls below a space.
 pub fn inert_json(json: String) -> String {
-    json.chars()
-        .map(|c| if ('\u{7F}'..='\u{9F}').contains(&c) { format!("\\u{:04x}", c as u32) } else { c.into() })
-        .collect()
+    if json.is_ascii() && !json.contains('\u{7F}') {
+        return json;
+    }
+    spelled_out(&json, |c| ('\u{7F}'..='\u{9F}').contains(&c), |c| format!("\\u{:04x}", c as u32))
+}
+
+fn spelled_out(text: &str, is_unsafe: impl Fn(char) -> bool, spell: fn(char) -> String) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for c in text.chars() {
+        if is_unsafe(c) { safe.push_str(&spell(c)) } else { safe.push(c) }
+    }
+    safe
 }
 
 /// Quotes a word of a command that the user may paste into a shell.

@@ -2,13 +2,19 @@
 
 use std::time::Duration;
 
+use aws_sdk_s3::types::{Delete, Object, ObjectIdentifier};
+use futures_util::{StreamExt, TryStreamExt, stream};
+
 use super::DlqMessage;
+use super::waves::{MOST_CALLS, WAVE_BYTES};
 use crate::aws::{self, AwsError, retry_briefly};
 use crate::cli::CliResult;
 
 const DEADLINE: Duration = Duration::from_secs(30);
 /// No letter is this large, so whatever it is stays unread.
-const MAX_LETTER_SIZE: i64 = 32 << 20;
+const MAX_LETTER_SIZE: usize = 32 << 20;
+/// The most keys that S3 lists, or deletes, in one call.
+const MAX_KEYS: usize = 1000;
 
 pub(super) struct BucketReader {
     client: aws_sdk_s3::Client,
@@ -24,19 +30,29 @@ impl BucketReader {
 
     pub async fn next(&mut self, count: usize) -> CliResult<Vec<DlqMessage>> {
         let list = self.client.list_objects_v2().bucket(&self.name).prefix(&self.prefix);
-        let list = list.max_keys(count as i32).set_start_after(self.after.clone());
+        let list = list.max_keys(count.min(MAX_KEYS) as i32).set_start_after(self.after.clone());
         let page = retry_briefly(&mut fastrand::Rng::new(), || aws::call(DEADLINE, list.clone().send()))
             .await
             .map_err(|error| self.explain(&error, "s3:ListBucket"))?;
-        let mut letters = Vec::new();
-        for object in page.contents() {
-            let Some(key) = object.key() else { continue };
-            let json = if object.size > Some(MAX_LETTER_SIZE) { Vec::new() } else { self.get(key).await? };
-            let arrived_at = object.last_modified.and_then(|time| time.try_into().ok());
-            letters.push(DlqMessage::from_json(&json, key.into(), arrived_at));
-            self.after = Some(key.into());
+        let mut bytes = 0;
+        let objects = page.contents().iter().take_while(|object| {
+            let has_room = bytes < WAVE_BYTES;
+            bytes += size_of_letter(object).unwrap_or(0);
+            has_room
+        });
+        let downloads = stream::iter(objects).map(|object| self.read(object)).buffered(MOST_CALLS);
+        let letters: Vec<_> = downloads.try_collect().await?;
+        if let Some(last) = letters.last() {
+            self.after = Some(last.id.clone());
         }
         Ok(letters)
+    }
+
+    async fn read(&self, object: &Object) -> Result<DlqMessage, String> {
+        let key = object.key().unwrap_or_default();
+        let json = if size_of_letter(object).is_some() { self.get(key).await? } else { Vec::new() };
+        let arrived_at = object.last_modified.and_then(|time| time.try_into().ok());
+        Ok(DlqMessage::from_json(&json, key.into(), arrived_at))
     }
 
     async fn get(&self, key: &str) -> Result<Vec<u8>, String> {
@@ -52,9 +68,17 @@ impl BucketReader {
     }
 
     pub async fn delete(&self, keys: &[String]) -> CliResult<()> {
-        for key in keys {
-            let delete =
-                || aws::call(DEADLINE, self.client.delete_object().bucket(&self.name).key(key).send());
+        for keys in keys.chunks(MAX_KEYS) {
+            let objects = keys.iter().map(|key| ObjectIdentifier::builder().key(key).build());
+            let objects = Delete::builder().set_objects(Some(objects.collect::<Result<_, _>>()?)).quiet(true);
+            let request = self.client.delete_objects().bucket(&self.name).delete(objects.build()?);
+            let delete = || async {
+                let reply = aws::call(DEADLINE, request.clone().send()).await?;
+                let Some(failed) = reply.errors().first() else { return Ok(()) };
+                let (code, message) =
+                    (failed.code().unwrap_or_default(), failed.message().unwrap_or_default());
+                Err(AwsError::of_entry(code, message, false))
+            };
             retry_briefly(&mut fastrand::Rng::new(), delete)
                 .await
                 .map_err(|error| self.explain(&error, "s3:DeleteObject"))?;
@@ -65,4 +89,9 @@ impl BucketReader {
     fn explain(&self, error: &AwsError, permission: &str) -> String {
         error.explain(permission, &format!("the bucket {}", self.name))
     }
+}
+
+/// `None` if it is too large to be one.
+fn size_of_letter(object: &Object) -> Option<usize> {
+    usize::try_from(object.size.unwrap_or(0)).ok().filter(|&size| size <= MAX_LETTER_SIZE)
 }

@@ -8,6 +8,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::pass::{PassPlan, pass};
 use super::queue::KEPT_VISIBILITY;
+use super::waves::MOST_CALLS;
 use super::{DlqMessage, DlqReader, DlqSelection};
 use crate::aws::sqs::MAX_ENTRIES;
 use crate::cli::output::{confirm, inert, warn};
@@ -50,7 +51,7 @@ pub(super) async fn run(
     if !counted.is_empty() {
         let what = format!("{} of the {} dead letters read in {}", counted.len(), tally.met, selection.queue);
         ask(what, deadline).await?;
-        for ids in counted.chunks(MAX_ENTRIES) {
+        for ids in counted.chunks(MOST_CALLS * MAX_ENTRIES) {
             if interrupt::has_come() {
                 warn(format!("interrupted, so {} of the {} stay", counted.len() - deleted, counted.len()));
                 break;
@@ -58,7 +59,7 @@ pub(super) async fn run(
             reader
                 .delete(ids)
                 .await
-                .map_err(|error| format!("stopped after {deleted} were dropped: {error}"))?;
+                .map_err(|error| format!("stopped after at least {deleted} were dropped: {error}"))?;
             deleted += ids.len();
         }
     }

@@ -15,8 +15,10 @@ mod pattern;
 mod peek;
 mod queue;
 mod reader;
+mod receipts;
 mod redrive;
 mod restore;
+mod waves;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;

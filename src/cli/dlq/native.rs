@@ -6,6 +6,8 @@ use crate::cli::CliResult;
 use crate::cli::targets::{NativeQueue, Targets};
 use crate::source::admin::QueueBrowser;
 
+const MOST_READ: usize = 100;
+
 pub(super) struct NativeReader<'a> {
     pub queue: NativeQueue<'a>,
     pub browser: Box<dyn QueueBrowser>,
@@ -30,7 +32,7 @@ impl<'a> NativeReader<'a> {
     }
 
     pub async fn next(&mut self, count: usize) -> CliResult<Vec<DlqMessage>> {
-        let messages = self.browser.next(count).await?.into_iter();
+        let messages = self.browser.next(count.min(MOST_READ)).await?.into_iter();
         let id = |tag| format!("{}{tag}", self.id_prefix);
         Ok(messages.map(|message| DlqMessage::from_broker(id(message.tag), message, &self.queue)).collect())
     }

@@ -9,7 +9,7 @@ use crate::cli::{CliResult, interrupt};
 
 #[derive(Clone, Copy)]
 pub(super) struct PassPlan {
-    /// The most letters held at once.
+    /// The most letters held at once. Each reader has a limit of its own too.
     pub batch: usize,
     /// The most letters to read.
     pub limit: usize,
@@ -26,7 +26,14 @@ pub(super) struct PassPlan {
 impl PassPlan {
     pub fn reading() -> Self {
         let cutoff = SystemTime::now();
-        Self { batch: 100, limit: usize::MAX, cutoff, deletes: false, counts_first: false, is_sample: false }
+        Self {
+            batch: usize::MAX,
+            limit: usize::MAX,
+            cutoff,
+            deletes: false,
+            counts_first: false,
+            is_sample: false,
+        }
     }
 
     pub fn deleting() -> Self {

@@ -3,25 +3,28 @@
 //! SQS cannot be browsed, so a letter that stays is kept in flight until the pass ends, and then made
 //! visible. If the command is killed, it comes back by itself.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
+
 use super::count_reset::ReceiveCountReset;
 use super::guard::{self, Admission, DlqTrust};
 use super::message::FailureMark;
+use super::receipts::HeldReceipts;
+use super::waves::ReceiveWaves;
 use super::{DlqMessage, DlqSelection};
-use crate::aws::sqs::{LiveQueue, MAX_ENTRIES, consume, received};
-use crate::aws::{Arn, Clients, ErrorKind, retry_briefly};
+use crate::aws::sqs::received::{self, Received};
+use crate::aws::sqs::{LiveQueue, MAX_ENTRIES, consume};
+use crate::aws::{Arn, Clients, retry_briefly};
 use crate::cli::targets::Targets;
 use crate::cli::{CliResult, CommandResult};
 
 /// Long enough for a batch to be sent on, retries included.
 const RECEIVE_VISIBILITY: Duration = Duration::from_secs(45);
 pub(super) const KEPT_VISIBILITY: Duration = Duration::from_secs(15 * 60);
-const WAIT: Duration = Duration::from_secs(1);
-const DEADLINE: Duration = Duration::from_secs(30);
 /// More than this cannot be read and asked about before the first of them are visible again.
 pub(super) const MOST_COUNTED: u64 = 10_000;
 /// The most messages that are searched for a mark, if none of them had room for one.
@@ -32,11 +35,10 @@ pub(super) struct QueueReader {
     admission: Admission,
     /// Letters that were read in the search for a mark, and that the pass has yet to meet.
     ahead: Vec<DlqMessage>,
-    /// By id, the turn and the latest receipt of each letter that was read and not deleted.
-    receipts: HashMap<String, (usize, Arc<str>)>,
+    receipts: HeldReceipts,
     seen: HashSet<u64>,
     hasher: RandomState,
-    empty_replies: u32,
+    waves: ReceiveWaves,
     count_reset: Option<ReceiveCountReset>,
 }
 
@@ -52,13 +54,13 @@ impl QueueReader {
         Ok(Self {
             // It copies and deletes, which must never happen to what may be live work.
             count_reset: ReceiveCountReset::of(&live).filter(|_| admission.trust == DlqTrust::Whole),
+            receipts: HeldReceipts::new(live.endpoint.clone()),
+            waves: ReceiveWaves::new(live.about.depth.iter().sum(), live.endpoint.is_fifo),
             live,
             admission,
             ahead: Vec::new(),
-            receipts: HashMap::new(),
             seen: HashSet::new(),
             hasher: RandomState::new(),
-            empty_replies: 0,
         })
     }
 
@@ -126,64 +128,78 @@ impl QueueReader {
 
     pub async fn next(&mut self, count: usize) -> CliResult<Vec<DlqMessage>> {
         if self.ahead.is_empty() {
-            return self.receive(count.min(MAX_ENTRIES)).await;
+            return self.receive(count).await;
         }
         Ok(self.ahead.drain(..count.min(self.ahead.len())).collect())
     }
 
     async fn receive(&mut self, count: usize) -> CliResult<Vec<DlqMessage>> {
-        let endpoint = self.live.endpoint.clone();
-        let arn = self.arn().into();
         let mut letters = Vec::new();
-        // One empty reply can be chance.
-        while letters.is_empty() && self.empty_replies < 2 {
-            let receive = || async {
-                let reply = consume::receive(&endpoint, count, WAIT, RECEIVE_VISIBILITY, None).await?;
-                received::parse(reply.bytes().unwrap_or_default(), &arn, endpoint.is_fifo)
-            };
-            let reply = retry_briefly(&mut fastrand::Rng::new(), receive)
-                .await
-                .map_err(|error| error.explain("sqs:ReceiveMessage", &endpoint.label))?;
-            self.empty_replies = if reply.is_empty() { self.empty_replies + 1 } else { 0 };
+        while letters.is_empty() && !self.waves.is_over() {
+            let (sizes, wait) = self.waves.next(count);
+            let replies = join_all(sizes.into_iter().map(|size| self.poll(size, wait))).await;
+            let mut amounts = Vec::new();
             let mut repeats = Vec::new();
-            for received in reply {
-                if let Some(count_reset) = &mut self.count_reset {
-                    count_reset.note(&received.message, received.receive_count);
-                }
-                let mut letter = DlqMessage::from_queue(Arc::unwrap_or_clone(received.message));
-                letter.origin = letter.origin.or_else(|| self.admission.only_source.clone());
-                self.receipts.insert(letter.id.clone(), (self.seen.len(), received.receipt));
-                if self.seen.insert(self.hasher.hash_one(&letter.id)) {
-                    letters.push(letter);
-                } else {
-                    repeats.push(letter.id);
+            let mut failure = None;
+            // What the other receives have brought must be released, even if one has failed.
+            for reply in replies {
+                match reply {
+                    Ok((messages, bytes)) => {
+                        amounts.push((messages.len(), bytes));
+                        for letter in self.hold(messages) {
+                            if self.seen.insert(self.hasher.hash_one(&letter.id)) {
+                                letters.push(letter);
+                            } else {
+                                repeats.push(letter.id);
+                            }
+                        }
+                    }
+                    Err(error) => failure = Some(error),
                 }
             }
+            failure.map_or(Ok(()), Err)?;
+            self.waves.on_replies(&amounts);
             self.keep(&repeats).await?;
         }
         Ok(letters)
     }
 
+    /// Also returns the size of the reply.
+    async fn poll(&self, count: usize, wait: Duration) -> Result<(Vec<Received>, usize), String> {
+        let endpoint = &self.live.endpoint;
+        let receive = || async {
+            let reply = consume::receive(endpoint, count, wait, RECEIVE_VISIBILITY, None).await?;
+            let json = reply.bytes().unwrap_or_default();
+            Ok((received::parse(json, &self.arn().into(), endpoint.is_fifo)?, json.len()))
+        };
+        retry_briefly(&mut fastrand::Rng::new(), receive)
+            .await
+            .map_err(|error| error.explain("sqs:ReceiveMessage", &endpoint.label))
+    }
+
+    fn hold(&mut self, reply: Vec<Received>) -> Vec<DlqMessage> {
+        self.receipts.add_reply(reply.iter().map(|it| (it.message.id.to_string(), Arc::clone(&it.receipt))));
+        let read = |received: Received| {
+            if let Some(count_reset) = &mut self.count_reset {
+                count_reset.note(&received.message, received.receive_count);
+            }
+            let mut letter = DlqMessage::from_queue(Arc::unwrap_or_clone(received.message));
+            letter.origin = letter.origin.or_else(|| self.admission.only_source.clone());
+            letter
+        };
+        reply.into_iter().map(read).collect()
+    }
+
     pub async fn keep(&self, ids: &[String]) -> CliResult<()> {
-        self.change_visibility(&self.receipts_of(ids), KEPT_VISIBILITY).await
+        Ok(self.receipts.change_visibility(ids, KEPT_VISIBILITY).await?)
     }
 
     pub async fn delete(&mut self, ids: &[String]) -> CliResult<()> {
-        for ids in ids.chunks(MAX_ENTRIES) {
-            let endpoint = &self.live.endpoint;
-            let receipts = self.receipts_of(ids);
-            let delete = || async {
-                consume::delete(endpoint, &receipts).await?.into_iter().collect::<Result<(), _>>()
-            };
-            retry_briefly(&mut fastrand::Rng::new(), delete)
-                .await
-                .map_err(|error| error.explain("sqs:DeleteMessage", &endpoint.label))?;
-            for id in ids {
-                self.receipts.remove(id);
-                self.count_reset.iter_mut().for_each(|count_reset| count_reset.forget(id));
-            }
+        let deleted = self.receipts.delete(ids).await;
+        if let Some(count_reset) = &mut self.count_reset {
+            ids.iter().filter(|id| !self.receipts.contains(id)).for_each(|id| count_reset.forget(id));
         }
-        Ok(())
+        Ok(deleted?)
     }
 
     pub async fn close(mut self) -> CommandResult {
@@ -191,31 +207,8 @@ impl QueueReader {
             Some(count_reset) => count_reset.send_copies().await,
             None => (Vec::new(), true),
         };
-        let deleted = self.delete(&replaced).await;
-        let mut in_turn: Vec<_> = self.receipts.values().collect();
-        in_turn.sort();
-        let receipts: Vec<&str> = in_turn.into_iter().map(|(_, receipt)| &**receipt).collect();
-        let shown = self.change_visibility(&receipts, Duration::ZERO).await;
-        deleted.and(shown).map(|()| is_safe)
-    }
-
-    fn receipts_of(&self, ids: &[String]) -> Vec<&str> {
-        ids.iter().filter_map(|id| self.receipts.get(id)).map(|(_, receipt)| &**receipt).collect()
-    }
-
-    async fn change_visibility(&self, receipts: &[&str], timeout: Duration) -> CliResult<()> {
-        let endpoint = &self.live.endpoint;
-        for receipts in receipts.chunks(MAX_ENTRIES) {
-            let entries: Vec<_> = receipts.iter().map(|&receipt| (receipt, timeout)).collect();
-            let change = || async {
-                let results = consume::change_visibility(endpoint, &entries, DEADLINE).await?;
-                let mut errors = results.into_iter().filter_map(Result::err);
-                errors.find(|error| error.kind != ErrorKind::Lost).map_or(Ok(()), Err)
-            };
-            retry_briefly(&mut fastrand::Rng::new(), change)
-                .await
-                .map_err(|error| error.explain("sqs:ChangeMessageVisibility", &endpoint.label))?;
-        }
-        Ok(())
+        let deleted = self.receipts.delete(&replaced).await;
+        let shown = self.receipts.release_all().await;
+        Ok(deleted.and(shown).map(|()| is_safe)?)
     }
 }

@@ -11,9 +11,9 @@ use super::pass::{PassPlan, pass};
 use super::{DlqMessage, DlqReader, DlqSelection};
 use crate::cli::output::warn;
 use crate::cli::targets::Targets;
-use crate::cli::{CommandResult, Output, config_error};
+use crate::cli::{CommandResult, Output, config_error, interrupt};
 use crate::record::Outgoing;
-use crate::sender::{Sender, StoppedKeys};
+use crate::sender::{INTERRUPTED, Sender, StoppedKeys};
 
 /// When a whole queue fails alike, a line for each letter would bury the reason.
 const MOST_COMPLAINTS: usize = 20;
@@ -50,7 +50,7 @@ pub(super) async fn run(
     let plan = PassPlan { batch: redrive.batch(), ..PassPlan::deleting() };
     let tally = pass(selection, reader, plan, async |letters| Ok(redrive.send(letters).await)).await?;
     let sent = tally.deleted;
-    let failed = tally.chosen - tally.deleted;
+    let failed = redrive.failures;
     let summary = json!({ "redriven": sent, "failed": failed, "left": tally.met - sent });
     // On the page, the others were only in the way of the search.
     let others = selection.chosen.is_none().then(|| format!(", {} not chosen", tally.met - tally.chosen));
@@ -64,7 +64,7 @@ struct Redriver<'a> {
     next_batch: Instant,
     senders: BTreeMap<String, Result<Sender, String>>,
     stopped: StoppedKeys,
-    complaints: usize,
+    failures: usize,
 }
 
 impl<'a> Redriver<'a> {
@@ -75,13 +75,13 @@ impl<'a> Redriver<'a> {
             next_batch: Instant::now(),
             senders: BTreeMap::new(),
             stopped: StoppedKeys::default(),
-            complaints: 0,
+            failures: 0,
         }
     }
 
     /// No more than half a second's worth is held at once.
     fn batch(&self) -> usize {
-        self.plan.rate.map_or(100, |rate| ((rate / 2.0) as usize).clamp(1, 100))
+        self.plan.rate.map_or(usize::MAX, |rate| ((rate / 2.0) as usize).max(1))
     }
 
     /// Whether each letter was sent.
@@ -114,15 +114,16 @@ impl<'a> Redriver<'a> {
                 .zip(self.send_to(target, &batch).await)
                 .for_each(|(place, result)| results[place] = result);
         }
-        for (letter, reason) in
-            letters.iter().zip(&results).filter_map(|(letter, result)| Some((letter, result.as_ref().err()?)))
-        {
-            match self.complaints {
+        for (letter, result) in letters.iter().zip(&results) {
+            let Some(reason) = result.as_ref().err().filter(|&reason| reason != INTERRUPTED) else {
+                continue;
+            };
+            match self.failures {
                 ..MOST_COMPLAINTS => warn(format!("{} was not redriven: {reason}", letter.id)),
                 MOST_COMPLAINTS => warn("further failures are only counted; those dead letters stay too"),
                 _ => {}
             }
-            self.complaints += 1;
+            self.failures += 1;
         }
         results.iter().map(Result::is_ok).collect()
     }
@@ -151,7 +152,8 @@ impl<'a> Redriver<'a> {
             }
             message
         };
-        let sent = sender.send_part(letters.iter().map(prepare), &mut self.stopped, || false).await;
+        let sent =
+            sender.send_part(letters.iter().map(prepare), &mut self.stopped, interrupt::has_come).await;
         let mut results = vec![Ok(()); letters.len()];
         for (place, reason) in sent.err().into_iter().flat_map(|error| error.unsent) {
             results[place] = Err(reason);

@@ -1,5 +1,6 @@
 //! `dlq` and `send`: no slip destroys work.
 
+mod bulk;
 mod guard;
 mod import;
 mod localstack;

@@ -80,7 +80,7 @@ async fn answer_drop(rig: &Rig, dead: &SimQueue, words: &str, answer: &str) -> S
 async fn ctrl_c_stops_a_drop_that_was_agreed_to() {
     let rig = Rig::standard();
     let (shell, dead) = (Shell::on(&rig.sim).await, rig.sim.queue("jobs-dlq"));
-    (0..200).for_each(|_| _ = dead.send(letter("a", "bad", &rig.queue)));
+    (0..1000).for_each(|_| _ = dead.send(letter("a", "bad", &rig.queue)));
     rig.sim.fail(Operation::Delete, Fault::Delay(millis(500)), usize::MAX);
     let (mut child, _) = start_drop(&shell, "jobs-dlq").await;
     let mut keyboard = child.stdin.take().unwrap();
@@ -89,7 +89,7 @@ async fn ctrl_c_stops_a_drop_that_was_agreed_to() {
     keyboard.write_all(b"\x03").await.unwrap();
     let output = child.wait_with_output().await.unwrap();
     let (shown, left) = (String::from_utf8(output.stdout).unwrap(), dead.len());
-    assert!(left > 0 && shown.contains(&format!("{} dropped", 200 - left)), "{shown}");
+    assert!(left > 0 && shown.contains(&format!("{} dropped", 1000 - left)), "{shown}");
     assert_eq!((output.status.code(), dead.visible()), (Some(1), left));
 }
 
