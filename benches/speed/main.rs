@@ -14,6 +14,7 @@ mod sinks;
 mod soak;
 mod streams;
 mod tables;
+mod tls;
 mod trial;
 
 use std::process::ExitCode;
@@ -33,6 +34,9 @@ fn main() -> ExitCode {
     runtime.block_on(async {
         if wanted("drain") {
             queues::drain().await;
+        }
+        if wanted("tls") {
+            queues::tls().await;
         }
         if wanted("batch") {
             queues::batch().await;

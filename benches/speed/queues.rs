@@ -7,6 +7,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::consumers::{Consumer, Job, SOURCE, now_us, peer_folder};
 use crate::routed::{RouteBy, TYPE, route_name};
+use crate::tls::TlsFront;
 use crate::trial::{Trial, cpu_of, heading, heading_beside, quantile, row, spread};
 
 pub const ROUND_TRIP: Duration = Duration::from_millis(20);
@@ -48,10 +49,15 @@ fn backlog_of(messages: usize, sleep_ms: u64, round_trip: Duration) -> Sim {
 }
 
 async fn drain_of(consumer: Consumer, sim: &Sim) -> Drained {
-    let (queue, server) = (sim.queue(SOURCE), sim.serve().await.unwrap());
+    let server = sim.serve().await.unwrap();
+    drain_at(consumer, sim, &server.endpoint_url()).await
+}
+
+async fn drain_at(consumer: Consumer, sim: &Sim, endpoint_url: &str) -> Drained {
+    let queue = sim.queue(SOURCE);
     let messages = queue.len();
     let (began, endpoint_cpu) = (Instant::now(), cpu_of(std::process::id()));
-    let trial = Trial::start(consumer, &server);
+    let trial = Trial::start_at(consumer, endpoint_url);
     tokio::time::timeout(Duration::from_secs(300), queue.drained())
         .await
         .expect("the consumer drains the queue");
@@ -87,6 +93,17 @@ async fn compare(consumers: [Consumer; 2], rounds: usize, run: impl AsyncFn(Cons
 pub async fn drain() {
     heading("drain: 200,000 messages; concurrency 160 against 16 loops; median of 15");
     compare(pair(160), 15, async |consumer| drain_once(consumer, 200_000, 0, Duration::ZERO).await).await;
+}
+
+pub async fn tls() {
+    heading("tls: drain over TLS 1.3; median of 9");
+    let run = async |consumer| {
+        let sim = backlog_of(200_000, 0, Duration::ZERO);
+        let server = sim.serve().await.unwrap();
+        let front = TlsFront::start(&server).await;
+        drain_at(consumer, &sim, &front.endpoint_url).await
+    };
+    compare(pair(160), 9, run).await;
 }
 
 /// A batch handler, which like the baseline has one task for ten messages.
@@ -169,9 +186,10 @@ pub async fn function() {
 
 pub async fn latency() {
     heading(
-        "latency: 100,000 messages, 20 ms round trip, 100 ms handler; concurrency 1000 against 100 loops",
+        "latency: 100,000 messages, 20 ms round trip, 100 ms handler; concurrency 1000 against 100 loops; \
+         median of 3",
     );
-    compare(pair(1000), 1, async |consumer| drain_once(consumer, 100_000, 100, ROUND_TRIP).await).await;
+    compare(pair(1000), 3, async |consumer| drain_once(consumer, 100_000, 100, ROUND_TRIP).await).await;
 }
 
 pub async fn short() {

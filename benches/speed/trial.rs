@@ -19,6 +19,10 @@ pub struct Trial {
 
 impl Trial {
     pub fn start(consumer: Consumer, server: &Server) -> Self {
+        Self::start_at(consumer, &server.endpoint_url())
+    }
+
+    pub fn start_at(consumer: Consumer, endpoint_url: &str) -> Self {
         let output = tempfile::NamedTempFile::new().unwrap();
         let mut command = Command::new("taskset");
         command
@@ -27,7 +31,8 @@ impl Trial {
             .stdout(output.reopen().unwrap())
             .envs([
                 (VARIABLE, &*serde_json::to_string(&consumer).unwrap()),
-                ("AWS_ENDPOINT_URL", &server.endpoint_url()),
+                ("AWS_ENDPOINT_URL", endpoint_url),
+                ("SSL_CERT_FILE", crate::tls::CERTIFICATE),
                 ("AWS_REGION", "us-east-1"),
                 // boto3 reads only this one.
                 ("AWS_DEFAULT_REGION", "us-east-1"),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use aws_smithy_json::protocol::aws_json_rpc::AwsJsonRpcProtocol;
 
-use super::{Aws, QueueAddress, START_DEADLINE, call, raw_json, retry_briefly};
+use super::{Aws, DirectCall, QueueAddress, START_DEADLINE, call, retry_briefly};
 use crate::record::Error;
 
 #[derive(Clone)]
@@ -24,6 +24,8 @@ pub(crate) struct QueueEndpoint {
     pub is_fifo: bool,
     /// The queue as messages for people name it.
     pub label: String,
+    pub(super) receives: DirectCall,
+    pub(super) deletes: DirectCall,
 }
 
 impl QueueEndpoint {
@@ -69,11 +71,9 @@ impl Clients {
         let config = self.aws.in_region(region, &format!("the {role} {}", address.name))?;
         let region = region.unwrap_or_default().to_owned();
         let client = self.sqs.entry(region.clone()).or_insert_with(|| {
-            // The protocol is named, so that raw replies stay JSON even if the SDK's default changes.
+            // The protocol is named, so that direct calls stay JSON even if the SDK's default changes.
             let json = AwsJsonRpcProtocol::aws_json_1_0().with_default_namespace("com.amazonaws.sqs");
-            let mut builder = aws_sdk_sqs::config::Builder::from(&config).protocol(json);
-            builder.push_interceptor(raw_json::interceptor());
-            aws_sdk_sqs::Client::from_conf(builder.build())
+            aws_sdk_sqs::Client::from_conf(aws_sdk_sqs::config::Builder::from(&config).protocol(json).build())
         });
         let owner =
             address.account.as_ref().map(|account| format!(" of account {account}")).unwrap_or_default();
@@ -84,6 +84,8 @@ impl Clients {
             region,
             is_fifo: address.is_fifo(),
             label,
+            receives: DirectCall::default(),
+            deletes: DirectCall::default(),
         })
     }
 
@@ -116,8 +118,7 @@ impl Clients {
     ) -> Result<(aws_sdk_kinesis::Client, String), Error> {
         let config = self.aws.in_region(region, resource)?;
         let json = AwsJsonRpcProtocol::aws_json_1_1().with_default_namespace("com.amazonaws.kinesis");
-        let mut builder = aws_sdk_kinesis::config::Builder::from(&config).protocol(json);
-        builder.push_interceptor(raw_json::interceptor());
+        let builder = aws_sdk_kinesis::config::Builder::from(&config).protocol(json);
         Ok((
             aws_sdk_kinesis::Client::from_conf(builder.build()),
             config.region().map(ToString::to_string).unwrap_or_default(),
@@ -150,9 +151,8 @@ impl Clients {
     pub fn dynamodb_streams(&self, region: &str) -> Result<aws_sdk_dynamodbstreams::Client, Error> {
         let config = self.aws.in_region(Some(region), "the table")?;
         // Like DynamoDB's own client, it has to be told again not to retry.
-        let mut builder = aws_sdk_dynamodbstreams::config::Builder::from(&config)
+        let builder = aws_sdk_dynamodbstreams::config::Builder::from(&config)
             .retry_config(aws_config::retry::RetryConfig::disabled());
-        builder.push_interceptor(raw_json::interceptor());
         Ok(aws_sdk_dynamodbstreams::Client::from_conf(builder.build()))
     }
 }

@@ -8,6 +8,7 @@ use aws_credential_types::provider::error::CredentialsError;
 use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
 use aws_smithy_runtime_api::client::result::SdkError;
 use aws_smithy_types::error::metadata::ProvideErrorMetadata;
+use futures_util::TryFutureExt;
 
 use super::signing;
 use crate::record::{Cause, Error, with_causes};
@@ -197,6 +198,16 @@ impl fmt::Display for AwsError {
     }
 }
 
+impl<E> From<SdkError<E, HttpResponse>> for AwsError
+where
+    E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
+{
+    fn from(error: SdkError<E, HttpResponse>) -> Self {
+        let sorted = Self::of_sdk(&error);
+        Self { cause: Some(Arc::new(error)), ..sorted }
+    }
+}
+
 /// Makes one attempt at a call. The deadline covers credentials, the connection and the whole reply.
 pub(crate) fn call<T, E>(
     deadline: Duration,
@@ -206,16 +217,16 @@ where
     E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
 {
     // The SDK's futures run to kilobytes, which every future around this one would hold and copy.
-    let request = Box::pin(request);
-    async move {
-        match tokio::time::timeout(deadline, request).await {
-            Ok(result) => result.map_err(|error| {
-                let sorted = AwsError::of_sdk(&error);
-                AwsError { cause: Some(Arc::new(error)), ..sorted }
-            }),
-            Err(_) => Err(AwsError::transient(format!("no reply within {deadline:?}"))),
-        }
-    }
+    within(deadline, Box::pin(request).err_into())
+}
+
+/// Gives up on a call at its deadline.
+pub(crate) async fn within<T>(
+    deadline: Duration,
+    call: impl Future<Output = Result<T, AwsError>>,
+) -> Result<T, AwsError> {
+    let too_late = |_| AwsError::transient(format!("no reply within {deadline:?}"));
+    tokio::time::timeout(deadline, call).await.map_err(too_late)?
 }
 
 #[cfg(test)]

@@ -6,17 +6,18 @@ mod clients;
 mod clock;
 mod config;
 mod credentials;
+mod direct;
 mod error;
 #[cfg(feature = "kinesis")]
 pub(crate) mod kinesis;
 mod pool;
-mod raw_json;
 #[cfg(feature = "http")]
 mod request_signer;
 mod retry;
 mod send_faults;
 mod send_target;
 mod signing;
+mod sigv4;
 #[cfg(feature = "sns")]
 pub(crate) mod sns;
 pub(crate) mod sqs;
@@ -31,8 +32,8 @@ pub(crate) use address::{QueueAddress, is_region};
 pub(crate) use arn::Arn;
 pub(crate) use clients::{Clients, QueueEndpoint};
 pub(crate) use config::Aws;
-pub(crate) use error::{AwsError, ErrorKind, call};
-pub(crate) use raw_json::{call_raw, call_raw_up_to};
+pub(crate) use direct::{DirectCall, read_body};
+pub(crate) use error::{AwsError, ErrorKind, call, within};
 #[cfg(feature = "http")]
 pub(crate) use request_signer::RequestSigner;
 pub(crate) use retry::{PATIENCE, START_DEADLINE, SharedBackoff, retry_briefly, retry_delay};

@@ -1,24 +1,23 @@
-//! Signature Version 4 for requests that no SDK client makes, with the credentials and clock that the clients use.
+//! Signs requests to a service that has no SDK client here, with the credentials and clock that the clients use.
 
 use std::sync::Arc;
 
-use aws_sigv4::http_request::{PayloadChecksumKind, SignableBody, SignableRequest, SigningSettings, sign};
-use aws_sigv4::sign::v4;
+use aws_sigv4::http_request::{PayloadChecksumKind, SignableBody, SignableRequest, SigningSettings};
 use aws_smithy_async::time::TimeSource;
+use http::StatusCode;
 use http::header::DATE;
-use http::{HeaderValue, StatusCode};
 
 use super::ErrorKind;
 use super::credentials::CredentialCache;
 use super::signing::{Signature, Signing};
+use super::sigv4::SigningScope;
 use crate::record::{AnyError, Error};
 
 #[derive(Debug)]
 pub(crate) struct RequestSigner {
     signing: Arc<Signing>,
     credentials: CredentialCache,
-    service: &'static str,
-    region: String,
+    scope: SigningScope,
 }
 
 /// Stands for a request that has been signed, until its reply comes.
@@ -29,7 +28,11 @@ impl RequestSigner {
         let credentials = signing.credentials.clone();
         let credentials =
             credentials.ok_or_else(|| Error::aws("the given SdkConfig has no credentials provider"))?;
-        Ok(Self { signing, credentials, service, region: region.into() })
+        Ok(Self {
+            signing,
+            credentials,
+            scope: SigningScope { region: region.into(), service: service.into() },
+        })
     }
 
     /// Adds the signature's headers. `body_hash` is the body's SHA-256 in hex.
@@ -45,23 +48,15 @@ impl RequestSigner {
         settings.payload_checksum_kind = PayloadChecksumKind::XAmzSha256;
         // It also refuses a signature that covers the length.
         settings.excluded_headers.get_or_insert_default().push("content-length".into());
-        let parameters = v4::SigningParams::builder()
-            .identity(&identity)
-            .region(&self.region)
-            .name(self.service)
-            .time(self.signing.clock.now())
-            .settings(settings)
-            .build()?;
         let headers =
             request.headers().iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
         let body = SignableBody::Precomputed(body_hash.into());
         let signable =
             SignableRequest::new(request.method().as_str(), request.url().as_str(), headers, body)?;
-        let (instructions, _) = sign(signable, &parameters.into())?.into_parts();
-        for header in instructions.into_parts().0 {
-            let mut value = HeaderValue::from_str(header.value())?;
+        for header in self.scope.sign(signable, &identity, self.signing.clock.now(), settings)? {
+            let (name, mut value) = header?;
             value.set_sensitive(true);
-            request.headers_mut().insert(header.name(), value);
+            request.headers_mut().insert(name, value);
         }
         Ok(SignedRequest(signature))
     }

@@ -14,6 +14,8 @@ mod control;
 mod crashes;
 mod custom;
 mod dead_letters;
+#[cfg(all(feature = "dynamodb-streams", feature = "kinesis"))]
+mod direct_calls;
 mod embedding;
 mod errors;
 mod failures;

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use aws_sdk_sqs::types::BatchResultErrorEntry;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use crate::aws::AwsError;
 
@@ -11,20 +11,6 @@ pub(crate) const ENTRY_IDS: [&str; super::MAX_ENTRIES] = ["0", "1", "2", "3", "4
 
 /// A result for each entry, in the order sent, or one fault for the whole call.
 pub(crate) type BatchResult = Result<Vec<Result<(), AwsError>>, AwsError>;
-
-#[derive(Serialize)]
-#[serde(rename_all = "PascalCase")]
-struct DeleteRequest<'a> {
-    queue_url: &'a str,
-    entries: Vec<DeleteEntry<'a>>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "PascalCase")]
-struct DeleteEntry<'a> {
-    id: &'a str,
-    receipt_handle: &'a str,
-}
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -59,15 +45,6 @@ impl<'a> From<&'a BatchResultErrorEntry> for Failed<'a> {
     fn from(entry: &'a BatchResultErrorEntry) -> Self {
         Self::new(entry.id(), entry.code(), entry.message(), entry.sender_fault)
     }
-}
-
-pub(crate) fn delete_request(queue_url: &str, receipts: &[&str]) -> Vec<u8> {
-    let entries =
-        receipts.iter().zip(ENTRY_IDS).map(|(&receipt_handle, id)| DeleteEntry { id, receipt_handle });
-    let mut json = Vec::with_capacity(receipts.iter().map(|receipt| receipt.len() + 32).sum::<usize>() + 256);
-    let request = DeleteRequest { queue_url, entries: entries.collect() };
-    serde_json::to_writer(&mut json, &request).expect("strings always serialise");
-    json
 }
 
 pub(crate) fn parse(count: usize, json: &[u8]) -> BatchResult {

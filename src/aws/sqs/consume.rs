@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use aws_sdk_sqs::operation::delete_message_batch::DeleteMessageBatchOutput;
-use aws_sdk_sqs::operation::receive_message::ReceiveMessageOutput;
-use aws_sdk_sqs::types::{ChangeMessageVisibilityBatchRequestEntry, MessageSystemAttributeName as System};
+use aws_sdk_sqs::types::ChangeMessageVisibilityBatchRequestEntry;
 use aws_smithy_types::body::SdkBody;
+use serde::Serialize;
 
 use super::batch::{self, BatchResult, ENTRY_IDS, Failed, by_entry};
 use crate::aws::{self, AwsError, QueueEndpoint};
@@ -14,35 +13,66 @@ use crate::aws::{self, AwsError, QueueEndpoint};
 const POLL_SLACK: Duration = Duration::from_secs(5);
 pub(crate) const CALL_DEADLINE: Duration = Duration::from_secs(5);
 
-/// A reply of more than `longest_read` bytes is left for the caller to read.
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct ReceiveRequest<'a> {
+    queue_url: &'a str,
+    message_system_attribute_names: [&'a str; 1],
+    message_attribute_names: [&'a str; 1],
+    max_number_of_messages: usize,
+    visibility_timeout: u64,
+    wait_time_seconds: u64,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct DeleteRequest<'a> {
+    queue_url: &'a str,
+    entries: Vec<DeleteEntry<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct DeleteEntry<'a> {
+    id: &'a str,
+    receipt_handle: &'a str,
+}
+
+/// Returns the body of the reply. One of more than `longest_read` bytes, or of unknown length, is left unread.
 pub(crate) async fn receive(
     queue: &QueueEndpoint,
     count: usize,
     wait: Duration,
     visibility: Duration,
-    longest_read: Option<u64>,
+    longest_read: u64,
 ) -> Result<SdkBody, AwsError> {
-    let request = (queue.client.receive_message().queue_url(&queue.url))
-        .max_number_of_messages(count as i32)
-        .wait_time_seconds(wait.as_secs() as i32)
-        .visibility_timeout(visibility.as_secs() as i32)
-        .message_system_attribute_names(System::All)
-        .message_attribute_names("All");
-    let empty = ReceiveMessageOutput::builder().build();
-    aws::call_raw_up_to(longest_read, wait + POLL_SLACK, None, empty, request.send()).await
+    let request = ReceiveRequest {
+        queue_url: &queue.url,
+        message_system_attribute_names: ["All"],
+        message_attribute_names: ["All"],
+        max_number_of_messages: count,
+        visibility_timeout: visibility.as_secs(),
+        wait_time_seconds: wait.as_secs(),
+    };
+    let rehearse = |rehearsal| queue.client.receive_message().customize().interceptor(rehearsal).send();
+    let call = async {
+        let body = queue.receives.send(&request, rehearse).await?;
+        if body.content_length().unwrap_or(u64::MAX) > longest_read {
+            return Ok(body);
+        }
+        aws::read_body(body).await.map(SdkBody::from)
+    };
+    aws::within(wait + POLL_SLACK, call).await
 }
 
 pub(crate) async fn delete(queue: &QueueEndpoint, receipts: &[&str]) -> BatchResult {
-    let empty =
-        DeleteMessageBatchOutput::builder().set_successful(Some(Vec::new())).set_failed(Some(Vec::new()));
-    let json = batch::delete_request(&queue.url, receipts);
-    let empty = empty.build().expect("the lists are set");
-    let reply =
-        aws::call_raw(CALL_DEADLINE, Some(json), empty, queue.client.delete_message_batch().send()).await;
-    without_receipts(
-        receipts,
-        reply.and_then(|reply| batch::parse(receipts.len(), reply.bytes().unwrap_or_default())),
-    )
+    let entries =
+        receipts.iter().zip(ENTRY_IDS).map(|(&receipt_handle, id)| DeleteEntry { id, receipt_handle });
+    let request = DeleteRequest { queue_url: &queue.url, entries: entries.collect() };
+    let rehearse = |rehearsal| queue.client.delete_message_batch().customize().interceptor(rehearsal).send();
+    let call = async { aws::read_body(queue.deletes.send(&request, rehearse).await?).await };
+    let reply = aws::within(CALL_DEADLINE, call).await;
+    without_receipts(receipts, reply.and_then(|json| batch::parse(receipts.len(), &json)))
 }
 
 pub(crate) async fn change_visibility(

@@ -168,7 +168,7 @@ impl QueueReader {
     async fn poll(&self, count: usize, wait: Duration) -> Result<(Vec<Received>, usize), String> {
         let endpoint = &self.live.endpoint;
         let receive = || async {
-            let reply = consume::receive(endpoint, count, wait, RECEIVE_VISIBILITY, None).await?;
+            let reply = consume::receive(endpoint, count, wait, RECEIVE_VISIBILITY, u64::MAX).await?;
             let json = reply.bytes().unwrap_or_default();
             Ok((received::parse(json, &self.arn().into(), endpoint.is_fifo)?, json.len()))
         };

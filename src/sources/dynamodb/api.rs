@@ -10,7 +10,9 @@ use parking_lot::Mutex;
 
 use super::address::TableAddress;
 use super::listing::ListingPasses;
-use crate::aws::{self, AwsClock, AwsError, Clients, ClockReader, ErrorKind, START_DEADLINE, retry_briefly};
+use crate::aws::{
+    self, AwsClock, AwsError, Clients, ClockReader, DirectCall, ErrorKind, START_DEADLINE, retry_briefly,
+};
 use crate::record::Error;
 use crate::sources::sharded::stream::{FoundStream, ShardedStream};
 
@@ -19,6 +21,7 @@ pub(super) const RETENTION: Duration = Duration::from_hours(24);
 
 pub(crate) struct TableStreamApi {
     pub(super) client: Client,
+    pub(super) reads: DirectCall,
     pub(super) arn: Arc<str>,
     pub(super) table: String,
     /// The stream as messages for people name it.
@@ -118,6 +121,7 @@ pub(super) async fn find_stream(
         identity,
         key_names: description.key_schema().iter().map(|key| key.attribute_name.clone()).collect(),
         client,
+        reads: DirectCall::default(),
         arn: arn.into(),
         table,
         label,

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use aws_sdk_dynamodbstreams::operation::get_records::GetRecordsOutput;
 use aws_sdk_dynamodbstreams::operation::get_shard_iterator::builders::GetShardIteratorFluentBuilder;
 use aws_sdk_dynamodbstreams::types::ShardIteratorType;
 use tokio::time::Instant;
@@ -119,12 +118,11 @@ impl ShardCursor {
         };
         let is_scanning = matches!(self.lead, Some(Lead::Before(_)));
         let limit = if is_scanning { TableStreamApi::LIMITS.page_records } else { limit };
-        let request = api.client.get_records().shard_iterator(iterator).limit(limit as i32);
-        let request = request.customize().interceptor(memory.clone());
-        let reply =
-            aws::call_raw(READ_DEADLINE, None, GetRecordsOutput::builder().build(), request.send()).await?;
-        let reply = reply.bytes().unwrap_or_default();
-        let (mut records, next) = wire::read_page(reply, &api.arn)?;
+        let request = wire::TableReadRequest { shard_iterator: iterator, limit };
+        let rehearse = |rehearsal| api.client.get_records().customize().interceptor(rehearsal).send();
+        let call = async { memory.read(api.reads.send(&request, rehearse).await?).await };
+        let reply = aws::within(READ_DEADLINE, call).await?;
+        let (mut records, next) = wire::read_page(&reply, &api.arn)?;
         self.iterator = next;
 
         let now = api.clock.at(asked_at);

@@ -1,4 +1,4 @@
-//! The reply to `GetRecords`. One pass finds each record's parts, which are copied unread into Lambda's shape.
+//! `GetRecords`. One pass over its reply finds each record's parts, which are copied unread into Lambda's shape.
 
 use std::borrow::Cow;
 
@@ -9,6 +9,13 @@ use serde_json::value::RawValue;
 use super::key::item_key;
 use crate::aws::AwsError;
 use crate::sources::sharded::stream::{RawRecord, arrival};
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub(super) struct TableReadRequest<'a> {
+    pub shard_iterator: &'a str,
+    pub limit: usize,
+}
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]

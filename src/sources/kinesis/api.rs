@@ -6,10 +6,13 @@ use std::time::Duration;
 use aws_sdk_kinesis::Client;
 use aws_sdk_kinesis::types::StreamDescriptionSummary;
 
+use crate::aws::DirectCall;
+
 pub(crate) const DEADLINE: Duration = Duration::from_secs(5);
 
 pub(crate) struct KinesisApi {
     pub client: Client,
+    pub reads: DirectCall,
     pub arn: Arc<str>,
     /// Tells this stream from an earlier or later one of the same name.
     pub created_at: i64,
@@ -30,6 +33,7 @@ impl KinesisApi {
         let created_at = summary.stream_creation_timestamp.secs();
         Self {
             client,
+            reads: DirectCall::default(),
             arn,
             created_at,
             retention: retention(summary),

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use aws_sdk_kinesis::operation::get_records::GetRecordsOutput;
 use aws_sdk_kinesis::primitives::DateTime;
 use aws_sdk_kinesis::primitives::event_stream::EventReceiver;
 use aws_sdk_kinesis::types::error::SubscribeToShardEventStreamError;
@@ -14,7 +13,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::api::{DEADLINE, KinesisApi};
 use super::event_limit::EventLimit;
-use super::wire::{GetRecordsJson, KMS, KinesisRecordJson};
+use super::wire::{GetRecordsJson, GetRecordsRequest, KMS, KinesisRecordJson};
 use crate::aws::{self, AwsError, ErrorKind};
 use crate::record::with_causes;
 use crate::sources::sharded::reply_limit::ReplyLimit;
@@ -76,17 +75,17 @@ impl ShardReader {
             self.iterator = shard_iterator(api, shard, from).await?;
         }
         let request =
-            api.client.get_records().stream_arn(&*api.arn).set_shard_iterator(self.iterator.clone());
-        let empty =
-            GetRecordsOutput::builder().set_records(Some(Vec::new())).build().expect("the records are set");
-        let request = request.limit(limit as i32).customize().interceptor(memory.clone());
-        let reply = aws::call_raw(READ_DEADLINE, None, empty, request.send()).await;
+            GetRecordsRequest { shard_iterator: self.iterator.as_deref(), limit, stream_arn: &api.arn };
+        let rehearse = |rehearsal| {
+            api.client.get_records().stream_arn(&*api.arn).customize().interceptor(rehearsal).send()
+        };
+        let call = async { memory.read(api.reads.send(&request, rehearse).await?).await };
+        let reply = aws::within(READ_DEADLINE, call).await;
         if reply.as_ref().is_err_and(|error| !error.kind.is_retryable()) {
             self.iterator = None;
         }
         let reply = reply?;
-        let wire: GetRecordsJson<'_> =
-            serde_json::from_slice(reply.bytes().unwrap_or_default()).map_err(AwsError::unreadable)?;
+        let wire: GetRecordsJson<'_> = serde_json::from_slice(&reply).map_err(AwsError::unreadable)?;
         let records = wire.records.into_iter().map(KinesisRecordJson::read).collect::<Result<_, _>>()?;
         self.iterator = wire.next_shard_iterator;
         Ok(RecordPage {

@@ -1,15 +1,24 @@
-//! The reply to `GetRecords`, read with serde, which is much cheaper than the SDK's code for it.
+//! `GetRecords`, written and read with serde, which is much cheaper than the SDK's code for it.
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::aws::AwsError;
 use crate::sources::sharded::stream::{RawRecord, arrival};
 
 /// The `EncryptionType` of a record that is encrypted.
 pub(super) const KMS: &str = "KMS";
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub(super) struct GetRecordsRequest<'a> {
+    pub shard_iterator: Option<&'a str>,
+    pub limit: usize,
+    #[serde(rename = "StreamARN")]
+    pub stream_arn: &'a str,
+}
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]

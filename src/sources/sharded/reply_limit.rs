@@ -6,17 +6,14 @@
 
 use std::sync::Arc;
 
-use aws_smithy_runtime_api::box_error::BoxError;
-use aws_smithy_runtime_api::client::interceptors::Intercept;
-use aws_smithy_runtime_api::client::interceptors::context::BeforeDeserializationInterceptorContextRef;
-use aws_smithy_runtime_api::client::runtime_components::RuntimeComponents;
-use aws_smithy_types::config_bag::ConfigBag;
+use aws_smithy_types::body::SdkBody;
+use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::SPARE_BYTES;
 use super::stream::PageError;
-use crate::aws::AwsError;
+use crate::aws::{self, AwsError};
 
 /// Room for a reply or an event that has few records or none.
 pub(crate) const LEAST_REPLY: usize = 16 << 10;
@@ -54,6 +51,14 @@ impl ReplyLimit {
         }
     }
 
+    /// Reads a reply, if there is memory for it.
+    pub async fn read(&self, body: SdkBody) -> Result<Bytes, AwsError> {
+        if !self.admits(body.content_length().unwrap_or(0) as usize) {
+            return Err(AwsError::transient("there is no memory for this reply"));
+        }
+        aws::read_body(body).await
+    }
+
     fn admits(&self, length: usize) -> bool {
         let excess = length.saturating_sub(self.own_bytes).min(SPARE_BYTES);
         if excess == 0 {
@@ -63,24 +68,6 @@ impl ReplyLimit {
         state.loan = Arc::clone(&self.spare).try_acquire_many_owned(excess as u32).ok();
         state.refused_bytes = state.loan.is_none().then_some(length / 4 * 3);
         state.loan.is_some()
-    }
-}
-
-impl Intercept for ReplyLimit {
-    fn name(&self) -> &'static str {
-        "ReplyLimit"
-    }
-
-    fn read_before_deserialization(
-        &self,
-        context: &BeforeDeserializationInterceptorContextRef<'_>,
-        _: &RuntimeComponents,
-        _: &mut ConfigBag,
-    ) -> Result<(), BoxError> {
-        let response = context.response();
-        let declared = response.headers().get("content-length").and_then(|length| length.parse().ok());
-        let length = declared.or(response.body().content_length()).unwrap_or(0);
-        if self.admits(length as usize) { Ok(()) } else { Err("there is no memory for this reply".into()) }
     }
 }
 

@@ -34,7 +34,7 @@ impl SqsApi {
 
     pub async fn receive(&self, poll: PollRequest) -> Result<Vec<Received>, AwsError> {
         // The timeout is always named, so that a change to the queue's own cannot put the extensions out of step.
-        let reply = receive(&self.queue, poll.count, poll.wait, self.visibility, Some(SMALL_REPLY)).await?;
+        let reply = receive(&self.queue, poll.count, poll.wait, self.visibility, SMALL_REPLY).await?;
         match reply.bytes() {
             Some(json) => received::parse(json, &self.arn, self.queue.is_fifo),
             None => received::parse(

@@ -6,10 +6,9 @@
 use std::time::Duration;
 
 use aws_smithy_types::body::SdkBody;
-use aws_smithy_types::byte_stream::ByteStream;
+use bytes::Bytes;
 
-use crate::aws::AwsError;
-use crate::record::with_causes;
+use crate::aws::{self, AwsError};
 use crate::source::Transit;
 
 /// For the wait and the read together. The messages of a reply that is given up come back by themselves.
@@ -17,16 +16,11 @@ const DEADLINE: Duration = Duration::from_secs(15);
 /// What to expect of a reply that does not give its length.
 const LARGEST: usize = crate::aws::sqs::MAX_ENTRIES * crate::aws::sqs::MAX_MESSAGE_SIZE;
 
-pub(super) async fn read(body: SdkBody, transit: &Transit) -> Result<Vec<u8>, AwsError> {
+pub(super) async fn read(body: SdkBody, transit: &Transit) -> Result<Bytes, AwsError> {
     let length = body.content_length().map(|length| (length as usize).min(LARGEST));
     let reading = async {
         let _turn = transit.enter(length.unwrap_or(LARGEST)).await;
-        let mut json = Vec::with_capacity(length.unwrap_or(0));
-        let mut chunks = ByteStream::new(body);
-        while let Some(chunk) = chunks.next().await {
-            json.extend_from_slice(&chunk.map_err(|error| AwsError::transient(with_causes(&error)))?);
-        }
-        Ok(json)
+        aws::read_body(body).await
     };
     let too_slow = |_| AwsError::transient(format!("a large reply was not read within {DEADLINE:?}"));
     tokio::time::timeout(DEADLINE, reading).await.map_err(too_slow)?
