@@ -1,5 +1,6 @@
 //! A delivery, and its history in this worker.
 
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use tokio::time::Instant;
@@ -26,7 +27,24 @@ pub(super) enum RecordIdentity {
 /// the newest token at that time, and the count of the records let out.
 pub(super) type Turn = (Token, u64);
 
-pub(super) struct Job {
+/// Boxed, since a job moves through several queues and maps, which would each copy its 300 bytes many times.
+pub(super) struct Job(Box<JobState>);
+
+impl Deref for Job {
+    type Target = JobState;
+
+    fn deref(&self) -> &JobState {
+        &self.0
+    }
+}
+
+impl DerefMut for Job {
+    fn deref_mut(&mut self) -> &mut JobState {
+        &mut self.0
+    }
+}
+
+pub(super) struct JobState {
     pub token: Token,
     pub message: Arc<Message>,
     pub attempt: u32,
@@ -83,7 +101,7 @@ pub(super) struct Job {
     pub bisect_size: Option<usize>,
 }
 
-/// Why a record waits in this worker for a retry. See the fields of [`Job`] with these names.
+/// Why a record waits in this worker for a retry. See the fields of [`JobState`] with these names.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct RetryCause {
     pub is_excused: bool,
@@ -100,7 +118,7 @@ impl Job {
             Payload::Stored(pointer) => pointer.size.min(u32::MAX as usize),
             _ => message.size(),
         };
-        Self {
+        Self(Box::new(JobState {
             token,
             message,
             attempt,
@@ -134,7 +152,7 @@ impl Job {
             free_retries: 0,
             is_blamed: false,
             bisect_size: None,
-        }
+        }))
     }
 
     pub fn item(&self) -> CallRecord {
