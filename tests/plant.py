@@ -107,8 +107,8 @@ FAULTS = [
         "calls to AWS have no deadline",
         4,
         "aws/error.rs",
-        "tokio::time::timeout(deadline, request)",
-        "tokio::time::timeout(deadline * 100, request)",
+        "tokio::time::timeout(deadline, call)",
+        "tokio::time::timeout(deadline * 100, call)",
     ),
     Fault(
         "a dead worker's shards are never taken",
