@@ -4,12 +4,10 @@ use std::process::ExitCode;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use aws_lambda_events::sqs::SqsEvent;
-use aws_sdk_kinesis::types::ShardIteratorType;
 use aws_sdk_sqs::types::DeleteMessageBatchRequestEntry;
 use futures_util::future::join_all;
 use lambda_runtime::LambdaEvent;
-use pollwright::{Queue, Record, StartingPosition, Stream, Worker};
-use pollwright_handlers::drill::{Drill, Orders};
+use pollwright::{Queue, Record, Worker};
 use serde::{Deserialize, Serialize};
 
 pub const SOURCE: &str = "bench";
@@ -77,8 +75,7 @@ pub enum Consumer {
     /// `pollwright run`, and the function that it starts.
     RuntimeApi,
     Function,
-    PollwrightStream,
-    HandWrittenStream,
+    Stream(crate::streams::StreamReader),
     PollwrightTable {
         changes: usize,
         run: usize,
@@ -158,11 +155,7 @@ impl Consumer {
                 tokio::runtime::Runtime::new().unwrap().block_on(lambda_runtime::run(function)).unwrap();
                 ExitCode::FAILURE
             }
-            Self::PollwrightStream => pollwright::main(async {
-                let stream =
-                    Stream::new(SOURCE).consumer(SOURCE).starting_position(StartingPosition::TrimHorizon);
-                Ok(Worker::new().map_batch(stream.batch_size(1000).concurrency(48), Drill::default()))
-            }),
+            Self::Stream(reader) => reader.run(),
             Self::PollwrightTable { changes, run } => crate::tables::worker(changes, run),
             Self::HandWrittenTable { changes } => crate::tables::hand_written(changes),
             Self::Soak => crate::soak::worker(),
@@ -170,10 +163,6 @@ impl Consumer {
                 let mut node = std::process::Command::new("node");
                 node.arg(peer_folder().join("main.mjs")).args([SOURCE, &loops.to_string()]);
                 panic!("{}", std::os::unix::process::CommandExt::exec(&mut node))
-            }
-            Self::HandWrittenStream => {
-                hand_written_stream();
-                ExitCode::FAILURE
             }
             Self::HandWritten { loops } => {
                 hand_written(loops);
@@ -220,35 +209,4 @@ async fn hand_written(loops: usize) {
     let mut loops: tokio::task::JoinSet<()> =
         (0..loops).map(|_| one_loop(client.clone(), url.clone())).collect();
     loops.join_next().await;
-}
-
-/// A loop for each shard that reads a thousand and decodes them, at the shard's limit. No leases or checkpoints.
-#[tokio::main]
-async fn hand_written_stream() {
-    let client =
-        aws_sdk_kinesis::Client::new(&aws_config::load_defaults(aws_config::BehaviorVersion::latest()).await);
-    let one_loop = async |client: aws_sdk_kinesis::Client, shard: String| {
-        let seek = client
-            .get_shard_iterator()
-            .stream_name(SOURCE)
-            .shard_id(shard)
-            .shard_iterator_type(ShardIteratorType::TrimHorizon);
-        let mut iterator = seek.send().await.unwrap().shard_iterator;
-        loop {
-            let page = client.get_records().set_shard_iterator(iterator).limit(1000).send().await.unwrap();
-            for record in page.records {
-                std::hint::black_box(serde_json::from_slice::<Orders>(record.data.as_ref()).unwrap());
-            }
-            if page.millis_behind_latest == Some(0) {
-                return println!("0");
-            }
-            iterator = page.next_shard_iterator;
-            tokio::time::sleep(Duration::from_millis(500)).await;
-        }
-    };
-    let shards = client.list_shards().stream_name(SOURCE).send().await.unwrap().shards.unwrap();
-    let loops: tokio::task::JoinSet<()> =
-        shards.into_iter().map(|shard| one_loop(client.clone(), shard.shard_id)).collect();
-    loops.join_all().await;
-    std::future::pending().await
 }

@@ -87,6 +87,12 @@ fn main() -> ExitCode {
         if wanted("shards") {
             streams::shards().await;
         }
+        if wanted("wide") {
+            streams::wide().await;
+        }
+        if wanted("fresh") {
+            streams::fresh().await;
+        }
         if wanted("sinks") {
             sinks::sinks().await;
         }

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use super::event::KinesisEventFormat;
 use super::open;
 use crate::aws::StreamAddress;
-use crate::config::check::parses;
+use crate::config::check::{parses, refuse};
 use crate::config::{Checked, SharedSettings, TableReader, settings};
 use crate::record::Error;
 use crate::source::event::EventFormat;
@@ -65,6 +65,12 @@ impl SourceConfig for StreamSettings {
     fn validate(&self, shared: &SharedSettings) -> Checked {
         parses::<StreamAddress>(SOURCE_TYPE.key, &shared.address)?;
         self.check_keys()?;
+        if self.fan_out && self.poll_interval.is_some() {
+            return refuse(
+                "poll_interval",
+                "with `fan_out`, Kinesis pushes the records; remove `poll_interval`",
+            );
+        }
         self.sharded.validate(shared, SOURCE_TYPE.noun)
     }
 

@@ -10,6 +10,8 @@ use crate::dead_letter::Destination;
 use crate::record::Error;
 
 const LONGEST_RETENTION: Duration = Duration::from_hours(365 * 24);
+/// Much longer, and a shard that waits for its next read would be reported as behind.
+const POLL_INTERVALS: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(20);
 const TABLE_NAME_LENGTHS: RangeInclusive<usize> = 3..=255;
 
 pub(super) const FUNCTION_NEEDS_SHARDS: &str = "a Lambda function's window event names one shard, so its windows \
@@ -40,6 +42,12 @@ settings! {
         lease_table: String = "pollwright-leases".into(),
             fn(table: impl Into<String>) => table.into(),
             check plain_name(TABLE_NAME_LENGTHS);
+
+        /// The least time between reads of a shard that has no backlog. 500 ms by default, from 100 ms to 20 s.
+        /// The service's limits on reads still apply.
+        poll_interval: Option<Duration> = None,
+            fn(interval: Duration) => Some(interval),
+            check within(POLL_INTERVALS);
 
         /// A batch handler's calls at once in one shard, each with its own keys. 1 by default, up to 100.
         parallelism: u32 = 1,

@@ -14,6 +14,7 @@ use super::leases::LeaseTable;
 use super::letters::{self, SEND_POLICY};
 use super::source::{ShardedSource, SourceParts};
 use super::stream::{FoundStream, ShardListing, ShardedStream, Start, find_shards};
+use super::throttle::DEFAULT_POLL_INTERVAL;
 use crate::aws::{self, AwsClock};
 use crate::dead_letter::open_destination;
 use crate::record::{Error, MAX_STATE_SIZE};
@@ -137,6 +138,7 @@ impl<'a, S: ShardedStream> ShardedOpening<'a, S> {
                 deaths_to_reject,
                 calls_per_shard,
                 batching_window: if takes_batches { settings.batching_window } else { Duration::ZERO },
+                poll_interval: own.poll_interval.unwrap_or(DEFAULT_POLL_INTERVAL),
                 permits,
             },
             budget,

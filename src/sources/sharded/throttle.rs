@@ -14,10 +14,12 @@ use super::stream::ReadLimits;
 const LARGEST_SHARE: f64 = 0.9;
 const SMALLEST_SHARE: f64 = 0.1;
 const GAIN_A_SECOND: f64 = 0.02;
-const CAUGHT_UP_GAP: Duration = Duration::from_millis(500);
+pub(super) const DEFAULT_POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 pub(super) struct ReadThrottle {
     limits: ReadLimits,
+    /// The least time between reads that have caught up.
+    poll_interval: Duration,
     next_read: Instant,
     share: f64,
     last_read: Instant,
@@ -25,8 +27,15 @@ pub(super) struct ReadThrottle {
 }
 
 impl ReadThrottle {
-    pub fn new(now: Instant, limits: ReadLimits) -> Self {
-        Self { limits, next_read: now, share: LARGEST_SHARE, last_read: now, is_throttled: false }
+    pub fn new(now: Instant, limits: ReadLimits, poll_interval: Duration) -> Self {
+        Self {
+            limits,
+            poll_interval,
+            next_read: now,
+            share: LARGEST_SHARE,
+            last_read: now,
+            is_throttled: false,
+        }
     }
 
     pub fn next_read(&self) -> Instant {
@@ -45,7 +54,7 @@ impl ReadThrottle {
         let gap = Duration::from_secs_f64(seconds_of_quota / self.share);
         let is_free = self.limits.is_backlog_unpaced && bytes > 0 && self.share >= LARGEST_SHARE;
         let gap = if is_free { Duration::ZERO } else { gap };
-        let shortest_gap = if is_caught_up { CAUGHT_UP_GAP } else { Duration::ZERO };
+        let shortest_gap = if is_caught_up { self.poll_interval } else { Duration::ZERO };
         self.next_read = now + gap.min(self.limits.longest_gap).max(shortest_gap);
         let gain = GAIN_A_SECOND * (now - self.last_read).as_secs_f64();
         self.share = (self.share + gain).min(LARGEST_SHARE);
@@ -85,7 +94,7 @@ mod tests {
     fn throttling_halves_the_share_once_and_it_recovers_with_time() {
         let now = Instant::now();
         let rng = &mut fastrand::Rng::with_seed(1);
-        let mut throttle = ReadThrottle::new(now, LIMITS);
+        let mut throttle = ReadThrottle::new(now, LIMITS, DEFAULT_POLL_INTERVAL);
         let percent =
             |throttle: &ReadThrottle| (throttle.page_bytes() as f64 / LIMITS.bytes_a_second * 100.0).round();
         assert_eq!(percent(&throttle), 90.0);
@@ -103,7 +112,7 @@ mod tests {
         for (bytes, is_caught_up, gap_ms) in
             [(0, false, 111), (0, true, 500), (900_000, true, 1111), (9 << 20, false, 3000)]
         {
-            let mut throttle = ReadThrottle::new(now, LIMITS);
+            let mut throttle = ReadThrottle::new(now, LIMITS, DEFAULT_POLL_INTERVAL);
             throttle.read(now, bytes, is_caught_up);
             assert_eq!((throttle.next_read() - now).as_millis(), gap_ms, "{bytes} bytes");
         }

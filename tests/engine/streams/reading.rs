@@ -40,6 +40,41 @@ async fn a_record_tells_its_key_and_position_and_a_batch_is_one_shard_in_order()
 }
 
 #[tokio::test(start_paused = true)]
+async fn poll_interval_paces_a_shard_that_has_caught_up_within_the_shards_limit() {
+    for (interval_ms, reads_a_minute) in [(None, 120), (Some(100), 270), (Some(250), 240), (Some(5000), 12)] {
+        let rig = Rig::new(1);
+        let mapping = interval_ms.map_or(rig.mapping(), |ms| rig.mapping().poll_interval(millis(ms)));
+        let _worker = rig.start(mapping, succeed).await;
+        sleep(secs(5)).await;
+        let reads_before = rig.sim.calls(Operation::ReadShard);
+        for _ in 0..600 {
+            rig.put("a");
+            sleep(millis(100)).await;
+        }
+        let reads = rig.sim.calls(Operation::ReadShard) - reads_before;
+        assert!(reads.abs_diff(reads_a_minute) <= 2, "{reads} reads with {interval_ms:?}");
+        assert_eq!(rig.stream.throttled_reads(), 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn poll_interval_does_not_slow_a_backlog() {
+    let rig = Rig::new(1);
+    rig.stream.shorten_replies(5);
+    rig.put_rounds(0..4);
+    let _worker = rig.start(rig.mapping().poll_interval(secs(20)), succeed).await;
+    sleep(secs(19)).await;
+    assert_eq!(rig.repeats_in_rounds(4), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn poll_interval_is_refused_with_fan_out() {
+    let rig = Rig::new(1);
+    let error = rig.start_error(rig.mapping().fan_out(true).poll_interval(secs(1))).await;
+    assert!(error.contains("remove `poll_interval`"), "{error}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn keys_of_one_shard_run_at_once_up_to_the_concurrency() {
     let rig = Rig::new(1);
     rig.put_rounds(0..2);

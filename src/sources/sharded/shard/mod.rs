@@ -20,6 +20,7 @@ use super::leases::Lease;
 use super::retention::Retention;
 use super::stream::{ShardedStream, Start};
 use super::stream_windows::ShardProgress;
+use super::throttle::ReadThrottle;
 use super::tracker::CheckpointTracker;
 use super::windows::TumblingWindows;
 
@@ -78,13 +79,14 @@ impl<S: ShardedStream> LeasedShard<S> {
         stored_units: usize,
         isolation: Isolation,
         has_windows: bool,
+        poll_interval: Duration,
     ) -> Self {
         Self {
             lease: HeldLease::new(now, &lease, stored_units),
             id: lease.shard,
             phase: ShardPhase::Reading,
             suspended_until: None,
-            reading: ReadState::new(now),
+            reading: ReadState::new(ReadThrottle::new(now, S::LIMITS, poll_interval)),
             buffer: RecordBuffer::default(),
             in_flight: InFlightCount::default(),
             tracker: CheckpointTracker::resume(lease.checkpoint, has_windows),

@@ -1,7 +1,6 @@
 //! How the reading of one shard stands: its reader, the read under way, and what the last page showed.
 
 use futures_util::future::AbortHandle;
-use tokio::time::Instant;
 
 use crate::sources::sharded::stream::ShardedStream;
 use crate::sources::sharded::throttle::ReadThrottle;
@@ -34,10 +33,10 @@ pub(crate) struct ReadState<S: ShardedStream> {
 }
 
 impl<S: ShardedStream> ReadState<S> {
-    pub fn new(now: Instant) -> Self {
+    pub fn new(throttle: ReadThrottle) -> Self {
         Self {
             reader: ReaderState::Idle(S::Reader::default()),
-            throttle: ReadThrottle::new(now, S::LIMITS),
+            throttle,
             failures: 0,
             is_caught_up: false,
             is_at_end: false,

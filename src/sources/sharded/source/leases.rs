@@ -73,7 +73,7 @@ impl<S: ShardedStream> ShardedSource<S> {
         }
         self.epochs_issued += 1;
         let epoch = LeaseEpoch(self.epochs_issued);
-        let mut shard = LeasedShard::new(now, lease, units, isolation, has_windows);
+        let mut shard = LeasedShard::new(now, lease, units, isolation, has_windows, self.poll_interval);
         if self.windows_span_stream() {
             shard.progress.waits_for_parent = true;
             shard.isolation.enlarge_groups();

@@ -82,6 +82,7 @@ pub(crate) struct SourceParts<S> {
     /// The most calls that one shard can have at once.
     pub calls_per_shard: usize,
     pub batching_window: Duration,
+    pub poll_interval: Duration,
     pub permits: SharedPermits,
 }
 
@@ -97,6 +98,7 @@ pub(crate) struct ShardedSource<S: ShardedStream> {
     deaths_to_reject: Option<usize>,
     calls_per_shard: usize,
     batching_window: Duration,
+    poll_interval: Duration,
     permits: SharedPermits,
     turn: IsolationTurn,
     /// The most leases to keep, until the next rebalance has acted on it.
@@ -144,6 +146,7 @@ impl<S: ShardedStream> ShardedSource<S> {
             deaths_to_reject,
             calls_per_shard,
             batching_window,
+            poll_interval,
             permits,
         } = parts;
         let stream = Arc::clone(&decoder.stream);
@@ -176,6 +179,7 @@ impl<S: ShardedStream> ShardedSource<S> {
             deaths_to_reject,
             calls_per_shard,
             batching_window,
+            poll_interval,
             permits,
             turn: IsolationTurn::Elsewhere,
             quota: None,
