@@ -10,7 +10,7 @@ use super::{ShardReply, ShardedSource};
 use crate::aws::AwsError;
 use crate::source::SourceEvent;
 use crate::sources::sharded::leases::{StreamLease, StreamRole, WindowLog, WriteCondition};
-use crate::sources::sharded::shard::ShardPhase;
+use crate::sources::sharded::shard::LeasedShard;
 use crate::sources::sharded::stream::ShardedStream;
 
 pub(super) struct HeldStream {
@@ -56,6 +56,13 @@ impl HeldStream {
         self.has_layout && !self.is_releasing
     }
 
+    /// Whether a shard may be read, as far as the stream's windows go.
+    pub fn allows_read<S: ShardedStream>(&self, shard: &LeasedShard<S>) -> bool {
+        let is_needed = || matches!(&self.stage, WindowStage::Open(open) if open.waits_for(shard));
+        let may_read_again = shard.progress.dropped_arrival.is_none() || is_needed();
+        self.is_reading() && !shard.progress.waits_for_parent && may_read_again
+    }
+
     /// Whether the shards' last checkpoints should wait, because a window may yet move them.
     pub fn delays_release(&self) -> bool {
         let is_unwritten = !self.is_written() && !self.is_taken;
@@ -87,7 +94,7 @@ impl<S: ShardedStream> ShardedSource<S> {
         if self.membership.lease_validity(now).is_none_or(|(me, _)| me != held.owner) {
             self.lose_stream("its lease could not be renewed");
         }
-        let is_going = self.shards.values().any(|shard| shard.phase == ShardPhase::Releasing);
+        let is_going = !self.shards.index().releasing.is_empty();
         if is_going || self.is_paused || self.is_draining {
             self.release_stream();
         }

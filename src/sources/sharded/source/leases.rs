@@ -8,7 +8,7 @@ use tracing::{info, warn};
 use super::held_stream::HeldStream;
 use super::{ShardReply, ShardedSource};
 use crate::aws::AwsError;
-use crate::source::{SourceEvent, Token, earliest};
+use crate::source::{SourceEvent, Token};
 use crate::sources::sharded::decoder::LeaseEpoch;
 use crate::sources::sharded::isolation::Isolation;
 use crate::sources::sharded::leases::{Lease, LeaseEvent, WriteCondition};
@@ -30,7 +30,7 @@ impl<S: ShardedStream> ShardedSource<S> {
             LeaseEvent::Acquired(lease) => self.add_shard(now, *lease),
             LeaseEvent::InitialPosition(initial_position) => self.initial_position = initial_position,
             LeaseEvent::Quota(quota) => self.quota = Some(quota),
-            LeaseEvent::ShardExpired(id) => match self.shards.values_mut().find(|shard| shard.id == id) {
+            LeaseEvent::ShardExpired(id) => match self.shards.filter_mut(|shard| shard.id == id).next() {
                 Some(shard) if shard.phase != ShardPhase::Reading || shard.reading.is_at_end => {}
                 Some(shard) => {
                     self.telemetry.data_lost(&id);
@@ -39,7 +39,7 @@ impl<S: ShardedStream> ShardedSource<S> {
                 None => self.telemetry.data_lost(&id),
             },
             LeaseEvent::Descendants(id, descendants) => {
-                if let Some(shard) = self.shards.values_mut().find(|shard| shard.id == id) {
+                if let Some(shard) = self.shards.filter_mut(|shard| shard.id == id).next() {
                     shard.lease.set_descendants(descendants);
                 }
             }
@@ -81,6 +81,7 @@ impl<S: ShardedStream> ShardedSource<S> {
         if has_moved {
             shard.lease.mark_dirty();
         }
+        self.checked_owner.take_if(|owner| *owner != shard.lease.owner);
         self.shards.insert(epoch, shard);
         let lacks_stream =
             self.windows_span_stream() && self.held_stream.as_ref().is_none_or(|held| held.is_releasing);
@@ -90,19 +91,19 @@ impl<S: ShardedStream> ShardedSource<S> {
     }
 
     pub(super) fn release_all_leases(&mut self) {
-        let epochs: Vec<LeaseEpoch> = self.shards.keys().copied().collect();
+        let epochs: Vec<LeaseEpoch> = self.shards.iter().map(|(epoch, _)| epoch).collect();
         for epoch in epochs {
             self.release_lease(epoch);
         }
     }
 
     fn tokens_of(&self, epoch: LeaseEpoch) -> Vec<Token> {
-        self.shards[&epoch].tracker.unfinished().collect()
+        self.shards.at(epoch).tracker.unfinished().collect()
     }
 
     /// Stops reading, and releases the lease once the running calls have returned.
     pub(super) fn release_lease(&mut self, epoch: LeaseEpoch) {
-        let Some(shard) = self.shards.get_mut(&epoch).filter(|shard| shard.phase != ShardPhase::Releasing)
+        let Some(shard) = self.shards.get_mut(epoch).filter(|shard| shard.phase != ShardPhase::Releasing)
         else {
             return;
         };
@@ -116,7 +117,7 @@ impl<S: ShardedStream> ShardedSource<S> {
 
     /// `event` takes the shard's records out of dispatch.
     fn begin_release(&mut self, epoch: LeaseEpoch, event: SourceEvent) {
-        let Some(shard) = self.shards.get_mut(&epoch) else { return };
+        let Some(shard) = self.shards.get_mut(epoch) else { return };
         shard.begin_release();
         let never_offered = shard.isolation.withdraw();
         self.events.push_back(event);
@@ -128,7 +129,7 @@ impl<S: ShardedStream> ShardedSource<S> {
 
     /// Another worker may have the shard. Its last checkpoint is still written, in case none has.
     fn mark_lost(&mut self, epoch: LeaseEpoch, reason: &str) {
-        let Some(shard) = self.shards.get_mut(&epoch).filter(|shard| !shard.lease.is_lost) else { return };
+        let Some(shard) = self.shards.get_mut(epoch).filter(|shard| !shard.lease.is_lost) else { return };
         warn!(mapping = self.telemetry.mapping(), shard = &*shard.id, reason, "lost a shard");
         shard.lease.is_lost = true;
         self.begin_release(epoch, SourceEvent::Lost(self.tokens_of(epoch)));
@@ -136,13 +137,17 @@ impl<S: ShardedStream> ShardedSource<S> {
 
     pub(super) fn mark_lapsed_leases_lost(&mut self, now: Instant) {
         let me = self.membership.lease_validity(now).map(|(me, _)| me);
+        if me.is_some() && me == self.checked_owner {
+            return;
+        }
         let lapsed = self
             .shards
             .iter()
             .filter(|(_, shard)| !shard.lease.is_lost && me.as_ref() != Some(&shard.lease.owner));
-        for epoch in lapsed.map(|(&epoch, _)| epoch).collect::<Vec<_>>() {
+        for epoch in lapsed.map(|(epoch, _)| epoch).collect::<Vec<_>>() {
             self.mark_lost(epoch, "its lease could not be renewed");
         }
+        self.checked_owner = me;
     }
 
     /// When the table's rate and its backoff allow another write.
@@ -156,33 +161,21 @@ impl<S: ShardedStream> ShardedSource<S> {
         if self.held_stream.as_ref().is_some_and(HeldStream::delays_release) {
             return None;
         }
-        let allowed_at = self.next_write_at(now);
-        let mut due = Vec::new();
-        let mut next = None;
-        for (&epoch, shard) in &self.shards {
-            match shard.write_due_at() {
-                Some(due_at) if due_at.max(allowed_at) <= now => {
-                    due.push((!shard.write_is_urgent(), due_at, epoch))
-                }
-                due_at => next = earliest([next, due_at.map(|due_at| due_at.max(allowed_at))]),
-            }
-        }
-        due.sort_unstable();
-        for (_, _, epoch) in due {
-            let allowed_at = self.table.rate.lock().next_write(now);
-            if allowed_at > now {
-                return earliest([next, Some(allowed_at)]);
+        loop {
+            let &(due, epoch) = self.shards.index().writes.first()?;
+            let write_at = due.at.max(self.next_write_at(now));
+            if write_at > now {
+                return Some(write_at);
             }
             self.write_lease(now, epoch);
         }
-        next
     }
 
     fn write_lease(&mut self, now: Instant, epoch: LeaseEpoch) {
         // With many shards, checkpoints get smaller before they get rarer.
         let units_a_round = self.table.rate.lock().units_a_second() * CHECKPOINT_GAP.as_secs_f64();
         let routine_units = (units_a_round as usize / self.shards.len()).clamp(1, ROUTINE_UNITS);
-        let shard = self.shards.get_mut(&epoch).expect("the shard was just found due");
+        let shard = self.shards.get_mut(epoch).expect("the shard was just found due");
         let lease = shard.begin_write(now, routine_units * 1024 - ROW_BYTES);
         let units = self.table.units(&lease);
         self.table.rate.lock().spend(now, units.max(shard.lease.stored_units));
@@ -219,14 +212,14 @@ impl<S: ShardedStream> ShardedSource<S> {
         result: Result<bool, AwsError>,
     ) {
         let was_owner = self.note_write(now, result);
-        let Some(shard) = self.shards.get_mut(&epoch) else { return };
+        let Some(shard) = self.shards.get_mut(epoch) else { return };
         shard.lease.end_write(was_owner);
         let Some(was_owner) = was_owner else { return };
         if is_release {
             let what = if shard.phase == ShardPhase::Ended { "finished a shard" } else { "gave up a shard" };
             info!(mapping = self.telemetry.mapping(), shard = &*shard.id, "{what}");
             self.membership.lease_released(&shard.id);
-            self.shards.remove(&epoch);
+            self.shards.remove(epoch);
         } else if !was_owner {
             self.mark_lost(epoch, "another worker has its lease");
         }

@@ -1,6 +1,8 @@
 //! Reads the shards that this worker has the leases of, and settles their records.
 
+mod held_shards;
 mod held_stream;
+mod index;
 mod leases;
 mod pages;
 mod reads;
@@ -9,7 +11,7 @@ mod stream_shards;
 mod stream_windows;
 mod turns;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -21,13 +23,14 @@ use rustc_hash::FxHashMap;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::time::Instant;
 
+use self::held_shards::HeldShards;
 use self::held_stream::HeldStream;
 use self::turns::IsolationTurn;
 use super::SharedPermits;
 use super::decoder::{LeaseEpoch, RecordDecoder};
 use super::leases::{Coordinator, LeaseEvent, LeaseTable, Membership, StreamLease, StreamRole};
 use super::retention::Retention;
-use super::shard::{LAG_LIMIT, LeasedShard, ShardPhase};
+use super::shard::{LAG_LIMIT, ShardPhase};
 use super::stream::{PageError, RecordPage, ShardListing, ShardedStream, Start};
 use crate::aws::{AwsError, SharedBackoff};
 use crate::record::{Message, Outgoing};
@@ -105,7 +108,9 @@ pub(crate) struct ShardedSource<S: ShardedStream> {
     quota: Option<usize>,
     /// Since when this worker has held more leases than its quota.
     rebalance_due_since: Option<Instant>,
-    shards: BTreeMap<LeaseEpoch, LeasedShard<S>>,
+    shards: HeldShards<S>,
+    /// Every lease that is not lost is known to be in this name.
+    checked_owner: Option<Arc<str>>,
     /// If windows span the stream, and this worker has it.
     held_stream: Option<HeldStream>,
     epochs_issued: u64,
@@ -169,6 +174,7 @@ impl<S: ShardedStream> ShardedSource<S> {
             read_backoff: backoff(S::READ_PERMISSION, stream.label().into(), 20),
             write_backoff: backoff("dynamodb:PutItem", table.label(), 2).proven(),
             retention: Retention(stream.retention()),
+            shards: HeldShards::new(budget.ceiling(), stream.is_polled()),
             stream,
             table,
             membership,
@@ -184,7 +190,7 @@ impl<S: ShardedStream> ShardedSource<S> {
             turn: IsolationTurn::Elsewhere,
             quota: None,
             rebalance_due_since: None,
-            shards: BTreeMap::new(),
+            checked_owner: None,
             held_stream: None,
             epochs_issued: 0,
             in_flight: FxHashMap::default(),
@@ -214,7 +220,7 @@ impl<S: ShardedStream> ShardedSource<S> {
     /// A record that is not finished stays in the checkpoint, for the next owner.
     fn settle_record(&mut self, token: Token, is_finished: bool) {
         let Some((epoch, message)) = self.in_flight.remove(&token) else { return };
-        let shard = self.shards.get_mut(&epoch).expect("a shard outlasts its records");
+        let shard = self.shards.get_mut(epoch).expect("a shard outlasts its records");
         shard.in_flight.remove(&message.body);
         shard.isolation.settled(token, is_finished);
         if is_finished && message.window.is_some() && !message.is_window_end() {
@@ -278,7 +284,7 @@ impl<S: ShardedStream> Source for ShardedSource<S> {
 
     fn hold_for_dead_letter(&mut self, token: Token) {
         let Some((epoch, _)) = self.in_flight.get(&token) else { return };
-        let shard = self.shards.get_mut(epoch).expect("a shard outlasts its records");
+        let shard = self.shards.get_mut(*epoch).expect("a shard outlasts its records");
         shard.tracker.leave_open(token);
         shard.isolation.acquit(token);
     }
@@ -289,16 +295,19 @@ impl<S: ShardedStream> Source for ShardedSource<S> {
     }
 
     fn is_handing_over(&self, token: Token) -> bool {
-        self.in_flight.get(&token).is_none_or(|(epoch, _)| self.shards[epoch].phase == ShardPhase::Releasing)
+        self.in_flight
+            .get(&token)
+            .is_none_or(|(epoch, _)| self.shards.at(*epoch).phase == ShardPhase::Releasing)
     }
 
     fn is_handing_over_any(&self) -> bool {
-        self.shards.values().any(|shard| shard.phase == ShardPhase::Releasing)
+        self.shards.may_be_releasing()
     }
 
     fn work(&mut self, now: Instant, demand: &dyn Demand) {
         let time = self.decoder.clock.at(now);
-        self.lag = self.shards.values().map(|shard| shard.lag(time)).max().unwrap_or_default();
+        let oldest = self.shards.index().oldest.first().map(|&(as_of, _)| as_of);
+        self.lag = oldest.and_then(|as_of| time.duration_since(as_of).ok()).unwrap_or_default();
         if now >= self.next_report {
             self.next_report = now + LAG_LIMIT;
             self.report_stalled_window(now, time);

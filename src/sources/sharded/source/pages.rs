@@ -9,20 +9,16 @@ use super::ShardedSource;
 use crate::source::{Delivery, SourceEvent};
 use crate::sources::sharded::buffer::cost;
 use crate::sources::sharded::decoder::LeaseEpoch;
-use crate::sources::sharded::shard::{LeasedShard, ShardPhase};
+use crate::sources::sharded::shard::ShardPhase;
 use crate::sources::sharded::stream::{Aggregate, RecordPage, ShardedStream};
 use crate::sources::sharded::windows::LATE_RECORDS;
 
 impl<S: ShardedStream> ShardedSource<S> {
-    fn memory(&self) -> usize {
-        self.shards.values().map(LeasedShard::memory).sum()
-    }
-
     pub(super) fn take_page(&mut self, now: Instant, epoch: LeaseEpoch, page: RecordPage, reserved: usize) {
-        let allowance = self.shard_allowance();
+        let allowance = self.shards.allowance();
         let is_polling = self.stream.is_polled();
-        let unused = self.budget.ceiling().saturating_sub(self.memory());
-        let shard = self.shards.get_mut(&epoch).expect("the shard was just read");
+        let unused = self.budget.ceiling().saturating_sub(self.shards.index().memory);
+        let shard = self.shards.get_mut(epoch).expect("the shard was just read");
         self.read_backoff.succeeded();
         shard.reading.failures = 0;
         shard.drop_runs_near_expiry(self.retention, self.decoder.clock.at(now));
@@ -64,7 +60,7 @@ impl<S: ShardedStream> ShardedSource<S> {
     fn take_empty_page(&mut self, now: Instant, epoch: LeaseEpoch, behind: Duration, asked_at: Instant) {
         let clock = self.decoder.clock;
         let is_polling = self.stream.is_polled();
-        let shard = self.shards.get_mut(&epoch).expect("the shard was just read");
+        let shard = self.shards.get_mut(epoch).expect("the shard was just read");
         if behind.is_zero() {
             if S::TELLS_LAG {
                 shard.tracker.caught_up(clock.at_least(asked_at));
@@ -88,25 +84,18 @@ impl<S: ShardedStream> ShardedSource<S> {
 
     /// Makes deliveries of the buffered records that there is room for, and ends the shards that have no more.
     pub(super) fn empty_buffers(&mut self, now: Instant) {
-        let spans_stream = self.windows_span_stream();
-        let open = self.held_stream.as_mut().and_then(|held| held.stage.open_window()).map(|open| &*open);
-        let has_work = |shard: &LeasedShard<S>| {
-            let has_more = if spans_stream {
-                open.is_some_and(|open| open.takes_next_of(shard))
-            } else {
-                shard.reading.is_at_end || !shard.buffer.is_empty()
+        let allowance = self.shards.allowance();
+        let index = self.shards.index();
+        let mut used = index.memory;
+        let mut epochs = Vec::from_iter(index.unoffered.iter().copied());
+        if self.windows_span_stream() {
+            let Some(open) = self.held_stream.as_mut().and_then(|held| held.stage.open_window()) else {
+                return;
             };
-            has_more && shard.phase == ShardPhase::Reading && shard.suspended_until.is_none()
-        };
-        let epochs: Vec<LeaseEpoch> =
-            self.shards.iter().filter(|(_, shard)| has_work(shard)).map(|(&epoch, _)| epoch).collect();
-        if epochs.is_empty() {
-            return;
+            epochs.retain(|&epoch| open.takes_next_of(self.shards.at(epoch)));
         }
-        let allowance = self.shard_allowance();
-        let mut used = self.memory();
         for epoch in epochs {
-            let shard = self.shards.get_mut(&epoch).expect("the shard was just found");
+            let shard = self.shards.get_mut(epoch).expect("the shard was just found");
             let before = shard.memory();
             let wanted = if shard.reading.has_aggregates { allowance.saturating_sub(before) } else { 0 };
             self.budget.set_used(used);
@@ -128,7 +117,7 @@ impl<S: ShardedStream> ShardedSource<S> {
     }
 
     fn offer(&mut self, epoch: LeaseEpoch, deliveries: Vec<Delivery>) {
-        let shard = self.shards.get_mut(&epoch).expect("a shard outlasts its records");
+        let shard = self.shards.get_mut(epoch).expect("a shard outlasts its records");
         self.in_flight.extend(
             deliveries.iter().map(|delivery| (delivery.token, (epoch, Arc::clone(&delivery.message)))),
         );

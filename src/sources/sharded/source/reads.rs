@@ -1,7 +1,4 @@
 //! Which shards are read, and how much of each.
-//!
-//! Each shard may fill an even share of the memory budget and no more, so one that is stuck cannot
-//! starve the others.
 
 use std::sync::Arc;
 
@@ -11,7 +8,7 @@ use tokio::time::Instant;
 
 use super::{ShardReply, ShardedSource};
 use crate::aws::{AwsError, ErrorKind};
-use crate::source::{Demand, SourceEvent, earliest};
+use crate::source::{Demand, SourceEvent};
 use crate::sources::sharded::decoder::LeaseEpoch;
 use crate::sources::sharded::shard::{LAG_LIMIT, LeasedShard};
 use crate::sources::sharded::stream::{PageError, PageRequest, RecordPage, ShardedStream, Start};
@@ -19,7 +16,6 @@ use crate::telemetry::Count;
 
 /// Each takes a connection, and its buffers.
 const POLLS_AT_ONCE: usize = 32;
-const MAX_SHARD_BYTES: usize = 32 << 20;
 /// A shard that seems to be missing is looked for in a new listing, until this many reads have failed.
 const MISSING_READS: u32 = 8;
 
@@ -28,58 +24,39 @@ impl<S: ShardedStream> ShardedSource<S> {
         shard.reading.record_size.unwrap_or(self.record_size)
     }
 
-    pub(super) fn shard_allowance(&self) -> usize {
-        let readable = self.shards.values().filter(|shard| !shard.progress.waits_for_parent).count();
-        (self.budget.ceiling() / readable.max(1)).min(MAX_SHARD_BYTES)
-    }
-
-    fn is_wanted(&self, epoch: LeaseEpoch, shard: &LeasedShard<S>, demand: &dyn Demand) -> bool {
-        if self.windows_span_stream() {
-            // All shards share one partition. Reading only when that runs short would leave the handler waiting.
-            return self.window_allows_read(shard);
-        }
-        self.decoder.partitions(epoch).any(|partition| demand.wants(partition))
-    }
-
     /// Starts the reads that are due, longest waiting first, and returns when the next will be.
     pub(super) fn start_reads(&mut self, now: Instant, demand: &dyn Demand) -> Option<Instant> {
-        let allowance = self.shard_allowance();
+        let allowance = self.shards.allowance();
         let is_polling = self.stream.is_polled();
-        let mut used = 0;
-        let mut under_way = 0;
-        let mut due = Vec::new();
-        let mut next = None;
-        // A page of a record or two would waste one of the shard's few calls a second. An event that does not fit
-        // costs more: a new subscription.
-        let least_room = allowance / if is_polling { 8 } else { 2 };
-        self.starved = false;
-        self.full_partitions.clear();
-        for (&epoch, shard) in &self.shards {
-            used += shard.memory();
-            under_way += usize::from(shard.reading.is_busy());
-            if (!shard.reading.is_idle() && shard.buffer.is_empty()) || !self.is_wanted(epoch, shard, demand)
-            {
-                continue;
-            }
-            // The size is a guess, and one above the allowance would let any record in flight stop the shard.
-            let wanted_room = self.record_size_of(shard).clamp(least_room, allowance / 2);
-            let is_full = shard.in_flight.records > 0 && shard.in_flight.bytes + wanted_room > allowance;
-            if is_full || !shard.buffer.is_empty() {
-                let filling =
-                    self.decoder.partitions(epoch).filter(|&partition| demand.is_filling(partition));
-                self.full_partitions.extend(filling);
-            } else if shard.reading.throttle.next_read() > now {
-                next = earliest([next, Some(shard.reading.throttle.next_read())]);
-            } else {
-                due.push((shard.reading.throttle.next_read(), epoch));
-            }
-        }
-        due.sort_unstable();
-        due.truncate(if is_polling { POLLS_AT_ONCE.saturating_sub(under_way) } else { usize::MAX });
+        let index = self.shards.index();
+        let mut used = index.memory;
+        let mut under_way = index.reads_under_way;
+        let next = index.next_read_after(now);
 
+        let spans_stream = self.windows_span_stream();
+        let is_wanted = |&(epoch, shard): &(LeaseEpoch, &LeasedShard<S>)| {
+            if spans_stream {
+                // All shards share one partition. Reading only when that runs short would leave the handler waiting.
+                self.held_stream.as_ref().is_some_and(|held| held.allows_read(shard))
+            } else {
+                self.decoder.partitions(epoch).any(|partition| demand.wants(partition))
+            }
+        };
+        self.full_partitions.clear();
+        // With no window, no batch waits to fill.
+        if !self.batching_window.is_zero() {
+            let full =
+                self.shards.full().filter(is_wanted).flat_map(|(epoch, _)| self.decoder.partitions(epoch));
+            self.full_partitions.extend(full.filter(|&partition| demand.is_filling(partition)));
+        }
+        let most = if is_polling { POLLS_AT_ONCE.saturating_sub(under_way) } else { usize::MAX };
+        let due: Vec<LeaseEpoch> =
+            self.shards.due_for_read(now).filter(is_wanted).take(most).map(|(epoch, _)| epoch).collect();
+
+        self.starved = false;
         self.budget.set_used(used);
-        for (_, epoch) in due {
-            let shard = &self.shards[&epoch];
+        for epoch in due {
+            let shard = self.shards.at(epoch);
             // A subscription sends what it likes, so it only has to find that there is some room.
             let room = if is_polling { allowance.saturating_sub(shard.in_flight.bytes) } else { 0 };
             // Aggregates need room to be opened in.
@@ -119,7 +96,7 @@ impl<S: ShardedStream> ShardedSource<S> {
             shard.in_flight.records > 1 && shard.memory() > 2 * allowance.max(self.record_size_of(shard))
         });
         let stuck: Vec<LeaseEpoch> =
-            oversized.filter(|(_, shard)| shard.lag(time) > LAG_LIMIT).map(|(&epoch, _)| epoch).collect();
+            oversized.filter(|(_, shard)| shard.lag(time) > LAG_LIMIT).map(|(epoch, _)| epoch).collect();
         for epoch in stuck {
             self.release_lease(epoch);
         }
@@ -127,7 +104,7 @@ impl<S: ShardedStream> ShardedSource<S> {
 
     fn start_read(&mut self, now: Instant, epoch: LeaseEpoch, limit: usize, reserved: usize) {
         let time = self.decoder.clock.at(now);
-        let shard = self.shards.get_mut(&epoch).expect("the shard was just found due");
+        let shard = self.shards.get_mut(epoch).expect("the shard was just found due");
         let is_told = S::TELLS_EXPIRY && matches!(shard.start(&self.initial_position), Start::After(_));
         let has_expired = |as_of| self.retention.has_surely_expired(as_of, time);
         let has_lost = !is_told && shard.tracker.read_as_of().is_some_and(has_expired);
@@ -164,7 +141,7 @@ impl<S: ShardedStream> ShardedSource<S> {
         limit: usize,
         result: Result<RecordPage, PageError>,
     ) {
-        let Some(shard) = self.shards.get_mut(&epoch) else { return };
+        let Some(shard) = self.shards.get_mut(epoch) else { return };
         let Some(reserved) = shard.reading.end_read(reader) else { return };
         match result {
             Ok(page) => self.take_page(now, epoch, page, reserved),
@@ -183,7 +160,7 @@ impl<S: ShardedStream> ShardedSource<S> {
     /// The record that reading stood at is gone. Those after it may be too, unless the shard was quiet since.
     fn position_expired(&mut self, now: Instant, epoch: LeaseEpoch) {
         let time = self.decoder.clock.at(now);
-        let shard = self.shards.get_mut(&epoch).expect("the shard was just read");
+        let shard = self.shards.get_mut(epoch).expect("the shard was just read");
         let age = shard.tracker.read_as_of().and_then(|as_of| time.duration_since(as_of).ok());
         let has_lost =
             shard.tracker.last_read().is_some() && age.is_none_or(|age| self.retention.may_have_expired(age));
@@ -196,7 +173,7 @@ impl<S: ShardedStream> ShardedSource<S> {
     }
 
     fn read_failed(&mut self, now: Instant, epoch: LeaseEpoch, error: &AwsError) {
-        let shard = self.shards.get_mut(&epoch).expect("the shard was just read");
+        let shard = self.shards.get_mut(epoch).expect("the shard was just read");
         shard.reading.failures += 1;
         shard.reading.throttle.wait_until(now + self.read_backoff.entry_delay(shard.reading.failures));
         let has_own_checkpoint = shard.tracker.read_as_of().is_some() && shard.tracker.last_read().is_some();

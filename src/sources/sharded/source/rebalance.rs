@@ -12,7 +12,7 @@ use crate::sources::sharded::stream::ShardedStream;
 impl<S: ShardedStream> ShardedSource<S> {
     /// Returns when a suspended shard has waited long enough.
     pub(super) fn rebalance(&mut self, now: Instant, demand: &dyn Demand) -> Option<Instant> {
-        if self.quota.is_none() && self.shards.values().all(|shard| shard.suspended_until.is_none()) {
+        if self.quota.is_none() && self.shards.index().suspended.is_empty() {
             return None;
         }
         let ages = self.decoder.call_ages(now, demand);
@@ -20,8 +20,7 @@ impl<S: ShardedStream> ShardedSource<S> {
             self.release_excess(now, quota, &ages, demand.concurrency());
         }
 
-        let suspended =
-            self.shards.iter().filter_map(|(&epoch, shard)| Some((epoch, shard.suspended_until?)));
+        let suspended = self.shards.iter().filter_map(|(epoch, shard)| Some((epoch, shard.suspended_until?)));
         for (epoch, until) in suspended.collect::<Vec<_>>() {
             let load = self.load_of(epoch, &ages);
             if load.ages.is_empty() || (now >= until && load.is_clogged()) {
@@ -45,7 +44,7 @@ impl<S: ShardedStream> ShardedSource<S> {
         // One that has ended is about to go anyway. Of the others, the quietest move soonest.
         let mut movable: Vec<_> = working
             .filter(|(_, shard)| shard.phase == ShardPhase::Reading)
-            .map(|(&epoch, shard)| {
+            .map(|(epoch, shard)| {
                 (ages.get(&epoch).and_then(|ages| ages.iter().max()), shard.in_flight.records, epoch)
             })
             .collect();
@@ -67,12 +66,12 @@ impl<S: ShardedStream> ShardedSource<S> {
     }
 
     fn suspend(&mut self, epoch: LeaseEpoch, until: Instant) {
-        self.shards.get_mut(&epoch).expect("the shard was just chosen").suspended_until = Some(until);
+        self.shards.get_mut(epoch).expect("the shard was just chosen").suspended_until = Some(until);
         self.events.extend(self.decoder.partitions(epoch).map(SourceEvent::Suspend));
     }
 
     pub(super) fn resume(&mut self, epoch: LeaseEpoch) {
-        if self.shards.get_mut(&epoch).and_then(|shard| shard.suspended_until.take()).is_some() {
+        if self.shards.get_mut(epoch).and_then(|shard| shard.suspended_until.take()).is_some() {
             self.events.extend(self.decoder.partitions(epoch).map(SourceEvent::Resume));
         }
     }

@@ -33,11 +33,10 @@ impl<S: ShardedStream> ShardedSource<S> {
     }
 
     pub(super) fn follow_lineage(&mut self) {
-        let mut exhausted = self.shards.values().filter(|shard| shard.is_exhausted()).peekable();
-        if exhausted.peek().is_none() {
+        if !self.shards.values().any(LeasedShard::is_exhausted) {
             return;
         }
-        if exhausted.any(|shard| !shard.progress.is_closed) {
+        if self.shards.values().any(|shard| shard.is_exhausted() && !shard.progress.is_closed) {
             self.membership.request_listing();
         }
         self.start_children();
@@ -50,7 +49,7 @@ impl<S: ShardedStream> ShardedSource<S> {
 
     fn start_children(&mut self) {
         let unoffered = self.ids_where(|shard| !shard.is_all_offered());
-        for shard in self.shards.values_mut().filter(|shard| shard.progress.waits_for_parent) {
+        for shard in self.shards.filter_mut(|shard| shard.progress.waits_for_parent) {
             shard.progress.waits_for_parent = may_have_parent_in(shard, &unoffered);
         }
     }
@@ -58,19 +57,12 @@ impl<S: ShardedStream> ShardedSource<S> {
     /// Parents go first, or the next holder would not know that a grandchild has to wait.
     fn finish_shards(&mut self) {
         let unfinished = self.ids_where(|_| true);
-        for shard in self.shards.values_mut() {
-            let is_handled = shard.is_exhausted() && !shard.tracker.awaits_window();
+        for shard in self.shards.filter_mut(LeasedShard::is_exhausted) {
+            let is_handled = !shard.tracker.awaits_window();
             if is_handled && shard.progress.is_closed && !may_have_parent_in(shard, &unfinished) {
                 shard.phase = ShardPhase::Ended;
             }
         }
-    }
-
-    /// Whether a shard may be read, as far as the stream's windows go.
-    pub(super) fn window_allows_read(&self, shard: &LeasedShard<S>) -> bool {
-        let Some(held) = self.held_stream.as_ref().filter(|held| held.is_reading()) else { return false };
-        let is_needed = || matches!(&held.stage, WindowStage::Open(open) if open.waits_for(shard));
-        !shard.progress.waits_for_parent && (shard.progress.dropped_arrival.is_none() || is_needed())
     }
 
     /// If the records that wait for later windows take most of the memory, drops them, so that they cannot starve
@@ -88,7 +80,7 @@ impl<S: ShardedStream> ShardedSource<S> {
         if 2 * bytes < used {
             return 0;
         }
-        self.shards.values_mut().filter(|shard| is_ahead(shard)).for_each(LeasedShard::drop_buffer);
+        self.shards.filter_mut(is_ahead).for_each(LeasedShard::drop_buffer);
         bytes
     }
 }

@@ -56,7 +56,7 @@ impl<S: ShardedStream> ShardedSource<S> {
         self.empty_buffers(now);
         // A shard that is ahead has nothing from before its next record, so waiting neither adds to its lag
         // nor looks like lost data.
-        for shard in self.shards.values_mut() {
+        for shard in self.shards.filter_mut(|shard| shard.next_arrival() > shard.tracker.read_as_of()) {
             if let Some(arrived_at) = shard.next_arrival() {
                 shard.tracker.read_up_to(arrived_at);
             }

@@ -11,7 +11,6 @@ use super::{ShardReply, ShardedSource};
 use crate::source::{Demand, SourceEvent};
 use crate::sources::sharded::decoder::LeaseEpoch;
 use crate::sources::sharded::isolation::ShardSnapshot;
-use crate::sources::sharded::shard::{LeasedShard, ShardPhase};
 use crate::sources::sharded::stream::ShardedStream;
 
 /// The steps have several time limits, none of which needs to be exact.
@@ -27,15 +26,15 @@ pub(super) enum IsolationTurn {
 impl<S: ShardedStream> ShardedSource<S> {
     /// Returns when to come back.
     pub(super) fn isolate(&mut self, now: Instant, demand: &dyn Demand) -> Option<Instant> {
-        let is_engaged =
-            |shard: &LeasedShard<S>| shard.isolation.is_engaged() && shard.phase != ShardPhase::Releasing;
-        if matches!(self.turn, IsolationTurn::Elsewhere) && !self.shards.values().any(is_engaged) {
+        let engaged = Vec::from_iter(self.shards.index().isolating.iter().copied());
+        if matches!(self.turn, IsolationTurn::Elsewhere) && engaged.is_empty() {
             return None;
         }
         let ages = self.decoder.call_ages(now, demand);
         let can_start_call = ages.values().map(Vec::len).sum::<usize>() < demand.concurrency();
         let mut wanting = Vec::new();
-        for (&epoch, shard) in self.shards.iter_mut().filter(|(_, shard)| is_engaged(shard)) {
+        for epoch in engaged {
+            let shard = self.shards.get_mut(epoch).expect("the index has only shards that are held");
             if shard.suspended_until.is_some() {
                 continue;
             }
@@ -66,7 +65,7 @@ impl<S: ShardedStream> ShardedSource<S> {
 
     fn pass_turn(&mut self, now: Instant, next: Option<LeaseEpoch>) {
         // A shard that leaves in the middle of a step keeps the turn until its last write.
-        let has_turn = |epoch| self.shards.get(&epoch).is_some_and(|shard| shard.isolation.has_turn());
+        let has_turn = |epoch| self.shards.get(epoch).is_some_and(|shard| shard.isolation.has_turn());
         self.turn = match (std::mem::replace(&mut self.turn, IsolationTurn::Elsewhere), next) {
             (IsolationTurn::Taken(epoch, permit), _) if has_turn(epoch) => {
                 IsolationTurn::Taken(epoch, permit)
@@ -74,7 +73,7 @@ impl<S: ShardedStream> ShardedSource<S> {
             (IsolationTurn::Requested, _) => IsolationTurn::Requested,
             (_, None) => IsolationTurn::Elsewhere,
             (IsolationTurn::Granted(permit), Some(epoch)) => {
-                let shard = self.shards.get_mut(&epoch).expect("the shard has just asked");
+                let shard = self.shards.get_mut(epoch).expect("the shard has just asked");
                 shard.isolation.take_turn(now);
                 shard.lease.write_at_once();
                 IsolationTurn::Taken(epoch, permit)
