@@ -4,6 +4,7 @@
 //! pages are kept as they came, and aggregates are opened as room is made.
 
 use std::collections::VecDeque;
+use std::fmt::Write;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -23,7 +24,29 @@ pub(crate) struct UserRecord {
     /// Its number, if it was inside an aggregate.
     pub sub_sequence: Option<u32>,
     /// Nothing more of its record in the stream follows.
-    pub is_last_sub_record: bool,
+    is_last_sub_record: bool,
+}
+
+impl UserRecord {
+    pub fn position(&self) -> ShardPosition {
+        let sub_sequence = self.sub_sequence.filter(|_| !self.is_last_sub_record);
+        ShardPosition { sequence: Arc::clone(&self.record.sequence), sub_sequence }
+    }
+
+    /// A KCL checkpoint names a record's last sub-record by its number, and a plain record as number 0.
+    pub fn has_number(&self, position: &ShardPosition) -> bool {
+        position.sub_sequence == Some(self.sub_sequence.unwrap_or(0))
+            && position.sequence == self.record.sequence
+    }
+
+    /// Replaces the text with its id, which is `SHARD:SEQUENCE`, and inside an aggregate also `:SUB_SEQUENCE`.
+    pub fn write_id(&self, shard: &str, id: &mut String) {
+        id.clear();
+        id.extend([shard, ":", &self.record.sequence]);
+        if let Some(number) = self.sub_sequence {
+            write!(id, ":{number}").expect("a string grows");
+        }
+    }
 }
 
 /// An aggregate that is being taken apart.
@@ -51,22 +74,28 @@ impl<A: Aggregate> RecordBuffer<A> {
         self.bytes
     }
 
+    /// An aggregate counts as one.
+    pub fn len(&self) -> usize {
+        self.records.len() + usize::from(self.open.is_some())
+    }
+
     pub fn is_empty(&self) -> bool {
         self.records.is_empty() && self.open.is_none()
     }
 
     /// Keeps the records after `last_read` that fit in `room` bytes, and always one. False if some were left.
     pub fn fill(&mut self, records: Vec<RawRecord>, last_read: Option<&ShardPosition>, room: usize) -> bool {
+        self.records.reserve(records.len());
         let mut has_new_record = false;
         for raw in records {
-            if Some(&ShardPosition { sequence: Arc::clone(&raw.sequence), sub_sequence: None }) <= last_read {
+            if !has_new_record && Some(&ShardPosition::whole(&raw.sequence)) <= last_read {
                 continue;
             }
             if has_new_record && self.bytes + cost(&raw.data) > room {
                 return false;
             }
             // The record that reading stopped inside may have nothing left.
-            has_new_record |= last_read.is_none_or(|last| last.sequence != raw.sequence);
+            has_new_record = has_new_record || last_read.is_none_or(|last| last.sequence != raw.sequence);
             self.bytes += cost(&raw.data);
             self.records.push_back(raw);
         }

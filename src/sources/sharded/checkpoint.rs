@@ -24,6 +24,13 @@ pub(crate) struct ShardPosition {
     pub sub_sequence: Option<u32>,
 }
 
+impl ShardPosition {
+    /// The place of a record of the stream, with all that is inside it.
+    pub fn whole(sequence: &Arc<str>) -> Self {
+        Self { sequence: Arc::clone(sequence), sub_sequence: None }
+    }
+}
+
 impl Ord for ShardPosition {
     fn cmp(&self, other: &Self) -> Ordering {
         let rank = |position: &Self| (position.sub_sequence.is_none(), position.sub_sequence);

@@ -10,7 +10,6 @@ use rustc_hash::FxBuildHasher;
 use tokio::time::Instant;
 
 use super::buffer::UserRecord;
-use super::checkpoint::ShardPosition;
 use super::shard::LeasedShard;
 use super::stream::{Aggregate, RawRecord, ShardedStream};
 use super::stream_windows::OpenWindow;
@@ -40,6 +39,8 @@ pub(crate) struct RecordDecoder<S> {
     pub stream_key: Option<Arc<str>>,
     pub clock: AwsClock,
     pub tokens_issued: u64,
+    /// Kept, so that an id costs one allocation.
+    pub id_buffer: String,
 }
 
 impl<S: ShardedStream> RecordDecoder<S> {
@@ -79,13 +80,19 @@ impl<S: ShardedStream> RecordDecoder<S> {
         limit: usize,
         open: Option<&OpenWindow>,
     ) -> Vec<Delivery> {
-        let mut deliveries = Vec::new();
+        // Aggregates and windows may take only a few records at a time.
+        let takes_all = open.is_none() && !shard.reading.has_aggregates;
+        let expected = if takes_all { shard.buffer.len() } else { 0 };
+        let mut deliveries = Vec::with_capacity(expected);
+        shard.tracker.reserve(expected);
         while shard.in_flight.bytes <= least || shard.memory() < limit || !shard.buffer.next_needs_room() {
             if open.is_some_and(|open| !open.takes_next_of(shard)) {
                 break;
             }
             let Some(next) = shard.buffer.take(self.opens_aggregates) else { break };
-            deliveries.extend(self.close_window(epoch, shard, Some(next.record.arrived_at)));
+            if shard.windows.is_open() {
+                deliveries.extend(self.close_window(epoch, shard, Some(next.record.arrived_at)));
+            }
             deliveries.extend(self.deliver(now, epoch, shard, next, open));
         }
         deliveries
@@ -164,34 +171,26 @@ impl<S: ShardedStream> RecordDecoder<S> {
         next: UserRecord,
         open: Option<&OpenWindow>,
     ) -> Option<Delivery> {
-        let UserRecord { record, sub_sequence, is_last_sub_record } = next;
-        let source = self.stream.details(&shard.id, &record, sub_sequence);
-        let RawRecord { sequence, key, data: body, arrived_at, .. } = record;
-        // A KCL checkpoint names a record's last sub-record by its number, and a plain record as number 0.
-        let by_number =
-            ShardPosition { sequence: Arc::clone(&sequence), sub_sequence: Some(sub_sequence.unwrap_or(0)) };
-        if !self.opens_aggregates && S::Aggregate::may_be(&body) {
+        if !self.opens_aggregates && S::Aggregate::may_be(&next.record.data) {
             shard.tracker.keep_to_low_water_mark();
-        } else if shard.tracker.last_read() == Some(&by_number) {
+        } else if shard.tracker.last_read().is_some_and(|last| next.has_number(last)) {
             return None;
         }
-        let position =
-            ShardPosition { sub_sequence: sub_sequence.filter(|_| !is_last_sub_record), ..by_number };
         self.tokens_issued += 1;
         let token = Token(self.tokens_issued);
-        if !shard.tracker.read(token, key.as_ref(), position, arrived_at) {
+        if !shard.tracker.read(token, next.record.key.as_ref(), next.position(), next.record.arrived_at) {
             return None;
         }
+        next.write_id(&shard.id, &mut self.id_buffer);
+        let source = self.stream.details(&shard.id, &next.record, next.sub_sequence);
+        let RawRecord { key, data: body, arrived_at, .. } = next.record;
         shard.in_flight.add(&body);
 
         let count = u64::from(self.parallelism);
-        let lane = key.as_ref().map_or(token.0, |key| FxBuildHasher.hash_one(key)) % count;
+        let hash = || key.as_ref().map_or(token.0, |key| FxBuildHasher.hash_one(key));
+        let lane = if count > 1 { hash() % count } else { 0 };
         let age = || self.clock.at(now).duration_since(arrived_at).unwrap_or_default();
         let expires_at = self.max_record_age.map(|most| now + most.saturating_sub(age()));
-        let id = match sub_sequence {
-            Some(sub_sequence) => format!("{}:{sequence}:{sub_sequence}", shard.id),
-            None => [&*shard.id, &*sequence].join(":"),
-        };
         let window = match open {
             Some(open) => Some(open.window.clone()),
             None => self.window_for(shard, arrived_at),
@@ -201,7 +200,8 @@ impl<S: ShardedStream> RecordDecoder<S> {
         } else {
             key
         };
-        let message = Arc::new(Message { window, ..Message::new(id.into(), body, key, source) });
+        let message =
+            Arc::new(Message { window, ..Message::new(self.id_buffer.as_str().into(), body, key, source) });
         Some(Delivery {
             token,
             message,

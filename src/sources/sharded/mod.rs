@@ -26,6 +26,7 @@ mod starting_position;
 pub(super) mod stream;
 mod stream_windows;
 mod throttle;
+mod token_map;
 mod tracker;
 mod window_scope;
 mod windows;

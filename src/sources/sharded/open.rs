@@ -117,6 +117,7 @@ impl<'a, S: ShardedStream> ShardedOpening<'a, S> {
             max_record_age: own.max_record_age,
             clock,
             tokens_issued: 0,
+            id_buffer: String::new(),
         };
         let dead_letters = destination.map(|destination| DeadLetterRoute {
             logged_as: destination.label(),

@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use super::checkpoint::{Checkpoint, ShardPosition, key_hash, ms_of, time_of};
 use super::runs::{RunLengths, Runs};
 use super::silences::Silences;
+use super::token_map::TokenMap;
 use crate::source::Token;
 
 /// What one lagging key takes in a stored checkpoint.
@@ -53,7 +54,7 @@ pub(crate) struct CheckpointTracker {
     /// Records are folded and marked, so they cannot be counted.
     has_windows: bool,
     is_low_water_only: bool,
-    unfinished: BTreeMap<Token, UnfinishedRecord>,
+    unfinished: TokenMap<UnfinishedRecord>,
     gaps: HashMap<Arc<str>, KeyGap>,
 }
 
@@ -75,7 +76,7 @@ impl CheckpointTracker {
             last_folded: None,
             has_windows,
             is_low_water_only: false,
-            unfinished: BTreeMap::new(),
+            unfinished: TokenMap::default(),
             gaps: HashMap::new(),
         }
     }
@@ -95,15 +96,15 @@ impl CheckpointTracker {
 
     /// When the oldest record that is not finished arrived, as far as is known.
     pub fn as_of(&self) -> Option<SystemTime> {
-        self.unfinished.values().next().map(|first| first.arrived_at).or(self.read_as_of)
+        self.unfinished.first().map(|first| first.arrived_at).or(self.read_as_of)
     }
 
     pub fn unfinished(&self) -> impl Iterator<Item = Token> {
-        self.unfinished.keys().copied()
+        self.unfinished.tokens()
     }
 
     pub fn position_of(&self, token: Token) -> Option<&ShardPosition> {
-        self.unfinished.get(&token).map(|record| &record.position)
+        self.unfinished.get(token).map(|record| &record.position)
     }
 
     pub fn all_finished(&self) -> bool {
@@ -133,6 +134,11 @@ impl CheckpointTracker {
         is_finished
     }
 
+    /// Makes room for so many more records.
+    pub fn reserve(&mut self, records: usize) {
+        self.unfinished.reserve(records);
+    }
+
     /// Takes the next record of the shard. False if it needs no handling, having had it already.
     pub fn read(
         &mut self,
@@ -157,7 +163,7 @@ impl CheckpointTracker {
         let is_new = !self.inherited.covers(key.map(|key| &**key), &position);
         if is_new {
             let record = UnfinishedRecord { key: key.cloned(), position, previous, index, arrived_at };
-            self.unfinished.insert(token, record);
+            self.unfinished.push(token, record);
         }
         is_new
     }
@@ -183,12 +189,12 @@ impl CheckpointTracker {
             index: self.records_read,
             arrived_at: time,
         };
-        self.unfinished.insert(token, mark);
+        self.unfinished.push(token, mark);
     }
 
     /// Forgets a record without moving the checkpoint, which a later mark will do for it.
     pub fn fold(&mut self, token: Token) {
-        let Some(record) = self.unfinished.remove(&token) else { return };
+        let Some(record) = self.unfinished.remove(token) else { return };
         self.folded_since.get_or_insert(record.arrived_at);
         self.last_folded = self.last_folded.take().max(Some(record.position));
     }
@@ -213,7 +219,7 @@ impl CheckpointTracker {
         if self.has_windows {
             return;
         }
-        if let Some(key) = self.unfinished.get(&token).and_then(|record| record.key.clone()) {
+        if let Some(key) = self.unfinished.get(token).and_then(|record| record.key.clone()) {
             let gap = self.gaps.entry(key).or_default();
             gap.open.insert(token);
             gap.records_read = self.records_read;
@@ -228,7 +234,7 @@ impl CheckpointTracker {
     }
 
     fn waits_behind_gap(&mut self, token: Token) -> bool {
-        let Some(UnfinishedRecord { key: Some(key), index, .. }) = self.unfinished.get(&token) else {
+        let Some(UnfinishedRecord { key: Some(key), index, .. }) = self.unfinished.get(token) else {
             return false;
         };
         let Some(gap) = self.gaps.get_mut(key) else { return false };
@@ -249,7 +255,7 @@ impl CheckpointTracker {
     }
 
     fn pass(&mut self, token: Token) {
-        let finished = self.unfinished.remove(&token).map(|record| (token, record.position));
+        let finished = self.unfinished.remove(token).map(|record| (token, record.position));
         // Tokens rise with positions, and are quicker to compare.
         if finished > self.highest_finished {
             self.highest_finished = finished;
@@ -317,7 +323,7 @@ impl CheckpointTracker {
 
     /// `None` if there is no record to count from.
     fn runs(&self) -> Option<Runs> {
-        let (after, first, mut next_index) = match (self.unfinished.values().next(), &self.inherited_runs) {
+        let (after, first, mut next_index) = match (self.unfinished.first(), &self.inherited_runs) {
             (Some(first), _) => (&first.previous, &first.position, first.index),
             (None, runs) if self.records_read == 0 => return runs.clone(),
             // The next record's position is not known, so the count starts one earlier.

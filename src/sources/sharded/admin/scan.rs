@@ -117,9 +117,9 @@ impl<S: ShardedStream> ShardScan<S> {
         buffer.fill(records, None, usize::MAX);
         let mut scanned = Vec::new();
         while let Some(next) = buffer.take(true) {
-            let RawRecord { sequence, key, data, arrived_at, .. } = next.record;
-            let part = next.sub_sequence.map(|number| format!(":{number}")).unwrap_or_default();
-            let id = format!("{}:{sequence}{part}", self.shard);
+            let mut id = String::new();
+            next.write_id(&self.shard, &mut id);
+            let RawRecord { key, data, arrived_at, .. } = next.record;
             scanned.push(ScannedRecord { id, key, arrived_at, body: data });
         }
         scanned

@@ -62,16 +62,13 @@ impl ResumedWorker {
             Some(_) => true,
             None => false,
         };
-        // A KCL checkpoint names a record's last part by its number, and a plain record as part 0.
-        let by_number =
-            ShardPosition { sub_sequence: Some(next.sub_sequence.unwrap_or(0)), ..position_of(next) };
-        if !self.has_started || self.tracker.last_read() == Some(&by_number) {
+        if !self.has_started || self.tracker.last_read().is_some_and(|last| next.has_number(last)) {
             return false;
         }
         self.records_seen += 1;
         let token = Token(self.records_seen);
         let key = next.record.key.as_ref();
-        self.tracker.read(token, key, position_of(next), next.record.arrived_at)
+        self.tracker.read(token, key, next.position(), next.record.arrived_at)
     }
 
     fn handles_all_since(&self, time: SystemTime) -> bool {
@@ -84,14 +81,7 @@ impl ResumedWorker {
     }
 
     fn handles_all_after(&self, next: &UserRecord) -> bool {
-        self.has_started && Some(position_of(next)) >= self.highest
-    }
-}
-
-fn position_of(next: &UserRecord) -> ShardPosition {
-    ShardPosition {
-        sequence: Arc::clone(&next.record.sequence),
-        sub_sequence: next.sub_sequence.filter(|_| !next.is_last_sub_record),
+        self.has_started && Some(next.position()) >= self.highest
     }
 }
 

@@ -192,7 +192,7 @@ impl<S: ShardedStream> StreamConsumer<S> {
         let mut page = self.first_page(shard, as_of.map_or(from, Start::Time)).await?;
         // A silence is a time, and may be earlier than records that are finished.
         if let Some(record) = page.records.first()
-            && Some(&ShardPosition { sequence: Arc::clone(&record.sequence), sub_sequence: None }) <= passed
+            && Some(&ShardPosition::whole(&record.sequence)) <= passed
         {
             page = self.first_page(shard, Start::resuming(passed, None, &Start::Oldest)).await?;
         }

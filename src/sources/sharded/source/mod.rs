@@ -19,7 +19,6 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use rustc_hash::FxHashMap;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::time::Instant;
 
@@ -32,6 +31,7 @@ use super::leases::{Coordinator, LeaseEvent, LeaseTable, Membership, StreamLease
 use super::retention::Retention;
 use super::shard::{LAG_LIMIT, ShardPhase};
 use super::stream::{PageError, RecordPage, ShardListing, ShardedStream, Start};
+use super::token_map::TokenMap;
 use crate::aws::{AwsError, SharedBackoff};
 use crate::record::{Message, Outgoing};
 use crate::source::{
@@ -114,7 +114,7 @@ pub(crate) struct ShardedSource<S: ShardedStream> {
     /// If windows span the stream, and this worker has it.
     held_stream: Option<HeldStream>,
     epochs_issued: u64,
-    in_flight: FxHashMap<Token, (LeaseEpoch, Arc<Message>)>,
+    in_flight: TokenMap<(LeaseEpoch, Arc<Message>)>,
     calls: FuturesUnordered<BoxFuture<'static, ShardReply<S::Reader>>>,
     events: VecDeque<SourceEvent>,
     budget: BudgetShare,
@@ -193,7 +193,7 @@ impl<S: ShardedStream> ShardedSource<S> {
             checked_owner: None,
             held_stream: None,
             epochs_issued: 0,
-            in_flight: FxHashMap::default(),
+            in_flight: TokenMap::default(),
             calls: [coordinator.map(|()| ShardReply::Left).boxed()].into_iter().collect(),
             events: VecDeque::new(),
             budget,
@@ -219,7 +219,7 @@ impl<S: ShardedStream> ShardedSource<S> {
 
     /// A record that is not finished stays in the checkpoint, for the next owner.
     fn settle_record(&mut self, token: Token, is_finished: bool) {
-        let Some((epoch, message)) = self.in_flight.remove(&token) else { return };
+        let Some((epoch, message)) = self.in_flight.remove(token) else { return };
         let shard = self.shards.get_mut(epoch).expect("a shard outlasts its records");
         shard.in_flight.remove(&message.body);
         shard.isolation.settled(token, is_finished);
@@ -256,7 +256,7 @@ impl<S: ShardedStream> ShardedSource<S> {
     fn flush(&mut self, now: Instant) {
         // The last checkpoints cannot wait for the write rate, a call that is stuck, or a letter that hangs.
         self.table.rate.lock().raise_for_shutdown(f64::INFINITY);
-        let tokens: Vec<Token> = self.in_flight.keys().copied().collect();
+        let tokens: Vec<Token> = self.in_flight.tokens().collect();
         for token in tokens {
             self.settle_record(token, false);
         }
@@ -283,20 +283,20 @@ impl<S: ShardedStream> Source for ShardedSource<S> {
     }
 
     fn hold_for_dead_letter(&mut self, token: Token) {
-        let Some((epoch, _)) = self.in_flight.get(&token) else { return };
+        let Some((epoch, _)) = self.in_flight.get(token) else { return };
         let shard = self.shards.get_mut(*epoch).expect("a shard outlasts its records");
         shard.tracker.leave_open(token);
         shard.isolation.acquit(token);
     }
 
     fn encode_dead_letter(&self, record: &DeadRecord, destination: DestinationKind) -> Option<Outgoing> {
-        let (_, message) = self.in_flight.get(&record.token)?;
+        let (_, message) = self.in_flight.get(record.token)?;
         Some((self.encode_dead_letter)(message, record, destination))
     }
 
     fn is_handing_over(&self, token: Token) -> bool {
         self.in_flight
-            .get(&token)
+            .get(token)
             .is_none_or(|(epoch, _)| self.shards.at(*epoch).phase == ShardPhase::Releasing)
     }
 

@@ -118,9 +118,9 @@ impl<S: ShardedStream> ShardedSource<S> {
 
     fn offer(&mut self, epoch: LeaseEpoch, deliveries: Vec<Delivery>) {
         let shard = self.shards.get_mut(epoch).expect("a shard outlasts its records");
-        self.in_flight.extend(
-            deliveries.iter().map(|delivery| (delivery.token, (epoch, Arc::clone(&delivery.message)))),
-        );
+        for delivery in &deliveries {
+            self.in_flight.push(delivery.token, (epoch, Arc::clone(&delivery.message)));
+        }
         if shard.isolation.is_engaged() {
             for delivery in deliveries {
                 let position = shard.tracker.position_of(delivery.token).expect("a delivery is unfinished");

@@ -30,8 +30,7 @@ impl OpenWindow {
     ) -> bool {
         let Some((sequence, arrived_at)) = shard.buffer.peek() else { return false };
         let Some(cut) = &self.stored_cut else { return arrived_at < self.window.end() };
-        let position = ShardPosition { sequence: Arc::clone(sequence), sub_sequence: None };
-        Some(&position) <= cut.get(&*shard.id)
+        Some(&ShardPosition::whole(sequence)) <= cut.get(&*shard.id)
     }
 
     pub fn note_records_of(&mut self, shard: &Arc<str>) {
