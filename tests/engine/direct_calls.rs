@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use aws_config::retry::RetryConfig;
@@ -11,15 +12,17 @@ use aws_credential_types::Credentials;
 use aws_credential_types::provider::SharedCredentialsProvider;
 use aws_sdk_sqs::types::{DeleteMessageBatchRequestEntry, MessageSystemAttributeName};
 use aws_smithy_async::time::StaticTimeSource;
+use aws_smithy_runtime_api::client::connection::{CaptureSmithyConnection, ConnectionMetadata};
 use aws_smithy_runtime_api::client::http::{
     HttpConnector, HttpConnectorFuture, SharedHttpClient, SharedHttpConnector, http_client_fn,
 };
 use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
 use aws_smithy_types::DateTime;
+use aws_smithy_types::body::SdkBody;
 use aws_smithy_types::date_time::Format;
 use aws_types::sdk_config::Builder;
 use aws_types::service_config::{LoadServiceConfig, ServiceConfigKey};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, StreamBody};
 use parking_lot::Mutex;
 use pollwright::sim::Sim;
 use pollwright::{StartingPosition, Stream, TableStream, Worker};
@@ -255,4 +258,50 @@ async fn requests_equal_the_sdks_with_a_session_token_and_an_application_name() 
 async fn under_a_skewed_clock_requests_equal_those_of_an_sdk_whose_clock_is_right() {
     // More than a day, so that the date in the signature's scope differs too.
     compare(Witness::new("us-east-1", secs(30 * 60 * 60)), |config| config).await;
+}
+
+/// Gives one reply of its own to the first receive, and notes whether its connection is then given up.
+#[derive(Debug, Clone)]
+struct Spoiler {
+    sim: Sim,
+    reply: Arc<Mutex<Option<HttpResponse>>>,
+    is_poisoned: Arc<AtomicBool>,
+}
+
+impl HttpConnector for Spoiler {
+    fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
+        let is_receive = request.headers().get("x-amz-target") == Some(DIRECT[1]);
+        let Some(reply) = self.reply.lock().take_if(|_| is_receive) else { return self.sim.call(request) };
+        let request = request.try_into_http1x().unwrap();
+        let is_poisoned = Arc::clone(&self.is_poisoned);
+        request.extensions().get::<CaptureSmithyConnection>().unwrap().set_connection_retriever(move || {
+            let is_poisoned = Arc::clone(&is_poisoned);
+            let poison = move || is_poisoned.store(true, Relaxed);
+            Some(ConnectionMetadata::builder().proxied(false).poison_fn(poison).build())
+        });
+        HttpConnectorFuture::ready(Ok(reply))
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_connection_is_given_up_after_a_servers_error_or_a_broken_reply_but_not_after_a_throttle() {
+    let reset = Err::<hyper::body::Frame<bytes::Bytes>, _>(std::io::Error::other("reset"));
+    for (status, body, poisons) in [
+        (502, "<html>Bad gateway</html>".into(), true),
+        (200, SdkBody::from_body_1_x(StreamBody::new(futures_util::stream::iter([reset]))), true),
+        (503, r#"{"__type":"ThrottlingException"}"#.into(), false),
+    ] {
+        let rig = Rig::standard();
+        let reply = Arc::new(Mutex::new(Some(HttpResponse::new(status.try_into().unwrap(), body))));
+        let spoiler = Spoiler { sim: rig.sim.clone(), reply, is_poisoned: Arc::default() };
+        let connector = SharedHttpConnector::new(spoiler.clone());
+        let config =
+            rig.sim.sdk_config().into_builder().http_client(http_client_fn(move |_, _| connector.clone()));
+        let worker = Worker::new().map(rig.mapping(), rig.calls.handler(succeed));
+        let worker = rig.sim.start_rigged(worker, config.build(), Arc::new(|task| task)).await.unwrap();
+        rig.send("a");
+        rig.queue.drained().await;
+        assert_eq!(spoiler.is_poisoned.load(Relaxed), poisons, "{status}");
+        worker.shutdown().await.unwrap();
+    }
 }

@@ -14,6 +14,7 @@ use aws_smithy_runtime_api::client::result::SdkError;
 use aws_smithy_types::body::SdkBody;
 use aws_smithy_types::error::metadata::ProvideErrorMetadata;
 use bytes::Bytes;
+use futures_util::TryStreamExt;
 use http_body_util::BodyExt;
 use serde::Serialize;
 use tokio::sync::OnceCell;
@@ -54,20 +55,45 @@ impl DirectCall {
     }
 }
 
-/// Reads a whole body. One that comes in a single piece is not copied.
-pub(crate) async fn read_body(mut body: SdkBody) -> Result<Bytes, AwsError> {
-    let length = body.content_length();
+/// Reads a body to its end. One that comes in a single piece is not copied.
+pub(crate) async fn read_body(body: SdkBody) -> Result<Bytes, AwsError> {
+    let length = body.content_length().filter(|&length| length <= LONGEST_REPLY).unwrap_or(0) as usize;
+    let mut pieces = body.into_data_stream().map_err(|error| AwsError::transient(with_causes(&*error)));
     let mut whole = Vec::new();
-    while let Some(frame) = body.frame().await {
-        let frame = frame.map_err(|error| AwsError::transient(with_causes(&*error)))?;
-        let Ok(piece) = frame.into_data() else { continue };
-        if whole.is_empty() {
-            if length == Some(piece.len() as u64) {
-                return Ok(piece);
-            }
-            whole.reserve_exact(length.unwrap_or(0).min(LONGEST_REPLY) as usize);
+    let mut only = None;
+    while let Some(piece) = pieces.try_next().await? {
+        if length > 0 && piece.len() == length {
+            only = Some(piece);
+        } else {
+            // Copying each piece as it comes lets the connection use its buffer again.
+            whole.reserve_exact(length.saturating_sub(whole.len()));
+            whole.extend_from_slice(&piece);
         }
-        whole.extend_from_slice(&piece);
     }
-    Ok(whole.into())
+    Ok(only.unwrap_or_else(|| whole.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Error, ErrorKind};
+
+    use http_body_util::StreamBody;
+    use hyper::body::Frame;
+
+    use super::*;
+
+    async fn read(pieces: &[Result<&'static str, ErrorKind>]) -> Option<Bytes> {
+        let frame =
+            |piece: &Result<&'static str, _>| piece.map(Bytes::from).map(Frame::data).map_err(Error::from);
+        let frames = futures_util::stream::iter(pieces.iter().map(frame).collect::<Vec<_>>());
+        read_body(SdkBody::from_body_1_x(StreamBody::new(frames))).await.ok()
+    }
+
+    #[tokio::test]
+    async fn a_body_is_read_whole_or_not_at_all() {
+        assert_eq!(read_body("abc".into()).await.unwrap(), "abc");
+        assert_eq!(read(&[]).await.unwrap(), "");
+        assert_eq!(read(&[Ok(""), Ok("a"), Ok("bc"), Ok("")]).await.unwrap(), "abc");
+        assert_eq!(read(&[Ok("a"), Err(ErrorKind::ConnectionReset)]).await, None);
+    }
 }

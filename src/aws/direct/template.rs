@@ -18,12 +18,15 @@ use aws_smithy_types::body::SdkBody;
 use aws_smithy_types::config_bag::ConfigBag;
 use aws_smithy_types::error::ErrorMetadata;
 use aws_smithy_types::timeout::TimeoutConfig;
+use aws_types::request_id::{RequestId, apply_request_id};
 use http::HeaderValue;
 use http::header::{AUTHORIZATION, CONTENT_LENGTH};
+use http_body_util::BodyExt;
+use tracing::debug;
 
 use super::read_body;
-use crate::aws::AwsError;
 use crate::aws::sigv4::SigningScope;
+use crate::aws::{AwsError, ErrorKind};
 
 /// The headers that differ from one request to the next.
 const OWN_HEADERS: [&str; 4] = ["authorization", "content-length", "x-amz-date", "x-amz-security-token"];
@@ -75,14 +78,19 @@ impl RequestTemplate {
         request.add_extension(connection.clone());
         let reply = self.pool.http_connector(&self.settings, &self.components).call(request);
         let response = reply.await.map_err(CallError::dispatch_failure)?;
+        debug!(request_id = response.request_id(), status = response.status().as_u16(), "AWS has answered");
         if response.status().is_success() {
-            return Ok(response.into_body());
+            let body = response.into_body().map_err(move |error| {
+                poison(&connection);
+                error
+            });
+            return Ok(SdkBody::from_body_1_x(body));
         }
-        // The next call on this connection would reach the same failing host.
-        if let Some(connection) = connection.get().filter(|_| response.status().is_server_error()) {
-            connection.poison();
+        let error = Box::pin(self.refusal(response)).await;
+        if error.kind == ErrorKind::Transient {
+            poison(&connection);
         }
-        Err(Box::pin(self.refusal(response)).await?.into())
+        Err(error)
     }
 
     async fn signed(&self, json: Vec<u8>) -> Result<HttpRequest, BoxError> {
@@ -103,13 +111,23 @@ impl RequestTemplate {
         Ok(request)
     }
 
-    async fn refusal(&self, mut response: HttpResponse) -> Result<CallError, AwsError> {
-        *response.body_mut() = read_body(response.take_body()).await?.into();
+    async fn refusal(&self, mut response: HttpResponse) -> AwsError {
+        *response.body_mut() = match read_body(response.take_body()).await {
+            Ok(body) => body.into(),
+            Err(error) => return error,
+        };
         // Both versions of the protocol word their errors alike.
         let protocol = AwsJsonRpcProtocol::aws_json_1_0();
         // A proxy's page of HTML has no code, and its status then tells what went wrong.
         let metadata = protocol.parse_error_metadata(&response, &self.no_config).unwrap_or_default();
-        let metadata = aws_types::request_id::apply_request_id(metadata, response.headers());
-        Ok(CallError::service_error(metadata.build(), response))
+        let metadata = apply_request_id(metadata, response.headers());
+        CallError::service_error(metadata.build(), response).into()
+    }
+}
+
+/// Keeps later calls off a connection, since they would reach the same failing host.
+fn poison(connection: &CaptureSmithyConnection) {
+    if let Some(connection) = connection.get() {
+        connection.poison();
     }
 }

@@ -38,7 +38,8 @@ struct DeleteEntry<'a> {
     receipt_handle: &'a str,
 }
 
-/// Returns the body of the reply. One of more than `longest_read` bytes, or of unknown length, is left unread.
+/// Returns the body of the reply. One of more than `longest_read` bytes is left unread, and an unknown length
+/// counts as `u64::MAX`.
 pub(crate) async fn receive(
     queue: &QueueEndpoint,
     count: usize,
