@@ -213,6 +213,39 @@ async fn the_policy_lets_a_worker_report_and_skip_but_not_change_the_overrides()
 }
 
 #[tokio::test]
+async fn an_operators_policy_covers_the_commands_and_cannot_consume_a_source() {
+    let rig = Rig::fifo();
+    let stream = "[[mapping]]\nhandler = 'work'\nstream = 'events'\nconsumer = 'app'\nfan_out = true\n\
+                  starting_position = 'trim_horizon'\ndead_letter = 'events-dlq'";
+    let shell = shell(&rig.sim, &format!("{SETTINGS}{stream}")).await;
+    let policy = shell.run("policy --operator").await.json();
+    let events = rig.sim.stream("events", 2);
+    events.put("k", "a");
+    let worker = join(&rig, &shell, Worker::new()).await;
+    events.drained("app").await;
+    worker.shutdown().await.unwrap();
+    rig.sim.queue("events-dlq").send("{}");
+    rig.sim.take_actions();
+    for words in [
+        "send jobs.fifo a --key k",
+        "dlq peek events-dlq",
+        "dlq redrive events-dlq --to arn:aws:kinesis:us-east-1:000000000000:stream/events",
+        "checkpoints reset --to trim_horizon --yes",
+        "status",
+        "pause",
+    ] {
+        let ran = shell.run(words).await;
+        assert_eq!(ran.code, 0, "{words}: {ran:?}");
+    }
+    for action in rig.sim.take_actions() {
+        assert!(policy.to_string().contains(&format!(":{}\"", action.trim_end_matches("Batch"))), "{action}");
+    }
+    let statements = policy["Statement"].as_array().unwrap();
+    let on_source = statements.iter().find(|it| it["Resource"] == rig.queue.arn()).unwrap();
+    assert_eq!(on_source["Action"], json!(["sqs:GetQueueAttributes", "sqs:GetQueueUrl", "sqs:SendMessage"]));
+}
+
+#[tokio::test]
 async fn an_order_that_another_overtakes_says_so_and_a_pause_that_is_left_is_shown() {
     let rig = Rig::fifo();
     let shell = shell(&rig.sim, SETTINGS).await;
