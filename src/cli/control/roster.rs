@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::control::{ControlError, MappingReport, Overrides, UnreadableReport, WorkerReport};
+use crate::control::{ControlError, MappingReport, Overrides, ROUND, UnreadableReport, WorkerReport};
 use crate::dispatch::{InFlightRecord, SkipOrder, SkipProgress};
 use crate::telemetry::MappingState;
 
+/// A worker that is throttled waits half a round longer.
+const OVERDUE_AFTER: Duration = ROUND.saturating_add(Duration::from_secs(3));
 /// A worker that has missed this much has died, or cannot reach the table.
 const SILENT_AFTER: Duration = Duration::from_secs(20);
 /// After this much, it is taken to have died.
@@ -71,6 +73,12 @@ impl Roster {
     pub fn parts<'a>(&'a self, mapping: &'a str) -> impl Iterator<Item = &'a MappingReport> + Clone {
         let live = self.workers.iter().filter(|worker| !worker.is_silent());
         live.flat_map(|worker| &worker.report.mappings).filter(move |part| part.name == mapping)
+    }
+
+    /// Those of the parts whose workers have missed no report, so that their rates still hold.
+    pub fn current_parts<'a>(&'a self, mapping: &'a str) -> impl Iterator<Item = &'a MappingReport> {
+        let current = self.workers.iter().filter(|worker| worker.silence < OVERDUE_AFTER);
+        current.flat_map(|worker| &worker.report.mappings).filter(move |part| part.name == mapping)
     }
 
     /// The blocked first, and then the oldest.

@@ -90,7 +90,7 @@ impl Board {
 
     pub fn latest(&self, name: &str) -> ChartSample {
         let parts: Vec<&MappingReport> =
-            self.roster().into_iter().flat_map(|roster| roster.parts(name)).collect();
+            self.roster().into_iter().flat_map(|roster| roster.current_parts(name)).collect();
         let sum =
             |figure: fn(&MappingReport) -> f64| parts.iter().map(|part| figure(part)).reduce(|a, b| a + b);
         let time_in_calls = sum(|part| part.rates.calls * part.rates.call_seconds.unwrap_or_default());
@@ -126,5 +126,31 @@ impl Board {
             samples.drain(..samples.len().saturating_sub(MOST_SAMPLES));
             self.history.insert(name, samples);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::control::{Rates, WorkerReport};
+    use crate::telemetry::MappingState;
+
+    #[test]
+    fn a_worker_that_has_missed_a_report_adds_nothing_to_the_rates() {
+        let part = json!({
+            "name": "jobs", "state": MappingState::Running, "concurrency": 1, "can_dead_letter": true, "calls": 0,
+            "held": 0, "rates": Rates { handled: 10.0, ..Rates::default() }, "blocked_keys": 0, "unfinished": 0,
+            "records": [], "skips": [],
+        });
+        let mappings = vec![serde_json::from_value(part).unwrap()];
+        let report = |written_at_ms| {
+            Ok(WorkerReport { written_at_ms, mappings: mappings.clone(), ..Default::default() })
+        };
+        let mut board = Board::new(&[]);
+        let roster = Roster::new(Ok(Default::default()), [1_000, 4_000, 9_000].map(report).into(), 10_000);
+        board.set_roster(Instant::now(), Ok(roster));
+        assert_eq!(board.latest("jobs").handled, Some(20.0));
     }
 }
