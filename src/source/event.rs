@@ -188,12 +188,14 @@ pub(crate) fn region_field(source_arn: &str) -> Option<Value> {
 
 /// The length of text inside a JSON string.
 pub(crate) fn escaped_length(text: &[u8]) -> usize {
-    let length = |byte: &u8| match byte {
-        b'"' | b'\\' | b'\n' | b'\r' | b'\t' => 2,
-        ..b' ' => 6,
-        _ => 1,
+    // With no branches and a narrow sum, this is compiled to vector instructions.
+    let extra = |&byte: &u8| {
+        let is_quoted = (byte == b'"') | (byte == b'\\');
+        let has_short_form = (byte == b'\n') | (byte == b'\r') | (byte == b'\t');
+        u16::from(u8::from(is_quoted) + 5 * u8::from(byte < b' ') - 4 * u8::from(has_short_form))
     };
-    text.iter().map(length).sum()
+    let of_chunk = |chunk: &[u8]| usize::from(chunk.iter().map(extra).sum::<u16>());
+    text.len() + text.chunks(4096).map(of_chunk).sum::<usize>()
 }
 
 pub(crate) fn epoch_millis(time: SystemTime) -> u128 {
@@ -226,4 +228,19 @@ fn attribute_size(name: &str, attribute: &Attribute) -> usize {
         None => BASE64.encoded_length(attribute.as_bytes().len()),
     };
     ATTRIBUTE_OVERHEAD + name.len() + escaped_length(attribute.data_type.as_bytes()) + value
+}
+
+#[cfg(test)]
+mod tests {
+    use super::escaped_length;
+
+    #[test]
+    fn escaped_text_is_measured_as_serde_writes_it_or_longer() {
+        for character in (0..=255).map(char::from) {
+            let text = character.to_string().repeat(20_000);
+            let written = serde_json::to_string(&text).unwrap().len() - 2;
+            let slack = if matches!(character, '\u{8}' | '\u{C}') { 3 } else { 1 };
+            assert_eq!(escaped_length(text.as_bytes()), slack * written, "{character:?}");
+        }
+    }
 }

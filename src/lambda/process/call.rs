@@ -11,7 +11,6 @@ use tokio::time::{Instant, timeout};
 use tracing::info;
 
 use super::instance::Instance;
-use super::memory::peak_mib;
 use super::pool::{Loan, ProcessCondition, ProcessPool};
 use super::program::{Program, cannot_start};
 use super::watch::CodeWatcher;
@@ -101,7 +100,7 @@ impl Drop for InvocationReport<'_> {
             duration_ms = millis(self.began.elapsed()),
             cold_start = self.start_time.is_some(),
             init_duration_ms = self.start_time.map(millis),
-            max_memory_mb = self.loan.instance().id().and_then(peak_mib),
+            max_memory_mb = self.loan.instance().peak_mib(),
             "the function's call ended"
         );
     }

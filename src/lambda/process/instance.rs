@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use super::credentials::Grant;
 use super::guard::Group;
 use super::launch::{Exec, Launch};
+use super::memory::PeakMemory;
 use super::program::Program;
 use super::runtime_api::{Heard, RuntimeApi};
 use super::tmp::{PrivateTmp, Scratch, TMP};
@@ -31,6 +32,7 @@ pub(super) struct Instance {
     /// The process's open request for its next event.
     waiting: Option<oneshot::Sender<(InvocationContext, Bytes)>>,
     renew_at: Option<SystemTime>,
+    memory: PeakMemory,
     /// How long it took to start, until its first call has reported that.
     pub start_time: Option<Duration>,
 }
@@ -91,12 +93,13 @@ impl Instance {
             has_private_tmp,
             waiting: None,
             renew_at,
+            memory: PeakMemory::default(),
             start_time: None,
         })
     }
 
-    pub fn id(&self) -> Option<u32> {
-        self.process.id()
+    pub fn peak_mib(&mut self) -> Option<u64> {
+        self.memory.mib(self.process.id()?)
     }
 
     /// Whether it can take a call now. One may end while it is idle, which is no batch's fault.
@@ -153,7 +156,7 @@ impl Instance {
 impl Drop for Instance {
     fn drop(&mut self) {
         // Some programs, such as `timeout`, leave the guard's group for one of their own.
-        if let Some(own_group) = self.id().and_then(|id| Pid::from_raw(id as i32)) {
+        if let Some(own_group) = self.process.id().and_then(|id| Pid::from_raw(id as i32)) {
             let _ = kill_process_group(own_group, Signal::KILL);
         }
     }

@@ -1,9 +1,25 @@
 //! The peak memory of a function's processes, where Linux tells it.
 
 use std::fs::read_to_string;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// A reading costs the worker about as much as the rest of a quick call, so such calls share one.
+const READING_GAP: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub(super) struct PeakMemory(Option<(Instant, Option<u64>)>);
+
+impl PeakMemory {
+    pub fn mib(&mut self, process: u32) -> Option<u64> {
+        self.0.take_if(|(read_at, _)| read_at.elapsed() >= READING_GAP);
+        self.0.get_or_insert_with(|| (Instant::now(), peak_mib(process))).1
+    }
+}
 
 /// Counts its descendants too, since a `bootstrap` script or `npx` runs the function as a child.
-pub(super) fn peak_mib(process: u32) -> Option<u64> {
+fn peak_mib(process: u32) -> Option<u64> {
     let mut pending = vec![process];
     let mut total_kib = None;
     while let Some(id) = pending.pop() {

@@ -1,9 +1,10 @@
 //! An SQS message, as Lambda names and shapes its fields.
 
+use std::borrow::Cow;
 use std::num::NonZeroU128;
 
-use serde::ser::{Error as _, SerializeMap, Serializer};
-use serde_json::{Map, Value};
+use serde::ser::{Error as _, Serialize, SerializeMap, Serializer};
+use serde_json::Value;
 
 use crate::record::{Message, QueueDetails, SourceDetails};
 use crate::source::event::{
@@ -40,7 +41,7 @@ impl EventFormat for SqsEventFormat {
         let queue = details(message)?;
         Some(match name {
             "messageId" => (*message.id).into(),
-            "attributes" => system_attributes(queue),
+            "attributes" => system_attributes(queue, 0).collect(),
             "messageAttributes" => attributes_field(message),
             "eventSource" => "aws:sqs".into(),
             "eventSourceARN" => (*queue.queue_arn).into(),
@@ -60,15 +61,16 @@ impl EventFormat for SqsEventFormat {
         let mut serializer = serde_json::Serializer::new(json);
         let mut object = serializer.serialize_map(None)?;
         for &name in SCHEMA.fields {
-            let Some(mut value) = self.field(message, name) else { continue };
-            // In Lambda, each retry is a receive.
             if name == "attributes" {
-                let count = queue.receive_count.saturating_add(record.reruns);
-                value["ApproximateReceiveCount"] = count.to_string().into();
+                object.serialize_entry(name, &SystemAttributeMap(queue, record.reruns))?;
+            } else if let Some(value) = self.field(message, name) {
+                object.serialize_entry(name, &value)?;
             }
-            object.serialize_entry(name, &value)?;
         }
-        object.serialize_entry(SCHEMA.body_key, &String::from_utf8_lossy(&message.body))?;
+        // The strict check is several times faster than the lossy one.
+        let body =
+            str::from_utf8(&message.body).map_or_else(|_| String::from_utf8_lossy(&message.body), Cow::from);
+        object.serialize_entry(SCHEMA.body_key, &body)?;
         if let Some(receipt) = &queue.receipt {
             let hex = |md5: Option<NonZeroU128>| md5.map(|md5| format!("{md5:032x}"));
             object.serialize_entry("receiptHandle", &*receipt.handle)?;
@@ -147,24 +149,31 @@ fn details_size(queue: &QueueDetails) -> usize {
     queue.queue_arn.len() + texts.iter().flatten().map(|text| escaped_length(text.as_bytes())).sum::<usize>()
 }
 
-fn system_attributes(queue: &QueueDetails) -> Value {
+/// In Lambda, each retry is a receive, so `reruns` adds to the count.
+fn system_attributes(
+    queue: &QueueDetails,
+    reruns: u32,
+) -> impl Iterator<Item = (&'static str, Cow<'_, str>)> {
+    let time = |time| Cow::from(epoch_millis(time).to_string());
     let attributes = [
-        ("ApproximateReceiveCount", Some(queue.receive_count.to_string())),
-        ("SentTimestamp", queue.sent_at.map(|time| epoch_millis(time).to_string())),
-        (
-            "ApproximateFirstReceiveTimestamp",
-            queue.first_received_at.map(|time| epoch_millis(time).to_string()),
-        ),
-        ("SenderId", queue.sender_id.clone()),
-        ("MessageGroupId", queue.group_id.as_deref().map(str::to_owned)),
-        ("MessageDeduplicationId", queue.deduplication_id.clone()),
-        ("SequenceNumber", queue.sequence_number.clone()),
-        ("AWSTraceHeader", queue.trace_header.clone()),
-        ("DeadLetterQueueSourceArn", queue.dead_letter_source_arn.clone()),
+        ("ApproximateReceiveCount", Some(queue.receive_count.saturating_add(reruns).to_string().into())),
+        ("SentTimestamp", queue.sent_at.map(time)),
+        ("ApproximateFirstReceiveTimestamp", queue.first_received_at.map(time)),
+        ("SenderId", queue.sender_id.as_deref().map(Cow::from)),
+        ("MessageGroupId", queue.group_id.as_deref().map(Cow::from)),
+        ("MessageDeduplicationId", queue.deduplication_id.as_deref().map(Cow::from)),
+        ("SequenceNumber", queue.sequence_number.as_deref().map(Cow::from)),
+        ("AWSTraceHeader", queue.trace_header.as_deref().map(Cow::from)),
+        ("DeadLetterQueueSourceArn", queue.dead_letter_source_arn.as_deref().map(Cow::from)),
     ];
-    attributes
-        .into_iter()
-        .filter_map(|(name, value)| Some((name.to_owned(), Value::from(value?))))
-        .collect::<Map<_, _>>()
-        .into()
+    attributes.into_iter().filter_map(|(name, value)| Some((name, value?)))
+}
+
+/// Writes [`system_attributes`] without building a map of them.
+struct SystemAttributeMap<'a>(&'a QueueDetails, u32);
+
+impl Serialize for SystemAttributeMap<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(system_attributes(self.0, self.1))
+    }
 }
