@@ -63,23 +63,25 @@ pub(super) async fn pass(
 
     let bar = progress(reader.depth());
     let mut tally = PassTally::default();
+    let mut read = 0;
     let mut doubtful = 0;
     let most = reader.depth().map_or(u64::MAX, |depth| 2 * depth + 1000).min(plan.limit as u64);
     // The search for a few must not hide a whole long queue.
     let most = if selection.chosen.is_some() { most.min(MOST_COUNTED) } else { most };
     let mut obstacle = None;
     let work = async {
-        while bar.position() < most && !interrupt::has_come() && !selection.is_spent() {
+        while read < most && !interrupt::has_come() && !selection.is_spent() {
             obstacle = reader.obstacle();
             if obstacle.is_some() {
                 break;
             }
-            let room = usize::try_from(most - bar.position()).unwrap_or(usize::MAX);
+            let room = usize::try_from(most - read).unwrap_or(usize::MAX);
             let letters = reader.next(plan.batch.min(room)).await?;
             if letters.is_empty() {
                 break;
             }
-            bar.inc(letters.len() as u64);
+            read += letters.len() as u64;
+            bar.set_position(read);
             let mut chosen = Vec::new();
             let mut staying = Vec::new();
             for letter in letters {
@@ -111,7 +113,7 @@ pub(super) async fn pass(
     worked?;
 
     tally.was_interrupted = interrupt::has_come();
-    let has_its_sample = selection.is_spent() || (plan.is_sample && bar.position() >= plan.limit as u64);
+    let has_its_sample = selection.is_spent() || (plan.is_sample && read >= plan.limit as u64);
     let unmet = if has_its_sample { 0 } else { reader.depth().unwrap_or(0).saturating_sub(tally.met) };
     if selection.reason.is_some() || selection.filter.is_some() {
         warn(format!("{} of {} matched", tally.chosen + doubtful, tally.met));
@@ -123,7 +125,7 @@ pub(super) async fn pass(
         warn(format!("interrupted after {} dead letters were read{}", tally.met, remain.unwrap_or_default()));
     } else if let Some(obstacle) = &obstacle {
         warn(obstacle);
-    } else if unmet > 0 && selection.chosen.is_some() && bar.position() >= MOST_COUNTED {
+    } else if unmet > 0 && selection.chosen.is_some() && read >= MOST_COUNTED {
         warn(format!(
             "the search stopped after {MOST_COUNTED}; the `dlq` commands have --reason and --filter for a longer queue"
         ));

@@ -161,8 +161,10 @@ async fn a_pass_says_what_it_did_not_match_or_reach() {
         ran.err.contains("0 of 10 matched") && ran.err.contains("import FILE --to jobs-dlq.fifo"),
         "{ran:?}"
     );
-    let ran = shell.run("dlq peek jobs-dlq.fifo").await;
-    assert!(ran.code == 1 && ran.err.contains("about 5 dead letters were not reached"), "{ran:?}");
+    for limit in [12, 100] {
+        let ran = shell.run(&format!("dlq peek jobs-dlq.fifo --limit {limit}")).await;
+        assert!(ran.code == 1 && ran.err.contains("about 5 dead letters were not reached"), "{ran:?}");
+    }
     assert_eq!(shell.run("dlq peek jobs-dlq.fifo --limit 10").await.code, 0);
 }
 
