@@ -30,15 +30,11 @@ pub(super) struct StatusArgs {
 pub(super) async fn run(arguments: &StatusArgs, registry: Registry, out: Output) -> CommandResult {
     let (worker, mappings) = arguments.config.read_watched(registry)?;
     let desk = ControlDesk::open(&worker, &mappings).await?;
-    let mut clients = resources::clients_for(&mappings).await;
+    let mut clients = vec![resources::clients_for(&mappings).await; mappings.len()];
     loop {
-        let mut statuses = Vec::new();
-        for mapping in &mappings {
-            statuses.push(MappingStatus::find(&mut clients, mapping).await);
-        }
         // Each stream may take a lease period to show a dead worker, so they are watched together.
-        join_all(statuses.iter_mut().map(MappingStatus::ask_source)).await;
-        let mut rows: Vec<_> = statuses.iter().map(MappingStatus::row).collect();
+        let reads = mappings.iter().zip(&mut clients).map(|(mapping, own)| MappingStatus::read(own, mapping));
+        let mut rows: Vec<_> = join_all(reads).await.iter().map(MappingStatus::row).collect();
         if let Some(desk) = &desk {
             add_fleet(desk, &mut rows).await;
         }
@@ -146,7 +142,7 @@ pub(super) struct MappingStatus<'a> {
 }
 
 impl<'a> MappingStatus<'a> {
-    pub async fn find(clients: &mut Clients, mapping: &'a MappingSettings) -> Self {
+    pub async fn read(clients: &mut Clients, mapping: &'a MappingSettings) -> Self {
         let figures = blank_figures(mapping).into_iter().collect();
         let mut status = Self { mapping, figures, source: None, is_unstarted: false, problems: Vec::new() };
         status.source = status.note("", resources::find_source(clients, mapping).await).flatten();
@@ -161,6 +157,7 @@ impl<'a> MappingStatus<'a> {
             let depth = status.note("dead letters: ", queue.depth(clients).await);
             status.figures["dead_letters"] = depth.flatten().into();
         }
+        status.ask_source().await;
         status
     }
 
@@ -174,7 +171,7 @@ impl<'a> MappingStatus<'a> {
         result.map_err(|error| self.problems.push(format!("{prefix}{error}"))).ok()
     }
 
-    pub async fn ask_source(&mut self) {
+    async fn ask_source(&mut self) {
         let Some(source) = &self.source else { return };
         let report = source.status(self.mapping).await;
         for (name, figure) in report.figures {

@@ -47,8 +47,7 @@ pub(super) async fn source(page: &Page, mut clients: Clients, mapping: &MappingS
     loop {
         page.until_watched().await;
         let started_at = Instant::now();
-        let mut status = MappingStatus::find(&mut clients, mapping).await;
-        status.ask_source().await;
+        let status = MappingStatus::read(&mut clients, mapping).await;
         let row = status.row();
         let gap =
             if row["shards"].is_array() { SHORTEST_STREAM_GAP.max(2 * started_at.elapsed()) } else { ROUND };
