@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde_json::json;
 
 use super::control::ControlDesk;
-use super::output::inert;
+use super::output::warn;
 use super::resources::{self, ConfigArgs, MappingResources};
 use super::sinks::SinkPlanner;
 use super::targets::NativeQueue;
@@ -73,7 +73,7 @@ async fn problems(clients: &mut Clients, mapping: &MappingSettings) -> Result<Ve
         None => CheckFindings::default(),
     };
     for note in &findings.notes {
-        eprintln!("note: mapping \"{}\": {}", inert(mapping.name()), inert(note));
+        warn(format!("note: mapping \"{}\": {note}", mapping.name()));
     }
     let mut problems = Vec::new();
     let native_dlq = NativeQueue::dead_letters_of(mapping);

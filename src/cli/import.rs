@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::output::{inert, print};
+use super::output::{print, warn};
 use super::{CommandResult, Output, config_error};
 use crate::lambda::import::{Choice, ImportOptions, import};
 use crate::source::Registry;
@@ -53,14 +53,12 @@ pub(super) fn run(arguments: &ImportArgs, registry: Registry, out: Output) -> Co
         out.say(&result, "")?;
         return Ok(imported.is_complete);
     }
-    imported.notes.iter().for_each(|note| eprintln!("note: {}", inert(note)));
+    imported.notes.iter().for_each(|note| warn(format!("note: {note}")));
     if !imported.variables.is_empty() {
-        eprintln!(
-            "incomplete: the worker will not start until these are set: {}",
-            imported.variables.join(", ")
-        );
+        let variables = imported.variables.join(", ");
+        warn(format!("incomplete: the worker will not start until these are set: {variables}"));
     } else if !imported.is_complete {
-        eprintln!("incomplete: the notes above name what is missing");
+        warn("incomplete: the notes above name what is missing");
     }
     print(imported.toml)?;
     Ok(imported.is_complete)

@@ -5,7 +5,7 @@ mod reset;
 
 use futures_util::future::join_all;
 
-use super::output::inert;
+use super::output::warn;
 use super::resources::{self, ConfigArgs};
 use super::{CommandResult, Output, config_error};
 use crate::aws::{Aws, Clients};
@@ -73,7 +73,7 @@ async fn show(selection: &StreamSelection, registry: Registry, out: Output) -> C
         let (shards, problems) = report.unwrap_or_else(|error| (Vec::new(), vec![error.to_string()]));
         rows.extend(shards);
         for problem in problems {
-            eprintln!("{}", inert(&format!("{}: {problem}", mapping.name())));
+            warn(format!("{}: {problem}", mapping.name()));
             is_whole &= !mapping.enabled && selection.mapping.is_none();
         }
     }

@@ -16,6 +16,7 @@ use report::SampleResult;
 use sample::Sample;
 use shapes::{Reading, Shape};
 
+use super::output::warn;
 use super::resources::{self, ConfigArgs};
 use super::{CommandResult, Output, config_error, read_text};
 use crate::payload::Filters;
@@ -113,9 +114,9 @@ pub(super) fn run(
     }
     let all_match = report::print(&lines, out)?;
     if !all_match && !has_attributes && worker.filters.reads("messageAttributes") {
-        eprintln!(
+        warn(
             "note: a filter tests message attributes, and the file has none outside an SNS envelope; \
-             `receive-message` shows them only with `--message-attribute-names All`"
+             `receive-message` shows them only with `--message-attribute-names All`",
         );
     }
     Ok(all_match)
@@ -149,7 +150,7 @@ impl FilterTestArgs {
         }
         let filters = mapping.map(|mapping| mapping.filters.clone()).unwrap_or_default();
         if filters.is_empty() {
-            eprintln!("note: the mapping has no filters, so every record matches");
+            warn("note: the mapping has no filters, so every record matches");
         }
         Ok(filters)
     }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use super::output::inert;
+use super::output::warn;
 use super::resources::{self, ConfigArgs};
 use super::{CommandResult, Output, config_error, read_text};
 use crate::lambda::LambdaFunction;
@@ -76,10 +76,7 @@ pub(super) async fn run(arguments: InvokeArgs, registry: Registry, out: Output) 
         // A transform's response is base64, so what it means for the sink is shown instead.
         let shown = if is_transform { sink.bodies() } else { text.into_iter().map(String::from).collect() };
         shown.iter().flat_map(|text| text.lines()).try_for_each(|line| out.say(&Value::Null, line))?;
-        findings
-            .failures
-            .iter()
-            .for_each(|(id, reason)| eprintln!("failed: {}", inert(&format!("{id}: {reason}"))));
+        findings.failures.iter().for_each(|(id, reason)| warn(format!("failed: {id}: {reason}")));
     }
     Ok(findings.failures.is_empty())
 }

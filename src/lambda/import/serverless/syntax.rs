@@ -22,14 +22,14 @@ pub(super) fn next_variable(text: &str) -> Option<(&str, &str, &str)> {
     Some((&text[..start], &inner[..end], &inner[end + 1..]))
 }
 
-pub(super) fn capabilities(mut variable: &str) -> Vec<Term<'_>> {
-    let mut capabilities = Vec::new();
+pub(super) fn terms(mut variable: &str) -> Vec<Term<'_>> {
+    let mut terms = Vec::new();
     while let Some(comma) = find_outside(variable, ',') {
-        capabilities.push(term(variable[..comma].trim()));
+        terms.push(term(variable[..comma].trim()));
         variable = &variable[comma + 1..];
     }
-    capabilities.push(term(variable.trim()));
-    capabilities
+    terms.push(term(variable.trim()));
+    terms
 }
 
 fn term(text: &str) -> Term<'_> {

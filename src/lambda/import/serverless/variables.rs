@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use serde_json::{Map, Value};
 
-use super::syntax::{Term, capabilities, next_variable};
+use super::syntax::{Term, next_variable, terms};
 use crate::lambda::import::TemplateContext;
 use crate::lambda::import::budget::ExpansionBudget;
 use crate::lambda::import::document::Document;
@@ -137,7 +137,7 @@ impl<'a> ServerlessVariables<'a> {
                     result += &format!("{before}${{{variable}}}");
                     continue;
                 }
-                let value = self.first_of(&capabilities(variable), env)?;
+                let value = self.first_of(&terms(variable), env)?;
                 let value =
                     value.unwrap_or_else(|| self.unknown("the value of a variable that is not set here"));
                 if is_whole {
@@ -153,9 +153,9 @@ impl<'a> ServerlessVariables<'a> {
     }
 
     /// `None` if no term has a value.
-    fn first_of(&self, capabilities: &[Term], env: Env) -> ImportResult<Option<Value>> {
-        for (place, term) in capabilities.iter().enumerate() {
-            let is_last = place + 1 == capabilities.len();
+    fn first_of(&self, terms: &[Term], env: Env) -> ImportResult<Option<Value>> {
+        for (place, term) in terms.iter().enumerate() {
+            let is_last = place + 1 == terms.len();
             let (name, argument, address) = match *term {
                 Term::Quoted(text) => return self.interpolate(text, env).map(Some),
                 Term::Bare(text) if text.starts_with("${") => return self.interpolate(text, env).map(Some),
@@ -169,7 +169,7 @@ impl<'a> ServerlessVariables<'a> {
                 return Ok(Some(self.unknown(format!("the value of a variable that depends on {cause}"))));
             }
             let value = match name {
-                "env" => self.environment(&address, &capabilities[place + 1..], env)?,
+                "env" => self.environment(&address, &terms[place + 1..], env)?,
                 _ => self.source(name, &argument, &address, env)?,
             };
             match value {
