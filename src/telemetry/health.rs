@@ -60,7 +60,8 @@ pub struct MappingHealth {
     pub calls: usize,
     /// Records received and not yet settled with their source.
     pub held: usize,
-    /// On a stream, the age of the oldest unfinished record in this worker's shards.
+    /// On a stream, the age of the oldest unfinished record in this worker's shards. While the mapping is paused,
+    /// it is the age of the oldest checkpoint of a shard that no worker reads.
     #[serde(rename = "lag_seconds", serialize_with = "in_seconds")]
     pub lag: Option<Duration>,
     /// On RabbitMQ, the messages that wait in the queue, as of the last half minute. `None` while disconnected.

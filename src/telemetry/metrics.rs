@@ -44,7 +44,6 @@ pub(crate) struct Metrics {
     timings: [Timer; Timing::ALL.len()],
     /// How long the source keeps a record, in seconds, or 0 if that is not known.
     retention: AtomicU64,
-    scraped_lag: Mutex<Option<Duration>>,
     #[cfg(feature = "metrics")]
     pub(super) facade: Facade,
 }
@@ -85,7 +84,6 @@ impl Metrics {
             counts: Default::default(),
             timings: Default::default(),
             retention: AtomicU64::new(0),
-            scraped_lag: Mutex::new(None),
             #[cfg(feature = "metrics")]
             facade: Facade::new(mapping),
         }
@@ -142,13 +140,6 @@ impl Metrics {
     pub(super) fn retention_used(&self, age: f64) -> Option<f64> {
         let retention = self.retention.load(Relaxed);
         (retention > 0).then(|| 100.0 * age / retention as f64)
-    }
-
-    /// A paused stream reports no lag. Its series then keeps the last value, and does not vanish.
-    pub(super) fn lag_to_scrape(&self, lag: Option<Duration>) -> Option<Duration> {
-        let mut scraped = self.scraped_lag.lock();
-        *scraped = lag.or(*scraped);
-        *scraped
     }
 
     pub(super) fn keep_histograms(&self) {

@@ -15,9 +15,7 @@ pub(super) fn render(mappings: &[HealthState]) -> String {
         for &(count, name, _) in Count::ALL {
             families.add(name, "counter", &labels, metrics.get(count));
         }
-        let mut health = mapping.read();
-        health.lag = metrics.lag_to_scrape(health.lag);
-        for (name, _, _, value) in health.gauges() {
+        for (name, _, _, value) in mapping.read().gauges() {
             families.add(name, "gauge", &labels, value);
         }
         for &(timing, name, _) in Timing::ALL {
@@ -57,7 +55,6 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::telemetry::MappingState;
 
     #[test]
     fn mappings_share_one_type_line_and_their_names_are_escaped() {
@@ -72,18 +69,6 @@ pollwright_polled_total{mapping="a\"b\\c"} 0
         assert!(text.contains(polled), "{text}");
         assert!(text.contains("gauge\npollwright_records_held{mapping=\"orders\"} 0\n"), "{text}");
         assert!(text.contains("counter\npollwright_dropped_lines_total "), "{text}");
-    }
-
-    #[test]
-    fn a_paused_stream_keeps_its_last_lag() {
-        let mappings = [HealthState::new("clicks")];
-        assert!(!render(&mappings).contains("stream_lag"));
-        for (state, lag) in
-            [(MappingState::Running, Some(Duration::from_secs(3))), (MappingState::Paused, None)]
-        {
-            mappings[0].record(tokio::time::Instant::now(), state, 0, 0, lag);
-            assert!(render(&mappings).contains("pollwright_stream_lag_seconds{mapping=\"clicks\"} 3\n"));
-        }
     }
 
     #[test]

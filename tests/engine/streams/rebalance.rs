@@ -66,6 +66,26 @@ async fn shards_spread_even_if_every_call_is_slow() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_paused_worker_reports_the_lag_of_the_shards_that_nobody_reads() {
+    let rig = Rig::new(2);
+    let lag_s = |worker: &pollwright::Handle| worker.health().mappings[0].lag.unwrap().as_secs();
+    let first = rig.start(rig.mapping(), succeed).await;
+    let second = rig.start(rig.mapping(), succeed).await;
+    sleep(secs(30)).await;
+    first.pause();
+    sleep(secs(300)).await;
+    assert_eq!(lag_s(&first), 0);
+    second.pause();
+    sleep(secs(600)).await;
+    for worker in [&first, &second] {
+        assert!((595..605).contains(&lag_s(worker)), "{}", lag_s(worker));
+    }
+    second.resume();
+    sleep(secs(10)).await;
+    assert_eq!([&first, &second].map(lag_s), [0, 0]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_paused_worker_gives_up_its_shards_and_takes_its_share_again() {
     let rig = Rig::new(4);
     let workers = [rig.start(rig.mapping(), succeed).await, rig.start(rig.mapping(), succeed).await];

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use tokio::sync::mpsc;
 use tokio::time::Instant;
@@ -40,6 +40,8 @@ pub(crate) enum LeaseEvent {
     Descendants(Arc<str>, Option<ShardSet>),
     /// The first records of this shard, which nobody had read, have passed the retention.
     StartExpired(Arc<str>),
+    /// While this worker is paused: no unfinished record of a shard that nobody reads arrived before this time.
+    UnreadSince(Option<SystemTime>),
     Retention(Duration),
     HeartbeatFailing(bool),
     ScanFailing(bool),

@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use super::fleet::Fleet;
 use super::rows::Lease;
+use crate::sources::sharded::checkpoint::time_of;
 use crate::sources::sharded::stream::ShardListing;
 
 pub(super) type ExpiryRule = dyn Fn(&ShardListing, &str) -> bool + Send + Sync;
@@ -59,6 +61,13 @@ impl<'a> Lineage<'a> {
             .chain(expired_but_held.iter().copied())
             .map(|shard| (&**shard, self.live_owner(shard)))
             .collect()
+    }
+
+    /// How far back the checkpoints of the unfinished shards that no live worker holds go.
+    pub fn unread_since(&self) -> Option<SystemTime> {
+        let is_unread = |shard: &str| !self.is_over(shard) && self.live_owner(shard).is_none();
+        let unread = self.leases.values().filter(|lease| is_unread(&lease.shard));
+        unread.filter_map(|lease| lease.checkpoint.as_of_ms).min().and_then(time_of)
     }
 
     fn expired_unread(&self, shard: &str) -> bool {

@@ -44,6 +44,7 @@ impl<S: ShardedStream> ShardedSource<S> {
                 }
             }
             LeaseEvent::StartExpired(id) => self.telemetry.data_lost(&id),
+            LeaseEvent::UnreadSince(time) => self.unread_since = time.filter(|_| self.is_paused),
             LeaseEvent::Retention(retention) => {
                 self.retention = Retention(retention);
                 self.telemetry.metrics().set_retention(retention);

@@ -14,7 +14,7 @@ mod turns;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
@@ -129,6 +129,8 @@ pub(crate) struct ShardedSource<S: ShardedStream> {
     starved: bool,
     full_partitions: Vec<Partition>,
     lag: Duration,
+    /// A paused worker has no shard to measure, so its lag is that of the shards that nobody reads.
+    unread_since: Option<SystemTime>,
     next_report: Instant,
     wake_at: Option<Instant>,
     telemetry: Telemetry,
@@ -206,6 +208,7 @@ impl<S: ShardedStream> ShardedSource<S> {
             starved: false,
             full_partitions: Vec::new(),
             lag: Duration::ZERO,
+            unread_since: None,
             next_report: Instant::now() + LAG_LIMIT,
             wake_at: None,
             telemetry,
@@ -238,6 +241,7 @@ impl<S: ShardedStream> ShardedSource<S> {
     fn set_paused(&mut self, paused: bool) {
         if self.is_paused != paused {
             self.is_paused = paused;
+            self.unread_since = None;
             self.membership.set_paused(paused);
         }
         if paused {
@@ -306,7 +310,8 @@ impl<S: ShardedStream> Source for ShardedSource<S> {
 
     fn work(&mut self, now: Instant, demand: &dyn Demand) {
         let time = self.decoder.clock.at(now);
-        let oldest = self.shards.index().oldest.first().map(|&(as_of, _)| as_of);
+        let oldest_held = self.shards.index().oldest.first().map(|&(as_of, _)| as_of);
+        let oldest = oldest_held.into_iter().chain(self.unread_since).min();
         self.lag = oldest.and_then(|as_of| time.duration_since(as_of).ok()).unwrap_or_default();
         if now >= self.next_report {
             self.next_report = now + LAG_LIMIT;
@@ -390,8 +395,7 @@ impl<S: ShardedStream> Source for ShardedSource<S> {
                 || self.write_backoff.is_failing(),
             held: self.in_flight.len() + usize::from(self.closing_call().is_some()),
             busy: !self.has_left,
-            // A paused worker has no shard to measure.
-            lag: (!self.is_paused).then_some(self.lag),
+            lag: Some(self.lag),
             ..SourceStatus::default()
         }
     }

@@ -151,14 +151,16 @@ impl<S: ShardedStream> Coordinator<S> {
         if is_refresh {
             self.refresh_at = asked_at + REFRESH;
         }
-        match self.membership.lease_validity(Instant::now()) {
-            Some((me, _)) if self.membership.heartbeat().accepting => match self.membership.role() {
-                StreamRole::Sharer => self.rebalance(&me).await,
-                StreamRole::Standby => self.stand_by(&me).await,
-                StreamRole::Holder => self.hold_stream(&me).await,
-                StreamRole::Releasing => Ok(()),
-            },
-            _ => Ok(()),
+        if !self.membership.heartbeat().accepting {
+            let _ = self.lease_events.send(LeaseEvent::UnreadSince(self.lineage().unread_since()));
+            return Ok(());
+        }
+        let Some((me, _)) = self.membership.lease_validity(Instant::now()) else { return Ok(()) };
+        match self.membership.role() {
+            StreamRole::Sharer => self.rebalance(&me).await,
+            StreamRole::Standby => self.stand_by(&me).await,
+            StreamRole::Holder => self.hold_stream(&me).await,
+            StreamRole::Releasing => Ok(()),
         }
     }
 
