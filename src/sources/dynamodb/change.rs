@@ -65,10 +65,7 @@ impl<T, K, O> Change<T, K, O> {
     pub fn new_item(&self) -> Result<&T, Failure> {
         self.new.as_ref().ok_or_else(|| match self.kind {
             ChangeKind::Remove => Failure::reject("a removal has no new item"),
-            _ => {
-                Failure::unavailable("the stream has no new items; it needs NEW_IMAGE or NEW_AND_OLD_IMAGES. To skip the rest of one that has been \
-                 replaced, name the new stream's ARN as `table`")
-            }
+            _ => unfit_view("new", "NEW_IMAGE"),
         })
     }
 
@@ -76,12 +73,16 @@ impl<T, K, O> Change<T, K, O> {
     pub fn old_item(&self) -> Result<&O, Failure> {
         self.old.as_ref().ok_or_else(|| match self.kind {
             ChangeKind::Insert => Failure::reject("an insert has no old item"),
-            _ => {
-                Failure::unavailable("the stream has no old items; it needs OLD_IMAGE or NEW_AND_OLD_IMAGES. To skip the rest of one that has been \
-                 replaced, name the new stream's ARN as `table`")
-            }
+            _ => unfit_view("old", "OLD_IMAGE"),
         })
     }
+}
+
+fn unfit_view(role: &str, view_type: &str) -> Failure {
+    Failure::unavailable(format!(
+        "the stream has no {role} items; it needs {view_type} or NEW_AND_OLD_IMAGES. To skip the rest of one that \
+         has been replaced, name the new stream's ARN as `table`"
+    ))
 }
 
 #[derive(Deserialize)]

@@ -1,5 +1,6 @@
 //! Opens a table's stream. A mapping that names the table goes from one of its streams to the next.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use aws_sdk_dynamodb::types::AttributeValue;
@@ -178,8 +179,8 @@ async fn examine(
         }
         return Ok(OldStream::Expired(lost));
     };
-    let is_finished = |shard| leases.iter().any(|lease| lease.finished && lease.shard == shard);
-    if find_shards(&found.stream, &mut clients.rng).await?.into_keys().all(is_finished) {
+    let finished: BTreeSet<_> = leases.into_iter().filter(|it| it.finished).map(|it| it.shard).collect();
+    if find_shards(&found.stream, &mut clients.rng).await?.keys().all(|shard| finished.contains(shard)) {
         return Ok(OldStream::Finished);
     }
     if found.stream.is_disabled {

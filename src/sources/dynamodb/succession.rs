@@ -18,14 +18,22 @@ pub(super) async fn streams_after(
 ) -> Result<Vec<String>, Error> {
     let TableAddress { name, .. } = arn.parse().map_err(Error::settings)?;
     let client = clients.dynamodb_streams(region)?;
-    let listed = match retry_briefly(&mut clients.rng, || list_streams(&client, &name)).await {
-        Err(error) if error.kind == aws::ErrorKind::Missing => Vec::new(),
+    Ok(later_than(arn, streams_of(&client, &name, &mut clients.rng).await?))
+}
+
+pub(super) async fn streams_of(
+    client: &Client,
+    table: &str,
+    rng: &mut fastrand::Rng,
+) -> Result<Vec<String>, Error> {
+    match retry_briefly(rng, || list_streams(client, table)).await {
+        Err(error) if error.kind == aws::ErrorKind::Missing => Ok(Vec::new()),
         listed => {
-            let purpose = format!("every resource (*), to find what replaced the stream of the table {name}");
-            listed.map_err(|error| error.to_error(LIST_STREAMS, &purpose))?
+            let purpose =
+                format!("every resource (*), to find what replaces the stream of the table {table}");
+            listed.map_err(|error| error.to_error(LIST_STREAMS, &purpose))
         }
-    };
-    Ok(later_than(arn, listed))
+    }
 }
 
 async fn list_streams(client: &Client, table: &str) -> Result<Vec<String>, AwsError> {

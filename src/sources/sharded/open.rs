@@ -10,7 +10,7 @@ use super::config::{FUNCTION_NEEDS_SHARDS, ShardedSettings};
 use super::decoder::RecordDecoder;
 use super::initial_position::first_start;
 use super::isolation::deaths_to_reject;
-use super::leases::LeaseTable;
+use super::leases::{LeaseTable, StreamLease};
 use super::letters::{self, SEND_POLICY};
 use super::source::{ShardedSource, SourceParts};
 use super::stream::{FoundStream, ShardListing, ShardedStream, Start, find_shards};
@@ -58,6 +58,9 @@ impl<'a, S: ShardedStream> ShardedOpening<'a, S> {
             return Err(settings.config_error("window_scope", FUNCTION_NEEDS_SHARDS));
         }
         let listing = find_shards(&stream, &mut clients.rng).await?;
+        if own.stream_window().is_some() {
+            StreamLease::check_room(&listing).map_err(|error| settings.locate(error))?;
+        }
         let destination = match settings.uses_dead_letter_destination() {
             true => open_destination(clients, settings, Some(&region)).await?,
             false => None,

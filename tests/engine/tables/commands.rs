@@ -55,6 +55,14 @@ async fn dev_up_makes_a_table_that_passes_check_and_send_puts_its_items_in_order
 }
 
 #[tokio::test]
+async fn check_tries_to_list_the_streams_of_a_table_before_a_worker_needs_to() {
+    let rig = Rig::new(1);
+    rig.sim.queue("failed");
+    shell_on(&rig.sim).await.run("check").await;
+    assert!(rig.sim.take_actions().contains("ListStreams"));
+}
+
+#[tokio::test]
 async fn policy_allows_each_call_that_a_worker_makes_on_any_stream_of_the_table() {
     let rig = Rig::new(1);
     rig.sim.queue("failed");

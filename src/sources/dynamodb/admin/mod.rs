@@ -19,7 +19,7 @@ use super::TableSettings;
 use super::address::TableAddress;
 use super::api::{self, TableEndpoint, TableStreamApi};
 use super::key_schema::key_schema;
-use super::succession::LIST_STREAMS;
+use super::succession::{LIST_STREAMS, streams_of};
 use super::view;
 use crate::aws::{self, Arn, Clients, START_DEADLINE, SendTarget};
 use crate::record::{Error, Message};
@@ -156,7 +156,7 @@ impl ShardedAdmin for TableSettings {
         stream.kms_key.as_deref()
     }
 
-    fn findings(stream: &TableStreamApi, mapping: &MappingSettings) -> CheckFindings {
+    async fn findings(stream: &TableStreamApi, mapping: &MappingSettings) -> CheckFindings {
         let label = &stream.label;
         let lacks = match stream.view {
             Some(StreamViewType::KeysOnly) => Some("old or new items"),
@@ -166,8 +166,14 @@ impl ShardedAdmin for TableSettings {
         let problem =
             stream.is_disabled.then(|| format!("{label} has been disabled, and takes no more changes"));
         let unfit_filter = view::check_filters(stream, &mapping.filters).err().map(|error| error.message);
+        // A worker lists the streams only once this one is replaced, which is late to find that it may not.
+        let mut unlistable = None;
+        if mapping.address != *stream.arn {
+            let listed = streams_of(&stream.client, &stream.table, &mut fastrand::Rng::new()).await;
+            unlistable = listed.err().map(|error| error.to_string());
+        }
         CheckFindings {
-            problems: problem.into_iter().chain(unfit_filter).collect(),
+            problems: problem.into_iter().chain(unfit_filter).chain(unlistable).collect(),
             notes: lacks
                 .map(|items| format!("by its view type, {label} has no {items}"))
                 .into_iter()

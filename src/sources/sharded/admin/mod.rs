@@ -28,7 +28,7 @@ pub(crate) trait ShardedAdmin: Clone + 'static {
     fn kms_key(stream: &Self::Stream) -> Option<&str>;
 
     /// What `check` has to say of the stream itself.
-    fn findings(_stream: &Self::Stream, _mapping: &MappingSettings) -> CheckFindings {
+    async fn findings(_stream: &Self::Stream, _mapping: &MappingSettings) -> CheckFindings {
         CheckFindings::default()
     }
 }

@@ -12,7 +12,8 @@ use crate::source::MappingSettings;
 use crate::source::admin::{CheckFindings, Grants, SourceReport, SourceResource};
 use crate::sources::sharded::StartingPosition;
 use crate::sources::sharded::consumer::StreamConsumer;
-use crate::sources::sharded::stream::ShardedStream;
+use crate::sources::sharded::leases::StreamLease;
+use crate::sources::sharded::stream::{ShardedStream, find_shards};
 
 const USE_LEASE_TABLE: [&str; 5] = [
     "dynamodb:DescribeTable",
@@ -56,8 +57,16 @@ impl<A: ShardedAdmin> SourceResource for SourceStream<A> {
         _dead_letter_queue: Option<&LiveQueue>,
     ) -> CheckFindings {
         let unreadable_table = self.consumer.leases_by_shard().await.err();
-        let mut findings = A::findings(&self.consumer.stream, mapping);
+        let mut findings = A::findings(&self.consumer.stream, mapping).await;
         findings.problems.extend(unreadable_table.iter().map(ToString::to_string));
+        if self.own.sharded().stream_window().is_some() {
+            findings.problems.extend(
+                match find_shards(&self.consumer.stream, &mut fastrand::Rng::new()).await {
+                    Ok(listing) => StreamLease::check_room(&listing).err().map(|error| error.message),
+                    Err(error) => Some(error.to_string()),
+                },
+            );
+        }
         findings
     }
 

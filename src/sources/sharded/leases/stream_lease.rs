@@ -3,7 +3,7 @@
 //! Shards' checkpoints are written one by one. This one row says at once, for all of them, which window has
 //! closed. Their own leases only follow it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -11,7 +11,13 @@ use aws_sdk_dynamodb::types::AttributeValue::{self, N, S};
 use serde::{Deserialize, Serialize};
 
 use super::rows::{Lease, Row, RowAttributes, number, text};
+use crate::config::Checked;
+use crate::config::check::refuse;
 use crate::sources::sharded::checkpoint::{ShardPosition, time_of};
+use crate::sources::sharded::stream::ShardListing;
+
+/// A row may have 400 KB, and this one has up to two positions for each shard.
+const MOST_OPEN_SHARDS: usize = 2_000;
 
 pub(crate) type ShardPositions = BTreeMap<String, ShardPosition>;
 
@@ -62,6 +68,22 @@ pub(crate) struct StreamLease {
     pub windows: WindowLog,
 }
 
+impl StreamLease {
+    /// Refuses a stream whose windows could not be stored.
+    pub fn check_room(listing: &ShardListing) -> Checked {
+        let closed: BTreeSet<&Arc<str>> = listing.values().flatten().collect();
+        let open = listing.keys().filter(|shard| !closed.contains(shard)).count();
+        if open <= MOST_OPEN_SHARDS {
+            return Ok(());
+        }
+        let message = format!(
+            "a window can span {MOST_OPEN_SHARDS} shards, and this stream has {open} that are open; \
+             use a window for each shard"
+        );
+        refuse("tumbling_window", message)
+    }
+}
+
 impl Row for StreamLease {
     const PREFIX: &str = "windows";
 
@@ -88,6 +110,23 @@ impl Row for StreamLease {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_widest_stream_that_is_allowed_fits_in_the_row_and_closed_shards_do_not_count() {
+        let shard = |number: usize| format!("shardId-{number:012}");
+        let mut listing: ShardListing =
+            (0..MOST_OPEN_SHARDS).map(|it| (shard(it).into(), Vec::new())).collect();
+        let position = ShardPosition::whole(&"9".repeat(56).into());
+        let closed: ShardPositions = listing.keys().map(|id| (id.to_string(), position.clone())).collect();
+        let closing = Some(WindowCut { start_ms: 0, end_ms: 0, through: closed.clone() });
+        let log = WindowLog { closed_until_ms: 0, closed, closing };
+        assert!(serde_json::to_string(&log).unwrap().len() < 350_000);
+
+        for (child, fits) in [(5000, true), (5001, false)] {
+            listing.insert(shard(child).into(), vec![shard(0).into()]);
+            assert_eq!(StreamLease::check_room(&listing).is_ok(), fits);
+        }
+    }
 
     #[test]
     fn the_windows_are_read_and_written_as_documented() {

@@ -7,6 +7,15 @@ use crate::streams::CONSUMER;
 use crate::support::{Logs, millis, succeed, succeed_after};
 
 #[tokio::test(start_paused = true)]
+async fn a_stream_with_more_shards_than_a_window_can_store_stops_the_start() {
+    let rig = Rig::new(2001);
+    let handler = windowed(collect, Emitted::default().close());
+    let worker = Worker::new().map_batch(spanning(rig.mapping(), MINUTE), handler);
+    let error = rig.sim.start(worker).await.unwrap_err().to_string();
+    assert!(error.contains("this stream has 2001 that are open"), "{error}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_standby_takes_the_whole_stream_when_its_holder_dies_stops_or_is_paused() {
     for (how, takeover) in [("dies", secs(15)), ("stops", secs(4)), ("pauses", secs(4))] {
         let (rig, by_first) = rig(4).await;
