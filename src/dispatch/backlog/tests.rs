@@ -101,8 +101,11 @@ fn resting_records_wake_in_the_order_that_their_backoffs_end() {
     let mut backlog = Backlog::default();
     let now = Instant::now();
     let later = now + Duration::from_secs(1);
-    backlog.push(Job { not_before: Some(later), ..job(1, None, 1) });
-    backlog.push(Job { not_before: Some(now), ..job(2, None, 1) });
+    for (token, not_before) in [(1, later), (2, now)] {
+        let mut resting = job(token, None, 1);
+        resting.not_before = Some(not_before);
+        backlog.push(resting);
+    }
     backlog.wake_next(None);
     assert_eq!(backlog.ready().map(|job| job.token).collect::<Vec<_>>(), [Token(2)]);
     assert_eq!(backlog.next_to_wake().next(), Some((later, Partition::default(), None)));

@@ -105,7 +105,8 @@ mod tests {
 
     /// The treatment under each state of the key, in their order.
     fn row(policy: &Policy, is_final: bool, outcome: &RecordOutcome, around: Surroundings) -> String {
-        let job = Job { is_final, ..Job::new(Instant::now(), delivery(1, Some(Arc::from("a")))) };
+        let mut job = Job::new(Instant::now(), delivery(1, Some(Arc::from("a"))));
+        job.is_final = is_final;
         let name = |key| match Treatment::of(policy, &job, outcome.clone(), Surroundings { key, ..around }) {
             Treatment::FilteredOut => "filtered",
             Treatment::Handled => "handled",
