@@ -212,7 +212,7 @@ pub(crate) trait Demand {
 
     /// For a source that is sent records unasked, up to a limit that it cannot change for each one.
     #[cfg(any(feature = "activemq", feature = "rabbitmq"))]
-    fn appetite(&self, now: Instant) -> Appetite;
+    fn prefetch(&self, now: Instant) -> PrefetchDemand;
 
     /// For a log: whether this partition is short of records that can start.
     fn wants(&self, partition: Partition) -> bool;
@@ -249,7 +249,7 @@ pub(crate) struct Capacity {
 /// How many records dispatch should have, and how many it has.
 #[cfg(any(feature = "activemq", feature = "rabbitmq"))]
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Appetite {
+pub(crate) struct PrefetchDemand {
     /// The records at hand that would keep the handlers busy.
     pub wanted: usize,
     /// Records that are in calls, or could start.

@@ -52,7 +52,7 @@ impl Demand for Dispatcher {
     }
 
     #[cfg(any(feature = "activemq", feature = "rabbitmq"))]
-    fn appetite(&self, now: Instant) -> crate::source::Appetite {
+    fn prefetch(&self, now: Instant) -> crate::source::PrefetchDemand {
         /// Records for this long are fetched ahead, which covers a broker's round trip and its write to disk.
         const AHEAD: Duration = Duration::from_millis(100);
         const MOST_AHEAD: usize = 2_000;
@@ -65,7 +65,7 @@ impl Demand for Dispatcher {
             None => self.rate_limit.allowance(now, SOON).max(batch),
         };
         let overflow = self.lane_overflow(now);
-        crate::source::Appetite {
+        crate::source::PrefetchDemand {
             wanted: (capacity + ahead.min(MOST_AHEAD)).min(self.records_in_calls.saturating_add(may_start)),
             at_hand: self.records_in_calls + self.partitions.startable() + overflow,
             held_back: self.partitions.held_back() - overflow + self.deferrals.len(),

@@ -7,17 +7,14 @@ use std::time::Duration;
 
 use bytes::{Buf, BufMut, BytesMut};
 use futures_util::StreamExt;
-use rustls::pki_types::ServerName;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
+use tokio::io::AsyncWrite;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
-use tokio_rustls::TlsConnector;
 use tokio_util::codec::FramedRead;
 
 use super::codec::{DecodeError, FrameDecoder, READ_SIZE, encode};
 use super::frame::Frame;
 use super::marker::Marker;
-use crate::sources::broker::{BrokerError, BrokerErrorKind, Endpoint};
+use crate::sources::broker::{BrokerError, BrokerErrorKind, Endpoint, Socket};
 
 /// How often each side sends a heartbeat.
 const BEAT: Duration = Duration::from_secs(5);
@@ -29,10 +26,6 @@ const MOST_MISSED_BEATS: u32 = 4;
 const LONGEST_REASON: usize = 500;
 /// The id of the empty transaction that brings a frame after a message, and of its receipt.
 const FENCE: &str = "fence";
-
-trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 
 pub(super) struct Connection {
     frames: FramedRead<Box<dyn Socket>, FrameDecoder>,
@@ -75,10 +68,12 @@ impl Connection {
     }
 
     async fn log_in(endpoint: Endpoint, heartbeats: &str) -> Result<(Self, Frame), BrokerError> {
+        let socket = async { endpoint.secure(endpoint.connect_tcp().await?).await };
+        let socket = socket.await.map_err(|error| BrokerError::of_io(&error))?;
         let mut decoder = FrameDecoder::default();
         decoder.marker = Some(Marker::random());
         let mut connection = Self {
-            frames: FramedRead::with_capacity(dial(&endpoint).await?, decoder, READ_SIZE),
+            frames: FramedRead::with_capacity(socket, decoder, READ_SIZE),
             unsent: BytesMut::new(),
             needs_flush: false,
             heartbeats: None,
@@ -248,16 +243,6 @@ impl Connection {
         }
         Poll::Ready(Ok(()))
     }
-}
-
-async fn dial(endpoint: &Endpoint) -> Result<Box<dyn Socket>, BrokerError> {
-    let failure = |error| BrokerError::of_io(&error);
-    let host = endpoint.url.host.as_str();
-    let socket = TcpStream::connect((host, endpoint.url.port)).await.map_err(failure)?;
-    socket.set_nodelay(true).map_err(failure)?;
-    let Some(tls) = endpoint.tls.clone() else { return Ok(Box::new(socket)) };
-    let name = ServerName::try_from(host.to_owned()).map_err(BrokerError::misconfigured)?;
-    Ok(Box::new(TlsConnector::from(tls).connect(name, socket).await.map_err(failure)?))
 }
 
 impl From<DecodeError> for BrokerError {

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use rustls::ClientConfig;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 use tracing::warn;
 
 use super::secret::Secret;
-use super::{BrokerError, BrokerErrorKind, BrokerSettings, BrokerUrl, Credentials};
+use super::{BrokerError, BrokerErrorKind, BrokerSettings, BrokerUrl, Credentials, Endpoint, in_time};
 use crate::aws::{Clients, retry_briefly};
 use crate::config::SharedSettings;
 use crate::record::Error;
@@ -21,14 +22,6 @@ const HOST_DEADLINE: Duration = Duration::from_secs(10);
 /// How long the start waits for a broker that does not answer.
 const START_PATIENCE: Duration = Duration::from_secs(10);
 const START_RETRY: Duration = Duration::from_secs(2);
-
-/// All that one attempt to connect needs.
-pub(crate) struct Endpoint {
-    pub url: BrokerUrl,
-    pub credentials: Option<Credentials>,
-    /// Set if the URL asks for TLS. It verifies the host's name.
-    pub tls: Option<Arc<ClientConfig>>,
-}
 
 /// One mapping's way to its broker, which all its connections share.
 pub(crate) struct Connector {
@@ -114,12 +107,7 @@ impl Connector {
         let attempt = |credentials| {
             let endpoint =
                 Endpoint { url: url.clone(), credentials, tls: self.tls.clone().filter(|_| url.is_tls) };
-            let reply = timeout(HOST_DEADLINE, dial(endpoint));
-            async {
-                reply
-                    .await
-                    .map_err(|_| BrokerError::unavailable(format!("no answer within {HOST_DEADLINE:?}")))?
-            }
+            in_time(HOST_DEADLINE, dial(endpoint)).map(Result::flatten)
         };
         let tried = self.credentials.lock().clone().or_else(|| url.credentials.clone());
         let (refusal, secret) = match (attempt(tried.clone()).await, &self.secret) {

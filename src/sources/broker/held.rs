@@ -56,7 +56,8 @@ impl HeldMessage {
 pub(super) struct HeldMessages {
     messages: BTreeMap<Token, HeldMessage>,
     resting: BTreeSet<(Instant, Token)>,
-    dead_lettering: usize,
+    /// By the time of arrival.
+    dead_lettering: BTreeSet<(Instant, Token)>,
     bytes: usize,
     tokens_used: u64,
 }
@@ -72,7 +73,12 @@ impl HeldMessages {
 
     /// The messages that dispatch does not have.
     pub fn outside_dispatch(&self) -> usize {
-        self.resting.len() + self.dead_lettering
+        self.resting.len() + self.dead_lettering.len()
+    }
+
+    /// Of the messages whose dead letters have not been accepted, the one that has been here longest.
+    pub fn oldest_dead_letter(&self) -> Option<Token> {
+        self.dead_lettering.first().map(|&(_, token)| token)
     }
 
     /// Oldest offer first.
@@ -102,16 +108,18 @@ impl HeldMessages {
 
     fn insert(&mut self, token: Token, held: HeldMessage) {
         self.bytes += held_size(&held.message);
-        self.dead_lettering += usize::from(held.custody == Custody::DeadLetter);
-        self.resting
-            .extend(held.not_before.filter(|_| held.custody == Custody::Resting).map(|end| (end, token)));
+        match held.custody {
+            Custody::DeadLetter => _ = self.dead_lettering.insert((held.arrived_at, token)),
+            Custody::Resting => self.resting.extend(held.not_before.map(|end| (end, token))),
+            Custody::Dispatch | Custody::Recalled => {}
+        }
         self.messages.insert(token, held);
     }
 
     pub fn remove(&mut self, token: Token) -> Option<HeldMessage> {
         let held = self.messages.remove(&token)?;
         self.bytes -= held_size(&held.message);
-        self.dead_lettering -= usize::from(held.custody == Custody::DeadLetter);
+        self.dead_lettering.remove(&(held.arrived_at, token));
         if let Some(end) = held.not_before {
             self.resting.remove(&(end, token));
         }

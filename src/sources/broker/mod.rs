@@ -14,14 +14,16 @@ mod renewal;
 mod secret;
 mod session;
 mod settings;
+mod socket;
 mod source;
 mod url;
 
-pub(crate) use connector::{Connector, Endpoint};
+pub(crate) use connector::Connector;
 pub(crate) use error::{BrokerError, BrokerErrorKind};
 #[cfg(feature = "activemq")]
 pub(crate) use held::held_size;
 pub(crate) use open::{OpenedBroker, dead_letter_queue, open};
 pub(crate) use session::{Arrival, Broker, Departure, Intake, Session, SessionEvent, Tag, Wear};
 pub(crate) use settings::{BrokerSettings, broker_methods};
+pub(crate) use socket::{CALL_DEADLINE, Endpoint, Socket, in_time};
 pub(crate) use url::{BrokerUrl, Credentials, Protocol};

@@ -7,7 +7,7 @@ use tracing::{info, warn};
 
 use super::link::Link;
 use super::source::BrokerSource;
-use super::{Broker, BrokerSettings, Connector, Session};
+use super::{Broker, BrokerSettings, CALL_DEADLINE, Connector, Session};
 use crate::config::check::TWELVE_HOURS;
 use crate::config::{OnExhausted, SharedSettings};
 use crate::dead_letter::{MessageLetter, is_aws_address, open_destination};
@@ -21,7 +21,7 @@ use crate::source::{
 const DEAD_LETTER_POLICY: SendPolicy = SendPolicy {
     batch_size: 100,
     calls_at_once: 1,
-    call_deadline: Duration::from_secs(30),
+    call_deadline: CALL_DEADLINE,
     patience: None,
     on_refusal: OnRefusal::DropNote,
     refusal_message: "the broker refuses this dead letter, so the message is kept",

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::held::{Custody, HeldMessage, HeldMessages};
-use crate::source::{Appetite, Token};
+use crate::source::{PrefetchDemand, Token};
 
 const GAP: Duration = Duration::from_secs(1);
 const LONGEST_SHED_GAP: Duration = Duration::from_secs(30);
@@ -22,7 +22,7 @@ pub(super) struct Recalls {
 /// How the worker stands.
 #[derive(Clone, Copy)]
 pub(super) struct Pressure {
-    pub appetite: Appetite,
+    pub demand: PrefetchDemand,
     /// No more can be taken in, though the handlers could run more.
     pub is_full: bool,
     /// Otherwise only a message that is held too long is worth a new session.
@@ -66,7 +66,7 @@ impl Recalls {
         }
         // Dispatch starts the oldest first, so the newest are those that another worker could run sooner.
         let untried = candidates().rev().filter(|(_, it)| it.not_before.is_none()).map(|(token, _)| token);
-        leaving.extend(untried.take(self.lasting_surplus(pressure.appetite)));
+        leaving.extend(untried.take(self.lasting_surplus(pressure.demand)));
         leaving.sort_unstable();
         leaving.dedup();
         leaving
@@ -83,9 +83,9 @@ impl Recalls {
     }
 
     /// Messages that were fetched while calls were quick, and have now waited through two looks.
-    fn lasting_surplus(&mut self, appetite: Appetite) -> usize {
-        let has_surplus = appetite.at_hand > 2 * appetite.wanted;
+    fn lasting_surplus(&mut self, demand: PrefetchDemand) -> usize {
+        let has_surplus = demand.at_hand > 2 * demand.wanted;
         let has_lasted = std::mem::replace(&mut self.had_surplus, has_surplus) && has_surplus;
-        if has_lasted { appetite.at_hand - appetite.wanted } else { 0 }
+        if has_lasted { demand.at_hand - demand.wanted } else { 0 }
     }
 }

@@ -13,8 +13,8 @@ use super::{Arrival, Intake, SessionEvent, Wear};
 use crate::dead_letter::{FailureNote, MessageLetterEncoder};
 use crate::record::Outgoing;
 use crate::source::{
-    Appetite, BudgetShare, DeadRecord, Delivery, Demand, DestinationKind, MAX_HELD_BACK, Mode, Settlement,
-    Source, SourceEvent, SourceStatus, Suspicion, Token, earliest,
+    BudgetShare, DeadRecord, Delivery, Demand, DestinationKind, MAX_HELD_BACK, Mode, PrefetchDemand,
+    Settlement, Source, SourceEvent, SourceStatus, Suspicion, Token, earliest,
 };
 
 /// The size that is assumed until a message has been seen.
@@ -123,14 +123,14 @@ impl BrokerSource {
         self.recall(self.held.tokens());
     }
 
-    fn recall_due(&mut self, now: Instant, appetite: Appetite) {
+    fn recall_due(&mut self, now: Instant, demand: PrefetchDemand) {
         let Some(session) = self.link.session().filter(|_| self.mode == Mode::Run) else {
             self.recalls = Recalls::default();
             return;
         };
         let can_release = session.can_release();
-        let is_full = self.is_starved || appetite.held_back + self.held.outside_dispatch() >= MAX_HELD_BACK;
-        let pressure = Pressure { appetite, is_full, can_release, longest_hold: session.longest_hold() };
+        let is_full = self.is_starved || demand.held_back + self.held.outside_dispatch() >= MAX_HELD_BACK;
+        let pressure = Pressure { demand, is_full, can_release, longest_hold: session.longest_hold() };
         let due = self.recalls.due(now, &self.held, pressure);
         if can_release {
             self.recall(due);
@@ -157,12 +157,12 @@ impl BrokerSource {
         self.events.extend((!tokens.is_empty()).then_some(SourceEvent::Lost(tokens)));
     }
 
-    fn intake(&mut self, appetite: Appetite) -> Intake {
+    fn intake(&mut self, demand: PrefetchDemand) -> Intake {
         let size = self.expected_size.unwrap_or(FIRST_GUESS);
         let held = self.held.len();
-        let held_back = (appetite.held_back + self.held.outside_dispatch()).min(held);
+        let held_back = (demand.held_back + self.held.outside_dispatch()).min(held);
         let is_ending = self.is_ending() || self.link.session().is_none();
-        let wanted = if is_ending { 0 } else { appetite.wanted + held_back.min(MAX_HELD_BACK) };
+        let wanted = if is_ending { 0 } else { demand.wanted + held_back.min(MAX_HELD_BACK) };
         let mut limit = wanted;
         if wanted > held {
             limit = held + self.budget.afford(wanted - held, size);
@@ -243,7 +243,8 @@ impl Source for BrokerSource {
     }
 
     fn is_handing_over_any(&self) -> bool {
-        true
+        let is_leaving = self.mode == Mode::Pause || self.is_spent;
+        is_leaving || self.held.oldest_dead_letter().is_some_and(|token| self.is_handing_over(token))
     }
 
     fn will_retry(&mut self, token: Token, attempt: u32, not_before: Instant) {
@@ -262,14 +263,14 @@ impl Source for BrokerSource {
 
     fn work(&mut self, now: Instant, demand: &dyn Demand) {
         self.budget.set_used(self.held.bytes());
-        let appetite = demand.appetite(now);
-        self.recall_due(now, appetite);
+        let demand = demand.prefetch(now);
+        self.recall_due(now, demand);
         self.renew_if_worn(now);
         // What is left of a spent session may be stuck for long, and holds up all that the session has kept.
-        if self.is_spent && appetite.at_hand == 0 {
+        if self.is_spent && demand.at_hand == 0 {
             self.recall_all();
         }
-        let intake = self.intake(appetite);
+        let intake = self.intake(demand);
         if let Some(session) = self.link.session_mut() {
             session.work(now, intake);
             let is_done = intake.is_ending && self.held.len() == 0 && !session.is_busy();

@@ -55,6 +55,12 @@ impl BrokerUrl {
             .collect()
     }
 
+    /// RabbitMQ's default is `/`.
+    #[cfg(any(feature = "rabbitmq", feature = "cli"))]
+    pub fn virtual_host_or_default(&self) -> &str {
+        self.virtual_host.as_deref().unwrap_or("/")
+    }
+
     fn parse(text: &str, protocol: &Protocol) -> Result<Self, String> {
         let Protocol { plain, tls, .. } = *protocol;
         let (scheme, rest) = text.split_once("://").unwrap_or_default();

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::transport::{AmqpSocket, SocketReactor, Wire};
-use crate::sources::broker::{BrokerError, BrokerErrorKind, BrokerUrl, Credentials, Endpoint};
+use crate::sources::broker::{BrokerError, BrokerErrorKind, Credentials, Endpoint};
 
 /// The broker sends something within this time, and gives up on a client that is silent for twice as long.
 const HEARTBEAT_SECONDS: u16 = 10;
@@ -59,14 +59,10 @@ impl AmqpConnection {
     }
 }
 
-pub(super) fn virtual_host(url: &BrokerUrl) -> &str {
-    url.virtual_host.as_deref().unwrap_or("/")
-}
-
 pub(super) async fn dial(endpoint: Endpoint) -> Result<AmqpConnection, BrokerError> {
     let (transport, wire) =
         AmqpSocket::connect(&endpoint).await.map_err(|error| BrokerError::of_io(&error))?;
-    let mut uri = AMQPUri { vhost: virtual_host(&endpoint.url).into(), ..AMQPUri::default() };
+    let mut uri = AMQPUri { vhost: endpoint.url.virtual_host_or_default().into(), ..AMQPUri::default() };
     if uri.vhost.len() > usize::from(u8::MAX) {
         return Err(BrokerError::misconfigured("the virtual host's name is over 255 bytes"));
     }
@@ -96,7 +92,7 @@ pub(super) async fn dial(endpoint: Endpoint) -> Result<AmqpConnection, BrokerErr
         ),
         Some((NOT_ALLOWED, text)) => BrokerError::misconfigured(format!(
             "the user {username:?} cannot open the virtual host {:?} ({text})",
-            virtual_host(&endpoint.url)
+            endpoint.url.virtual_host_or_default()
         )),
         None if wire.speaks_tls() => {
             BrokerError::misconfigured("this port speaks TLS; start the URL with amqps://")

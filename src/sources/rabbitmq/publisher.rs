@@ -18,7 +18,7 @@ use super::mend::{MAX_PROPERTIES, encode};
 use super::properties::{from_json, to_attribute, to_header};
 use super::route::FirstRoute;
 use crate::record::{Outgoing, SendFault, SendFaultKind, SendResults};
-use crate::sources::broker::{BrokerError, Connector};
+use crate::sources::broker::{BrokerError, Connector, Endpoint};
 
 const PERSISTENT: u8 = 2;
 /// The headers that would route further copies, and the names under which they are set aside.
@@ -222,9 +222,7 @@ fn fitted(
     Ok(Publication { properties, ..publication })
 }
 
-async fn open_line(
-    endpoint: crate::sources::broker::Endpoint,
-) -> Result<(AmqpConnection, Channel), BrokerError> {
+async fn open_line(endpoint: Endpoint) -> Result<(AmqpConnection, Channel), BrokerError> {
     let connection = dial(endpoint).await?;
     let channel = open_channel(&connection).await?;
     channel.confirm_select(ConfirmSelectOptions::default()).await.map_err(|error| explain(&error))?;

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use lapin::message::Delivery;
 use lapin::types::AMQPValue;
 
-use super::connection::virtual_host;
 use super::mend::{HEADERS_UNREADABLE, RAW_PROPERTIES};
 use super::properties::to_attribute;
 use super::publisher::restore_set_aside;
@@ -38,7 +37,7 @@ impl DeliveryReader {
     pub fn new(broker: &BrokerSettings, url: &BrokerUrl, queue: &str, is_ordered: bool) -> Self {
         Self {
             queue: queue.into(),
-            virtual_host: virtual_host(url).into(),
+            virtual_host: url.virtual_host_or_default().into(),
             source_arn: broker.source_arn().into(),
             is_ordered,
             is_classic: false,

@@ -17,17 +17,12 @@ use futures_util::Stream;
 use lapin::protocol::{AMQPClass, connection, parse_class};
 use lapin::types::AMQPValue;
 use parking_lot::Mutex;
-use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::Instant;
-use tokio_rustls::TlsConnector;
 
 use super::mend::{FRAME_HEAD, Frames};
-use crate::sources::broker::Endpoint;
-
-trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+use crate::sources::broker::{Endpoint, Socket};
 
 /// What has been heard from the broker.
 struct PeerState {
@@ -37,7 +32,7 @@ struct PeerState {
     speaks_tls: OnceLock<bool>,
 }
 
-/// The end of a [`AmqpSocket`] that its connection's owner keeps. Dropping it cuts the connection.
+/// The end of an [`AmqpSocket`] that its connection's owner keeps. Dropping it cuts the connection.
 pub(super) struct Wire {
     socket: std::net::TcpStream,
     heard: Arc<PeerState>,
@@ -64,24 +59,15 @@ impl Drop for Wire {
 }
 
 pub(super) struct AmqpSocket {
-    stream: Box<dyn Duplex>,
+    stream: Box<dyn Socket>,
     frames: Frames,
     heard: Arc<PeerState>,
 }
 
 impl AmqpSocket {
     pub async fn connect(endpoint: &Endpoint) -> io::Result<(Self, Wire)> {
-        let host = endpoint.url.host.as_str();
-        let socket = TcpStream::connect((host, endpoint.url.port)).await?.into_std()?;
-        socket.set_nodelay(true)?;
-        let plain = TcpStream::from_std(socket.try_clone()?)?;
-        let stream: Box<dyn Duplex> = match &endpoint.tls {
-            None => Box::new(plain),
-            Some(config) => {
-                let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-                Box::new(TlsConnector::from(Arc::clone(config)).connect(name, plain).await?)
-            }
-        };
+        let socket = endpoint.connect_tcp().await?.into_std()?;
+        let stream = endpoint.secure(TcpStream::from_std(socket.try_clone()?)?).await?;
         let heard = Arc::new(PeerState {
             last_at: Mutex::new(Instant::now()),
             major_version: OnceLock::new(),

@@ -20,8 +20,8 @@ use crate::sources::activemq::history::fingerprint;
 use crate::sources::activemq::marker::may_include_error;
 use crate::sources::activemq::properties::to_json;
 use crate::sources::activemq::received::{Receiver, may_hide_body};
-use crate::sources::broker::admin::{CALL_DEADLINE, browsed, in_time};
-use crate::sources::broker::{BrokerSettings, Connector};
+use crate::sources::broker::admin::browsed;
+use crate::sources::broker::{BrokerSettings, CALL_DEADLINE, Connector, in_time};
 
 /// The broker sends no more than this beyond what is acknowledged.
 const PREFETCH: usize = 30_000;

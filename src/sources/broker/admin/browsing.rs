@@ -1,22 +1,10 @@
 //! What the brokers' readers of a dead-letter queue share.
 
-use std::time::Duration;
-
 use serde_json::Value;
 
 use crate::dead_letter::FailureNote;
 use crate::record::{Message, Outgoing};
 use crate::source::admin::BrowsedMessage;
-use crate::sources::broker::BrokerError;
-
-/// A broker may answer only once it has written to disk.
-pub(crate) const CALL_DEADLINE: Duration = Duration::from_secs(30);
-
-pub(crate) async fn in_time<T>(deadline: Duration, call: impl Future<Output = T>) -> Result<T, BrokerError> {
-    let answer = tokio::time::timeout(deadline, call).await;
-    answer
-        .map_err(|_| BrokerError::unavailable(format_args!("the broker gave no answer within {deadline:?}")))
-}
 
 /// A worker's note is left only among the attributes, so that a redrive does not restore it with the headers.
 pub(crate) fn browsed(tag: u64, message: Message, mut properties: Option<Value>) -> BrowsedMessage {

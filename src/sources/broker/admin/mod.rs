@@ -13,7 +13,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde_json::Value;
 
-pub(crate) use browsing::{CALL_DEADLINE, browsed, in_time};
+pub(crate) use browsing::browsed;
 pub(crate) use import::LambdaEngine;
 pub(crate) use samples::{queue_in_sample_arn, sample_arn};
 

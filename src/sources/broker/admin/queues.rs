@@ -34,7 +34,7 @@ impl<B: BrokerAdmin> NativeQueues for B {
         let is_same = |url: &BrokerUrl| {
             url.host.eq_ignore_ascii_case(&named.host)
                 && url.port == named.port
-                && virtual_host(url) == virtual_host(named)
+                && url.virtual_host_or_default() == named.virtual_host_or_default()
         };
         let is_here = named.credentials.is_none() && self.broker().urls().ok()?.iter().any(is_same);
         let queue = percent_decode_str(queue).decode_utf8().ok()?;
@@ -85,8 +85,4 @@ async fn connector_for<B: BrokerAdmin>(
     B::check_name(queue)
         .map_err(|problem| Error::settings(format!("the queue's name {queue:.300?} {problem}")))?;
     Connector::new(own.broker(), mapping, clients).await
-}
-
-fn virtual_host(url: &BrokerUrl) -> &str {
-    url.virtual_host.as_deref().unwrap_or("/")
 }

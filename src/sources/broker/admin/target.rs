@@ -4,10 +4,10 @@ use std::fmt;
 
 use async_trait::async_trait;
 
-use super::CALL_DEADLINE;
 use crate::aws::{BatchLimits, SendTarget};
 use crate::record::{Outgoing, SendResults};
 use crate::source::DeadLetterDestination;
+use crate::sources::broker::CALL_DEADLINE;
 
 pub(super) struct BrokerTarget {
     pub publisher: Box<dyn DeadLetterDestination>,

@@ -17,8 +17,8 @@ use tracing::warn;
 
 use crate::record::{Error, Message, RabbitMqDetails};
 use crate::source::admin::{BrowsedMessage, QueueBrowser, ServerVerdict};
-use crate::sources::broker::admin::{CALL_DEADLINE, browsed, in_time};
-use crate::sources::broker::{BrokerError, BrokerSettings, Connector, Endpoint};
+use crate::sources::broker::admin::browsed;
+use crate::sources::broker::{BrokerError, BrokerSettings, CALL_DEADLINE, Connector, Endpoint, in_time};
 use crate::sources::rabbitmq::arguments::QueueArguments;
 use crate::sources::rabbitmq::connection::{AmqpConnection, dial, explain, look_up, open_channel};
 use crate::sources::rabbitmq::properties::to_json;

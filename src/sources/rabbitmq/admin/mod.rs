@@ -11,7 +11,7 @@ use lapin::types::FieldTable;
 
 use super::arguments::QueueArguments;
 use super::config::RabbitMqSettings;
-use super::connection::{AmqpConnection, dial, explain, look_up, open_channel, virtual_host};
+use super::connection::{AmqpConnection, dial, explain, look_up, open_channel};
 use super::open::{QueueTerms, settle_terms};
 use super::publisher::AmqpPublisher;
 use crate::record::{Error, Message, Outgoing, SourceDetails};
@@ -42,7 +42,7 @@ impl BrokerAdmin for RabbitMqSettings {
             return;
         };
         details.queue = self.broker.queue.as_str().into();
-        details.virtual_host = virtual_host(&urls[0]).into();
+        details.virtual_host = urls[0].virtual_host_or_default().into();
         details.source_arn = self.broker.source_arn().into();
     }
 

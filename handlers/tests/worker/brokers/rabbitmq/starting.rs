@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use pollwright::{OnExhausted, RabbitMq};
+use pollwright::{Binary, OnExhausted, RabbitMq, Record};
 use serde_json::json;
 
 use super::queue::{AmqpQueue, CLASSIC, QUORUM};
-use super::{Calls, later, number};
+use super::{Calls, later, number, until};
 use crate::brokers::{Product, Server, ca_file, site};
 use crate::support::{Process, unique};
 
@@ -99,4 +99,28 @@ async fn a_user_who_may_only_read_keeps_order_unless_told_otherwise_and_loses_no
     calls.until(51).await;
     worker.shutdown().await.unwrap();
     queue.until_ready(40).await;
+}
+
+#[tokio::test]
+#[ignore = "needs the brokers: run TEST_BROKERS=1 tests/run"]
+async fn a_message_whose_copy_is_refused_in_a_short_pause_runs_again_after_it() {
+    let server = Server::shared(Product::RabbitMq);
+    let queue = AmqpQueue::declare(&server, QUORUM, &json!({})).await;
+    let mapping = RabbitMq::new(url_of_new_user(&server, "^$").await, &queue.name).ordered(false);
+    let calls = Calls::default();
+    queue.send_numbers(0..2).await;
+    // The long call keeps the channel open through the pause.
+    let behaviour =
+        |record: &Record<Binary>| if number(record) == 0 { (600_000, Ok(())) } else { (0, later(0.2)) };
+    let worker = calls.worker(mapping.breaker(false), behaviour).shutdown_grace(Duration::from_secs(2));
+    let worker = worker.start().await.unwrap();
+    calls.until(3).await;
+    worker.pause();
+    until(async || worker.health().mappings[0].held == 1).await;
+    // Nothing shows when the broker has refused the copy.
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    let before = calls.numbers().len();
+    worker.resume();
+    calls.until(before + 1).await;
+    assert_eq!(calls.numbers()[before], 1);
 }
