@@ -123,7 +123,7 @@ pub enum MappingState {
     Starting,
     /// Taking work, or waiting for some.
     Running,
-    /// Paused through the [`Handle`](crate::Handle), or through the control table.
+    /// Paused through the [`Handle`](crate::Handle), or through the control table, or until that first answers.
     Paused,
     /// Everything fails, so retries wait and attempts are not counted.
     BreakerOpen,

@@ -12,6 +12,9 @@ pub(super) enum Pauser {
     ScaleInProtection,
     MappingHandle,
     Fleet,
+    /// The control table has not answered since the start.
+    #[cfg_attr(not(feature = "dynamodb"), expect(dead_code))]
+    UnknownOverrides,
 }
 
 #[derive(Debug)]
@@ -34,7 +37,7 @@ pub(super) enum MappingCommand {
 
 #[derive(Default)]
 pub(super) struct Steering {
-    pauses: [bool; 4],
+    pauses: [bool; 5],
     pub in_code: LiveLimits,
     pub by_fleet: LiveLimits,
 }

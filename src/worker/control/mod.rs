@@ -5,22 +5,18 @@ mod meter;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{info, warn};
 
 use self::meter::MappingMeter;
 use super::MappingHandle;
-use super::steering::MappingCommand;
+use super::steering::{MappingCommand, Pauser};
 use crate::aws::{Clients, ErrorKind};
 use crate::control::{
     ControlError, ControlTable, MappingOverrides, Override, Overrides, ROUND, WorkerReport, host_name,
 };
 use crate::record::Error;
 
-/// How long a start waits for the overrides. A paused fleet's new worker must not consume, and a table that is
-/// down must not keep it from consuming.
-const START_PATIENCE: Duration = Duration::from_secs(3);
-const START_RETRIES: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(400)];
 /// After a change, the report waits this long, so that it can already tell of a skip's dead letter.
 const TIME_TO_OBEY: Duration = Duration::from_millis(500);
 /// How often the log repeats that the table fails.
@@ -31,6 +27,8 @@ pub(super) struct ControlAgent {
     worker: String,
     mappings: Vec<(MappingHandle, MappingMeter)>,
     overrides: Overrides,
+    /// The overrides have never been read. The fleet may be paused, so this worker is.
+    awaits_overrides: bool,
     started_at: Instant,
     /// This worker has created the table, and has yet to set its time to live.
     is_table_new: bool,
@@ -39,7 +37,8 @@ pub(super) struct ControlAgent {
 }
 
 impl ControlAgent {
-    /// Reads the overrides, and leaves them with the mappings, whose loops have not begun.
+    /// Reads the overrides, and leaves them with the mappings, whose loops have not begun. Only a fault that
+    /// needs an operator, such as a missing permission, stops the start.
     pub async fn start(
         clients: &mut Clients,
         address: &str,
@@ -51,32 +50,31 @@ impl ControlAgent {
             worker: format!("{}-{:06x}", host_name(), clients.rng.u32(..1 << 24)),
             mappings: mappings.iter().map(|mapping| (mapping.clone(), MappingMeter::new(mapping))).collect(),
             overrides: Overrides::default(),
+            awaits_overrides: false,
             started_at: Instant::now(),
             is_table_new: false,
             complained_at: None,
             rng: clients.rng.fork(),
         };
         info!(table = address, worker = agent.worker, "reporting to the control table");
-        match timeout(START_PATIENCE, agent.first_overrides()).await {
-            Ok(Ok(overrides)) => _ = agent.obey(overrides),
+        match agent.table.overrides().await {
+            Ok(overrides) => _ = agent.obey(overrides),
             // The first round creates it.
-            Ok(Err(error)) if error.kind() == Some(ErrorKind::Missing) => {}
-            Ok(Err(error)) => agent.complain(&error.to_string()),
-            Err(_) => {
-                agent.complain(&format!("no reply from {} within {START_PATIENCE:?}", agent.table.label()))
+            Err(ControlError::Call { kind: ErrorKind::Missing, .. }) => {}
+            Err(ControlError::Call { kind, message }) if !kind.is_retryable() => {
+                return Err(Error::aws(message));
             }
+            Err(_) => agent.set_awaiting(true),
         }
         Ok(agent)
     }
 
-    async fn first_overrides(&self) -> Result<Overrides, ControlError> {
-        for delay in START_RETRIES {
-            match self.table.overrides().await {
-                Err(error) if error.kind().is_some_and(ErrorKind::is_retryable) => sleep(delay).await,
-                read => return read,
+    fn set_awaiting(&mut self, is_awaiting: bool) {
+        if std::mem::replace(&mut self.awaits_overrides, is_awaiting) != is_awaiting {
+            for (mapping, _) in &self.mappings {
+                mapping.send(MappingCommand::Pause(Pauser::UnknownOverrides, is_awaiting));
             }
         }
-        self.table.overrides().await
     }
 
     /// Deletes this worker's row, so that nobody waits for it to obey. If that fails, the row expires.
@@ -107,7 +105,10 @@ impl ControlAgent {
 
     async fn round(&mut self) -> Result<(), ControlError> {
         let read = match self.table.overrides().await {
-            Err(error) if error.kind() == Some(ErrorKind::Missing) => return self.create_table().await,
+            Err(error) if error.kind() == Some(ErrorKind::Missing) => {
+                self.set_awaiting(false);
+                return self.create_table().await;
+            }
             // Deleting a table by mistake must not resume a fleet.
             Ok(overrides) if overrides.revision == 0 && self.overrides.revision > 0 => {
                 let message = format!("the overrides have been deleted from {}", self.table.label());
@@ -115,10 +116,13 @@ impl ControlAgent {
             }
             read => read,
         };
-        if read.as_ref().is_ok_and(|overrides| self.obey(overrides.clone())) {
-            sleep(TIME_TO_OBEY).await;
-        }
-        if read.is_err() {
+        if let Ok(overrides) = &read {
+            let has_changed = self.obey(overrides.clone());
+            self.set_awaiting(false);
+            if has_changed {
+                sleep(TIME_TO_OBEY).await;
+            }
+        } else {
             let mut overrides = self.overrides.clone();
             overrides.drop_old_skips(self.table.now_ms());
             self.obey(overrides);
@@ -186,10 +190,12 @@ impl ControlAgent {
     fn complain(&mut self, reason: &str) {
         if self.complained_at.is_none_or(|time| time.elapsed() >= REMINDER) {
             self.complained_at = Some(Instant::now());
-            warn!(
-                reason,
-                "the control table fails; consuming goes on, under the last overrides that were read"
-            );
+            let outcome = if self.awaits_overrides {
+                "this worker stays paused until it has read the overrides"
+            } else {
+                "consuming goes on, under the last overrides that were read"
+            };
+            warn!(reason, "the control table fails; {outcome}");
         }
     }
 }

@@ -37,6 +37,35 @@ async fn a_pause_outlives_a_restart_and_the_new_worker_takes_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_new_worker_takes_nothing_until_it_knows_that_the_fleet_is_not_paused() {
+    for (fault, is_paused) in [(Fault::Hang, true), (Fault::ServerError, true), (Fault::Throttle, false)] {
+        let (rig, logs) = (Rig::standard(), Logs::capture());
+        let first = start(&rig.sim, rig.mapping(), rig.calls.handler(succeed)).await;
+        Table::of(&rig.sim).order("jobs", json!({ "paused": set(is_paused) })).await;
+        first.shutdown().await.unwrap();
+
+        rig.send("a");
+        rig.sim.fail(Operation::ReadTable, fault, usize::MAX);
+        let second = start(&rig.sim, rig.mapping(), rig.calls.handler(succeed)).await;
+        sleep(secs(60)).await;
+        assert_eq!((rig.receive_counts(), second.health().is_ready()), (vec![0], false), "{fault:?}");
+        assert!(logs.complaints().last().unwrap()["message"].to_string().contains("stays paused"));
+        rig.sim.heal();
+        sleep(2 * ROUND).await;
+        assert_eq!(rig.calls.count(), usize::from(!is_paused), "{fault:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_worker_that_may_not_read_the_table_does_not_start() {
+    let rig = Rig::standard();
+    rig.sim.fail(Operation::ReadTable, Fault::Deny, usize::MAX);
+    let worker = Worker::new().control_table(TABLE).map(rig.mapping(), rig.calls.handler(succeed));
+    let error = rig.sim.start(worker).await.unwrap_err().to_string();
+    assert!(error.contains("dynamodb:GetItem") && error.contains("control table"), "{error}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_stream_that_starts_paused_runs_nothing_and_holds_no_shard() {
     let (sim, calls) = (Sim::new(), Calls::default());
     let (stream, mapping) = events(&sim, 2);
@@ -70,16 +99,15 @@ async fn an_operators_limit_wins_over_the_programs_until_it_is_lifted() {
 async fn a_table_that_fails_neither_stops_nor_slows_consuming_and_gets_at_most_30_calls_a_minute() {
     let drain = async |fault: Option<Fault>| {
         let (rig, logs) = (Rig::standard(), Logs::capture());
+        let handler = rig.calls.handler(|_| succeed_after(secs(1)));
+        let launched_at = tokio::time::Instant::now();
+        let _worker =
+            rig.sim.start(Worker::new().control_table(TABLE).map(rig.mapping(), handler)).await.unwrap();
         for (operation, fault) in
             [Operation::ReadTable, Operation::WriteTable].into_iter().zip(fault.into_iter().cycle())
         {
             rig.sim.fail(operation, fault, usize::MAX);
         }
-        let handler = rig.calls.handler(|_| succeed_after(secs(1)));
-        let launched_at = tokio::time::Instant::now();
-        let _worker =
-            rig.sim.start(Worker::new().control_table(TABLE).map(rig.mapping(), handler)).await.unwrap();
-        assert!(launched_at.elapsed() <= secs(3), "{fault:?}");
         let started_at = tokio::time::Instant::now();
         rig.send_many(550);
         rig.queue.drained().await;
