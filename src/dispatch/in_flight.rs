@@ -12,8 +12,8 @@ use tokio::time::Instant;
 use super::job::Job;
 use crate::source::Partition;
 
-/// A key is blocked once one record has held it for this long.
-const BLOCKED_AFTER: Duration = Duration::from_secs(60);
+/// A key is blocked once one record has held it for this long, unless that is an ordinary time for a call.
+pub(super) const BLOCKED_AFTER: Duration = Duration::from_secs(60);
 
 /// A running call, or a record that has run and is not finished. From
 /// [`MappingHandle::in_flight`](crate::MappingHandle::in_flight).
@@ -26,7 +26,7 @@ pub struct InFlightRecord {
     pub key: Option<String>,
     /// What it is doing.
     pub state: InFlightState,
-    /// Whether it has held its key for a minute or more.
+    /// Whether it has held its key for a minute or more, other than in a first call of ordinary length.
     pub is_blocked: bool,
     /// The time since its first call began, retries included.
     #[serde(rename = "age_seconds", with = "seconds")]
@@ -107,6 +107,7 @@ pub(super) struct Unfinished {
     pub partition: Partition,
     pub state: InFlightState,
     pub since: Instant,
+    pub blocked_after: Duration,
     pub attempt: u32,
     pub last_error: Option<Arc<str>>,
     pub records: usize,
@@ -120,6 +121,7 @@ impl Unfinished {
             partition: job.partition,
             state,
             since: job.first_started_at.unwrap_or(job.arrived_at),
+            blocked_after: BLOCKED_AFTER,
             attempt: job.attempt,
             last_error: job.last_error.clone(),
             records: job.failed_among,
@@ -127,7 +129,7 @@ impl Unfinished {
     }
 
     pub fn is_blocked(&self, now: Instant) -> bool {
-        self.key.is_some() && now - self.since >= BLOCKED_AFTER
+        self.key.is_some() && now - self.since >= self.blocked_after
     }
 
     pub fn to_record(&self, now: Instant, behind: usize) -> InFlightRecord {

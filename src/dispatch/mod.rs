@@ -12,6 +12,7 @@ mod job;
 mod lane;
 mod layered;
 mod limits;
+mod longest_success;
 mod partitions;
 mod policy;
 mod rate_limit;

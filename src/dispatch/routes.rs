@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::Policy;
 use super::breaker::Breaker;
+use super::longest_success::LongestSuccess;
 use super::successes::Successes;
 
 /// A failing route gets one slot in this many, and a sound one leaves as many to the others.
@@ -24,8 +25,6 @@ const SHORTEST_STALL: Duration = Duration::from_secs(2);
 const LONGEST_STALL: Duration = Duration::from_secs(60);
 /// A stalled route starts nothing more once this many calls in a row have not returned.
 const MOST_UNANSWERED: usize = 5;
-/// The longest success counts for half after this long.
-const HALF_LIFE: Duration = Duration::from_secs(10 * 60);
 
 /// The work that may wait in the worker for a route's own limit, before the worker stops reading.
 const WORK_AHEAD: Duration = Duration::from_secs(5 * 60);
@@ -43,8 +42,7 @@ pub(super) struct RouteState {
     unanswered: usize,
     /// When the first of those started, or with none, when the last call returned.
     silent_since: Option<Instant>,
-    /// The longest of the recent calls that succeeded, and when that was set.
-    longest_success: Option<(Duration, Instant)>,
+    pub longest_success: LongestSuccess,
     fails_slowly: bool,
 }
 
@@ -59,7 +57,7 @@ impl RouteState {
             seen_at: None,
             unanswered: 0,
             silent_since: None,
-            longest_success: None,
+            longest_success: LongestSuccess::default(),
             fails_slowly: false,
         }
     }
@@ -85,17 +83,13 @@ impl RouteState {
             self.silent_since = Some(now);
         }
         if is_done {
-            self.longest_success = Some(match self.longest_success {
-                Some((longest, since)) if now - since >= HALF_LIFE => (took.max(longest / 2), now),
-                Some((longest, since)) if longest > took => (longest, since),
-                _ => (took, now),
-            });
+            self.longest_success.add(now, took);
         }
     }
 
     /// Until a call has succeeded, one that hangs cannot be told from one that is slow.
     fn stall_time(&self) -> Option<Duration> {
-        let (longest, _) = self.longest_success?;
+        let longest = self.longest_success.get()?;
         Some((longest * TIMES_LONGEST).max(SHORTEST_STALL)).filter(|&time| time <= LONGEST_STALL)
     }
 
@@ -113,9 +107,9 @@ impl RouteState {
 
     /// How many records may wait for this route. More would be kept from workers that could run them.
     pub fn most_waiting(&self, now: Instant) -> usize {
-        match self.longest_success {
+        match self.longest_success.get() {
             _ if self.is_failing(now) => usize::MAX,
-            Some((longest, _)) => {
+            Some(longest) => {
                 let calls_in_line = WORK_AHEAD.div_duration_f64(longest) as usize;
                 calls_in_line.saturating_mul(self.limit).max(FEWEST_AHEAD)
             }

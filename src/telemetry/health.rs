@@ -72,7 +72,7 @@ pub struct MappingHealth {
     pub data_losses: u64,
     /// With a router, the routes whose breakers are open.
     pub failing_routes: Vec<String>,
-    /// The keys or groups that one record has held for a minute or more, as of the last ten seconds.
+    /// The keys or groups that one record is holding up, as of the last ten seconds.
     pub blocked_keys: usize,
     /// For how long the oldest of them had been held.
     #[serde(rename = "oldest_blocked_seconds", serialize_with = "in_seconds")]

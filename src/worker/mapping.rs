@@ -158,7 +158,8 @@ impl MappingLoop {
         if self.calls.any_stuck(now) {
             let _ = self.errors.send(Error::Stuck { mapping: self.telemetry.mapping().into() });
         }
-        self.dispatcher.pursue_skips(now);
+        self.dispatcher.carry_out_skips(now);
+        self.dispatcher.warn_of_long_calls(now);
         let census = self.dispatcher.census(now, BlockedKeyLog::MOST_NAMED);
         self.blocked_keys.report(now, &census, &self.health_state);
     }

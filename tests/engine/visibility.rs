@@ -119,7 +119,7 @@ async fn extensions_and_delays_are_clamped_to_twelve_hours_from_the_receive() {
     sleep(secs(12 * HOUR - 30)).await;
     assert_eq!((bodies(rig.queue.messages()), rig.receive_counts()), (vec!["delayed".to_owned()], vec![1]));
     assert!(rig.queue.messages()[0].hidden_for <= secs(30));
-    assert_eq!(logs.complaints().len(), 1, "only the handler's failure: {}", logs.text());
+    assert_eq!(logs.complaints().len(), 2, "only the long calls, and the failure: {}", logs.text());
 }
 
 #[tokio::test(start_paused = true)]

@@ -67,8 +67,12 @@ impl Dispatcher {
                 .enumerate()
                 .filter(move |&(place, job)| job.key().is_some_and(|key| keys.insert(key)) || place == 0);
             firsts.filter_map(move |(place, job)| {
-                let record =
+                let mut record =
                     Unfinished { records: call.jobs.len(), ..Unfinished::new(job, InFlightState::Running) };
+                let is_first_call = record.since == call.started_at;
+                if is_first_call {
+                    record.blocked_after = self.ordinary_time(job.route);
+                }
                 (place == 0 || record.is_blocked(now)).then_some(record)
             })
         })

@@ -7,6 +7,7 @@ mod demand;
 mod failures;
 mod free_retries;
 mod lanes;
+mod long_calls;
 mod quarantine;
 mod releases;
 mod renewals;
@@ -26,6 +27,7 @@ use tokio::time::Instant;
 use self::census::AwayRecords;
 use self::deferrals::Deferral;
 use self::lanes::Absences;
+use self::long_calls::LongCalls;
 use self::quarantine::Quarantine;
 use self::renewals::Renewals;
 use self::retries::Retries;
@@ -101,6 +103,7 @@ pub(crate) struct Dispatcher {
     /// The records whose keys wait for their dead letters to be accepted.
     dead_lettering: BTreeMap<Token, Unfinished>,
     away: AwayRecords,
+    long_calls: LongCalls,
     skips: Skips,
     deferrals: Vec<Deferral>,
     breaker: Breaker,
@@ -139,6 +142,7 @@ impl Dispatcher {
             revoked: HashSet::new(),
             dead_lettering: BTreeMap::new(),
             away: AwayRecords::default(),
+            long_calls: LongCalls::default(),
             skips: Skips::default(),
             deferrals: Vec::new(),
             breaker: Breaker::new(policy.breaker, policy.backoff.initial),

@@ -209,6 +209,7 @@ impl Dispatcher {
             any_done = true;
         }
         if any_done {
+            self.long_calls.longest_success.add(now, took);
             self.breakers_mut(jobs[0].route).for_each(|breaker| breaker.succeeded(now, call));
         }
         self.free_slot(now, took);

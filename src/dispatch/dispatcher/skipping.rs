@@ -27,12 +27,12 @@ impl Dispatcher {
             let progress =
                 if can_dead_letter || order.discard { SkipProgress::Watching } else { SkipProgress::Refused };
             self.skips.all.push(Skip { order, progress, token: None });
-            self.pursue(now, self.skips.all.len() - 1, Duration::ZERO);
+            self.carry_out(now, self.skips.all.len() - 1, Duration::ZERO);
         }
     }
 
-    pub fn pursue_skips(&mut self, now: Instant) {
-        (0..self.skips.all.len()).for_each(|place| self.pursue(now, place, HUNG_AFTER));
+    pub fn carry_out_skips(&mut self, now: Instant) {
+        (0..self.skips.all.len()).for_each(|place| self.carry_out(now, place, HUNG_AFTER));
     }
 
     pub fn skip_progress(&self) -> Vec<(SkipOrder, SkipProgress)> {
@@ -40,7 +40,7 @@ impl Dispatcher {
     }
 
     /// Looks for an order's record among those that are here already. Of twins, the oldest is the one that is stuck.
-    fn pursue(&mut self, now: Instant, place: usize, least_call_age: Duration) {
+    fn carry_out(&mut self, now: Instant, place: usize, least_call_age: Duration) {
         let skip = &mut self.skips.all[place];
         if skip.progress != SkipProgress::Watching {
             return;

@@ -19,6 +19,7 @@ pub(super) fn policy(retry_limit: RetryLimit) -> Policy {
         routes: None,
         batch: RecordLoad { records: 3, bytes: 1 << 20 },
         batching_window: Duration::ZERO,
+        handler_timeout: 15 * MINUTE,
         backoff: Backoff { initial: MINUTE, max: MINUTE },
         capabilities: Capabilities {
             retry_limit,

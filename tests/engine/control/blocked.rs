@@ -1,7 +1,7 @@
 //! Blocked keys are named and counted, with no control table.
 
-use pollwright::sim::{Fault, Operation};
-use pollwright::{InFlightState, OnExhausted, Record};
+use pollwright::sim::{Fault, NewMessage, Operation};
+use pollwright::{InFlightState, OnExhausted, Record, Router};
 
 use super::*;
 
@@ -112,6 +112,33 @@ async fn a_hung_batch_blocks_each_of_its_keys_and_an_outage_does_not_flood_the_l
     let events = worker.mapping("events").unwrap();
     sleep(secs(30)).await;
     assert_eq!(events.in_flight().await.iter().map(|call| call.records).collect::<Vec<_>>(), [600]);
-    sleep(secs(400)).await;
+    sleep(secs(700)).await;
     assert_eq!((events.health().blocked_keys, named(&logs).len()), (300, 100));
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_always_take_minutes_block_nothing_until_one_takes_twice_as_long() {
+    let (rig, logs) = (Rig::fifo(), Logs::capture());
+    rig.send("a1 a2 a3");
+    let slow = |call: Call| succeed_after(secs(if call.body == "a3" { 800 } else { 200 }));
+    let _worker = rig.start(rig.mapping(), slow).await;
+    sleep(secs(790)).await;
+    assert_eq!(logs.complaints(), [] as [Value; 0]);
+    sleep(secs(30)).await;
+    assert_eq!(named(&logs).len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn hung_calls_with_no_key_are_logged_once_with_their_route_and_a_slow_route_is_not() {
+    let (rig, logs) = (Rig::standard(), Logs::capture());
+    let router = Router::by_attribute("type")
+        .on("mail", rig.calls.handler(stuck_on_ones))
+        .on("render", |_: Record<Text>| succeed_after(secs(200)));
+    for (route, body) in [("mail", "m1"), ("mail", "h1"), ("mail", "h1"), ("render", "r1")] {
+        rig.queue.send(NewMessage::new(body).attribute("type", route));
+    }
+    let _worker = rig.sim.start(Worker::new().map(rig.mapping(), router)).await.unwrap();
+    sleep(secs(600)).await;
+    let facts: Vec<_> = logs.complaints().iter().map(|it| json!([it["route"], it["calls"]])).collect();
+    assert_eq!(facts, [json!(["mail", 2])]);
 }
