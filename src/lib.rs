@@ -92,7 +92,7 @@ pub use dead_letter::{FailureNote, MessageLetter};
 pub use dispatch::{InFlightRecord, InFlightState};
 pub use handler::{BatchHandler, Blocking, Handler, Outcomes, WithState, blocking, windowed, with_state};
 pub use handler::{Call, FromService, Next, Router, from_layer, from_service};
-pub use handler::{Capturing, WindowUse, capturing, windowed_with_state};
+pub use handler::{Capturing, WindowUse, blocking_with_state, capturing, windowed_with_state};
 #[cfg(feature = "dynamodb")]
 pub use idempotency::{Idempotency, Idempotent};
 #[cfg(feature = "lambda")]

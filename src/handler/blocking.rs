@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+use super::signature::SharedState;
 use super::{BatchHandler, Handler, Outcomes};
 use crate::record::{Failure, Record, SendOrigin, Signals};
 
@@ -24,6 +25,29 @@ use crate::record::{Failure, Record, SendOrigin, Signals};
 /// ```
 pub fn blocking<F>(function: F) -> Blocking<F> {
     Blocking(Arc::new(function))
+}
+
+/// As [`blocking`], where the function first takes a clone of `state`, as under [`with_state`](crate::with_state).
+///
+/// ```
+/// use std::path::PathBuf;
+/// use pollwright::{Binary, Failure, Queue, Record, Worker, blocking_with_state};
+///
+/// fn save(folder: PathBuf, file: Record<Binary>) -> Result<(), Failure> {
+///     Ok(std::fs::write(folder.join(file.id()), &file.body.0)?)
+/// }
+///
+/// let worker = Worker::new().map(Queue::new("files"), blocking_with_state(PathBuf::from("inbox"), save));
+/// ```
+pub fn blocking_with_state<S, F, Input, O>(
+    state: S,
+    function: F,
+) -> Blocking<impl Fn(Input) -> Result<O, Failure>>
+where
+    S: SharedState,
+    F: Fn(S, Input) -> Result<O, Failure>,
+{
+    blocking(move |input| function(state.clone(), input))
 }
 
 /// The handler that [`blocking`] returns.

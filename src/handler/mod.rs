@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-pub use blocking::{Blocking, blocking};
+pub use blocking::{Blocking, blocking, blocking_with_state};
 pub use capturing::{Capturing, capturing};
 pub use middleware::{Call, Next};
 pub(crate) use middleware::{CallTarget, Middleware, any_middleware};
@@ -52,7 +52,7 @@ use crate::record::{Failure, Record, Signals, Window};
     message = "`{Self}` is not a handler",
     label = "expected `async fn(Record<T>) -> Result<(), Failure>`",
     note = "a function that takes `Vec<Record<T>>` goes to `map_batch` or `register_batch`",
-    note = "wrap a synchronous function in `blocking(f)`, with any state captured in a closure, and an async one that takes state first in `with_state(state, f)`"
+    note = "wrap a synchronous function in `blocking(f)` or `blocking_with_state(state, f)`, and an async one that takes state first in `with_state(state, f)`"
 )]
 #[async_trait]
 pub trait Handler<T>: Send + Sync + 'static {
@@ -81,7 +81,7 @@ pub trait Handler<T>: Send + Sync + 'static {
     message = "`{Self}` is not a batch handler",
     label = "expected `async fn(Vec<Record<T>>) -> Result<Outcomes, Failure>`, or `Result<(), Failure>`",
     note = "a function that takes one `Record<T>` goes to `map` or `register`",
-    note = "wrap a synchronous function in `blocking(f)`, with any state captured in a closure, and an async one that takes state first in `with_state(state, f)`"
+    note = "wrap a synchronous function in `blocking(f)` or `blocking_with_state(state, f)`, and an async one that takes state first in `with_state(state, f)`"
 )]
 #[async_trait]
 pub trait BatchHandler<T>: Send + Sync + 'static {

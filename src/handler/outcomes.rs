@@ -25,7 +25,7 @@ use crate::record::{DeliveryId, Failure, Record};
 /// ```
 #[derive(Debug, Clone, Default)]
 pub struct Outcomes {
-    /// An id only narrows the search, since two deliveries may share one. Senders may choose ids, so the
+    /// A whole batch may share one id, so each list is sorted by delivery. Senders may choose ids, so the
     /// hasher has a random seed.
     reported: HashMap<Arc<str>, SmallVec<[ReportedOutcome; 1]>, foldhash::fast::RandomState>,
     failed_keys: HashSet<String>,
@@ -99,14 +99,21 @@ impl Outcomes {
 
     /// The outcome of one delivery, if it has one.
     pub(crate) fn of(&self, id: &str, delivery: Option<DeliveryId>) -> Option<Result<(), Failure>> {
-        let mut latest_first = self.reported_for(id).iter().rev();
-        self.or_default(latest_first.find(|outcome| outcome.applies_to(delivery)))
+        let reported = self.reported_for(id);
+        let own = place_of(reported, delivery).or_else(|_| place_of(reported, None));
+        self.or_default(own.ok().map(|place| &reported[place]))
     }
 
     pub(crate) fn insert(&mut self, RecordKey { id, delivery }: RecordKey, result: Result<(), Failure>) {
         let reported = self.reported.entry(id).or_default();
-        reported.retain(|earlier| delivery.is_some() && earlier.delivery != delivery);
-        reported.push(ReportedOutcome { delivery, result, is_in_batch: false });
+        if delivery.is_none() {
+            reported.clear();
+        }
+        let outcome = ReportedOutcome { delivery, result, is_in_batch: false };
+        match place_of(reported, delivery) {
+            Ok(place) => reported[place] = outcome,
+            Err(place) => reported.insert(place, outcome),
+        }
     }
 
     /// Fails if there is an outcome for a record other than these.
@@ -115,8 +122,9 @@ impl Outcomes {
         batch: impl Iterator<Item = (&'a str, Option<DeliveryId>)>,
     ) -> Result<Self, Failure> {
         for (id, delivery) in batch {
-            for outcome in self.reported.get_mut(id).into_iter().flatten() {
-                outcome.is_in_batch |= outcome.applies_to(delivery);
+            let Some(reported) = self.reported.get_mut(id) else { continue };
+            for place in [delivery, None].map(|delivery| place_of(reported, delivery)).into_iter().flatten() {
+                reported[place].is_in_batch = true;
             }
         }
         // The marks are cleared, as a wrapping handler's outcomes are checked again.
@@ -135,10 +143,8 @@ impl Outcomes {
     }
 }
 
-impl ReportedOutcome {
-    fn applies_to(&self, delivery: Option<DeliveryId>) -> bool {
-        self.delivery.is_none() || self.delivery == delivery
-    }
+fn place_of(reported: &[ReportedOutcome], delivery: Option<DeliveryId>) -> Result<usize, usize> {
+    reported.binary_search_by_key(&delivery, |outcome| outcome.delivery)
 }
 
 /// A batch handler that returns `Ok(())` has handled every record.

@@ -8,7 +8,7 @@ use crate::record::{Failure, Record};
 #[diagnostic::on_unimplemented(
     message = "a handler must be async and return `Result<(), Failure>`",
     label = "this returns `{Self}`",
-    note = "wrap a synchronous function in `blocking(f)`",
+    note = "wrap a synchronous function in `blocking(f)` or `blocking_with_state(state, f)`",
     note = "`?` turns any other error into a `Failure`, as in `|record| async {{ Ok(f(record).await?) }}`",
     note = "a batch handler may also return `Result<Outcomes, Failure>`"
 )]

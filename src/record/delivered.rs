@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::{Attribute, Message, QueueDetails, Signals, SnsDetails, SourceDetails, Window};
 
 /// Tells the deliveries of one handler call apart, whatever their ids.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct DeliveryId(pub usize);
 
 /// One message, with its body decoded as `T`.

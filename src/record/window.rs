@@ -1,6 +1,6 @@
 //! A tumbling window: state that goes from call to call within one stretch of time, in a shard or a whole stream.
 
-use std::any::Any;
+use std::any::{Any, type_name};
 use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
@@ -148,9 +148,20 @@ impl Window {
     }
 
     /// A copy of the state that was last set, or else the default. Keep a large state in an `Arc`.
+    ///
+    /// # Panics
+    ///
+    /// If the state was set as another type. To return the default would lose the window's result.
     pub fn state<S: Clone + Default + 'static>(&self) -> S {
-        self.0.history.lock().is_read = true;
-        self.0.state.lock().downcast_ref().cloned().unwrap_or_default()
+        let mut history = self.0.history.lock();
+        history.is_read = true;
+        if !history.is_set {
+            return S::default();
+        }
+        drop(history);
+        let state = self.0.state.lock().downcast_ref().cloned();
+        state
+            .unwrap_or_else(|| panic!("the window's state was set as another type than {}", type_name::<S>()))
     }
 
     /// Keeps this for the window's next call.
@@ -158,8 +169,8 @@ impl Window {
         if let Ok(runtime) = runtime::Handle::try_current() {
             let _ = self.0.runtime.set(runtime);
         }
-        self.0.history.lock().is_set = true;
         *self.0.state.lock() = Box::new(state);
+        self.0.history.lock().is_set = true;
     }
 }
 

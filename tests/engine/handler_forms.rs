@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use pollwright::{
-    Attribute, BatchHandler, Handler, Queue, Record, Text, Window, Worker, blocking, capturing,
-    windowed_with_state, with_state,
+    Attribute, BatchHandler, Handler, Queue, Record, Text, Window, Worker, blocking, blocking_with_state,
+    capturing, windowed_with_state, with_state,
 };
 use tokio::sync::Mutex;
 
@@ -47,6 +47,22 @@ async fn a_closure_learns_the_type_of_its_state() {
     assert_eq!(*seen.lock().await, ["a"]);
 }
 
+#[tokio::test]
+async fn a_synchronous_function_takes_state_with_a_record_or_a_batch() {
+    let seen = Seen::default();
+    let one = blocking_with_state(Arc::clone(&seen), |seen, record: Record<String>| {
+        seen.blocking_lock().push(record.body);
+        Ok(())
+    });
+    let many = blocking_with_state(Arc::clone(&seen), |seen, records: Vec<Record<String>>| {
+        seen.blocking_lock().extend(records.into_iter().map(|record| record.body));
+        Ok(())
+    });
+    one.handle(Record::new("a".to_owned())).await.unwrap();
+    many.handle_batch(vec![Record::new("b".to_owned())]).await.unwrap();
+    assert_eq!(*seen.lock().await, ["a", "b"]);
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_boxed_handler_runs_and_keeps_its_default_concurrency() {
     let rig = Rig::standard();
@@ -82,6 +98,15 @@ async fn a_window_built_by_hand_drives_a_windowed_handler_with_state() {
     }
     handler.close_window(&window, Record::new(()).signals()).await.unwrap();
     assert_eq!(*seen.lock().await, ["fold", "fold", "5 in one"]);
+}
+
+#[test]
+#[should_panic = "the window's state was set as another type than u64"]
+fn a_windows_state_read_as_another_type_is_not_taken_for_empty() {
+    let window = Window::for_stream(UNIX_EPOCH, UNIX_EPOCH + secs(60));
+    assert_eq!(window.state::<u64>(), 0);
+    window.set_state(7);
+    window.state::<u64>();
 }
 
 #[test]
