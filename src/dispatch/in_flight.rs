@@ -86,7 +86,7 @@ impl RecordName {
         Self { id, body: (!message.has_unique_id()).then(|| message.body.clone()) }
     }
 
-    /// The same in every worker. It is the same on every delivery too, unless a custom source gave no id.
+    /// The same in every worker, and on every delivery.
     pub fn text(&self) -> String {
         match &self.body {
             Some(body) => format!("{}#{:016x}", self.id, FxBuildHasher.hash_one(body)),

@@ -232,7 +232,8 @@ impl Policy {
         }
         let rejected = kind == FailureKind::Reject;
         let left_to_source = self.capabilities.retry_limit == RetryLimit::LeftToSource;
-        let is_in_line = job.key().is_some() || !self.capabilities.can_redeliver;
+        let can_redeliver = self.capabilities.can_redeliver && !job.message.lacks_delivery_count();
+        let is_in_line = job.key().is_some() || !can_redeliver;
         let named_delay = match kind {
             FailureKind::RetryAfter(delay) => Some(delay.min(self.capabilities.longest_delay)),
             _ => None,

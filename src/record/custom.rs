@@ -26,6 +26,7 @@ pub struct CustomDetails {
     /// The source's own fields, from [`Message::with_field`].
     pub fields: Map<String, Value>,
     pub(crate) has_unique_id: bool,
+    pub(crate) has_made_up_id: bool,
 }
 
 impl Message {

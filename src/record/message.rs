@@ -87,8 +87,14 @@ impl Message {
         match &self.source {
             #[cfg(feature = "rabbitmq")]
             SourceDetails::RabbitMq(message) => message.message_id().is_none_or(str::is_empty),
+            SourceDetails::Custom(custom) => custom.has_made_up_id,
             _ => false,
         }
+    }
+
+    /// Its source has not counted its deliveries, so giving it back would forget its attempts.
+    pub(crate) fn lacks_delivery_count(&self) -> bool {
+        self.custom_details().is_some_and(|custom| custom.delivery_count.is_none())
     }
 
     /// How long it lay in its queue before any worker received it, by the queue's clock.

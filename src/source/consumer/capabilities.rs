@@ -52,8 +52,8 @@ impl ConsumerCapabilities {
     /// The source can hold a message back for up to this long, and counts its deliveries.
     ///
     /// A failed message with no ordering key is then settled with [`Nack`](crate::source::Settlement::Nack),
-    /// and waits for its retry in the source. Each message needs its
-    /// [delivery count](crate::source::Message::with_delivery_count), or it never runs out of attempts.
+    /// and waits for its retry in the source. One with no
+    /// [delivery count](crate::source::Message::with_delivery_count) waits in the worker, which counts its attempts.
     pub const fn redelivers_within(self, longest_delay: Duration) -> Self {
         Self { longest_delay: Some(longest_delay), ..self }
     }

@@ -26,15 +26,16 @@ pub(super) struct ConsumerContext {
 impl ConsumerContext {
     /// Fills in what the engine knows of a message.
     pub fn admit(&mut self, mut message: Message) -> Arc<Message> {
-        let has_unique_id = self.capabilities.has_unique_ids && !message.id.is_empty();
-        if message.id.is_empty() {
+        let has_made_up_id = message.id.is_empty();
+        if has_made_up_id {
             message.id = format!("{:032x}", self.rng.u128(..)).into();
         }
         // A source may deliver clones of one message.
         message.serial = Message::next_serial();
         Arc::new(message.with_details(|details| {
             details.origin = Arc::clone(&self.origin);
-            details.has_unique_id = has_unique_id;
+            details.has_unique_id = self.capabilities.has_unique_ids && !has_made_up_id;
+            details.has_made_up_id = has_made_up_id;
         }))
     }
 

@@ -210,3 +210,17 @@ async fn a_record_that_failed_with_its_whole_batch_says_so() {
     let worker = start_worker(&sim, Worker::new().map_batch(mapping.bisect(false), fail)).await;
     assert_eq!(worker.mapping("events").unwrap().in_flight().await[0].records, 40);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_custom_sources_message_with_no_id_is_skipped_on_a_later_delivery() {
+    let (sim, jobs) = (Sim::new(), crate::custom::jobs::Jobs::new());
+    jobs.add_words("h1");
+    let mapping = pollwright::CustomSource::with_config(jobs.clone()).dead_letter("dead");
+    let first = start(&sim, mapping.clone(), Calls::default().handler(stuck_on_ones)).await;
+    let id = first_id(&first, "jobs").await;
+    first.shutdown().await.unwrap();
+    let _second = start(&sim, mapping, Calls::default().handler(stuck_on_ones)).await;
+    Table::of(&sim).skip("jobs", &id, false).await;
+    sleep(secs(20)).await;
+    assert_eq!((jobs.len(), jobs.named("dead").len()), (0, 1));
+}

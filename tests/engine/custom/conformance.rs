@@ -41,7 +41,7 @@ async fn each_flaw_is_caught_and_explained() {
         (Flaw::FailsWhenEmpty, NoSilentStall, "idle", "must return `Ok`"),
         (Flaw::WaitsPastClosing, NoSilentStall, "prompt_shutdown", "Inbox::closed"),
         (Flaw::OverDelivers, Bounded, "backlog", "was given 96"),
-        (Flaw::CountsNoDeliveries, Bounded, "attempts", "a delivery count that rises"),
+        (Flaw::AlwaysCountsOne, Bounded, "attempts", "a delivery count that rises"),
         (Flaw::CountsReleases, NothingIsLost, "delivery_counts", "`Release` must undo the count"),
         (Flaw::DropsAttributes, NothingIsLost, "attributes", "must store attributes"),
         (Flaw::HasOneId, NothingIsLost, "ids", "two messages have the id \"x\""),
@@ -59,7 +59,7 @@ async fn each_flaw_is_caught_and_explained() {
 
 #[tokio::test(start_paused = true)]
 async fn a_flaw_in_one_duty_is_not_blamed_on_the_others() {
-    for flaw in [Flaw::ManglesBinary, Flaw::ReleasesToTheBack, Flaw::OverDelivers, Flaw::CountsNoDeliveries] {
+    for flaw in [Flaw::ManglesBinary, Flaw::ReleasesToTheBack, Flaw::OverDelivers, Flaw::AlwaysCountsOne] {
         let report = run(Jobs::with_flaw(flaw)).await;
         assert_eq!(report.violations.len(), 1, "{flaw:?}: {report}");
     }

@@ -36,6 +36,7 @@ pub enum Flaw {
     WaitsPastClosing,
     OverDelivers,
     CountsNoDeliveries,
+    AlwaysCountsOne,
     OneAtATime,
     CountsReleases,
     IgnoresDelays,
@@ -242,6 +243,7 @@ impl Jobs {
         let count = row.deliveries - row.releases;
         match self.flaw {
             Some(Flaw::CountsNoDeliveries) => message,
+            Some(Flaw::AlwaysCountsOne) => message.with_delivery_count(1),
             Some(Flaw::CountsReleases) => message.with_delivery_count(row.deliveries),
             Some(Flaw::HasOneId) => message.with_id("x").with_delivery_count(count),
             Some(Flaw::DropsAttributes) if !message.attributes().is_empty() => {

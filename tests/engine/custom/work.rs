@@ -5,7 +5,7 @@ use std::future::pending;
 use pollwright::source::{Message, Settlement};
 use pollwright::{Binary, Failure, FailureNote, Instant, MessageLetter, Record, SourceDetails, Worker};
 
-use super::jobs::LEASE;
+use super::jobs::{Flaw, LEASE};
 use super::{JobsRig, until};
 use crate::support::*;
 
@@ -23,6 +23,15 @@ async fn a_failure_waits_in_a_source_that_redelivers_and_otherwise_in_the_worker
         assert_eq!(rig.calls.attempts(word), [1, 2]);
         assert!(rig.calls.gaps(word)[0] >= secs(75));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_message_with_no_delivery_count_still_runs_out_of_attempts() {
+    let mut rig = JobsRig::new("x");
+    rig.jobs.flaw = Some(Flaw::CountsNoDeliveries);
+    let _worker = rig.start(rig.mapping().dead_letter("dead").max_attempts(3), |_| fail_if(true)).await;
+    rig.jobs.drained().await;
+    assert_eq!((rig.calls.attempts("x"), rig.jobs.named("dead").len()), (vec![1, 2, 3], 1));
 }
 
 #[tokio::test(start_paused = true)]
