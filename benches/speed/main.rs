@@ -10,6 +10,7 @@ mod fleets;
 mod own_source;
 mod queues;
 mod routed;
+mod shapes;
 mod sinks;
 mod soak;
 mod streams;
@@ -76,6 +77,9 @@ fn main() -> ExitCode {
         }
         if wanted("consumer") {
             own_source::consumer().await;
+        }
+        if wanted("shapes") {
+            shapes::shapes().await;
         }
         // These install and start real brokers, so they run only by name.
         if filter == "rabbitmq" {

@@ -8,23 +8,25 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use pollwright::sim::Sim;
 use pollwright::source::{Consumer, Inbox, Message, Settlement, SourceError};
-use pollwright::{Bytes, CustomSource, Record, Worker, async_trait};
+use pollwright::{Bytes, CustomSource, async_trait};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
 use crate::consumers::{self, Job, SOURCE, work};
+use crate::shapes::Shape;
 use crate::trial::{Trial, heading, quantile, row};
 
 const CONCURRENCY: usize = 100;
 const BATCH: usize = 10;
 const ROUNDS: usize = 3;
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Load {
-    is_hand_written: bool,
-    messages: usize,
-    sleep_ms: u64,
-    round_trip_ms: u64,
+    pub is_hand_written: bool,
+    pub shape: Shape,
+    pub messages: usize,
+    pub sleep_ms: u64,
+    pub round_trip_ms: u64,
 }
 
 /// It prints the seconds that it took, once every message is acknowledged.
@@ -79,12 +81,8 @@ pub fn run(load: Load) -> ExitCode {
     let body = Job { id: "job".into(), sleep_ms: load.sleep_ms, sent_us: None }.body();
     let backlog = Backlog { load, body, taken: 0.into(), acknowledged: 0.into(), began: Instant::now() };
     if !load.is_hand_written {
-        let handler = |job: Record<Job>| async {
-            work(job.body).await;
-            Ok(())
-        };
         let source = CustomSource::new(SOURCE, backlog).concurrency(CONCURRENCY);
-        return pollwright::main(async move { Ok(Worker::new().map(source, handler)) });
+        return pollwright::main(async move { Ok(load.shape.worker(source)) });
     }
     let backlog = Arc::new(backlog);
     tokio::runtime::Runtime::new().unwrap().block_on(async {
@@ -109,7 +107,7 @@ async fn hand_written(backlog: Arc<Backlog>) {
 }
 
 /// Messages a second, microseconds of CPU a message, and peak MiB.
-async fn drain(load: Load) -> [f64; 3] {
+pub async fn drain(load: Load) -> [f64; 3] {
     let server = Sim::new().serve().await.unwrap();
     let trial = Trial::start(consumers::Consumer::OwnSource(load), &server);
     let give_up_at = Instant::now() + Duration::from_secs(300);
@@ -130,8 +128,14 @@ pub async fn consumer() {
         ));
         let mut results = [Vec::new(), Vec::new()];
         for side in (0..2 * ROUNDS).map(|turn| turn % 2) {
-            results[side]
-                .push(drain(Load { is_hand_written: side == 1, messages, sleep_ms, round_trip_ms }).await);
+            let load = Load {
+                is_hand_written: side == 1,
+                shape: Shape::Function,
+                messages,
+                sleep_ms,
+                round_trip_ms,
+            };
+            results[side].push(drain(load).await);
         }
         for (figure, label) in
             ["messages a second", "CPU a message, µs", "peak memory, MiB"].into_iter().enumerate()
