@@ -1,5 +1,7 @@
 //! Makes integer `+`, `-` and `*` fail on overflow. DataFusion's own wrap around.
 
+use std::sync::Arc;
+
 use datafusion::arrow::compute::kernels::numeric;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::config::ConfigOptions;
@@ -8,12 +10,18 @@ use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
 use datafusion::logical_expr::{
     BinaryExpr, ColumnarValue, Expr, ExprSchemable, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
-    Signature, Volatility, cast,
+    Signature, Volatility,
 };
+use datafusion::optimizer::analyzer::function_rewrite::ApplyFunctionRewrites;
 
-/// It runs before the optimizer, which would fold constants with the operators that wrap.
+/// The analyzer's last rule. Before types are coerced, a CASE or a UNION of integers and floats passes for an integer.
+/// After it comes the optimizer, which would fold constants with the operators that wrap.
+pub(super) fn rule() -> ApplyFunctionRewrites {
+    ApplyFunctionRewrites::new(vec![Arc::new(CheckedArithmetic)])
+}
+
 #[derive(Debug)]
-pub(super) struct CheckedArithmetic;
+struct CheckedArithmetic;
 
 impl FunctionRewrite for CheckedArithmetic {
     fn name(&self) -> &str {
@@ -31,12 +39,15 @@ impl FunctionRewrite for CheckedArithmetic {
             Expr::Negative(operand) => (Operation::Negate, vec![operand]),
             _ => return Ok(Transformed::no(expr)),
         };
-        let Some(integer) = expr.get_type(schema).ok().filter(DataType::is_integer) else {
-            return Ok(Transformed::no(expr));
-        };
+        // A date less another is an integer too.
+        for operand in &operands {
+            if !operand.get_type(schema)?.is_integer() {
+                return Ok(Transformed::no(expr));
+            }
+        }
         let signature = Signature::any(operands.len(), Volatility::Immutable);
-        let operands = operands.into_iter().map(|operand| cast(Expr::clone(operand), integer.clone()));
-        Ok(Transformed::yes(ScalarUDF::from(Checked { operation, signature }).call(operands.collect())))
+        let operands = operands.into_iter().map(|operand| Expr::clone(operand)).collect();
+        Ok(Transformed::yes(ScalarUDF::from(Checked { operation, signature }).call(operands)))
     }
 }
 

@@ -88,7 +88,7 @@ fn encode(encoder: &mut NullableEncoder<'_>, row: usize, json: &mut Vec<u8>) {
 
 /// The text as a JSON string.
 pub fn quoted(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
+    serde_json::to_string(text).expect("any string is JSON")
 }
 
 /// Whether the field is of the schema's type `json`. A cast to VARCHAR keeps the mark, but changes the type.

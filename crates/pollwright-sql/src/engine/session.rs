@@ -10,9 +10,7 @@ use datafusion::common::{DFSchema, DataFusionError, Result, SchemaError, interna
 use datafusion::execution::disk_manager::DiskManagerBuilder;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{
-    FunctionRegistry, SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext,
-};
+use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
@@ -20,12 +18,11 @@ use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
 use datafusion::sql::parser;
 use tokio::sync::oneshot;
 
-use super::arithmetic::CheckedArithmetic;
 use super::percentile::ExactPercentile;
 use super::scratch::ScratchFiles;
 use super::sum::CheckedSum;
 use super::table::Inputs;
-use super::{Input, InputTable, Statement, TABLE, distinct, guards};
+use super::{Input, InputTable, Statement, TABLE, arithmetic, distinct, guards};
 
 /// Below this, a sort or a grouping has no room to merge what it has spilled.
 const LEAST_MEMORY: usize = 24 << 20;
@@ -55,13 +52,13 @@ impl Session {
         options.execution.sort_spill_reservation_bytes = memory / 16;
         // A window's plan is cut in two, and the halves may disagree on which columns can be null.
         options.execution.skip_physical_aggregate_schema_check = true;
-        let mut state = SessionStateBuilder::new()
+        let state = SessionStateBuilder::new()
             .with_config(config)
             .with_runtime_env(runtime)
             .with_default_features()
             .with_table_functions(HashMap::new())
+            .with_analyzer_rule(Arc::new(arithmetic::rule()))
             .build();
-        state.register_function_rewrite(Arc::new(CheckedArithmetic))?;
         let context = SessionContext::new_with_state(state);
         context.register_udaf(CheckedSum::default().into());
         context.register_udaf(ExactPercentile::default().into());

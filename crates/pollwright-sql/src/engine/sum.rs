@@ -1,4 +1,4 @@
-//! `sum`, in place of DataFusion's, which wraps around. Integers are added in 128 bits, and the total must fit in 64.
+//! `sum`, in place of DataFusion's, which wraps around. Values are added in twice their width, and only the total must fit.
 
 use std::sync::Arc;
 
@@ -13,8 +13,6 @@ use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{
     Accumulator, AggregateUDFImpl, EmitTo, GroupsAccumulator, ReversedUDAF, Signature,
 };
-
-const WIDE: DataType = DataType::Decimal128(38, 0);
 
 #[derive(Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct CheckedSum(Sum);
@@ -46,18 +44,18 @@ impl AggregateUDFImpl for CheckedSum {
     }
 
     fn accumulator(&self, mut arguments: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        let integer = widen_field(&mut arguments.return_field);
+        let types = widen_field(&mut arguments.return_field);
         let sum = self.0.accumulator(arguments)?;
-        Ok(if let Some(integer) = integer { Box::new(Widened { sum, integer }) } else { sum })
+        Ok(if let Some(types) = types { Box::new(Widened { sum, types }) } else { sum })
     }
 
     fn create_sliding_accumulator(&self, mut arguments: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
         if arguments.is_distinct {
             return plan_err!("sum(DISTINCT) needs a frame that starts at UNBOUNDED PRECEDING");
         }
-        let integer = widen_field(&mut arguments.return_field);
+        let types = widen_field(&mut arguments.return_field);
         let sum = self.0.create_sliding_accumulator(arguments)?;
-        Ok(if let Some(integer) = integer { Box::new(Widened { sum, integer }) } else { sum })
+        Ok(if let Some(types) = types { Box::new(Widened { sum, types }) } else { sum })
     }
 
     fn groups_accumulator_supported(&self, arguments: AccumulatorArgs) -> bool {
@@ -68,46 +66,62 @@ impl AggregateUDFImpl for CheckedSum {
         &self,
         mut arguments: AccumulatorArgs,
     ) -> Result<Box<dyn GroupsAccumulator>> {
-        let integer = widen_field(&mut arguments.return_field);
+        let types = widen_field(&mut arguments.return_field);
         let sum = self.0.create_groups_accumulator(arguments)?;
-        Ok(if let Some(integer) = integer { Box::new(Widened { sum, integer }) } else { sum })
+        Ok(if let Some(types) = types { Box::new(Widened { sum, types }) } else { sum })
     }
 }
 
-/// Returns the integer type that the field had, if any.
-fn widen_field(field: &mut FieldRef) -> Option<DataType> {
-    let integer = Some(field.data_type().clone()).filter(DataType::is_integer)?;
-    Arc::make_mut(field).set_data_type(WIDE);
-    Some(integer)
+#[derive(Debug)]
+struct SumTypes {
+    total: DataType,
+    wide: DataType,
 }
 
-fn widen(columns: &[ArrayRef]) -> Result<[ArrayRef; 1]> {
-    Ok([cast(&columns[0], &WIDE)?])
+/// `None` if the field's type cannot wrap around.
+fn widen_field(field: &mut FieldRef) -> Option<SumTypes> {
+    let total = field.data_type().clone();
+    let wide = match total {
+        DataType::Int64 | DataType::UInt64 => DataType::Decimal128(38, 0),
+        // A sum has ten digits more than its values, up to this limit.
+        DataType::Decimal128(38, scale) => DataType::Decimal256(76, scale),
+        _ => return None,
+    };
+    Arc::make_mut(field).set_data_type(wide.clone());
+    Some(SumTypes { total, wide })
 }
 
-/// A sum of decimals that takes and gives integers. Its state stays wide.
+/// A sum whose state is wider than what it takes and gives.
 #[derive(Debug)]
 struct Widened<S> {
     sum: S,
-    integer: DataType,
+    types: SumTypes,
 }
 
-impl<S> Widened<S> {
+impl SumTypes {
+    fn widen(&self, columns: &[ArrayRef]) -> Result<[ArrayRef; 1]> {
+        Ok([cast(&columns[0], &self.wide)?])
+    }
+
     fn narrow(&self, totals: &ArrayRef) -> Result<ArrayRef> {
         let strictly = CastOptions { safe: false, ..CastOptions::default() };
-        let too_large = "a sum does not fit in 64 bits, so cast its values to DECIMAL(38,0)";
-        cast_with_options(totals, &self.integer, &strictly)
-            .map_err(|_| ArrowError::ArithmeticOverflow(too_large.into()).into())
+        let problem = if self.total.is_integer() {
+            "a sum does not fit in 64 bits, so cast its values to DECIMAL(38,0)"
+        } else {
+            "a sum does not fit in 38 digits, so cast its values to DOUBLE"
+        };
+        cast_with_options(totals, &self.total, &strictly)
+            .map_err(|_| ArrowError::ArithmeticOverflow(problem.into()).into())
     }
 }
 
 impl Accumulator for Widened<Box<dyn Accumulator>> {
     fn update_batch(&mut self, columns: &[ArrayRef]) -> Result<()> {
-        self.sum.update_batch(&widen(columns)?)
+        self.sum.update_batch(&self.types.widen(columns)?)
     }
 
     fn retract_batch(&mut self, columns: &[ArrayRef]) -> Result<()> {
-        self.sum.retract_batch(&widen(columns)?)
+        self.sum.retract_batch(&self.types.widen(columns)?)
     }
 
     fn supports_retract_batch(&self) -> bool {
@@ -124,7 +138,7 @@ impl Accumulator for Widened<Box<dyn Accumulator>> {
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
         let total = self.sum.evaluate()?.to_array()?;
-        ScalarValue::try_from_array(&self.narrow(&total)?, 0)
+        ScalarValue::try_from_array(&self.types.narrow(&total)?, 0)
     }
 
     fn size(&self) -> usize {
@@ -140,11 +154,11 @@ impl GroupsAccumulator for Widened<Box<dyn GroupsAccumulator>> {
         filter: Option<&BooleanArray>,
         group_count: usize,
     ) -> Result<()> {
-        self.sum.update_batch(&widen(columns)?, groups, filter, group_count)
+        self.sum.update_batch(&self.types.widen(columns)?, groups, filter, group_count)
     }
 
     fn convert_to_state(&self, columns: &[ArrayRef], filter: Option<&BooleanArray>) -> Result<Vec<ArrayRef>> {
-        self.sum.convert_to_state(&widen(columns)?, filter)
+        self.sum.convert_to_state(&self.types.widen(columns)?, filter)
     }
 
     fn state(&mut self, groups: EmitTo) -> Result<Vec<ArrayRef>> {
@@ -157,7 +171,7 @@ impl GroupsAccumulator for Widened<Box<dyn GroupsAccumulator>> {
 
     fn evaluate(&mut self, groups: EmitTo) -> Result<ArrayRef> {
         let totals = self.sum.evaluate(groups)?;
-        self.narrow(&totals)
+        self.types.narrow(&totals)
     }
 
     fn size(&self) -> usize {

@@ -43,7 +43,7 @@ impl Printer {
             Format::Json => {
                 for row in self.rows.objects(batch)? {
                     text += if self.start() { "[\n" } else { ",\n" };
-                    text += &inert_json(String::from_utf8_lossy(&row).into());
+                    text += &inert_json(String::from_utf8(row).expect("JSON is UTF-8"));
                 }
             }
             Format::Csv => {
@@ -133,7 +133,7 @@ impl Cell {
         };
         let text = text.split('\n').map(inert).collect::<Vec<_>>().join("\n");
         // Some spreadsheets split at a semicolon too.
-        if text.is_empty() || text.contains([',', ';', '"', '\n']) {
+        if text.is_empty() || [',', ';', '"', '\n'].into_iter().any(|mark| text.contains(mark)) {
             format!("\"{}\"", text.replace('"', "\"\""))
         } else {
             text

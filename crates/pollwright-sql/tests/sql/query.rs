@@ -52,6 +52,9 @@ async fn integers_that_overflow_are_an_error_and_never_wrap_around() {
         "SELECT sum(n) FROM records WHERE k = 1",
         "SELECT sum(DISTINCT n) FROM records WHERE k = 1",
         "SELECT k, sum(n) FROM records GROUP BY k",
+        "SELECT sum(CAST(n AS DECIMAL(38,0)) * 10000000000000000000) FROM records, (VALUES (1), (2))",
+        "SELECT k FROM records a WHERE EXISTS (SELECT 1 FROM records b WHERE a.n + b.k < 0)",
+        "SELECT coalesce(NULL, n) + 1 FROM records",
         "SELECT sum(n) OVER (ORDER BY n ROWS 1 PRECEDING) FROM records",
     ] {
         let ended = query(&site, sql, &[]).await;
@@ -66,6 +69,24 @@ async fn integers_that_overflow_are_an_error_and_never_wrap_around() {
     let sql = "SELECT -(k + 1) AS key, count(*) AS n FROM records GROUP BY ROLLUP(-(k + 1)) ORDER BY key";
     let rows = json!([{ "key": -3, "n": 1 }, { "key": -2, "n": 2 }, { "key": null, "n": 3 }]);
     assert_eq!(site.rows(sql, FILE).await, rows);
+}
+
+#[tokio::test]
+async fn arithmetic_on_a_mix_of_integers_and_fractions_keeps_the_fractions() {
+    let site = site_with(&[r#"{"k": 1, "f": 1.5}"#, r#"{"k": 2, "f": 2.25}"#]).await;
+    for (sql, expected) in [
+        ("SELECT max(CASE WHEN k = 1 THEN 0 ELSE f END * 2) AS x FROM records", json!(4.5)),
+        ("SELECT sum(CASE WHEN k = 1 THEN 0 ELSE f END) - 1 AS x FROM records", json!(1.25)),
+        (
+            "SELECT min(-x) AS x FROM (SELECT k AS x FROM records UNION ALL SELECT f FROM records)",
+            json!(-2.25),
+        ),
+        ("SELECT sum(DISTINCT CAST(f AS DECIMAL(38,2))) AS x FROM records", json!(3.75)),
+        ("SELECT max(CAST(k AS INT) + k) AS x FROM records", json!(4)),
+        ("SELECT max(DATE '2026-01-05' + k - DATE '2026-01-01') AS x FROM records", json!(6)),
+    ] {
+        assert_eq!(site.rows(sql, FILE).await, json!([{ "x": expected }]), "{sql}");
+    }
 }
 
 #[tokio::test]
