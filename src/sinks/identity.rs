@@ -4,6 +4,8 @@
 
 use std::collections::HashMap;
 
+use foldhash::fast::RandomState;
+
 use crate::record::{Record, SourceDetails};
 use crate::sender::FieldHasher;
 
@@ -14,9 +16,9 @@ impl RecordDigest {
     /// The digests of a call's records, in order.
     pub fn of_each<T>(records: &[Record<T>]) -> Vec<Self> {
         // Copies of one delivery are several rows that were made from it.
-        let mut copies = HashMap::<(u64, &str), u64>::new();
+        let mut copies = HashMap::with_capacity_and_hasher(records.len(), RandomState::default());
         let digests = records.iter().map(|record| {
-            let copy = copies.entry((record.message().serial, record.id())).or_default();
+            let copy: &mut u64 = copies.entry((record.message().serial, record.id())).or_default();
             *copy += 1;
             let mut fields = FieldHasher::default();
             add_record(&mut fields, record);

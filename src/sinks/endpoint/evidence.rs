@@ -1,6 +1,6 @@
 //! Tells a bad record from an endpoint that refuses everything, since both answer 400.
 //!
-//! A record is proven bad when it is refused, its target then accepts another, and the record is refused again.
+//! A record is proven bad when it is refused by itself, its target then accepts another, and it is refused again.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -28,7 +28,7 @@ pub(super) struct RefusalEvidence(Mutex<RefusalHistory>);
 struct RefusalHistory {
     latest: EventNumber,
     targets: HashMap<Arc<str>, TargetHistory>,
-    /// When each record that is to be retried was first in a refused request.
+    /// When each record that is to be retried was first refused by itself.
     suspects: HashMap<RecordDigest, EventNumber>,
     /// The results of deliveries that the engine will run again, and that must not be sent again.
     verdicts: HashMap<(u64, RecordDigest), Result<(), Failure>>,

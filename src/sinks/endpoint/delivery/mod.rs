@@ -1,21 +1,22 @@
 //! One call's requests. They go one at a time, and one that is refused is halved until its bad record is alone.
 
 mod probes;
+mod suspicion;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::evidence::EventNumber;
 use super::ledger::ResultLedger;
 use super::{EncodedRecord, EndpointAnswer, RefusalCause, RemoteEndpoint, RequestRefusal};
 use crate::config::OnExhausted;
 use crate::payload::Binary;
 use crate::record::{Failure, Record};
 use crate::source::MappingSettings;
+use suspicion::RecordSuspicion;
 
-/// After this many rejections in a row the endpoint has to accept another record, in case it has just broken.
+/// After this many rejections in a row the endpoint has to accept another record, in case it has broken again.
 const MAX_REJECTIONS_IN_A_ROW: usize = 5;
 /// Room for what a protocol puts around the records of a request.
 const ENVELOPE_BYTES: usize = 128;
@@ -24,8 +25,7 @@ pub(super) struct BatchDelivery<'a> {
     endpoint: &'a Arc<RemoteEndpoint>,
     /// `None` for a record that could not be encoded, and so has its result.
     encoded: Vec<Option<EncodedRecord>>,
-    /// When each record was first in a refused request, in this call or an earlier one.
-    refused_at: Vec<Option<EventNumber>>,
+    suspicions: Vec<RecordSuspicion>,
     rejections_in_a_row: usize,
     ledger: ResultLedger<'a>,
     deadline: Option<Instant>,
@@ -51,7 +51,8 @@ impl<'a> BatchDelivery<'a> {
             }
         }
         let encoded: Vec<_> = encoded.into_iter().map(Result::ok).collect();
-        let refused_at = encoded.iter().map(|record| evidence.take_suspect(record.as_ref()?)).collect();
+        let refused_alone = encoded.iter().map(|record| evidence.take_suspect(record.as_ref()?));
+        let suspicions = refused_alone.map(RecordSuspicion::new).collect();
         let signals = records.first().map(Record::signals);
         let mapping = signals.as_ref().and_then(|signals| signals.settings::<MappingSettings>());
         // Ending a little early keeps the results of the requests that have succeeded.
@@ -60,14 +61,14 @@ impl<'a> BatchDelivery<'a> {
         let holds_failures = mapping.is_some_and(|mapping| mapping.on_exhausted == OnExhausted::Hold);
         let seems_down = encoded.iter().flatten().any(|record| evidence.seems_down(record));
         let may_look_ahead = !holds_failures && !seems_down;
-        Self { endpoint, encoded, refused_at, rejections_in_a_row: 0, ledger, deadline, may_look_ahead }
+        Self { endpoint, encoded, suspicions, rejections_in_a_row: 0, ledger, deadline, may_look_ahead }
     }
 
     pub async fn run(mut self) -> Vec<Result<(), Failure>> {
         let interruption = self.send_all().await.err();
         let results = self.ledger.finish(interruption);
-        for ((record, refused_at), result) in self.encoded.iter().zip(self.refused_at).zip(&results) {
-            if let (Some(record), Some(refused_at), Err(_)) = (record, refused_at, result) {
+        for ((record, suspicion), result) in self.encoded.iter().zip(self.suspicions).zip(&results) {
+            if let (Some(record), Some(refused_at), Err(_)) = (record, suspicion.refused_alone, result) {
                 self.endpoint.evidence.keep_suspect(record, refused_at);
             }
         }
@@ -78,6 +79,7 @@ impl<'a> BatchDelivery<'a> {
     async fn send_all(&mut self) -> Result<(), Failure> {
         let mut parts = self.split();
         parts.reverse();
+        parts.extend(self.proven_heads().into_iter().map(|place| vec![place]));
         while let Some(mut part) = parts.pop() {
             part.retain(|&place| self.ledger.is_pending(place));
             if part.is_empty() {
@@ -85,7 +87,7 @@ impl<'a> BatchDelivery<'a> {
             }
             if self.rejections_in_a_row >= MAX_REJECTIONS_IN_A_ROW {
                 self.rejections_in_a_row = 0;
-                self.refused_at.fill(None);
+                self.suspicions.fill(RecordSuspicion::default());
             }
             let Some(refusal) = self.send(&part).await? else { continue };
             let needs_no_proof = part.len() > 1 && refusal.cause != RefusalCause::Unknown;
@@ -122,15 +124,16 @@ impl<'a> BatchDelivery<'a> {
         let RemoteEndpoint { client, protocol, evidence, .. } = &**self.endpoint;
         let records: Arc<[_]> = part.iter().map(|&place| self.record(place).clone()).collect();
         let request = self.endpoint.prepare(Arc::clone(&records)).await?;
-        let was_proven = self.is_proven(part);
+        let was_proven = part.len() == 1 && self.is_proven(part);
         let started = evidence.next_event();
         let refusal = match protocol.read(&records, &client.send(&request, self.deadline).await?) {
             EndpointAnswer::Down(failure) => return Err(failure),
             EndpointAnswer::Refused(refusal) => refusal,
             EndpointAnswer::Each(results) => {
-                for (&place, result) in part.iter().zip(results) {
-                    if result.is_ok() {
-                        evidence.accepted(self.record(place), started);
+                let mut last_target = None;
+                for ((&place, record), result) in part.iter().zip(&*records).zip(results) {
+                    if result.is_ok() && last_target.replace(&record.target) != Some(&record.target) {
+                        evidence.accepted(record, started);
                         self.rejections_in_a_row = 0;
                     }
                     self.ledger.settle(place, result);
@@ -145,26 +148,14 @@ impl<'a> BatchDelivery<'a> {
             }
             evidence.refused_alone(&records[0]);
         }
-        let now = evidence.next_event();
-        for &place in part {
-            self.refused_at[place].get_or_insert(now);
-        }
+        self.note_refusal(part, refusal.cause);
         Ok(Some(refusal))
     }
 
     fn reject(&mut self, place: usize, rejection: Failure) {
-        self.refused_at[place] = None;
+        self.suspicions[place] = RecordSuspicion::default();
         self.rejections_in_a_row += 1;
         self.ledger.settle(place, Err(rejection));
-    }
-
-    /// Whether, for each of these that is pending, its target has accepted something since it was first refused.
-    fn is_proven(&self, part: &[usize]) -> bool {
-        let evidence = &self.endpoint.evidence;
-        let mut pending = part.iter().filter(|&&place| self.ledger.is_pending(place));
-        pending.all(|&place| {
-            self.refused_at[place].is_some_and(|at| evidence.has_accepted_since(self.record(place), at))
-        })
     }
 
     fn record(&self, place: usize) -> &EncodedRecord {

@@ -43,7 +43,7 @@ async fn one_bad_record_in_500_is_found_in_a_few_requests_wherever_it_is() {
             "{failure}"
         );
         assert_eq!((failures.iter().flatten().count(), mock.accepted().len()), (1, 499));
-        assert!(mock.count() <= 22, "{}", mock.count());
+        assert!(mock.count() <= 24, "{}", mock.count());
     }
 }
 
@@ -120,10 +120,39 @@ async fn a_bad_record_at_the_head_of_the_only_key_does_not_stop_it() {
 }
 
 #[tokio::test]
-async fn an_endpoint_that_breaks_during_a_search_costs_five_records_at_most() {
-    let mock = Mock::start(|seen| status(if seen.number == 1 { 200 } else { 400 })).await;
-    let outcomes = deliver(&HttpSink::builder(&mock.url).build().unwrap(), &numbered(500, None)).await;
-    assert_eq!(["ok", "reject", "down"].map(|word| outcomes.matches(word).count()), [1, 5, 494]);
+async fn an_endpoint_that_breaks_at_any_point_of_a_search_costs_no_good_record() {
+    let words: Vec<_> =
+        (0..24).map(|number| format!("a{number}{}", if number == 17 { "!" } else { "" })).collect();
+    for batch in [records(&words.join(" ")), keyed(&words.join(" "))] {
+        for breaks_at in 1..14 {
+            let broken = (status(400), "no shouting");
+            let mock =
+                Mock::start(move |seen| if seen.number < breaks_at { picky(seen) } else { broken }).await;
+            let sink = HttpSink::builder(&mock.url).build().unwrap();
+            let mut waiting = batch.clone();
+            for _ in 0..3 {
+                let mut outcomes = failures(&sink, &waiting).await.into_iter();
+                waiting.retain(|record| {
+                    let Some(failure) = outcomes.next().unwrap() else { return false };
+                    let is_rejected = failure.kind() == FailureKind::Reject;
+                    assert!(!is_rejected || record.body.0 == "a17!", "{breaks_at}: {:?}", record.body.0);
+                    !is_rejected
+                });
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_long_run_of_bad_records_drains_as_good_ones_are_accepted() {
+    let (_mock, sink) = picky_sink().await;
+    let mut waiting = records(&["bad!"; 40].join(" "));
+    for _ in 0..10 {
+        let mut outcomes = failures(&sink, &waiting).await.into_iter().flatten();
+        waiting.retain(|_| outcomes.next().unwrap().kind() != FailureKind::Reject);
+        assert_eq!(deliver(&sink, &records("fine")).await, "ok");
+    }
+    assert_eq!(waiting.len(), 0);
 }
 
 #[tokio::test]
