@@ -2,7 +2,7 @@
 
 /// The longest name of a file, so that an archive can be copied to a disk.
 const MAX_VALUE: usize = 255;
-/// Readers take this for a missing value.
+/// Readers take this for a missing value, and pyarrow does so however it is escaped.
 const HIVE_NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 
 /// Adds a record's value, percent-encoded as Hive does it. It can neither end its folder, nor name `.` or `..`.
@@ -10,11 +10,13 @@ pub(in crate::sinks::s3) fn push_escaped(key: &mut String, value: &str) -> Resul
     if value.is_empty() {
         return Err("is empty");
     }
+    if value == HIVE_NULL {
+        return Err("is Hive's mark for null");
+    }
     let start = key.len();
     let starts_folder = key.is_empty() || key.ends_with('/');
     for (place, character) in value.char_indices() {
         let is_safe = match character {
-            '_' if place == 0 && value == HIVE_NULL => false,
             '.' => place > 0,
             // Hive, Athena and pyarrow skip a folder whose name starts with one.
             '_' => place > 0 || !starts_folder,

@@ -182,10 +182,9 @@ proptest! {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_value_that_readers_take_for_null_is_escaped() {
+async fn a_value_that_readers_take_for_null_has_no_partition() {
     let lake = Lake::under("k=!{partitionKeyFromQuery:k}/!{timestamp:yyyy}/");
     let values = ["__HIVE_DEFAULT_PARTITION__", "__other__"];
     lake.write(values.map(|value| record(json!({ "k": value }).to_string())).into()).await;
-    let expected = ["k=%5F_HIVE_DEFAULT_PARTITION__/2026", "k=__other__/2026"];
-    assert_eq!(Vec::from_iter(lake.folders().into_keys()), expected);
+    assert_eq!(Vec::from_iter(lake.folders().into_keys()), ["k=__other__/2026"]);
 }
