@@ -7,6 +7,7 @@ mod address;
 #[cfg(feature = "s3")]
 mod bucket;
 mod destination;
+mod exported;
 mod fields;
 mod fifo;
 mod message_letter;
@@ -19,6 +20,7 @@ mod stream_letter;
 
 pub(crate) use address::{Destination, is_aws_address};
 pub(crate) use destination::open_destination;
+pub(crate) use exported::ExportedContent;
 #[cfg(any(feature = "kinesis", feature = "dynamodb-streams"))]
 pub(crate) use fifo::hash;
 pub use message_letter::MessageLetter;

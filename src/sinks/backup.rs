@@ -1,25 +1,26 @@
 //! Keeps a copy of each source record before it goes any further.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use async_trait::async_trait;
-use base64_simd::STANDARD as BASE64;
 use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::stage::{SinkStage, StagedSink, pass_on};
+use crate::dead_letter::ExportedContent;
 use crate::handler::{BatchHandler, Outcomes, RecordKey};
 use crate::payload::Binary;
-use crate::record::{Failure, Record, SourceDetails};
+use crate::record::{Failure, Outgoing, Record, SourceDetails};
+use crate::source::MappingSettings;
 
 /// Beyond this many records, the oldest are forgotten, and so are copied again if they come back.
 const MOST_REMEMBERED: usize = 250_000;
 
 /// Stores each record in `backup`, and then passes it to `sink`. It is acknowledged only once both have stored it.
 ///
-/// `backup`, usually an S3 sink, gets a line of JSON for each record, with its `id`, `arrived_at`, `key` and
-/// `attributes`, and its `body` as text or else as `body_base64`. So it can take any record, such as one that
-/// `sink` will reject, and `pollwright dlq import` can send its lines again.
+/// `backup`, usually an S3 sink, gets a line of JSON for each record, with its `id`, `arrived_at`, `key`,
+/// `attributes` and a broker's `properties`, and its `body` as text or else as `body_base64`. So it can take any
+/// record, such as one that `sink` will reject, and `pollwright dlq import` can send its lines again.
 pub fn with_backup(
     backup: impl BatchHandler<Binary>,
     sink: impl BatchHandler<Binary>,
@@ -110,43 +111,25 @@ struct BackupLine<'a> {
     id: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     arrived_at: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    key: Option<&'a str>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    attributes: BTreeMap<&'a str, BackupAttribute<'a>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    body: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    body_base64: Option<String>,
-}
-
-#[derive(Serialize)]
-struct BackupAttribute<'a> {
-    #[serde(rename = "type")]
-    data_type: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    value: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    value_base64: Option<String>,
+    #[serde(flatten)]
+    content: ExportedContent<'a>,
 }
 
 /// The same record, with a line of the backup as its body.
 fn as_line(record: Record<Binary>) -> serde_json::Result<Record<Binary>> {
-    let mut attributes = BTreeMap::new();
-    for (name, attribute) in record.attributes() {
-        let value = attribute.as_str();
-        let value_base64 = value.is_none().then(|| BASE64.encode_to_string(attribute.as_bytes()));
-        attributes.insert(&**name, BackupAttribute { data_type: &attribute.data_type, value, value_base64 });
-    }
+    let (signals, message) = (record.signals(), record.message());
+    let format = signals.settings::<MappingSettings>().map(|mapping| mapping.source.event_format());
+    let original = Outgoing {
+        key: producers_key(&record).map(str::to_owned),
+        attributes: record.attributes().clone(),
+        trace_header: format.and_then(|format| format.trace_header(message)).map(str::to_owned),
+        properties: format.and_then(|format| format.properties(message)).map(Box::new),
+        ..Outgoing::new(record.body.0.clone())
+    };
     let time = record.sent_at().and_then(|time| jiff::Timestamp::try_from(time).ok());
-    let body = str::from_utf8(&record.body.0).ok();
-    let line = serde_json::to_vec(&BackupLine {
-        id: record.id(),
-        arrived_at: time.map(|time| format!("{time:.3}")),
-        key: producers_key(&record),
-        attributes,
-        body,
-        body_base64: body.is_none().then(|| BASE64.encode_to_string(&record.body.0)),
-    })?;
+    let arrived_at = time.map(|time| format!("{time:.3}"));
+    let fields = BackupLine { id: record.id(), arrived_at, content: ExportedContent(&original) };
+    let mut line = Vec::with_capacity(original.body.len() * 9 / 8 + 256);
+    serde_json::to_writer(&mut line, &fields)?;
     Ok(record.map(|_| Binary(line.into())))
 }

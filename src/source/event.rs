@@ -56,8 +56,12 @@ pub(crate) trait EventFormat: Debug + Sync {
     fn partial_response(&self, first_failed: &Message) -> PartialResponse;
 
     /// The producer's X-Ray header, if the source carries one outside the attributes.
-    #[cfg_attr(not(feature = "otel"), allow(dead_code))]
     fn trace_header<'a>(&self, _message: &'a Message) -> Option<&'a str> {
+        None
+    }
+
+    /// A broker's own properties and headers, as a dead letter keeps them.
+    fn properties(&self, _message: &Message) -> Option<Value> {
         None
     }
 

@@ -5,10 +5,11 @@ use std::time::SystemTime;
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::DlqMessage;
 use crate::cli::input::without_position;
+use crate::dead_letter::ExportedContent;
 use crate::record::{Attribute, AttributeValue, Outgoing};
 
 pub(super) const KEYS: [&str; 12] = [
@@ -27,10 +28,6 @@ pub(super) const KEYS: [&str; 12] = [
 ];
 
 pub(super) fn write(letter: &DlqMessage) -> Value {
-    let text_or_base64 = |name: &str, bytes: &[u8]| match str::from_utf8(bytes) {
-        Ok(text) => (name.to_owned(), Value::from(text)),
-        Err(_) => (format!("{name}_base64"), base64_simd::STANDARD.encode_to_string(bytes).into()),
-    };
     let arrived_at = letter.arrived_at.and_then(|time| jiff::Timestamp::try_from(time).ok());
     let mut json = json!({
         "id": letter.id,
@@ -43,21 +40,9 @@ pub(super) fn write(letter: &DlqMessage) -> Value {
         json["held_in"] = queue.as_str().into();
     }
     let Ok(original) = &letter.original else { return json };
-    let attribute = |(name, value): (&String, &Attribute)| {
-        let fields =
-            [("type".into(), value.data_type.clone().into()), text_or_base64("value", value.as_bytes())];
-        (name.clone(), Value::from(Map::from_iter(fields)))
-    };
-    let (name, body) = text_or_base64("body", &original.body);
-    json[name] = body;
-    json["key"] = original.key.clone().into();
-    json["attributes"] = original.attributes.iter().map(attribute).collect();
-    if let Some(header) = &original.trace_header {
-        json["trace_header"] = header.as_str().into();
-    }
-    if let Some(properties) = &original.properties {
-        json["properties"] = Value::clone(properties);
-    }
+    (json["key"], json["attributes"]) = (Value::Null, json!({}));
+    let Value::Object(content) = json!(ExportedContent(original)) else { unreachable!("it is a map") };
+    content.into_iter().for_each(|(name, value)| json[name] = value);
     json
 }
 

@@ -57,6 +57,10 @@ impl EventFormat for ActiveMqEventFormat {
         &SCHEMA
     }
 
+    fn properties(&self, message: &Message) -> Option<Value> {
+        super::properties::to_json(message)
+    }
+
     fn field(&self, message: &Message, name: &str) -> Option<Value> {
         let details = details(message)?;
         let millis = |time: Option<SystemTime>| Value::from(time.map_or(0, epoch_millis) as i64);

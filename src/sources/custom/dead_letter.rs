@@ -30,7 +30,7 @@ impl CustomLetters {
     }
 }
 
-fn own_fields(message: &Message) -> Option<Value> {
+pub(super) fn own_fields(message: &Message) -> Option<Value> {
     let fields = &message.custom_details()?.fields;
     (!fields.is_empty()).then(|| fields.clone().into())
 }

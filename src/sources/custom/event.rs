@@ -50,6 +50,10 @@ impl<S: ConsumerConfig> EventFormat for CustomEventFormat<S> {
         const { &Self::SCHEMA }
     }
 
+    fn properties(&self, message: &Message) -> Option<Value> {
+        super::dead_letter::own_fields(message)
+    }
+
     fn field(&self, message: &Message, name: &str) -> Option<Value> {
         let details = message.custom_details()?;
         Some(match name {

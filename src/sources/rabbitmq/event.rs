@@ -38,6 +38,10 @@ impl EventFormat for RabbitMqEventFormat {
         &SCHEMA
     }
 
+    fn properties(&self, message: &Message) -> Option<Value> {
+        details(message).map(super::properties::to_json)
+    }
+
     fn field(&self, message: &Message, name: &str) -> Option<Value> {
         let details = details(message)?;
         match name {

@@ -2,11 +2,14 @@
 
 use std::time::UNIX_EPOCH;
 
+use pollwright::sim::NewMessage;
 use pollwright::sink::with_backup;
-use pollwright::{BatchHandler, Binary, Failure, Handle, Outcomes, Record, Worker};
+use pollwright::source::Message;
+use pollwright::{BatchHandler, Binary, CustomSource, Failure, Handle, Outcomes, Record, Worker};
 use serde_json::{Value, json};
 
 use super::memory::MemorySink;
+use crate::custom::jobs::Jobs;
 use crate::support::*;
 
 async fn start(rig: &Rig) -> (Handle, MemorySink, MemorySink) {
@@ -44,6 +47,22 @@ async fn a_line_holds_any_bytes_with_the_id_time_key_and_attributes() {
         ]
     );
     assert_eq!(sink.bodies()[0], "two\nlines");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_line_keeps_the_trace_header_and_a_sources_own_properties() {
+    let rig = Rig::standard();
+    rig.queue.send(NewMessage::new("a").trace_header("Root=1-5759e988-bd862e3fe1be46a994272793"));
+    let (_worker, backup, sink) = start(&rig).await;
+    rig.queue.drained().await;
+    assert_eq!(lines(&backup)[0]["trace_header"], "Root=1-5759e988-bd862e3fe1be46a994272793");
+
+    let jobs = Jobs::new();
+    jobs.add(Message::from_body("b").with_field("priority", 7));
+    let worker = Worker::new().map_batch(CustomSource::with_config(jobs), with_backup(backup.clone(), sink));
+    let _worker = rig.sim.start(worker).await.unwrap();
+    sleep(secs(10)).await;
+    assert_eq!(lines(&backup)[1]["properties"], json!({ "priority": 7 }));
 }
 
 #[tokio::test(start_paused = true)]
