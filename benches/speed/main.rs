@@ -6,6 +6,7 @@
 mod brokers;
 mod commands;
 mod consumers;
+mod deliveries;
 mod fleets;
 mod own_source;
 mod queues;
@@ -99,6 +100,9 @@ fn main() -> ExitCode {
         }
         if wanted("sinks") {
             sinks::sinks().await;
+        }
+        if wanted("deliveries") {
+            deliveries::deliveries().await;
         }
         if wanted("table") {
             tables::table().await;

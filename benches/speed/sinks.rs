@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use pollwright::Bytes;
-use pollwright::sim::Sim;
+use pollwright::sim::{Sim, SimStream};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::time::sleep;
@@ -16,10 +16,10 @@ use tokio::time::sleep;
 use crate::consumers::{Consumer, SOURCE};
 use crate::trial::{Trial, heading_beside, quantile, row, spread};
 
-const SHARDS: usize = 48;
+pub const SHARDS: usize = 48;
 /// A debug build only shows that the scenario works.
-const RECORDS: usize = if cfg!(debug_assertions) { 4_800 } else { 192_000 };
-const ROUNDS: usize = if cfg!(debug_assertions) { 1 } else { 5 };
+pub const RECORDS: usize = if cfg!(debug_assertions) { 4_800 } else { 192_000 };
+pub const ROUNDS: usize = if cfg!(debug_assertions) { 1 } else { 5 };
 const BUCKET: &str = "lake";
 const SCHEMA: &str = "{ id = 'string', at = 'timestamp_ms', user = 'int64', page = 'string', ms = 'int64', \
                       price = 'float64', is_new = 'bool', agent = 'string', tags = 'list<string>', \
@@ -50,17 +50,21 @@ impl SinkLoad {
 
     fn worker(self) -> Command {
         let schema = if self.is_parquet { format!("schema = {SCHEMA}") } else { String::new() };
-        let settings = format!(
-            "[[mapping]]\nstream = '{SOURCE}'\nconsumer = '{SOURCE}'\nstarting_position = 'trim_horizon'\n\
-             batching_window = '1s'\nsink = {{ s3 = 's3://{BUCKET}', format = '{}' }}\n{schema}",
-            self.format()
-        );
-        let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("sinks.toml");
-        std::fs::write(&path, settings).unwrap();
-        let mut worker = Command::new(env!("CARGO_BIN_EXE_pollwright"));
-        worker.args(["run", "--config"]).arg(path);
-        worker
+        let format = self.format();
+        worker(&format!(
+            "batching_window = '1s'\nsink = {{ s3 = 's3://{BUCKET}', format = '{format}' }}\n{schema}"
+        ))
     }
+}
+
+/// `pollwright run`, on the stream and with these further keys.
+pub fn worker(keys: &str) -> Command {
+    let source = format!("stream = '{SOURCE}'\nconsumer = '{SOURCE}'\nstarting_position = 'trim_horizon'");
+    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("sinks.toml");
+    std::fs::write(&path, format!("[[mapping]]\n{source}\n{keys}")).unwrap();
+    let mut worker = Command::new(env!("CARGO_BIN_EXE_pollwright"));
+    worker.args(["run", "--config"]).arg(path);
+    worker
 }
 
 fn own_environment() -> PathBuf {
@@ -83,7 +87,7 @@ fn install_boto3() {
 }
 
 /// Events of 1 KiB that all differ, and compress about as well as prose. Padding would cost gzip nothing.
-fn clicks() -> Vec<Bytes> {
+pub fn clicks() -> Vec<Bytes> {
     let mut rng = fastrand::Rng::with_seed(1);
     let words: Vec<String> =
         (0..2000).map(|_| (0..rng.usize(2..10)).map(|_| rng.lowercase()).collect()).collect();
@@ -112,6 +116,14 @@ fn clicks() -> Vec<Bytes> {
     (0..RECORDS).map(click).collect()
 }
 
+pub fn stream_of(sim: &Sim, clicks: &[Bytes]) -> SimStream {
+    let stream = sim.stream(SOURCE, SHARDS);
+    for (number, click) in clicks.iter().enumerate() {
+        stream.put(&*format!("key-{}", number % 20_000), click.clone());
+    }
+    stream
+}
+
 fn rows_in(object: Bytes, is_parquet: bool) -> usize {
     if is_parquet {
         return SerializedFileReader::new(object).unwrap().metadata().file_metadata().num_rows() as usize;
@@ -122,10 +134,7 @@ fn rows_in(object: Bytes, is_parquet: bool) -> usize {
 /// Records a second of CPU, stored bytes a record, and peak MiB.
 async fn archive(load: SinkLoad, clicks: &[Bytes]) -> [f64; 3] {
     let sim = Sim::new();
-    let (stream, bucket) = (sim.stream(SOURCE, SHARDS), sim.bucket(BUCKET));
-    for (number, click) in clicks.iter().enumerate() {
-        stream.put(&*format!("key-{}", number % 20_000), click.clone());
-    }
+    let (stream, bucket) = (stream_of(&sim, clicks), sim.bucket(BUCKET));
     let server = sim.serve().await.unwrap();
     let mut trial = Trial::start(Consumer::Sink(load), &server);
     let finishing = async {
