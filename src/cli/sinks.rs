@@ -13,7 +13,7 @@ use crate::lambda::Invoke;
 use crate::payload::Binary;
 use crate::record::Error;
 use crate::sinks::settings::SinkSettings;
-use crate::sinks::transform::{USUAL_EVENT_BYTES, transformed};
+use crate::sinks::transform::{TransformRules, transformed};
 use crate::sinks::{OpenSink, Schema, with_backup};
 use crate::source::MappingSettings;
 
@@ -89,15 +89,16 @@ impl PlannedSink<'_> {
     pub async fn open(self, clients: &mut Clients) -> Result<SinkChain, Error> {
         let Self { mapping, settings, query, schema } = self;
         let sink = settings.sink.open(clients, mapping, schema.as_ref()).await?;
+        let passes_rejects = settings.passes_rejects(mapping);
         let handler: SharedHandler = match query {
-            Some(query) => query.into_handler(SqlOutput { sink }).into(),
+            Some(query) => query.into_handler(SqlOutput { sink, passes_rejects }).into(),
             None => sink,
         };
         let backup = match &settings.backup {
             Some(backup) => Some(backup.open(clients, mapping, None).await?),
             None => None,
         };
-        Ok(SinkChain { handler, backup })
+        Ok(SinkChain { handler, backup, passes_rejects })
     }
 }
 
@@ -108,6 +109,7 @@ pub(super) struct SinkChain {
     /// The sink, behind the mapping's `sql` if it has any.
     handler: SharedHandler,
     backup: Option<Arc<dyn OpenSink>>,
+    passes_rejects: bool,
 }
 
 impl SinkChain {
@@ -115,7 +117,8 @@ impl SinkChain {
     pub fn into_handler(self, transform: Option<Box<dyn Invoke>>) -> SharedHandler {
         let mut handler = self.handler;
         if let Some(function) = transform {
-            handler = Arc::new(transformed(function, USUAL_EVENT_BYTES, handler));
+            let rules = TransformRules { passes_rejects: self.passes_rejects, ..TransformRules::USUAL };
+            handler = Arc::new(transformed(function, rules, handler));
         }
         if let Some(backup) = self.backup {
             handler = Arc::new(with_backup(backup, handler));

@@ -54,9 +54,17 @@ pub trait SqlPlan {
 pub struct SqlOutput {
     /// The mapping's sink.
     pub sink: Arc<dyn OpenSink>,
+    /// Whether a key goes on after the statement has rejected one of its records.
+    pub passes_rejects: bool,
 }
 
 impl SqlOutput {
+    /// Tells the engine whether the records behind this rejected one have run.
+    pub fn rejection(&self, mut failure: Failure) -> Failure {
+        failure.is_from_sink = self.passes_rejects;
+        failure
+    }
+
     /// Gives rows to the sink, and returns the outcome of each, if it has one. Rows may share an id.
     pub async fn send(
         &self,

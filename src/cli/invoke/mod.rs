@@ -11,7 +11,7 @@ use super::resources::{self, ConfigArgs};
 use super::{CommandResult, Output, config_error, read_text};
 use crate::lambda::LambdaFunction;
 use crate::lambda::process::{Host, Purpose, SampleInvocation};
-use crate::sinks::transform::{MAX_EVENT_BYTES, transformed};
+use crate::sinks::transform::{MAX_EVENT_BYTES, TransformRules, transformed};
 use crate::source::Registry;
 use transform::TrialSink;
 
@@ -57,7 +57,8 @@ pub(super) async fn run(arguments: InvokeArgs, registry: Registry, out: Output) 
     let sink = TrialSink::default();
     let findings = match is_transform {
         true => {
-            invocation.run(&host, |function| transformed(function, MAX_EVENT_BYTES, sink.clone())).await?
+            let rules = TransformRules { most_event_bytes: MAX_EVENT_BYTES, ..TransformRules::USUAL };
+            invocation.run(&host, |function| transformed(function, rules, sink.clone())).await?
         }
         false => invocation.run(&host, LambdaFunction).await?,
     };

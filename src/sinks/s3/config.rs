@@ -65,6 +65,10 @@ impl SinkConfig for S3SinkBuilder {
         self.format != S3Format::JsonLines
     }
 
+    fn keeps_order(&self) -> bool {
+        false
+    }
+
     fn fixed_place(&self) -> Option<(String, String)> {
         let S3Location { bucket, prefix } = self.checked_location().ok()?;
         Some((bucket, prefix.fixed_start().into()))

@@ -47,6 +47,10 @@ pub(crate) trait SinkConfig: Debug + Send + Sync {
         false
     }
 
+    fn keeps_order(&self) -> bool {
+        true
+    }
+
     /// The bucket that it writes to, and what all its keys start with.
     fn fixed_place(&self) -> Option<(String, String)> {
         None

@@ -17,7 +17,7 @@ pub(crate) use read::read_keys;
 use super::{OpenSink, Schema};
 use crate::aws::{Clients, QueueAddress};
 use crate::config::check::refuse;
-use crate::config::{Checked, SinkKeyValues};
+use crate::config::{Checked, OnExhausted, SinkKeyValues};
 use crate::record::Error;
 use crate::source::MappingSettings;
 
@@ -53,6 +53,13 @@ impl SinkSettings {
 
     pub fn calls_aws(mapping: &MappingSettings) -> bool {
         Self::destinations(mapping).any(|destination| destination.config.calls_aws())
+    }
+
+    /// Whether a transform or SQL goes on with a key after it has rejected one of its records. Otherwise the rest of
+    /// the batch runs again for each. The record must be sure to leave, or those behind it would be stored twice.
+    pub fn passes_rejects(&self, mapping: &MappingSettings) -> bool {
+        let is_sure_to_leave = mapping.dead_letter.is_some() && mapping.on_exhausted != OnExhausted::Hold;
+        is_sure_to_leave && !self.sink.config.keeps_order()
     }
 
     /// Makes every check that needs no network.

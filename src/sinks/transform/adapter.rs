@@ -6,7 +6,7 @@ use lambda_runtime::{Diagnostic, LambdaEvent, Service, service_fn};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{USUAL_EVENT_BYTES, transformed};
+use super::{TransformRules, transformed};
 use crate::handler::BatchHandler;
 use crate::lambda::InProcess;
 use crate::payload::Binary;
@@ -60,5 +60,5 @@ where
         + 'static,
     E: DeserializeOwned + Send + 'static,
 {
-    transformed(InProcess::new(service), USUAL_EVENT_BYTES, sink)
+    transformed(InProcess::new(service), TransformRules::USUAL, sink)
 }

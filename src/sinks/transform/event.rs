@@ -14,8 +14,6 @@ use crate::payload::Binary;
 use crate::record::{Failure, Record, SourceDetails};
 use crate::source::event::epoch_millis;
 
-/// Firehose's default. It leaves a function room to return several times what it got.
-pub(crate) const USUAL_EVENT_BYTES: usize = 1 << 20;
 /// Lambda's limit, less room for the fields beside the records.
 pub(crate) const MAX_EVENT_BYTES: usize = (6 << 20) - 4096;
 

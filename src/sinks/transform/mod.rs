@@ -16,11 +16,10 @@ pub use adapter::{firehose_transform, firehose_transform_service};
 #[cfg(all(feature = "cli", unix))]
 pub(crate) use event::MAX_EVENT_BYTES;
 use event::TransformEvent;
-pub(crate) use event::USUAL_EVENT_BYTES;
 use reply::Transformed;
 
 use super::stage::{SinkStage, StagedSink, pass_on_explaining};
-use crate::handler::{BatchHandler, Outcomes};
+use crate::handler::{BatchHandler, Outcomes, RecordKey};
 use crate::lambda::{Invoke, settings_of};
 use crate::payload::Binary;
 use crate::record::{Failure, FailureKind, Record, Signals};
@@ -34,19 +33,32 @@ const FREE_BYTES: usize = 8 << 20;
 const WANTED_REPLY_BYTES: f64 = (3 << 20) as f64;
 const SMALLEST_EVENT_BYTES: usize = 16 << 10;
 
-/// `sink`, behind `function`. An event is closed at `most_event_bytes`, or sooner if the function's replies are large.
+#[derive(Clone, Copy)]
+pub(crate) struct TransformRules {
+    /// An event is closed at this size, or sooner if the function's replies are large.
+    pub most_event_bytes: usize,
+    /// Whether a key goes on after one of its records is `ProcessingFailed`.
+    pub passes_rejects: bool,
+}
+
+impl TransformRules {
+    /// The size is Firehose's default. It leaves a function room to return several times what it got.
+    pub const USUAL: Self = Self { most_event_bytes: 1 << 20, passes_rejects: false };
+}
+
+/// `sink`, behind `function`.
 pub(crate) fn transformed(
     function: impl Invoke,
-    most_event_bytes: usize,
+    rules: TransformRules,
     sink: impl BatchHandler<Binary>,
 ) -> impl BatchHandler<Binary> {
-    let event_bytes = AtomicUsize::new(most_event_bytes);
-    StagedSink { stage: TransformStage { function, most_event_bytes, event_bytes }, sink }
+    let event_bytes = AtomicUsize::new(rules.most_event_bytes);
+    StagedSink { stage: TransformStage { function, rules, event_bytes }, sink }
 }
 
 struct TransformStage<I> {
     function: I,
-    most_event_bytes: usize,
+    rules: TransformRules,
     /// The size at which the next event is closed.
     event_bytes: AtomicUsize,
 }
@@ -61,7 +73,8 @@ impl<I: Invoke> TransformStage<I> {
             // The reply may have been too large.
             Err(_) => sent / 2,
         };
-        self.event_bytes.store(fitting.clamp(SMALLEST_EVENT_BYTES, self.most_event_bytes), Ordering::Relaxed);
+        self.event_bytes
+            .store(fitting.clamp(SMALLEST_EVENT_BYTES, self.rules.most_event_bytes), Ordering::Relaxed);
         reply
     }
 }
@@ -92,7 +105,7 @@ impl<I: Invoke> SinkStage for TransformStage<I> {
             let reply = self.invoke(json, &source_arn, &signals).await?;
             let results = reply::read(&reply, &event.places)?;
             for (record, result) in event.records.into_iter().zip(results) {
-                progress.add(record, result);
+                progress.add(record, result, self.rules);
             }
         }
         for record in waiting {
@@ -122,9 +135,13 @@ struct TransformProgress {
 }
 
 impl TransformProgress {
-    fn add(&mut self, record: Record<Binary>, result: Result<Transformed, Failure>) {
+    fn add(&mut self, record: Record<Binary>, result: Result<Transformed, Failure>, rules: TransformRules) {
         match result {
             _ if self.outcomes.is_blocked(&record) => self.outcomes.set(&record, Err(Failure::untried())),
+            Err(mut failure) if rules.passes_rejects && failure.kind() == FailureKind::Reject => {
+                failure.is_from_sink = true;
+                self.outcomes.insert(RecordKey::of(&record), Err(failure));
+            }
             Err(failure) => self.outcomes.set(&record, Err(failure)),
             Ok(Transformed::Dropped) => self.outcomes.set(&record, Ok(())),
             Ok(Transformed::Kept { data, partition_keys }) => {

@@ -87,7 +87,7 @@ impl BatchHandler<Binary> for RowHandler {
     async fn handle_batch(&self, records: Vec<Record<Binary>>) -> Result<Outcomes, Failure> {
         let to_input = |record: &Record<Binary>| InputRecord {
             body: record.body.0.clone(),
-            key: record.ordering_key().map(String::from),
+            key: record.ordering_key().filter(|_| !self.output.passes_rejects).map(String::from),
         };
         let inputs = records.iter().map(to_input).collect();
         let query = Arc::clone(&self.query);
@@ -100,7 +100,8 @@ impl BatchHandler<Binary> for RowHandler {
         let rows: Vec<_> = rows.into_iter().flatten().collect();
         let row_places: Vec<_> = rows.iter().map(|(place, _)| *place).collect();
         let row_results = self.output.send(self.to_records(&records, rows)).await?;
-        let mut results: Vec<_> = (0..records.len()).map(|place| verdicts.of(place)).collect();
+        let verdict = |place| Some(verdicts.of(place)?.map_err(|failure| self.output.rejection(failure)));
+        let mut results: Vec<_> = (0..records.len()).map(verdict).collect();
         for (place, row_result) in row_places.into_iter().zip(row_results) {
             // The first row that was not stored decides.
             if matches!(results[place], Some(Ok(()))) {

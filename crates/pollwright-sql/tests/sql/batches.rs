@@ -89,6 +89,25 @@ async fn a_record_whose_row_the_sink_refuses_is_dead_lettered_alone() {
 }
 
 #[tokio::test]
+async fn bad_records_of_one_key_do_not_cut_its_object_short() {
+    let sim = Sim::new();
+    let (stream, bucket, failed) = (sim.stream("in", 1), sim.bucket("out"), sim.queue("failed"));
+    for n in 0..30 {
+        let divisors = [json!(1), json!(0), json!("one")];
+        stream.put_json("key", &json!({ "n": n, "d": divisors[n % 3] }));
+    }
+    let site = Site::on(&sim).await;
+    let _worker = site.start(
+        "[[mapping]]\nstream = 'in'\nconsumer = 'app'\nstarting_position = 'trim_horizon'\ndead_letter = 'failed'\n\
+         batch_size = 30\nsink = { s3 = 's3://out/' }\nschema = { n = 'int64', d = 'int64' }\n\
+         sql = 'SELECT n / d AS n FROM records'",
+    );
+    site.until(async || stream.is_drained("app")).await;
+    assert_eq!(stored_rows(&bucket), Vec::from_iter((0..30).step_by(3).map(|n| json!({ "n": n }))));
+    assert_eq!((bucket.objects().len(), failed.len()), (1, 20));
+}
+
+#[tokio::test]
 async fn a_key_stays_in_order_through_bad_records_and_a_failing_sink() {
     let sim = Sim::new();
     let (queue, out) = (sim.queue("in.fifo").with_redrive(100), sim.queue("out.fifo"));

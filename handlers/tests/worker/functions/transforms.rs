@@ -72,16 +72,21 @@ async fn a_streams_key_gets_past_its_bad_records_and_the_function_sees_its_metad
     let site = site_with_transform(&source, &bucket);
     assert_eq!(output_of(&site, &["dev", "up"]).await.0, Some(0), "{}", site.log());
     let sender = Sender::stream(&config(&localstack()), &stream).await.unwrap();
+    let clicks = [0, 2, 0, 1, 3, 4].map(|place| CLICKS[place]);
     site.until(async || {
-        sender.send_all(CLICKS.map(|click| Outgoing::new(click).key("user-1"))).await.is_ok()
+        sender.send_all(clicks.map(|click| Outgoing::new(click).key("user-1"))).await.is_ok()
     })
     .await;
     let worker = run(&site);
     site.until(async || !stored(&bucket, "clicks/south/").await.is_empty()).await;
     worker.terminate().await;
-    let expected = ["HOME", "CART"].map(|page| json!({ "page": page, "key": "user-1" }));
+    let expected = ["HOME", "HOME", "CART"].map(|page| json!({ "page": page, "key": "user-1" }));
     assert_eq!(stored(&bucket, "clicks/").await, expected);
-    assert_eq!(stored(&bucket, "raw/").await.len(), CLICKS.len());
+    assert_eq!(stored(&bucket, "raw/").await.len(), clicks.len());
+    // The bad record between the two did not end their object.
+    let s3 = aws_sdk_s3::Client::new(&config(&localstack()));
+    let north = s3.list_objects_v2().bucket(&bucket).prefix("clicks/north/").send().await.unwrap();
+    assert_eq!(north.contents().len(), 1);
 }
 
 #[tokio::test]
