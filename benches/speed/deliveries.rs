@@ -12,8 +12,9 @@ use pollwright::Bytes;
 use pollwright::sim::Sim;
 use serde::{Deserialize, Serialize};
 
-use crate::consumers::{Consumer, SOURCE};
+use crate::consumers::Consumer;
 use crate::sinks::{RECORDS, ROUNDS, SHARDS, clicks, stream_of, worker};
+use crate::streams::for_each_page;
 use crate::trial::{Trial, heading, quantile, row, spread};
 
 /// What OpenSearch says of a document that it has stored.
@@ -137,29 +138,4 @@ pub async fn deliveries() {
         spread(figures(0));
         row("peak memory, MiB", figures(1).map(|runs| quantile(runs, 0.5)));
     }
-}
-
-/// A loop for each shard that reads a thousand records at a time, at the shard's limit. It never returns.
-async fn for_each_page(
-    config: &aws_config::SdkConfig,
-    each: impl AsyncFn(Vec<aws_sdk_kinesis::types::Record>),
-) {
-    let client = aws_sdk_kinesis::Client::new(config);
-    let one_loop = async |shard: String| {
-        let seek = client.get_shard_iterator().stream_name(SOURCE).shard_id(shard);
-        let mut iterator =
-            seek.shard_iterator_type("TRIM_HORIZON".into()).send().await.unwrap().shard_iterator;
-        loop {
-            let page = client.get_records().set_shard_iterator(iterator).limit(1000).send().await.unwrap();
-            each(page.records).await;
-            if page.millis_behind_latest == Some(0) {
-                return println!("0");
-            }
-            iterator = page.next_shard_iterator;
-            tokio::time::sleep(Duration::from_millis(500)).await;
-        }
-    };
-    let shards = client.list_shards().stream_name(SOURCE).send().await.unwrap().shards.unwrap();
-    futures_util::future::join_all(shards.into_iter().map(|shard| one_loop(shard.shard_id))).await;
-    std::future::pending().await
 }

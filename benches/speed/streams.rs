@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use aws_sdk_kinesis::Client;
-use aws_sdk_kinesis::types::ShardIteratorType;
+use aws_sdk_kinesis::types::{Record as KinesisRecord, ShardIteratorType};
 use pollwright::sim::{Operation, Sim, SimStream};
 use pollwright::{Bytes, Record, StartingPosition, Stream, Worker};
 use serde::{Deserialize, Serialize};
@@ -155,20 +155,25 @@ async fn work(jobs: impl Iterator<Item = Job>) {
     }
 }
 
-/// A loop for each shard that reads a thousand and decodes them, at the shard's limit. No leases or checkpoints.
+/// It decodes each page, and keeps no leases or checkpoints.
 #[tokio::main]
 async fn hand_written() -> ExitCode {
-    let client = Client::new(&aws_config::load_defaults(aws_config::BehaviorVersion::latest()).await);
-    let one_loop = async |client: Client, shard: String| {
+    let decode = |record: KinesisRecord| serde_json::from_slice(record.data.as_ref()).unwrap();
+    let config = aws_config::load_defaults(aws_config::BehaviorVersion::latest()).await;
+    for_each_page(&config, async |page| work(page.into_iter().map(decode)).await).await;
+    ExitCode::FAILURE
+}
+
+/// A loop for each shard that reads a thousand records at a time, at the shard's limit. It never returns.
+pub async fn for_each_page(config: &aws_config::SdkConfig, each: impl AsyncFn(Vec<KinesisRecord>)) {
+    let client = Client::new(config);
+    let one_loop = async |shard: String| {
         let seek = client.get_shard_iterator().stream_name(SOURCE).shard_id(shard);
         let mut iterator =
             seek.shard_iterator_type(ShardIteratorType::TrimHorizon).send().await.unwrap().shard_iterator;
         loop {
             let page = client.get_records().set_shard_iterator(iterator).limit(1000).send().await.unwrap();
-            work(
-                page.records.into_iter().map(|record| serde_json::from_slice(record.data.as_ref()).unwrap()),
-            )
-            .await;
+            each(page.records).await;
             if page.millis_behind_latest == Some(0) {
                 return println!("0");
             }
@@ -177,8 +182,6 @@ async fn hand_written() -> ExitCode {
         }
     };
     let shards = client.list_shards().stream_name(SOURCE).send().await.unwrap().shards.unwrap();
-    let loops: tokio::task::JoinSet<()> =
-        shards.into_iter().map(|shard| one_loop(client.clone(), shard.shard_id)).collect();
-    loops.join_all().await;
+    futures_util::future::join_all(shards.into_iter().map(|shard| one_loop(shard.shard_id))).await;
     std::future::pending().await
 }
