@@ -1,6 +1,7 @@
 //! The simulated SQS service.
 
 mod actions;
+mod groups;
 mod limits;
 mod queue;
 mod wire;

@@ -9,6 +9,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::Refusal;
+use super::groups::{GroupIndex, MessagePlace};
 use super::limits::QueueQuotas;
 use crate::sim::{NewMessage, StoredMessage};
 
@@ -56,8 +57,7 @@ pub(in crate::sim) struct QueueStore {
     sequence: u64,
     visible: BTreeSet<u64>,
     hidden: BTreeSet<(Instant, u64)>,
-    /// How many hidden messages each FIFO group has. A group with any yields nothing.
-    locks: HashMap<String, usize>,
+    groups: GroupIndex,
     recently_sent: HashMap<String, (Instant, String)>,
     changed: Arc<Notify>,
     emptied: Arc<Notify>,
@@ -72,7 +72,7 @@ impl QueueStore {
             content_deduplication: false,
             redrive: None,
         };
-        let (messages, visible, hidden, locks, recently_sent, changed, emptied) = Default::default();
+        let (messages, visible, hidden, groups, recently_sent, changed, emptied) = Default::default();
         Self {
             settings,
             limits: QueueQuotas::new(number.into()),
@@ -82,7 +82,7 @@ impl QueueStore {
             sequence: 0,
             visible,
             hidden,
-            locks,
+            groups,
             recently_sent,
             changed,
             emptied,
@@ -200,6 +200,7 @@ impl QueueStore {
         self.sequence += 1;
         self.messages.insert(self.sequence, message);
         self.visible.insert(self.sequence);
+        self.index(self.sequence, MessagePlace::Visible);
         self.changed.notify_waiters();
     }
 
@@ -232,14 +233,13 @@ impl QueueStore {
 
     /// A FIFO receive takes all that it can of one group before it turns to the next.
     fn next_to_receive(&self, previous: Option<&u64>) -> Option<u64> {
-        let mut visible = self.visible.iter();
         if !self.is_fifo() {
-            return visible.next().copied();
+            return self.visible.first().copied();
         }
-        let group = |sequence: &u64| self.messages[sequence].content.group.as_deref().unwrap_or_default();
-        let same_group = previous
-            .and_then(|previous| self.visible.range(previous..).find(|next| group(next) == group(previous)));
-        same_group.or_else(|| visible.find(|next| !self.locks.contains_key(group(next)))).copied()
+        let same_group = previous.and_then(|previous| {
+            self.groups.next_in(self.messages[previous].content.group.as_deref()?, *previous)
+        });
+        same_group.or_else(|| self.groups.first_free())
     }
 
     pub(super) fn message(&self, sequence: u64) -> &QueuedMessage {
@@ -301,6 +301,7 @@ impl QueueStore {
     fn remove(&mut self, sequence: u64) -> Option<QueuedMessage> {
         self.hide(sequence, None);
         self.visible.remove(&sequence);
+        self.index(sequence, MessagePlace::Gone);
         let message = self.messages.remove(&sequence);
         if self.is_fifo() {
             self.changed.notify_waiters();
@@ -313,7 +314,6 @@ impl QueueStore {
 
     /// Hides a message until a time, or shows it.
     fn hide(&mut self, sequence: u64, until: Option<Instant>) {
-        let is_fifo = self.is_fifo();
         let message = self.messages.get_mut(&sequence).expect("only stored messages are hidden");
         let before = std::mem::replace(&mut message.hidden_until, until);
         match before {
@@ -324,10 +324,13 @@ impl QueueStore {
             Some(time) => self.hidden.insert((time, sequence)),
             None => self.visible.insert(sequence),
         };
-        if let Some(group) = message.content.group.as_ref().filter(|_| is_fifo) {
-            let locks = self.locks.remove(group).unwrap_or(0) + usize::from(until.is_some())
-                - usize::from(before.is_some());
-            self.locks.extend((locks > 0).then(|| (group.clone(), locks)));
+        self.index(sequence, if until.is_some() { MessagePlace::Hidden } else { MessagePlace::Visible });
+    }
+
+    fn index(&mut self, sequence: u64, place: MessagePlace) {
+        if self.is_fifo() {
+            let group = self.messages[&sequence].content.group.as_deref().unwrap_or_default();
+            self.groups.place(group, sequence, place);
         }
     }
 
