@@ -79,6 +79,8 @@ pub(super) struct JobState {
     pub is_on_trial: bool,
     /// One more receive would make this tenant's message a suspect.
     pub is_nearly_suspect: bool,
+    /// Its next attempt is one that a free receive saved, and the redrive policy has counted all the same.
+    pub is_owed_attempt: bool,
     pub first_failed_call: Option<CallId>,
     /// It has failed again after others succeeded.
     pub is_known_bad: bool,
@@ -141,6 +143,7 @@ impl Job {
             turn: None,
             is_on_trial: false,
             is_nearly_suspect: false,
+            is_owed_attempt: false,
             first_failed_call: None,
             is_known_bad: false,
             failed_at: None,

@@ -176,7 +176,8 @@ impl Policy {
             RetryLimit::DeadLetterAfter(most) => {
                 // A count past the last attempt is made of deploys and crashes, so it earns a second try.
                 let is_first_real_failure = most > 1 && job.attempt > most && !job.has_failed_here;
-                (job.attempt >= most && !is_first_real_failure) || (job.is_last() && draining)
+                let cannot_return = job.is_last() && draining && job.attempt >= job.receives;
+                (job.attempt >= most && !is_first_real_failure) || cannot_return
             }
             RetryLimit::LeftToSource => job.is_last(),
             RetryLimit::Never => false,

@@ -117,6 +117,7 @@ impl Dispatcher {
             }
             RetryDecision::RetryInPlace { delay, spends_attempt } => {
                 job.attempt += u32::from(spends_attempt);
+                job.is_owed_attempt = spends_attempt && job.attempt <= job.receives;
                 let is_unavailable = failure.kind() == FailureKind::Unavailable;
                 let cause = RetryCause {
                     is_excused: (case.saves_receives || !spends_attempt) && !failure.is_postponement(),

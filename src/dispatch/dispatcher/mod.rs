@@ -74,7 +74,7 @@ pub(crate) enum Action {
 enum DispatchPhase {
     Running,
     Paused,
-    /// Since then, only a record on its last delivery may start, and only once.
+    /// Since then, only a record on its last delivery may start: once, or for each attempt that it is owed.
     Draining(Instant),
     /// Nothing may start.
     Halted,

@@ -16,7 +16,9 @@ impl Dispatcher {
     pub(super) fn release_all(&mut self, now: Instant) {
         self.partitions.iter_mut().for_each(|backlog| backlog.wake_all());
         let gets_a_try = |job: &Job| match self.phase {
-            DispatchPhase::Draining(since) => job.is_last() && job.failed_at.is_none_or(|time| time < since),
+            DispatchPhase::Draining(since) => {
+                job.is_last() && (job.is_owed_attempt || job.failed_at.is_none_or(|time| time < since))
+            }
             _ => false,
         };
         let leaving = self.partitions.ready().filter(|job| !gets_a_try(job));

@@ -223,3 +223,19 @@ async fn a_suspect_does_not_wait_behind_its_tenants_backlog() {
     sleep(secs(60)).await;
     assert_eq!(rig.calls.of("suspect").len(), 6);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_shutdown_on_the_last_receive_leaves_a_message_all_its_attempts() {
+    for (passes_at, dead) in [(3, 0), (4, 1)] {
+        let rig = Rig::bare("jobs").with_redrive(3);
+        send(&rig, "flaky", 1);
+        for deploy in 1..=3 {
+            let mapping = rig.mapping().tenant_concurrency(2).breaker(false);
+            let worker = rig.start(mapping, move |call| fail_if(call.attempt < passes_at)).await;
+            rig.calls.reach(deploy).await;
+            worker.shutdown().await.unwrap();
+        }
+        assert_eq!(rig.calls.attempts("flaky0"), [1, 1, 1, 2, 3]);
+        assert_eq!((rig.queue.len(), rig.dead_bodies().len()), (0, dead));
+    }
+}
