@@ -159,11 +159,7 @@ impl Sender {
         stopped: &mut StoppedKeys,
         must_stop: fn() -> bool,
     ) -> Vec<rounds::Unsent> {
-        let mut prepared = Vec::new();
-        for message in messages.into_iter().collect::<Vec<_>>() {
-            let key = self.target().ordering_key(&message);
-            prepared.push((key, self.prepare(message).await));
-        }
+        let prepared = self.prepare_all(messages.into_iter().collect()).await;
         rounds::send(&self.calls, prepared, stopped, must_stop).await
     }
 }

@@ -2,10 +2,13 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use futures_util::{StreamExt, stream};
 use tracing::warn;
 
 use super::{Sender, deduplication, trace};
 use crate::record::{Outgoing, SendFault, SendFaultKind, SendOrigin};
+
+const UPLOADS_AT_ONCE: usize = 16;
 
 /// A message that is ready to send.
 pub(super) struct ReadyMessage {
@@ -14,8 +17,19 @@ pub(super) struct ReadyMessage {
     pub untraced: Option<Box<Outgoing>>,
 }
 
+/// A message that is ready to send, or why it cannot be sent.
+pub(super) type Prepared = Result<ReadyMessage, SendFault>;
+
 impl Sender {
-    pub(super) async fn prepare(&self, mut message: Outgoing) -> Result<ReadyMessage, SendFault> {
+    /// Returns each message with its ordering key. They begin in order, which numbers equal ones for their ids.
+    pub(super) async fn prepare_all(&self, messages: Vec<Outgoing>) -> Vec<(Option<String>, Prepared)> {
+        let preparing = stream::iter(messages).map(|message| async move {
+            (self.target().ordering_key(&message), self.prepare(message).await)
+        });
+        preparing.buffered(UPLOADS_AT_ONCE).collect().await
+    }
+
+    async fn prepare(&self, mut message: Outgoing) -> Prepared {
         let origin = message.origin.take().or_else(SendOrigin::current);
         // Before offloading, which puts a random key in the body's place.
         if message.deduplication_id.is_none()

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::prepare::ReadyMessage;
+use super::prepare::Prepared;
 use super::shared_calls::SharedCalls;
 use super::stopped_keys::{EARLIER_NOT_SENT, StoppedKeys};
 use crate::aws::{BatchLimits, PATIENCE, retry_delay};
@@ -15,8 +15,6 @@ use crate::record::{Outgoing, SendFault, SendFaultKind};
 const CALLS_AT_ONCE: usize = 16;
 pub(crate) const INTERRUPTED: &str = "the command was interrupted";
 
-/// A message that is ready to send, or why it cannot be sent.
-type Prepared = Result<ReadyMessage, SendFault>;
 /// A key, and its next message.
 type Head<'a> = (Option<&'a str>, &'a Outgoing);
 /// The index of a message that was not sent, and the reason.

@@ -82,3 +82,14 @@ async fn a_delay_hides_and_a_large_body_is_offloaded_and_comes_back() {
     rig.queue.drained().await;
     assert!(rig.calls.bodies() == [large, "7".into()]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn large_bodies_are_uploaded_together() {
+    let rig = Rig::standard();
+    let _bucket = rig.sim.bucket("big");
+    let sender = Sender::queue(&rig.sim.sdk_config(), "jobs").await.unwrap().offload_to("big").unwrap();
+    rig.sim.set_latency(millis(100));
+    let began = tokio::time::Instant::now();
+    sender.send_all(vec![Outgoing::new("x".repeat(300 << 10)); 20]).await.unwrap();
+    assert!(rig.queue.len() == 20 && began.elapsed() < millis(500), "{:?}", began.elapsed());
+}
