@@ -138,14 +138,18 @@ fn misplaced_in_mapping<S>(
         keys: WorkerSettings::KEYS.into(),
         advice: "is a top-level key; move it above the first [[mapping]]".into(),
     };
-    let of_source = |other: &SourceSyntax<S>| MisplacedKeys {
-        keys: other.all_keys(),
-        advice: match named {
-            Some(own) => format!("is for {}s, and this mapping reads a {}; remove it", other.noun, own.noun),
-            None => format!("is for {}s; add a `{}`, or remove it", other.noun, other.key),
-        },
+    let of_sources = |key| {
+        let owners: Vec<_> = sources.iter().filter(|source| source.all_keys().contains(&key)).collect();
+        let nouns = owners.iter().map(|owner| format!("{}s", owner.noun)).collect::<Vec<_>>().join(" and ");
+        let advice = match named {
+            Some(own) => format!("is for {nouns}, and this mapping reads a {}; remove it", own.noun),
+            None => format!("is for {nouns}; add a `{}`, or remove it", owners[0].key),
+        };
+        MisplacedKeys { keys: vec![key], advice }
     };
-    std::iter::once(top_level).chain(sources.iter().map(of_source)).collect()
+    std::iter::once(top_level)
+        .chain(sources.iter().flat_map(SourceSyntax::all_keys).map(of_sources))
+        .collect()
 }
 
 /// A mapping has a `handler`, or else a `command`, a `sink` or both, and the keys that go with those.
