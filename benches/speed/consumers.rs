@@ -60,6 +60,11 @@ pub async fn work(job: Job) {
     std::hint::black_box(job.id);
 }
 
+async fn handle(job: Record<Job>) -> Result<(), pollwright::Failure> {
+    work(job.body).await;
+    Ok(())
+}
+
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub enum Consumer {
     Pollwright {
@@ -70,6 +75,8 @@ pub enum Consumer {
     HandWritten {
         loops: usize,
     },
+    /// With a concurrency of 160, and a `poll_interval`.
+    Paced(Duration),
     PollwrightBatch,
     Routed(crate::routed::RouteBy),
     /// `pollwright run`, and the function that it starts.
@@ -103,19 +110,18 @@ impl Consumer {
     pub fn run(self) -> ExitCode {
         match self {
             Self::Pollwright { concurrency, filters, metrics } => pollwright::main(async move {
-                let handler = |job: Record<Job>| async {
-                    work(job.body).await;
-                    Ok(())
-                };
                 let queue = FILTERS[..filters]
                     .iter()
                     .fold(Queue::new(SOURCE), |queue, pattern| queue.filter(*pattern));
-                let worker = Worker::new().map(queue.concurrency(concurrency), handler);
+                let worker = Worker::new().map(queue.concurrency(concurrency), handle);
                 Ok(if metrics {
                     worker.listen(([127, 0, 0, 1], 0).into()).emf_namespace("Bench")
                 } else {
                     worker
                 })
+            }),
+            Self::Paced(interval) => pollwright::main(async move {
+                Ok(Worker::new().map(Queue::new(SOURCE).concurrency(160).poll_interval(interval), handle))
             }),
             Self::Routed(by) => crate::routed::worker(by),
             Self::Sink(load) => load.run(),
@@ -174,12 +180,16 @@ impl Consumer {
     }
 }
 
-/// Receive ten, decode and handle them together, delete ten. It returns only if a call fails.
 #[tokio::main]
 async fn hand_written(loops: usize) {
     let client =
         aws_sdk_sqs::Client::new(&aws_config::load_defaults(aws_config::BehaviorVersion::latest()).await);
     let url = client.get_queue_url().queue_name(SOURCE).send().await.unwrap().queue_url.unwrap();
+    hand_written_loops(client, url, loops).await;
+}
+
+/// Receive ten, decode and handle them together, delete ten. It returns only if a call fails.
+pub async fn hand_written_loops(client: aws_sdk_sqs::Client, url: String, loops: usize) {
     let one_loop = async |client: aws_sdk_sqs::Client, url: String| {
         loop {
             let reply = client

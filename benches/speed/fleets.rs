@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use pollwright::sim::{NewMessage, Operation, Sim};
 use pollwright::{Handle, Mapping, Queue, Record, StartingPosition, Stream, Worker};
+use serde::de::IgnoredAny;
 use tokio::time::{Instant, sleep};
 
-use crate::consumers::SOURCE;
+use crate::consumers::{Job, SOURCE, hand_written_loops};
 use crate::queues::{ROUND_TRIP, billed_calls};
 
 fn in_virtual_time<T>(scenario: impl Future<Output = T>) -> T {
@@ -31,8 +32,10 @@ async fn fleet(
     for _ in 0..size {
         let handler = pollwright::with_state(
             Arc::clone(&finished),
-            move |finished: Arc<AtomicUsize>, _: Record<u8>| async move {
-                sleep(handler_time).await;
+            move |finished: Arc<AtomicUsize>, _: Record<IgnoredAny>| async move {
+                if !handler_time.is_zero() {
+                    sleep(handler_time).await;
+                }
                 finished.fetch_add(1, Relaxed);
                 Ok(())
             },
@@ -78,32 +81,61 @@ async fn fleet_rate(size: usize, is_stream: bool) -> f64 {
     (finished.load(Relaxed) - before) as f64 / WINDOW.as_secs_f64()
 }
 
+#[derive(Clone, Copy)]
+enum GroupReader {
+    Worker {
+        batch_group_deletes: bool,
+    },
+    /// A loop for each group, which deletes a whole reply in one call.
+    HandWritten,
+}
+
 /// What it costs that a FIFO group's deletes go one by one.
 pub fn groups() {
     println!(
-        "\ngroups: messages a second (calls a message) from a FIFO queue; 20 ms round trip, 1 ms handler"
+        "\ngroups: messages a second (calls a message) from a FIFO queue; 20 ms round trip, no-op handler"
     );
-    println!("{:<12}{:>20}{:>24}", "groups", "by default", "batch_group_deletes");
+    println!(
+        "{:<12}{:>20}{:>24}{:>20}{:>8}",
+        "groups", "by default", "batch_group_deletes", "hand-written", "ratio"
+    );
+    let [ordered, batched] =
+        [false, true].map(|batch_group_deletes| GroupReader::Worker { batch_group_deletes });
     for groups in [1, 10, 100] {
-        let [ordered, batched] = [false, true].map(|batches| in_virtual_time(group_rate(groups, batches)));
-        println!("{groups:<12}{ordered:>20}{batched:>24}");
+        let runs =
+            [ordered, batched, GroupReader::HandWritten].map(|it| in_virtual_time(group_rate(groups, it)));
+        let ratio = runs[1].0 / runs[2].0;
+        let [ordered, batched, by_hand] = runs.map(|(rate, calls)| format!("{rate:.0} ({calls:.2})"));
+        println!("{groups:<12}{ordered:>20}{batched:>24}{by_hand:>20}{ratio:>8.2}");
     }
 }
 
-async fn group_rate(groups: usize, batch_group_deletes: bool) -> String {
+/// Returns the messages a second, and the calls a message.
+async fn group_rate(groups: usize, reader: GroupReader) -> (f64, f64) {
     let (sim, messages) = (Sim::new(), 200 * groups);
     let queue = sim.queue("bench.fifo");
-    (0..messages)
-        .for_each(|number| drop(queue.send(NewMessage::new("1").group((number % groups).to_string()))));
+    let body = serde_json::to_string(&Job::default()).unwrap();
+    for number in 0..messages {
+        queue.send(NewMessage::new(&*body).group((number % groups).to_string()));
+    }
     sim.set_latency(ROUND_TRIP);
-    let mapping = Queue::new(queue.url()).concurrency(100).batch_group_deletes(batch_group_deletes);
-    let (_workers, began) = (fleet(&sim, mapping, 1, Duration::from_millis(1)).await, Instant::now());
+    let _workers = match reader {
+        GroupReader::Worker { batch_group_deletes } => {
+            let mapping = Queue::new(queue.url()).concurrency(100).batch_group_deletes(batch_group_deletes);
+            fleet(&sim, mapping, 1, Duration::ZERO).await.0
+        }
+        GroupReader::HandWritten => {
+            tokio::spawn(hand_written_loops(
+                aws_sdk_sqs::Client::new(&sim.sdk_config()),
+                queue.url(),
+                groups,
+            ));
+            Vec::new()
+        }
+    };
+    let began = Instant::now();
     queue.drained().await;
-    format!(
-        "{:.0} ({:.2})",
-        messages as f64 / began.elapsed().as_secs_f64(),
-        billed_calls(&sim) / messages as f64
-    )
+    (messages as f64 / began.elapsed().as_secs_f64(), billed_calls(&sim) / messages as f64)
 }
 
 pub fn leases() {

@@ -219,27 +219,35 @@ pub async fn backlog() {
 }
 
 pub async fn trickle() {
-    const MESSAGES: usize = 4000;
-    heading("trickle: 200 random arrivals a second, 20 ms round trip; concurrency 160 against 16 loops");
-    let (mut calls, mut p99_ms) = ([0.0; 2], [0.0; 2]);
-    for (side, consumer) in pair(160).into_iter().enumerate() {
-        let sim = Sim::new();
-        let (queue, server) = (sim.queue(SOURCE).with_redrive(5), sim.serve().await.unwrap());
-        sim.set_latency(ROUND_TRIP);
-        let trial = Trial::start(consumer, &server);
-        sleep(Duration::from_secs(1)).await;
-        let (mut rng, mut next) = (fastrand::Rng::with_seed(1), Instant::now());
-        for id in 0..MESSAGES {
-            next += Duration::from_secs_f64(-(1.0 - rng.f64()).ln() / 200.0);
-            sleep_until(next).await;
-            queue.send(Job { id: id.to_string(), sleep_ms: 0, sent_us: Some(now_us()) }.body());
-        }
-        tokio::time::timeout(Duration::from_secs(60), queue.drained()).await.expect("the consumer keeps up");
-        (calls[side], p99_ms[side]) =
-            (billed_calls(&sim) / MESSAGES as f64, quantile(trial.printed_numbers(), 0.99) / 1e3);
+    let [ours, theirs] = pair(160);
+    let baseline = trickle_into(theirs).await;
+    let paced = Consumer::Paced(Duration::from_millis(50));
+    for (consumer, settings) in [(ours, "by default"), (paced, "with poll_interval = 50ms")] {
+        heading(&format!(
+            "trickle: 200 random arrivals a second, 20 ms round trip; concurrency 160 {settings} against 16 loops"
+        ));
+        let (calls, p99_ms) = trickle_into(consumer).await;
+        row("calls a message", [calls, baseline.0]);
+        row("p99 from arrival to handler, ms", [p99_ms, baseline.1]);
     }
-    row("calls a message", calls);
-    row("p99 from arrival to handler, ms", p99_ms);
+}
+
+/// Returns the calls a message, and the 99th percentile of the wait in milliseconds.
+async fn trickle_into(consumer: Consumer) -> (f64, f64) {
+    const MESSAGES: usize = 3000;
+    let sim = Sim::new();
+    let (queue, server) = (sim.queue(SOURCE).with_redrive(5), sim.serve().await.unwrap());
+    sim.set_latency(ROUND_TRIP);
+    let trial = Trial::start(consumer, &server);
+    sleep(Duration::from_secs(1)).await;
+    let (mut rng, mut next) = (fastrand::Rng::with_seed(1), Instant::now());
+    for id in 0..MESSAGES {
+        next += Duration::from_secs_f64(-(1.0 - rng.f64()).ln() / 200.0);
+        sleep_until(next).await;
+        queue.send(Job { id: id.to_string(), sleep_ms: 0, sent_us: Some(now_us()) }.body());
+    }
+    tokio::time::timeout(Duration::from_secs(60), queue.drained()).await.expect("the consumer keeps up");
+    (billed_calls(&sim) / MESSAGES as f64, quantile(trial.printed_numbers(), 0.99) / 1e3)
 }
 
 pub async fn idle() {

@@ -94,6 +94,13 @@ pub(crate) fn is_region(text: &str) -> bool {
         && places.iter().all(|word| word.chars().all(|c| c.is_ascii_lowercase()))
 }
 
+pub(crate) fn may_be_aws(url: &str) -> bool {
+    let Ok(url) = Url::parse(url) else { return true };
+    let Some(host) = url.host_str() else { return true };
+    let host = host.trim_end_matches('.');
+    host.ends_with(".aws") || host.split('.').any(|label| matches!(label, "amazonaws" | "amazonwebservices"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use aws_smithy_json::protocol::aws_json_rpc::AwsJsonRpcProtocol;
 
-use super::{Aws, DirectCall, QueueAddress, START_DEADLINE, call, retry_briefly};
+use super::{Aws, DirectCall, QueueAddress, START_DEADLINE, call, may_be_aws, retry_briefly};
 use crate::record::Error;
 
 #[derive(Clone)]
@@ -32,6 +32,11 @@ impl QueueEndpoint {
     /// One queue has several URLs, but they all end in its account and name.
     pub fn is_same_as(&self, other: &Self) -> bool {
         self.region == other.region && self.url.rsplit('/').take(2).eq(other.url.rsplit('/').take(2))
+    }
+
+    /// SQS gives its own URL for a queue, even through a proxy. Its isolated regions have other domains, and HTTPS.
+    pub fn is_emulated(&self) -> bool {
+        self.url.starts_with("http://") && !may_be_aws(&self.url)
     }
 }
 

@@ -28,7 +28,7 @@ mod stream_clock;
 mod table;
 mod tls;
 
-pub(crate) use address::{QueueAddress, is_region};
+pub(crate) use address::{QueueAddress, is_region, may_be_aws};
 pub(crate) use arn::Arn;
 pub(crate) use clients::{Clients, QueueEndpoint};
 pub(crate) use config::Aws;

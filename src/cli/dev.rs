@@ -2,6 +2,7 @@
 
 use super::resources::{self, ConfigArgs};
 use super::{CommandResult, Output, config_error};
+use crate::aws::may_be_aws;
 use crate::control::ControlTable;
 use crate::dead_letter::Destination;
 use crate::record::Error;
@@ -62,13 +63,6 @@ async fn refuse_aws(registry: Registry) -> Result<(), Error> {
         ));
     }
     Ok(())
-}
-
-fn may_be_aws(url: &str) -> bool {
-    let Ok(url) = url::Url::parse(url) else { return true };
-    let Some(host) = url.host_str() else { return true };
-    let host = host.trim_end_matches('.');
-    host.ends_with(".aws") || host.split('.').any(|label| matches!(label, "amazonaws" | "amazonwebservices"))
 }
 
 async fn provision(emulator: &mut Emulator, mapping: &MappingSettings) -> Result<(), Error> {

@@ -33,6 +33,11 @@ impl Outbox {
         self.delayed.insert((not_before, token));
     }
 
+    /// The entries that wait only for their batch to fill.
+    pub fn filled(&self) -> usize {
+        self.waiting.len()
+    }
+
     /// When a batch should go: at once if it is full.
     pub fn due_at(&self, now: Instant) -> Option<Instant> {
         let is_full = self.waiting.len() >= self.batch_size;

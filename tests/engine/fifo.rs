@@ -224,3 +224,36 @@ async fn slow_groups_are_not_held_to_the_quota_of_calls() {
     // The handlers need 60 s, and a message a call would take 200.
     assert!(started.elapsed() < secs(100), "{:?}", started.elapsed());
 }
+
+#[tokio::test(start_paused = true)]
+async fn quick_groups_with_batched_deletes_need_no_more_than_two_round_trips_for_ten_messages() {
+    let rig = Rig::fifo();
+    rig.sim.set_latency(millis(20));
+    (0..3000)
+        .for_each(|number| _ = rig.queue.send(NewMessage::new("job").group(format!("{}", number / 200))));
+    let _worker = rig.start(rig.mapping().concurrency(15).batch_group_deletes(true), succeed).await;
+    let started = Instant::now();
+    rig.queue.drained().await;
+    assert!(started.elapsed() < 20 * millis(40), "{:?}", started.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn polls_do_not_multiply_while_they_wait_for_one_group() {
+    let rig = Rig::fifo();
+    rig.sim.set_latency(millis(20));
+    rig.send_many(2000);
+    let _worker = rig.start(rig.mapping().concurrency(100).batch_group_deletes(true), succeed).await;
+    rig.queue.drained().await;
+    assert!(rig.sim.calls(Operation::Receive) < 220, "{} receives", rig.sim.calls(Operation::Receive));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lone_group_deletes_a_message_each_round_trip() {
+    let rig = Rig::fifo();
+    rig.sim.set_latency(millis(20));
+    rig.send_many(100);
+    let _worker = rig.start(rig.mapping(), succeed).await;
+    let started = Instant::now();
+    rig.queue.drained().await;
+    assert!(started.elapsed() < 105 * millis(20), "{:?}", started.elapsed());
+}

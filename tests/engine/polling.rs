@@ -1,6 +1,8 @@
 //! Polls follow demand, and what is held stays bounded.
 
-use pollwright::sim::Operation;
+use std::time::Duration;
+
+use pollwright::sim::{NewMessage, Operation};
 use pollwright::{Queue, Worker};
 use tokio::time::Instant;
 
@@ -179,7 +181,7 @@ async fn a_jump_in_size_does_not_take_the_worker_far_past_its_buffer() {
         rig.sim.set_latency(millis(20));
         for number in 0..3300 {
             let body = "x".repeat(if number < 3000 { 10 } else { 200 << 10 });
-            rig.queue.send(pollwright::sim::NewMessage::new(body).group(format!("{}", number / 3)));
+            rig.queue.send(NewMessage::new(body).group(format!("{}", number / 3)));
         }
         let handler =
             rig.calls.handler(|call| succeed_after(millis(if call.body.len() > 10 { 1000 } else { 1 })));
@@ -210,4 +212,81 @@ async fn one_small_message_in_hand_does_not_stop_a_mapping_with_little_memory() 
     rig.send("quick");
     sleep(secs(1)).await;
     assert_eq!(rig.calls.attempts("quick"), [1]);
+}
+
+/// Sends 200 messages a second at random, and returns the requests a message and the longest wait.
+async fn trickle(interval: Duration) -> (f64, Duration) {
+    let (rig, mut rng) = (Rig::standard(), fastrand::Rng::with_seed(1));
+    rig.sim.set_latency(millis(20));
+    let _worker = rig.start(rig.mapping().concurrency(160).poll_interval(interval), succeed).await;
+    let mut sent_at = Vec::new();
+    while sent_at.len() < 2000 {
+        sleep(millis(1)).await;
+        if rng.u8(..5) == 0 {
+            rig.send(&sent_at.len().to_string());
+            sent_at.push(Instant::now());
+        }
+    }
+    rig.queue.drained().await;
+    let requests = rig.sim.calls(Operation::Receive) + rig.sim.calls(Operation::Delete);
+    let waits =
+        rig.calls.all().into_iter().map(|call| call.at - sent_at[call.body.parse::<usize>().unwrap()]);
+    (requests as f64 / 2000.0, waits.max().unwrap())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_poll_interval_fills_the_polls_and_deletes_of_a_trickle() {
+    let (eager, paced) = (trickle(Duration::ZERO).await, trickle(millis(50)).await);
+    assert!(eager.0 > 0.3 && paced.0 <= 0.23 && paced.1 <= eager.1 + millis(70), "{eager:?} {paced:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_poll_interval_is_the_least_time_between_polls_with_no_backlog() {
+    for rig in [Rig::standard(), Rig::fifo()] {
+        let _worker = rig.start(rig.mapping().poll_interval(secs(10)), succeed).await;
+        rig.show_that_calls_are_quick().await;
+        let before = rig.sim.calls(Operation::Receive);
+        for number in 0..50 {
+            rig.send(&format!("m{number}"));
+            sleep(secs(2)).await;
+        }
+        let polls = rig.sim.calls(Operation::Receive) - before;
+        assert!((9..=11).contains(&polls) && rig.queue.len() <= 5, "{polls} polls");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_poll_interval_does_not_slow_a_backlog() {
+    for (name, sizes) in [("jobs", 10..=10), ("jobs", 1..=7), ("jobs.fifo", 10..=10), ("jobs.fifo", 1..=7)] {
+        let mut times = Vec::new();
+        for interval in [Duration::ZERO, millis(50), secs(10)] {
+            let rig = Rig::bare(name);
+            rig.sim.set_latency(millis(20));
+            let queue = rig.queue.clone().with_short_replies(sizes.clone());
+            (0..1000).for_each(|number| _ = queue.send(NewMessage::new("job").group(number.to_string())));
+            sleep(secs(1)).await;
+            let mapping = rig.mapping().concurrency(50).poll_interval(interval);
+            let (_worker, started) =
+                (rig.start(mapping, |_| succeed_after(millis(100))).await, Instant::now());
+            rig.calls.reach(1000).await;
+            times.push(started.elapsed());
+        }
+        assert!(times.iter().all(|&time| time <= times[0].mul_f64(1.02)), "{name} {sizes:?}: {times:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_burst_waits_for_one_poll_interval_or_for_two_if_its_reply_is_cut_short() {
+    for (sizes, longest) in [(10..=10, secs(6)), (1..=7, secs(16))] {
+        let rig = Rig::standard();
+        rig.sim.set_latency(millis(20));
+        let queue = rig.queue.clone().with_short_replies(sizes.clone());
+        let _worker = rig.start(rig.mapping().concurrency(200).poll_interval(secs(10)), succeed).await;
+        rig.send("first");
+        sleep(secs(5)).await;
+        let sent_at = Instant::now();
+        rig.send_many(2000);
+        queue.drained().await;
+        assert!(sent_at.elapsed() < longest, "{sizes:?}: {:?}", sent_at.elapsed());
+    }
 }

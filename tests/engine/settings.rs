@@ -102,6 +102,8 @@ async fn each_mistake_in_a_mapping_names_its_file_line_and_mend() {
         ("dead_letter = \"my queue\"", "is not a queue's name"),
         ("dead_letter = \"arn:aws:sqs:us-east-1:000000000000:jobs\"", "is the queue itself"),
         ("max_attempts = 3", "needs somewhere to dead-letter"),
+        ("poll_interval = \"2m\"", "use a value from \"0s\" to \"1m\""),
+        ("parallelism = 2", "is for streams and tables, and this mapping reads a queue"),
         ("native_redrive = true", "needs a redrive policy"),
         ("name = \"${NO_SUCH_VARIABLE}\"", "NO_SUCH_VARIABLE is not set"),
         ("name = \"a\\u001b[2Jb\"", "no control characters"),

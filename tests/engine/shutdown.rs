@@ -57,6 +57,20 @@ async fn messages_that_a_poll_brings_after_the_signal_are_released() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_message_that_fails_during_a_shutdown_is_not_taken_back_by_an_open_poll() {
+    let rig = Rig::standard();
+    rig.send("a");
+    let fails = |_| async {
+        sleep(secs(1)).await;
+        fail_if(true).await
+    };
+    let worker = rig.start(rig.mapping(), fails).await;
+    rig.calls.reach(1).await;
+    worker.shutdown().await.unwrap();
+    assert_eq!((rig.queue.visible(), rig.receive_counts()), (1, vec![1]));
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_open_poll_ends_inside_any_grace() {
     for grace in [2, 5, 10, 25, 120].map(secs) {
         let rig = Rig::standard();

@@ -33,6 +33,16 @@ async fn sigterm_sighup_and_ctrl_c_let_calls_finish_and_exit_0() {
 }
 
 #[tokio::test]
+async fn an_emulator_is_polled_briefly_so_that_ctrl_c_leaves_no_poll_open() {
+    let (site, queue, sim, _server) = site(&DRILL.replace("5s", "25s")).await;
+    let worker = site.start();
+    // Polls of 20 s would outlast the patience.
+    site.until(async || sim.calls(Operation::Receive) >= 6).await;
+    worker.signal("INT").await;
+    assert_eq!((worker.exit_code().await, queue.open_polls()), (Some(0), 0));
+}
+
+#[tokio::test]
 async fn a_signal_that_is_delivered_twice_still_drains() {
     let (site, queue, _sim, _server) = site(&DRILL.replace("5s", "25s").replace("= 2", "= 1")).await;
     (0..5).for_each(|id| drop(queue.send_json(&json!({ "id": id.to_string(), "sleep_ms": 2000 }))));

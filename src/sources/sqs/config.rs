@@ -41,6 +41,13 @@ settings! {
             check within(SECOND..=TWELVE_HOURS),
             check whole_seconds;
 
+        /// How long to wait before the next poll, after a reply that shows no backlog. Zero by default, up to a minute.
+        ///
+        /// Messages gather meanwhile, so they take fewer requests, and wait up to this much longer.
+        poll_interval: Duration = Duration::ZERO,
+            fn(interval: Duration) => interval,
+            check within(Duration::ZERO..=Duration::from_mins(1));
+
         /// On a standard queue, the most calls at once for one message group, in this worker. Off by default.
         ///
         /// A group's other messages wait, while those of other groups, and those with none, pass them.

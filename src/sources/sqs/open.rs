@@ -19,18 +19,24 @@ use crate::aws::sqs::{MAX_ENTRIES, QueueDescription, RedrivePolicy, describe};
 use crate::config::OnExhausted;
 use crate::record::Error;
 use crate::source::{
-    Capabilities, DeadLetterRoute, HandlerKind, MappingSettings, OpenContext, OpenedSource, RetryLimit,
+    Capabilities, DeadLetterRoute, HandlerKind, MappingSettings, OpenContext, OpenedSource, Outbox,
+    RetryLimit,
 };
 
 const DEFAULT_VISIBILITY: Duration = Duration::from_secs(30);
 /// It has to outlast the shortest poll, and leave time for an extension.
 const SHORTEST_FIFO_VISIBILITY: Duration = Duration::from_secs(3);
 const LONGEST_WAIT: Duration = Duration::from_secs(20);
+/// A shutdown waits for its polls, since one that was abandoned could still take messages and leave them hidden.
+/// An emulator's requests are free, so its polls are short instead.
+const EMULATOR_WAIT: Duration = Duration::from_secs(1);
+/// Deletes wait for the next poll's messages to fill their batch, if it comes this soon.
+const LONGEST_EXTRA_LINGER: Duration = Duration::from_millis(200);
 /// A `maxReceiveCount` this high is only a backstop, and says nothing of how many attempts are wanted.
 pub(crate) const BACKSTOP: u32 = 100;
 
 pub(super) async fn open(own: &QueueSettings, context: OpenContext<'_>) -> Result<OpenedSource, Error> {
-    let OpenContext { settings, handler, clients, budget, telemetry, poll_limit, .. } = context;
+    let OpenContext { settings, handler, clients, budget, telemetry, poll_limit, is_simulated, .. } = context;
     let queue = clients.queue(&settings.address.parse().map_err(Error::settings)?).await?;
     let QueueDescription { arn, visibility, delay, redrive, retention, .. } =
         describe(clients, &queue).await?;
@@ -54,7 +60,9 @@ pub(super) async fn open(own: &QueueSettings, context: OpenContext<'_>) -> Resul
         warn!(mapping, "the queue's visibility timeout of 0 would hide nothing, so this worker uses 30 s");
         visibility = DEFAULT_VISIBILITY;
     }
-    let mut longest_wait = poll_limit.min(LONGEST_WAIT);
+    // In the process, the simulator stands for AWS itself.
+    let is_emulated = queue.is_emulated() && !is_simulated;
+    let mut longest_wait = poll_limit.min(if is_emulated { EMULATOR_WAIT } else { LONGEST_WAIT });
     if queue.is_fifo {
         // A group's visibility is counted from when its poll was sent.
         visibility = visibility.max(SHORTEST_FIFO_VISIBILITY);
@@ -87,8 +95,14 @@ pub(super) async fn open(own: &QueueSettings, context: OpenContext<'_>) -> Resul
         _ if leaves_failures || own.native_redrive => 1,
         _ => MAX_ENTRIES,
     };
-    let long_wait = Duration::from_secs(longest_wait.as_secs().max(1));
-    let polls = Polls::new(PollLimits { most_per_poll, long_wait, is_fifo: queue.is_fifo, delay });
+    let polls = Polls::new(PollLimits {
+        most_per_poll,
+        most_per_call: if handler == HandlerKind::Single { 1 } else { settings.batch_size() },
+        long_wait: Duration::from_secs(longest_wait.as_secs().max(1)),
+        interval: own.poll_interval,
+        is_fifo: queue.is_fifo,
+        delay,
+    });
     let config = InFlightConfig {
         visibility,
         is_fifo: queue.is_fifo,
@@ -98,6 +112,7 @@ pub(super) async fn open(own: &QueueSettings, context: OpenContext<'_>) -> Resul
             max_attempts: max_attempts.filter(|_| !leaves_failures),
         },
         reports_deletes: own.delete_payloads,
+        delete_linger: Outbox::LINGER + own.poll_interval.min(LONGEST_EXTRA_LINGER),
         batch_group_deletes: own.batch_group_deletes,
         shares_receipts: is_function,
         hands_off,

@@ -20,11 +20,18 @@ const LONG_IN_QUEUE: Duration = Duration::from_millis(100);
 const WARINESS: Duration = Duration::from_secs(10);
 /// After it was throttled, a FIFO queue is asked for full replies for this long.
 const THRIFT: Duration = Duration::from_secs(60);
+/// After a rest, this many polls go one at a time. What gathered during the rest is seldom more.
+const SINGLE_POLLS_AFTER_REST: usize = 4;
 
 /// What the queue and the mapping have fixed.
+#[derive(Default)]
 pub(super) struct PollLimits {
     pub most_per_poll: usize,
+    /// The most messages in one call to the handler.
+    pub most_per_call: usize,
     pub long_wait: Duration,
+    /// The rest after a reply that shows no backlog.
+    pub interval: Duration,
     pub is_fifo: bool,
     /// How long the queue hides each new message.
     pub delay: Duration,
@@ -34,6 +41,8 @@ pub(super) struct PollLimits {
 #[derive(Debug, Clone, Copy)]
 pub(super) struct PollResult {
     pub count: usize,
+    /// How many FIFO groups the messages are of. A message with no order counts as a group.
+    pub groups: usize,
     pub largest: usize,
     pub time_in_queue: Option<Duration>,
 }
@@ -59,10 +68,15 @@ pub(super) struct Polls {
     asked: usize,
     reserved: usize,
     message_size: usize,
+    /// The part of a reply that can start at once, and does not wait behind others of its group.
+    startable_share: f64,
     wary_until: Option<Instant>,
     round_trip: Duration,
     quickest: Duration,
-    resting_until: Option<Instant>,
+    empty_gap_until: Option<Instant>,
+    /// Set by a reply that shows no backlog, until the next one that does.
+    interval_until: Option<Instant>,
+    single_polls_left: usize,
 }
 
 impl Polls {
@@ -77,18 +91,23 @@ impl Polls {
             asked: 0,
             reserved: 0,
             message_size: MAX_MESSAGE_SIZE,
+            startable_share: 1.0,
             wary_until: None,
             round_trip: Duration::from_millis(20),
             quickest: Duration::MAX,
-            resting_until: None,
+            empty_gap_until: None,
+            interval_until: None,
+            single_polls_left: 0,
         }
     }
 
     /// How many messages a further poll should ask for, if there should be one.
     pub fn wanted(&self, now: Instant, room: Capacity) -> Option<usize> {
-        let missing =
-            room.records.checked_sub(self.asked).filter(|&missing| missing > 0 && self.open < self.target)?;
-        let count = (missing + room.spare).min(self.limits.most_per_poll);
+        let expected = (self.asked as f64 * self.startable_share).ceil() as usize;
+        let count = (room.records + room.spare).saturating_sub(self.asked).min(self.limits.most_per_poll);
+        if expected >= room.records || count == 0 || self.open >= self.target {
+            return None;
+        }
         // A FIFO reply may be all of one group, and each deploy spends a receive of those that have not
         // started. But small replies take more calls, and the queue has a quota of those.
         let has_calls_to_spare = self.throttled_at.is_none_or(|time| now - time >= THRIFT);
@@ -124,29 +143,40 @@ impl Polls {
         // SQS cuts replies short at any depth, so their size alone does not show a backlog.
         let is_full = brought.count >= poll.count;
         let is_old = self.has_waited(brought);
-        self.has_backlog = is_full || (is_old && took <= 2 * self.round_trip());
-        if self.has_backlog {
-            self.target = (self.target + 1).min(MAX_OPEN);
-        } else {
+        let is_prompt = took <= 2 * self.round_trip();
+        self.has_backlog = is_full || (is_old && is_prompt);
+        self.single_polls_left = self.single_polls_left.saturating_sub(1);
+        // If this poll had to wait for a group to come free, another would only wait beside it.
+        let is_held_by_groups = self.limits.is_fifo && !is_prompt;
+        if !self.has_backlog {
             self.target = (self.target.min(was_open) - 1).max(1);
+        } else if self.single_polls_left == 0 && !is_held_by_groups {
+            self.target = (self.target + 1).min(MAX_OPEN);
         }
         if is_full || is_old {
+            self.interval_until = None;
             // A poll may have waited before it filled, so one sample counts for little.
             let sample = took.min(2 * self.round_trip + Duration::from_millis(5));
             self.round_trip = (3 * self.round_trip + sample) / 4;
             self.quickest = self.quickest.min(took);
+        } else if self.target == 1 && !self.limits.interval.is_zero() {
+            self.interval_until = Some(now + self.limits.interval);
+            self.single_polls_left = SINGLE_POLLS_AFTER_REST;
         }
         if brought.count > 0 {
             let is_wary = self.wary_until.is_some_and(|until| now < until);
             self.message_size = brought.largest.max(self.message_size / if is_wary { 1 } else { 4 });
+            let startable = (brought.groups * self.limits.most_per_call).min(brought.count);
+            self.startable_share = (startable as f64 / brought.count as f64).max(self.startable_share / 2.0);
         } else if took < EMPTY_POLL_GAP {
-            self.resting_until = Some(poll.sent_at + EMPTY_POLL_GAP);
+            self.empty_gap_until = Some(poll.sent_at + EMPTY_POLL_GAP);
         }
     }
 
     /// Whether the messages may have waited for a poll, rather than the poll for them.
     fn has_waited(&self, brought: PollResult) -> bool {
-        let long = self.limits.delay + LONG_IN_QUEUE.max(4 * self.round_trip());
+        let rest = self.interval_until.map_or(Duration::ZERO, |_| self.limits.interval);
+        let long = self.limits.delay + rest + LONG_IN_QUEUE.max(4 * self.round_trip());
         brought.count > 0 && brought.time_in_queue.is_none_or(|time| time >= long)
     }
 
@@ -172,6 +202,10 @@ impl Polls {
         self.open > 0
     }
 
+    pub fn longest_wait(&self) -> Duration {
+        self.limits.long_wait
+    }
+
     pub fn reserved(&self) -> usize {
         self.reserved
     }
@@ -188,7 +222,7 @@ impl Polls {
     }
 
     pub fn resting_until(&self) -> Option<Instant> {
-        self.resting_until
+        self.empty_gap_until.max(self.interval_until)
     }
 }
 
@@ -199,7 +233,7 @@ mod tests {
     /// Opens a poll for ten, which brings `count` messages of this size after so many milliseconds.
     fn poll(polls: &mut Polls, ms: u64, count: usize, size: usize) -> Instant {
         let request = polls.open(Instant::now(), 10, Capacity::default(), usize::MAX);
-        let brought = PollResult { count, largest: size, time_in_queue: Some(Duration::ZERO) };
+        let brought = PollResult { count, groups: count, largest: size, time_in_queue: Some(Duration::ZERO) };
         polls.answered(request.sent_at + Duration::from_millis(ms), request, brought);
         request.sent_at
     }
@@ -207,7 +241,13 @@ mod tests {
     fn polls() -> Polls {
         let long_wait = Duration::from_secs(20);
         let delay = Duration::from_secs(5);
-        Polls::new(PollLimits { most_per_poll: 10, long_wait, is_fifo: false, delay })
+        Polls::new(PollLimits {
+            most_per_poll: 10,
+            most_per_call: 1,
+            long_wait,
+            delay,
+            ..PollLimits::default()
+        })
     }
 
     #[test]
@@ -226,6 +266,7 @@ mod tests {
             let request = polls.open(Instant::now(), 10, Capacity::default(), usize::MAX);
             let brought = PollResult {
                 count: 3,
+                groups: 3,
                 largest: 100,
                 time_in_queue: Some(Duration::from_millis(in_queue_ms)),
             };

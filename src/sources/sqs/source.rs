@@ -49,9 +49,9 @@ pub(crate) struct QueueSource {
     channels: [BatchChannel; 2],
     calls: FuturesUnordered<BoxFuture<'static, SqsReply>>,
     budget: BudgetShare,
-    /// During a shutdown, the messages to release once no poll is open. A poll of this worker's own
-    /// would take them straight back, and each time round spends one of their receives.
-    to_release: Option<Vec<Token>>,
+    /// During a shutdown, the messages to release once no poll is open, and when each is due back. A poll of
+    /// this worker's own would take them straight back, and each time round spends one of their receives.
+    to_release: Option<Vec<(Token, Instant)>>,
     starved: bool,
     fatal: Option<Error>,
     held_elsewhere: Option<usize>,
@@ -146,8 +146,8 @@ impl QueueSource {
     }
 
     fn release(&mut self, now: Instant) {
-        for token in self.to_release.as_mut().map(std::mem::take).unwrap_or_default() {
-            self.in_flight.settle(now, token, Settlement::Release);
+        for (token, due_at) in self.to_release.as_mut().map(std::mem::take).unwrap_or_default() {
+            self.in_flight.settle(now, token, Settlement::Nack(due_at.duration_since(now)));
         }
     }
 
@@ -160,7 +160,9 @@ impl QueueSource {
                 self.telemetry.count(Count::BilledCalls, bytes.div_ceil(64 << 10).max(1));
                 let largest = messages.iter().map(|received| cost(&received.message)).max().unwrap_or(0);
                 let time_in_queue = messages.first().and_then(Received::time_in_queue);
-                self.polls.answered(now, poll, PollResult { count: messages.len(), largest, time_in_queue });
+                let groups = messages.chunk_by(share_group).count();
+                let brought = PollResult { count: messages.len(), groups, largest, time_in_queue };
+                self.polls.answered(now, poll, brought);
                 let total_cost = messages.iter().map(|received| cost(&received.message)).sum();
                 let room = self.room_for(poll, total_cost);
                 if total_cost > room {
@@ -223,6 +225,10 @@ impl QueueSource {
     }
 }
 
+fn share_group(one: &Received, next: &Received) -> bool {
+    one.message.key.is_some() && one.message.key == next.message.key
+}
+
 impl Source for QueueSource {
     fn next_event(&mut self, now: Instant) -> Option<SourceEvent> {
         self.in_flight.sweep(now);
@@ -233,7 +239,10 @@ impl Source for QueueSource {
 
     fn settle(&mut self, now: Instant, token: Token, settlement: Settlement) {
         match (&mut self.to_release, settlement) {
-            (Some(tokens), Settlement::Release) => tokens.push(token),
+            (Some(tokens), Settlement::Release) => tokens.push((token, now)),
+            (Some(tokens), Settlement::Nack(delay)) if delay <= self.polls.longest_wait() => {
+                tokens.push((token, now + delay));
+            }
             (_, settlement) => self.in_flight.settle(now, token, settlement),
         }
     }

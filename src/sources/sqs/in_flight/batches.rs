@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::messages::{Disposition, RenewalState};
 use super::{InFlight, max_extension, whole_seconds};
 use crate::aws::sqs::MAX_ENTRIES;
-use crate::source::Token;
+use crate::source::{Token, earliest};
 
 /// A kind of batch call.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,23 +34,31 @@ pub(in crate::sources::sqs) struct BatchEntry {
 impl InFlight {
     /// When the next batch of this kind should go.
     pub fn due_at(&self, now: Instant, kind: BatchKind) -> Option<Instant> {
-        self.outboxes[kind as usize].due_at(now)
+        let outbox = &self.outboxes[kind as usize];
+        match kind {
+            BatchKind::Delete if self.config.batch_group_deletes => {
+                earliest([outbox.due_at(now), self.gathering.front().map(|&(until, _)| until)])
+            }
+            // Each FIFO group has its one delete waiting, so no other can join them.
+            BatchKind::Delete if (1..=outbox.filled()).contains(&self.messages.group_count()) => Some(now),
+            _ => outbox.due_at(now),
+        }
     }
 
     /// Takes the next batch, which is empty if none of the waiting entries is still needed.
     pub fn take_batch(&mut self, now: Instant, kind: BatchKind) -> Vec<BatchEntry> {
+        self.stop_gathering(now);
         let mut batch = Vec::with_capacity(MAX_ENTRIES);
         while let Some(token) = self.outboxes[kind as usize].peek(now).filter(|_| batch.len() < MAX_ENTRIES) {
             let action = self.action(now, token, kind, &batch);
-            let overflows = match &action {
+            let together = match &action {
                 // A group goes back in one call. LocalStack, for one, unlocks a group as soon as any of
                 // it is visible, and would deliver later messages past those still hidden.
-                Some(EntryAction::Release(_)) => {
-                    batch.len() + self.messages.group_from(token).count() > MAX_ENTRIES
-                }
-                _ => false,
+                Some(EntryAction::Release(_)) => self.messages.group_from(token).count(),
+                Some(EntryAction::Delete) if self.config.batch_group_deletes => self.deletes_from(token),
+                _ => 1,
             };
-            if overflows && !batch.is_empty() {
+            if batch.len() + together > MAX_ENTRIES && !batch.is_empty() {
                 break;
             }
             self.outboxes[kind as usize].pop();

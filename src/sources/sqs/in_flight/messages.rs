@@ -200,6 +200,10 @@ impl InFlightMessages {
         self.by_token.len()
     }
 
+    pub fn group_count(&self) -> usize {
+        self.groups.len()
+    }
+
     /// Messages that dispatch is done with, and SQS has yet to be told about.
     pub fn settled(&self) -> usize {
         self.len() - self.unsettled

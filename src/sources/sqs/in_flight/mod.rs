@@ -9,6 +9,7 @@
 
 mod batches;
 mod functions;
+mod group_deletes;
 mod messages;
 mod receives;
 mod replies;
@@ -41,6 +42,8 @@ pub(super) struct InFlightConfig {
     pub receives: ReceiveLimits,
     /// Whether anyone waits to hear of each confirmed delete.
     pub reports_deletes: bool,
+    /// How long a delete waits for others to fill its batch, unless it holds up a FIFO group.
+    pub delete_linger: Duration,
     pub batch_group_deletes: bool,
     /// The handler is a Lambda function, which may delete its own messages.
     pub shares_receipts: bool,
@@ -59,6 +62,8 @@ pub(super) struct InFlight {
     config: InFlightConfig,
     messages: InFlightMessages,
     outboxes: [Outbox; 2],
+    /// Under `batch_group_deletes`: the deletes that wait for the rest of their group, and until when.
+    gathering: VecDeque<(Instant, Token)>,
     next_sweep: Option<Instant>,
     /// When a reply or a message was last lost.
     lost_at: Option<Instant>,
@@ -73,6 +78,7 @@ impl InFlight {
             config,
             messages: InFlightMessages::default(),
             outboxes,
+            gathering: VecDeque::new(),
             next_sweep: None,
             lost_at: None,
             events: VecDeque::new(),
@@ -134,22 +140,17 @@ impl InFlight {
     /// Queues the call that a message's disposition needs.
     fn schedule_call(&mut self, now: Instant, token: Token) {
         let Some(held) = self.messages.get(token) else { return };
-        let (kind, holds_up_group) = match held.disposition {
+        let (kind, linger) = match held.disposition {
             Disposition::Unsettled(_) | Disposition::DeadLetter(_) => return,
             // It is visible already, and an old receipt could upset the worker that has it now.
             Disposition::Release(_) if held.visibility_deadline.is_none() => return self.forget(now, token),
-            Disposition::Release(_) => (BatchKind::Visibility, false),
-            Disposition::Delete if self.config.batch_group_deletes => {
-                (BatchKind::Delete, self.messages.group_of(held).last() == Some(token))
-            }
-            Disposition::Delete
-                if self.messages.group_of(held).next().is_some_and(|first| first != token) =>
-            {
-                return;
-            }
-            Disposition::Delete => (BatchKind::Delete, held.group.is_some()),
+            Disposition::Release(_) => (BatchKind::Visibility, Outbox::LINGER),
+            Disposition::Delete if held.group.is_none() => (BatchKind::Delete, self.config.delete_linger),
+            Disposition::Delete if self.config.batch_group_deletes => return self.gather_delete(now, token),
+            Disposition::Delete if self.messages.group_of(held).next() != Some(token) => return,
+            Disposition::Delete => (BatchKind::Delete, Outbox::SHORT_LINGER),
         };
-        self.enqueue(token, kind, now + if holds_up_group { Outbox::SHORT_LINGER } else { Outbox::LINGER });
+        self.enqueue(token, kind, now + linger);
     }
 
     fn enqueue(&mut self, token: Token, kind: BatchKind, send_by: Instant) {

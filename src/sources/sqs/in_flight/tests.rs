@@ -26,6 +26,7 @@ impl InFlightHarness {
             is_fifo,
             receives: ReceiveLimits::default(),
             reports_deletes: false,
+            delete_linger: Outbox::LINGER,
             batch_group_deletes,
             shares_receipts: false,
             hands_off: None,
@@ -35,8 +36,7 @@ impl InFlightHarness {
 
     /// Each word is a message's id, whose first letter is its group. Tokens count them from 1.
     fn receive(&mut self, ids: &str, after: Duration) {
-        let limits =
-            PollLimits { most_per_poll: MAX_ENTRIES, long_wait: secs(20), is_fifo: false, delay: secs(0) };
+        let limits = PollLimits { long_wait: secs(20), ..PollLimits::default() };
         let poll = Polls::new(limits).open(self.now, MAX_ENTRIES, Capacity::default(), usize::MAX);
         self.now += after;
         self.receives += 1;
@@ -119,6 +119,7 @@ fn batched_deletes_wait_for_one_that_is_under_way_and_hurry_when_their_group_is_
     harness.receive("a1 a2 a3", secs(0));
     harness.settle([1], Settlement::Ack);
     assert_eq!(harness.in_flight.due_at(harness.now, BatchKind::Delete), Some(harness.now + Outbox::LINGER));
+    harness.pass(Outbox::LINGER);
     let first = harness.take(BatchKind::Delete);
     harness.settle([2, 3], Settlement::Ack);
     assert_eq!(
@@ -128,6 +129,16 @@ fn batched_deletes_wait_for_one_that_is_under_way_and_hurry_when_their_group_is_
     assert_eq!(harness.receipts(BatchKind::Delete), "");
     harness.answer(BatchKind::Delete, first, None);
     assert_eq!(harness.receipts(BatchKind::Delete), "a2#1 a3#1");
+}
+
+#[test]
+fn batched_deletes_keep_each_group_in_one_call() {
+    let mut harness = InFlightHarness::new(true, true);
+    harness.receive("a1 a2 a3 a4 b1 b2 b3 b4 c1 c2 c3 c4", secs(0));
+    harness.settle([1, 5, 9, 2, 6, 10, 3, 7, 11], Settlement::Ack);
+    assert_eq!(harness.receipts(BatchKind::Delete), "");
+    harness.settle([4, 8, 12], Settlement::Ack);
+    assert_eq!([(); 2].map(|()| harness.take(BatchKind::Delete).len()), [8, 4]);
 }
 
 #[test]
