@@ -1,16 +1,17 @@
-//! Three workers with traffic and a stuck key, and `pollwright ui` to watch and steer them.
+//! Three workers with traffic and a stuck key, and `pollwright ui` to watch and steer them: `cargo demo-ui`.
 
 use std::error::Error;
+use std::process::ExitCode;
 use std::time::Duration;
 
 use pollwright::sim::{NewMessage, Sim};
-use pollwright::{Failure, Record, Text, Worker};
+use pollwright::{Failure, Record, Sources, Text, Worker};
 use serde::Deserialize;
 use serde_json::json;
 use tokio::process::Command;
 use tokio::time::sleep;
 
-const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/demo");
+const FOLDER: &str = env!("CARGO_MANIFEST_DIR");
 const TICK: Duration = Duration::from_millis(200);
 /// The simulator keeps all that it is sent, so the traffic ends after an hour.
 const TICKS: u32 = 18_000;
@@ -72,7 +73,15 @@ async fn send_traffic(sim: &Sim) {
     }
 }
 
-pub async fn run() -> Result<(), Box<dyn Error>> {
+fn main() -> Result<ExitCode, Box<dyn Error>> {
+    if let Some(code) = pollwright::run_subcommand(&Sources::new()) {
+        return Ok(code);
+    }
+    tokio::runtime::Runtime::new()?.block_on(run())?;
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn run() -> Result<(), Box<dyn Error>> {
     let sim = Sim::new();
     let _ = sim.queue("orders").with_redrive(100);
     let _ = sim.queue("payments.fifo").with_redrive(100);

@@ -1,15 +1,9 @@
-//! Four orders and a stream of scans go through a real worker, against the simulator: `cargo run --example demo`.
-//!
-//! With `-- --ui`, a small fleet runs instead, and a web page shows it.
+//! Four orders and a stream of scans go through a real worker, against the simulator: `cargo demo`.
 
-mod fleet;
-
-use std::error::Error;
-use std::process::ExitCode;
 use std::time::Duration;
 
 use pollwright::sim::{Operation, Sim};
-use pollwright::{Failure, Queue, Record, Sources, StartingPosition, Stream, Text, Worker};
+use pollwright::{Failure, Queue, Record, StartingPosition, Stream, Text, Worker};
 use serde::{Deserialize, Serialize};
 use tracing::info;
 
@@ -40,20 +34,8 @@ async fn track(scan: Record<Text>) -> Result<(), Failure> {
     Ok(())
 }
 
-fn main() -> Result<ExitCode, Box<dyn Error>> {
-    if let Some(code) = pollwright::run_subcommand(&Sources::new()) {
-        return Ok(code);
-    }
-    let runtime = tokio::runtime::Runtime::new()?;
-    match std::env::args().nth(1).as_deref() {
-        None => runtime.block_on(tour())?,
-        Some("--ui") => runtime.block_on(fleet::run())?,
-        Some(_) => return Err("the demo's only option is --ui".into()),
-    }
-    Ok(ExitCode::SUCCESS)
-}
-
-async fn tour() -> Result<(), pollwright::Error> {
+#[tokio::main]
+async fn main() -> Result<(), pollwright::Error> {
     let colours = std::io::IsTerminal::is_terminal(&std::io::stdout());
     tracing_subscriber::fmt().with_target(false).without_time().with_ansi(colours).init();
     let sim = Sim::new();
