@@ -1,8 +1,8 @@
-//! `new`
+//! `new`, which generates a worker project.
 
 use std::path::{Path, PathBuf};
 
-use include_dir::{Dir, DirEntry, include_dir};
+use include_dir::{Dir, DirEntry, File, include_dir};
 use serde_json::json;
 
 use super::{CommandResult, Output, config_error};
@@ -48,7 +48,7 @@ impl NewArgs {
 struct ProjectVariant {
     /// A template's line that starts with `@MARKER` is only for the variants that list that marker.
     markers: &'static [&'static str],
-    feature: Option<&'static str>,
+    features: &'static [&'static str],
     server: &'static str,
     send_flags: &'static str,
 }
@@ -58,31 +58,31 @@ const MARKER_WIDTH: usize = "@rabbitmq ".len();
 
 static QUEUE: ProjectVariant = ProjectVariant {
     markers: &["queue", "aws", "messages", "queued"],
-    feature: None,
+    features: &["classify"],
     server: "LocalStack",
     send_flags: "",
 };
 static STREAM: ProjectVariant = ProjectVariant {
     markers: &["stream", "aws", "messages", "sharded"],
-    feature: Some("kinesis"),
+    features: &["classify", "kinesis"],
     server: "LocalStack",
     send_flags: "--stream ",
 };
 static TABLE: ProjectVariant = ProjectVariant {
     markers: &["table", "aws", "sharded"],
-    feature: Some("dynamodb-streams"),
+    features: &["classify", "dynamodb-streams"],
     server: "LocalStack",
     send_flags: "--table ",
 };
 static RABBITMQ: ProjectVariant = ProjectVariant {
     markers: &["rabbitmq", "broker", "messages", "queued"],
-    feature: Some("rabbitmq"),
+    features: &["classify", "rabbitmq"],
     server: "RabbitMQ",
     send_flags: "--config worker.toml ",
 };
 static ACTIVEMQ: ProjectVariant = ProjectVariant {
     markers: &["activemq", "broker", "messages", "queued"],
-    feature: Some("activemq"),
+    features: &["classify", "activemq"],
     server: "ActiveMQ",
     send_flags: "--config worker.toml ",
 };
@@ -90,9 +90,8 @@ static ACTIVEMQ: ProjectVariant = ProjectVariant {
 impl ProjectVariant {
     fn fill(&self, template: &str, name: &str) -> String {
         let lines: String = template.split_inclusive('\n').filter_map(|line| self.own_part(line)).collect();
-        let feature = self.feature.map(|feature| format!("\"{feature}\"")).unwrap_or_default();
         lines
-            .replace("__FEATURE__", &feature)
+            .replace("__FEATURES__", &format!("{:?}", self.features))
             .replace("__SERVER__", self.server)
             .replace("__SEND_FLAGS__", self.send_flags)
             .replace("__NAME__", name)
@@ -130,18 +129,21 @@ pub(super) fn run(arguments: &NewArgs, out: Output) -> CommandResult {
         return Err(config_error(format!("{} exists and is not empty", folder.display())).into());
     }
 
-    for (path, content) in files(&TEMPLATE) {
+    for file in files(&TEMPLATE) {
+        let path = file.path().to_string_lossy();
         let path = path
             .replace(".tmpl", "")
             .replace("gitignore", ".gitignore")
             .replace("dockerignore", ".dockerignore");
-        write(&folder.join(path), arguments.variant().fill(content, name))?;
+        let template = String::from_utf8_lossy(file.contents());
+        write(&folder.join(path), arguments.variant().fill(&template, name))?;
     }
     let vendor = folder.join("vendor/pollwright");
-    for (path, content) in
-        files(&SOURCE).into_iter().filter(|(path, _)| !path.starts_with("bin") && !path.starts_with("cli"))
-    {
-        write(&vendor.join("src").join(path), content)?;
+    for file in files(&SOURCE) {
+        let is_of_command = file.path().starts_with("bin") || file.path().starts_with("cli");
+        if !is_of_command {
+            write(&vendor.join("src").join(file.path()), file.contents())?;
+        }
     }
     write(&vendor.join("Cargo.toml"), library_manifest()?)?;
     write(&vendor.join("LICENSE-MIT"), LICENCE)?;
@@ -152,13 +154,10 @@ pub(super) fn run(arguments: &NewArgs, out: Output) -> CommandResult {
     Ok(true)
 }
 
-fn files(folder: &'static Dir<'_>) -> Vec<(String, &'static str)> {
+fn files(folder: &'static Dir<'_>) -> Vec<&'static File<'static>> {
     let of_entry = |entry: &'static DirEntry<'_>| match entry {
         DirEntry::Dir(folder) => files(folder),
-        DirEntry::File(file) => vec![(
-            file.path().display().to_string(),
-            std::str::from_utf8(file.contents()).unwrap_or_default(),
-        )],
+        DirEntry::File(file) => vec![file],
     };
     folder.entries().iter().flat_map(of_entry).collect()
 }

@@ -5,11 +5,11 @@ WORKDIR /build
 # The pattern also matches Cargo.lock, which a new project does not have yet.
 COPY Cargo.* ./
 COPY vendor vendor
-RUN mkdir src && echo 'fn main() {}' >src/main.rs && cargo build --profile dist
+RUN mkdir src && echo 'fn main() {}' >src/main.rs && cargo build --profile dist --no-default-features
 
 # COPY keeps modification times, so Cargo would otherwise take the empty program for the newer one.
 COPY src src
-RUN touch src/main.rs && cargo build --profile dist
+RUN touch src/main.rs && cargo build --profile dist --no-default-features
 
 FROM debian:bookworm-slim
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/

@@ -149,7 +149,10 @@ async fn a_new_project_has_the_settings_and_the_feature_of_its_source() {
             std::fs::read_to_string(shell.folder.path().join(key).join(file)).unwrap().parse().unwrap()
         };
         let (settings, manifest) = (read("worker.toml"), read("Cargo.toml"));
-        assert_eq!(manifest["dependencies"]["pollwright"]["features"], toml::Value::from(vec![feature]));
+        assert_eq!(
+            manifest["dependencies"]["pollwright"]["features"],
+            toml::Value::from(vec!["classify", feature])
+        );
         for (other, _) in sources {
             assert_eq!(settings["mapping"][0].get(other).is_some(), other == key, "{key}");
         }
