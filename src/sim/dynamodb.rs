@@ -6,6 +6,7 @@ use std::ops::Bound;
 use std::time::Duration;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
@@ -18,6 +19,22 @@ const ITEMS_PER_PAGE: usize = 1000;
 const MAX_ITEM_SIZE: usize = 400 << 10;
 /// What one partition key takes in a second. A unit writes 1 KB.
 const WRITE_UNITS_A_SECOND: usize = 1000;
+const UNSUPPORTED_FIELDS: &[&str] = &[
+    "AttributesToGet",
+    "Expected",
+    "FilterExpression",
+    "IndexName",
+    "KeyConditions",
+    "Limit",
+    "ProjectionExpression",
+    "QueryFilter",
+    "ReturnValues",
+    "ReturnValuesOnConditionCheckFailure",
+    "ScanFilter",
+    "ScanIndexForward",
+    "Segment",
+    "Select",
+];
 
 pub(super) type TableItem = BTreeMap<String, Value>;
 pub(super) type Tables = BTreeMap<String, TableStore>;
@@ -96,10 +113,15 @@ struct DynamoDbRequest {
     condition_expression: Option<String>,
     expression_attribute_names: BTreeMap<String, String>,
     expression_attribute_values: TableItem,
+    #[serde(flatten)]
+    others: BTreeMap<String, IgnoredAny>,
 }
 
 pub(super) fn answer(world: &mut World, action: &str, body: &[u8]) -> Result<SimResponse, Refusal> {
     let request: DynamoDbRequest = reply::parse(body)?;
+    if let Some(field) = UNSUPPORTED_FIELDS.iter().find(|&&field| request.others.contains_key(field)) {
+        return Err(Refusal::unsupported(field));
+    }
     if action == "CreateTable" {
         return create(world, request);
     }
@@ -221,10 +243,14 @@ impl DynamoDbRequest {
         let all_hold =
             |tests: &str| tests.split(" AND ").try_fold(true, |all, test| Some(all & self.test(test, item)?));
         let any_holds = expression.split(" OR ").try_fold(false, |any, tests| Some(any | all_hold(tests)?));
-        any_holds.ok_or_else(|| invalid("The simulator cannot read this expression."))
+        any_holds.ok_or_else(|| Refusal::unsupported("this expression"))
     }
 
     fn test(&self, test: &str, item: &TableItem) -> Option<bool> {
+        // Such a bracket is around several tests.
+        if test.matches('(').count() != test.matches(')').count() {
+            return None;
+        }
         let field =
             |name: &str| item.get(self.expression_attribute_names.get(name).map_or(name, String::as_str));
         let value = |name: &str| self.expression_attribute_values.get(name);

@@ -30,6 +30,7 @@
 //! Leave the clock running for handlers that do real I/O. This is a test tool, and not a broker.
 
 mod conformance;
+mod deduplication;
 mod dynamodb;
 #[cfg(all(test, feature = "rabbitmq"))]
 mod fake_broker;

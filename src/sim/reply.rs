@@ -53,6 +53,11 @@ impl Refusal {
         Self::new(400, "InvalidAction", format!("The simulator has no action {action:?}."))
     }
 
+    /// For a part of a request that would change the answer, and so must not be ignored.
+    pub fn unsupported(part: &str) -> Self {
+        Self::new(400, "ValidationException", format!("The simulator does not support {part}."))
+    }
+
     pub fn internal() -> Self {
         Self::new(500, "InternalError", "A simulated fault.")
     }

@@ -3,25 +3,21 @@
 use std::future::pending;
 use std::time::Duration;
 
-use bytes::Bytes;
+use http::Method;
+use http::request::Parts;
 
 use super::reply::{Refusal, SimResponse};
 use super::{Fault, Operation, Sim, dynamodb, kinesis, s3, sns, sqs, table_streams};
+use crate::record::XRAY_HEADER;
 
-pub(super) struct IncomingCall<'a> {
-    pub method: &'a str,
-    pub path: &'a str,
-    /// `SERVICE.ACTION`, for every service but S3 and SNS.
-    pub target: Option<&'a str>,
-    pub trace_header: Option<&'a str>,
-    pub body: &'a [u8],
-}
-
-pub(super) async fn answer(sim: &Sim, call: IncomingCall<'_>) -> SimResponse {
-    let query = if call.method == "POST" { sns::Query::parse(call.body) } else { None };
+pub(super) async fn answer(sim: &Sim, head: &Parts, body: &[u8]) -> SimResponse {
+    let header = |name| head.headers.get(name)?.to_str().ok();
+    let query = if head.method == Method::POST { sns::Query::parse(body) } else { None };
+    // Every service but S3 and SNS names its call as `SERVICE.ACTION`.
+    let target = header("x-amz-target").and_then(|target| target.split_once('.'));
     let (service, action) = match &query {
         Some(query) => ("SNS", query.text("Action")),
-        None => call.target.and_then(|target| target.split_once('.')).unwrap_or(("S3", call.method)),
+        None => target.unwrap_or(("S3", head.method.as_str())),
     };
     let (fault, one_way) = {
         let mut world = sim.world.lock();
@@ -42,17 +38,15 @@ pub(super) async fn answer(sim: &Sim, call: IncomingCall<'_>) -> SimResponse {
         (Some(Fault::Throttle), _) => Err(Refusal::new(400, "ThrottlingException", "Too many requests.")),
         (Some(Fault::ServerError), _) => Err(Refusal::internal()),
         (Some(Fault::Deny), _) => Err(Refusal::new(403, "AccessDenied", "No policy allows this.")),
-        (_, "AmazonSQS") => sqs::answer(sim, action, Operation::of(action), call.body, fault).await,
-        (_, "Kinesis_20131202") => kinesis::answer(sim, action, call.body, fault),
-        (_, "DynamoDB_20120810") => dynamodb::answer(&mut sim.world.lock(), action, call.body),
+        (_, "AmazonSQS") => sqs::answer(sim, action, Operation::of(action), body, fault).await,
+        (_, "Kinesis_20131202") => kinesis::answer(sim, action, body, fault),
+        (_, "DynamoDB_20120810") => dynamodb::answer(&mut sim.world.lock(), action, body),
         (_, "DynamoDBStreams_20120810") => {
-            table_streams::answer(&mut sim.world.lock().tables, action, call.body, fault)
+            table_streams::answer(&mut sim.world.lock().tables, action, body, fault)
         }
-        (_, "S3") => {
-            s3::answer(&mut sim.world.lock().buckets, action, call.path, Bytes::copy_from_slice(call.body))
-        }
+        (_, "S3") => s3::answer(&mut sim.world.lock().buckets, head, body),
         _ => match &query {
-            Some(query) => sns::answer(&mut sim.world.lock(), query, call.trace_header, fault),
+            Some(query) => sns::answer(&mut sim.world.lock(), query, header(XRAY_HEADER), fault),
             None => Err(Refusal::unknown(action)),
         },
     };

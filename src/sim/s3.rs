@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use http::request::Parts;
+use percent_encoding::percent_decode_str;
 
 use super::Sim;
 use super::reply::{Refusal, SimResponse, respond};
@@ -15,13 +17,12 @@ pub(super) struct BucketStore {
     kms_key: Option<String>,
 }
 
-pub(super) fn answer(
-    buckets: &mut Buckets,
-    method: &str,
-    path: &str,
-    body: Bytes,
-) -> Result<SimResponse, Refusal> {
-    let path = percent_encoding::percent_decode_str(path.trim_start_matches('/')).decode_utf8_lossy();
+pub(super) fn answer(buckets: &mut Buckets, head: &Parts, body: &[u8]) -> Result<SimResponse, Refusal> {
+    if let Some(part) = unsupported_part(head) {
+        return Err(Refusal::unsupported(part));
+    }
+    let method = head.method.as_str();
+    let path = percent_decode_str(head.uri.path().trim_start_matches('/')).decode_utf8_lossy();
     let (bucket, key) = path.split_once('/').unwrap_or((&path, ""));
     if (method, key) == ("PUT", "") {
         buckets.entry(bucket.into()).or_default();
@@ -32,8 +33,9 @@ pub(super) fn answer(
     let content = match (method, key) {
         ("PUT" | "HEAD", "") => None,
         // Of the calls that read a bucket itself, only `GetBucketEncryption` is simulated.
-        ("GET", "") => Some(encryption(kms_key.as_deref()).into()),
-        ("PUT", _) => objects.insert(key.into(), body).and(None),
+        ("GET", "") if head.uri.query().is_some() => Some(encryption(kms_key.as_deref()).into()),
+        (_, "") => return Err(Refusal::unknown(method)),
+        ("PUT", _) => objects.insert(key.into(), Bytes::copy_from_slice(body)).and(None),
         ("DELETE", _) => objects.remove(key).and(None),
         ("HEAD", _) if objects.contains_key(key) => None,
         ("GET" | "HEAD", _) => Some(
@@ -43,6 +45,17 @@ pub(super) fn answer(
     };
     let content = content.unwrap_or_default();
     Ok(respond(http::Response::builder().header("content-length", content.len()), content))
+}
+
+/// A header or a parameter that makes this more than a call on a whole object.
+fn unsupported_part(head: &Parts) -> Option<&str> {
+    let mut headers = head.headers.keys().map(|name| name.as_str());
+    let header =
+        headers.find(|name| name.starts_with("if-") || ["range", "x-amz-copy-source"].contains(name));
+    let pairs = head.uri.query().unwrap_or_default().split_terminator('&');
+    let mut parameters = pairs.filter_map(|pair| pair.split('=').next());
+    // The SDK adds `x-id`, which only names the call.
+    header.or(parameters.find(|&name| name != "x-id" && (name != "encryption" || head.method != "GET")))
 }
 
 fn encryption(kms_key: Option<&str>) -> String {

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::task::{Poll, ready};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_credential_types::Credentials;
@@ -29,12 +29,11 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::Instant;
 
 use super::reply::ReplyBody;
-use super::router::{IncomingCall, answer};
+use super::router::answer;
 use super::{REGION, Sim, SimClock, sqs};
-use crate::record::XRAY_HEADER;
 
-const TARGET_HEADER: &str = "x-amz-target";
 const MAX_REQUEST_SIZE: usize = 256 << 20;
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(50);
 
 fn config(endpoint: &str) -> SdkConfig {
     SdkConfig::builder()
@@ -73,13 +72,10 @@ impl HttpConnector for Sim {
     fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
         let sim = self.clone();
         HttpConnectorFuture::new(async move {
-            let body = request.body().bytes().unwrap_or_default();
-            let uri = request.uri().parse::<http::Uri>().unwrap_or_default();
-            let target = request.headers().get(TARGET_HEADER);
-            let trace_header = request.headers().get(XRAY_HEADER);
-            let call =
-                IncomingCall { method: request.method(), path: uri.path(), target, trace_header, body };
-            let response = answer(&sim, call).await;
+            let request = request.try_into_http1x().map_err(|error| ConnectorError::user(error.into()))?;
+            let (head, body) = request.into_parts();
+            let body = body.collect().await.map_err(ConnectorError::user)?.to_bytes();
+            let response = answer(&sim, &head, &body).await;
             HttpResponse::try_from(response.map(|body| SdkBody::from_body_1_x(body.into_http(&sim))))
                 .map_err(|error| ConnectorError::other(error.into(), None))
         })
@@ -99,7 +95,12 @@ impl Server {
         let address = listener.local_addr()?;
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
-            while let Ok((stream, _)) = listener.accept().await {
+            loop {
+                // An error here passes: a client has gone, or the process has no file to spare.
+                let Ok((stream, _)) = listener.accept().await else {
+                    tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
+                    continue;
+                };
                 while connections.try_join_next().is_some() {}
                 let _ = stream.set_nodelay(true);
                 let sim = sim.open();
@@ -138,16 +139,7 @@ async fn serve(
     // A body that is cut short or too long is answered as malformed.
     let body =
         Limited::new(body, MAX_REQUEST_SIZE).collect().await.map(|body| body.to_bytes()).unwrap_or_default();
-    let [target, trace_header] =
-        [TARGET_HEADER, XRAY_HEADER].map(|name| head.headers.get(name)?.to_str().ok());
-    let call = IncomingCall {
-        method: head.method.as_str(),
-        path: head.uri.path(),
-        target,
-        trace_header,
-        body: &body,
-    };
-    Ok(answer(&sim, call).await.map(|body| body.into_http(&sim)))
+    Ok(answer(&sim, &head, &body).await.map(|body| body.into_http(&sim)))
 }
 
 impl ReplyBody {

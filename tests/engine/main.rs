@@ -42,6 +42,7 @@ mod shutdown;
 mod signatures;
 #[cfg(feature = "kinesis")]
 mod signing;
+mod simulator;
 mod sinks;
 #[cfg(feature = "kinesis")]
 mod streams;

@@ -1,14 +1,14 @@
 //! One topic: what it takes, its deduplication, and its delivery to each subscription.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
-use md5::{Digest, Md5};
 use tokio::time::Instant;
 
 use super::invalid;
 use super::subscription::{Notification, TopicSubscription};
+use crate::sim::deduplication::{RecentSends, digest};
 use crate::sim::reply::Refusal;
-use crate::sim::sqs::{DEDUPLICATION_WINDOW, Queues, size};
+use crate::sim::sqs::{Queues, size};
 use crate::sim::{NewMessage, SimClock};
 
 pub(in crate::sim) struct TopicStore {
@@ -20,7 +20,7 @@ pub(in crate::sim) struct TopicStore {
     sequence: u64,
     /// By the queue's name.
     subscriptions: BTreeMap<String, TopicSubscription>,
-    recently_published: HashMap<String, (Instant, String)>,
+    recent_sends: RecentSends,
 }
 
 impl TopicStore {
@@ -32,7 +32,7 @@ impl TopicStore {
             number,
             sequence: 0,
             subscriptions: BTreeMap::new(),
-            recently_published: HashMap::new(),
+            recent_sends: RecentSends::default(),
         }
     }
 
@@ -62,14 +62,10 @@ impl TopicStore {
         self.check(&message)?;
         let (id, now) = (self.next_id(), Instant::now());
         if self.is_fifo() {
-            let by_content = || format!("{:032x}", u128::from_be_bytes(Md5::digest(&message.body).into()));
-            let key = message.deduplication_id.get_or_insert_with(by_content);
-            let earlier =
-                self.recently_published.get(key).filter(|(then, _)| now - *then < DEDUPLICATION_WINDOW);
-            if let Some((_, id)) = earlier {
-                return Ok(id.clone());
+            let key = message.deduplication_id.get_or_insert_with(|| digest(&message.body));
+            if let Some(earlier) = self.recent_sends.note(now, key, &id) {
+                return Ok(earlier);
             }
-            self.recently_published.insert(key.clone(), (now, id.clone()));
         }
         self.sequence += 1;
         let notification = Notification {

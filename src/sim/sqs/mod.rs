@@ -1,9 +1,9 @@
 //! The simulated SQS service.
 
 mod actions;
-mod groups;
 mod limits;
 mod queue;
+mod visibility;
 mod wire;
 
 use std::collections::BTreeMap;
@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use tokio::time::Instant;
 
 pub(super) use actions::answer;
-pub(super) use queue::{DEDUPLICATION_WINDOW, QueueStore, SimRedrivePolicy, size};
+pub(super) use queue::{QueueStore, SimRedrivePolicy, size};
 
 use super::reply::Refusal;
 use super::{ACCOUNT, REGION, SimClock};

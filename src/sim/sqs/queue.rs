@@ -1,19 +1,18 @@
 //! One queue's messages, and the rules of visibility, FIFO groups, deduplication and redrive.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use md5::{Digest, Md5};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::Refusal;
-use super::groups::{GroupIndex, MessagePlace};
 use super::limits::QueueQuotas;
+use super::visibility::VisibilityIndex;
+use crate::sim::deduplication::{RecentSends, digest};
 use crate::sim::{NewMessage, StoredMessage};
 
-pub(in crate::sim) const DEDUPLICATION_WINDOW: Duration = Duration::from_secs(5 * 60);
 pub(super) const LONGEST_HIDDEN: Duration = Duration::from_secs(12 * 60 * 60);
 /// Real receipt handles run to a few hundred characters, which a benchmark should have to pay for.
 const RECEIPT_LENGTH: usize = 400;
@@ -34,7 +33,7 @@ pub(in crate::sim) struct SimRedrivePolicy {
 pub(super) struct QueuedMessage {
     pub id: String,
     pub content: NewMessage,
-    pub md5: u128,
+    pub md5: String,
     pub sent_at: Instant,
     pub receive_count: u32,
     pub first_received_at: Option<Instant>,
@@ -42,9 +41,16 @@ pub(super) struct QueuedMessage {
     hidden_until: Option<Instant>,
 }
 
+impl QueuedMessage {
+    /// On a standard queue, a group locks nothing.
+    fn fifo_group(&self, is_fifo: bool) -> Option<&str> {
+        self.content.group.as_deref().filter(|_| is_fifo)
+    }
+}
+
 pub(in crate::sim) struct SendReceipt {
     pub id: String,
-    pub md5: u128,
+    pub md5: String,
 }
 
 pub(in crate::sim) struct QueueStore {
@@ -55,10 +61,8 @@ pub(in crate::sim) struct QueueStore {
     /// By sequence number.
     messages: BTreeMap<u64, QueuedMessage>,
     sequence: u64,
-    visible: BTreeSet<u64>,
-    hidden: BTreeSet<(Instant, u64)>,
-    groups: GroupIndex,
-    recently_sent: HashMap<String, (Instant, String)>,
+    index: VisibilityIndex,
+    recent_sends: RecentSends,
     changed: Arc<Notify>,
     emptied: Arc<Notify>,
 }
@@ -72,20 +76,17 @@ impl QueueStore {
             content_deduplication: false,
             redrive: None,
         };
-        let (messages, visible, hidden, groups, recently_sent, changed, emptied) = Default::default();
         Self {
             settings,
             limits: QueueQuotas::new(number.into()),
             name: name.into(),
             number,
-            messages,
+            messages: BTreeMap::new(),
             sequence: 0,
-            visible,
-            hidden,
-            groups,
-            recently_sent,
-            changed,
-            emptied,
+            index: VisibilityIndex::default(),
+            recent_sends: RecentSends::default(),
+            changed: Arc::default(),
+            emptied: Arc::default(),
         }
     }
 
@@ -98,7 +99,7 @@ impl QueueStore {
     }
 
     pub fn visible(&self) -> usize {
-        self.visible.len()
+        self.len() - self.index.hidden_count()
     }
 
     /// Notified when a receive may find more. Each open poll holds one of these.
@@ -115,17 +116,17 @@ impl QueueStore {
     }
 
     pub(super) fn next_lapse(&self) -> Option<Instant> {
-        self.hidden.first().map(|&(until, _)| until)
+        self.index.next_lapse().map(|(until, _)| until)
     }
 
     pub(super) fn advance(&mut self, now: Instant) {
-        while let Some(&(_, sequence)) = self.hidden.first().filter(|(until, _)| *until <= now) {
+        while let Some((_, sequence)) = self.index.next_lapse().filter(|(until, _)| *until <= now) {
             self.hide(sequence, None);
         }
     }
 
     pub fn reveal(&mut self) {
-        while let Some(&(_, sequence)) = self.hidden.first() {
+        while let Some((_, sequence)) = self.index.next_lapse() {
             self.hide(sequence, None);
         }
         self.changed.notify_waiters();
@@ -137,35 +138,28 @@ impl QueueStore {
 
     pub fn send(&mut self, now: Instant, mut content: NewMessage) -> Result<SendReceipt, Refusal> {
         self.check(&content)?;
-        let sent =
-            SendReceipt { id: self.next_id(), md5: u128::from_be_bytes(Md5::digest(&content.body).into()) };
+        let sent = SendReceipt { id: self.next_id(), md5: digest(&content.body) };
         if self.is_fifo() {
-            let by_content = self.settings.content_deduplication.then(|| format!("{:032x}", sent.md5));
-            let key = content.deduplication_id.take().or(by_content);
-            let key =
-                key.ok_or_else(|| Refusal::invalid("A FIFO message needs a MessageDeduplicationId."))?;
-            if let Some((_, id)) =
-                self.recently_sent.get(&key).filter(|(then, _)| now - *then < DEDUPLICATION_WINDOW)
-            {
-                return Ok(SendReceipt { id: id.clone(), ..sent });
+            if self.settings.content_deduplication {
+                content.deduplication_id.get_or_insert_with(|| sent.md5.clone());
             }
-            self.recently_sent.insert(key.clone(), (now, sent.id.clone()));
-            content.deduplication_id = Some(key);
+            let Some(key) = &content.deduplication_id else {
+                return Err(Refusal::invalid("A FIFO message needs a MessageDeduplicationId."));
+            };
+            if let Some(id) = self.recent_sends.note(now, key, &sent.id) {
+                return Ok(SendReceipt { id, ..sent });
+            }
         }
-        let delayed_until = (!content.delay.is_zero()).then(|| now + content.delay);
-        let id = sent.id.clone();
-        let md5 = sent.md5;
         self.insert(QueuedMessage {
-            id,
-            content,
-            md5,
+            id: sent.id.clone(),
+            md5: sent.md5.clone(),
             sent_at: now,
             receive_count: 0,
             first_received_at: None,
             received_at: None,
-            hidden_until: None,
+            hidden_until: (!content.delay.is_zero()).then(|| now + content.delay),
+            content,
         });
-        self.hide(self.sequence, delayed_until);
         Ok(sent)
     }
 
@@ -198,9 +192,8 @@ impl QueueStore {
 
     pub(super) fn insert(&mut self, message: QueuedMessage) {
         self.sequence += 1;
+        self.index.insert(self.sequence, message.fifo_group(self.is_fifo()), message.hidden_until);
         self.messages.insert(self.sequence, message);
-        self.visible.insert(self.sequence);
-        self.index(self.sequence, MessagePlace::Visible);
         self.changed.notify_waiters();
     }
 
@@ -231,15 +224,9 @@ impl QueueStore {
         (received, redriven)
     }
 
-    /// A FIFO receive takes all that it can of one group before it turns to the next.
     fn next_to_receive(&self, previous: Option<&u64>) -> Option<u64> {
-        if !self.is_fifo() {
-            return self.visible.first().copied();
-        }
-        let same_group = previous.and_then(|previous| {
-            self.groups.next_in(self.messages[previous].content.group.as_deref()?, *previous)
-        });
-        same_group.or_else(|| self.groups.first_free())
+        let begun = previous.and_then(|previous| self.messages[previous].fifo_group(self.is_fifo()));
+        self.index.next_to_receive(begun)
     }
 
     pub(super) fn message(&self, sequence: u64) -> &QueuedMessage {
@@ -299,39 +286,25 @@ impl QueueStore {
     }
 
     fn remove(&mut self, sequence: u64) -> Option<QueuedMessage> {
-        self.hide(sequence, None);
-        self.visible.remove(&sequence);
-        self.index(sequence, MessagePlace::Gone);
-        let message = self.messages.remove(&sequence);
+        let mut message = self.messages.remove(&sequence)?;
+        let hidden_until = message.hidden_until.take();
+        self.index.remove(sequence, message.fifo_group(self.is_fifo()), hidden_until);
         if self.is_fifo() {
             self.changed.notify_waiters();
         }
         if self.messages.is_empty() {
             self.emptied.notify_waiters();
         }
-        message
+        Some(message)
     }
 
     /// Hides a message until a time, or shows it.
     fn hide(&mut self, sequence: u64, until: Option<Instant>) {
+        let is_fifo = self.is_fifo();
         let message = self.messages.get_mut(&sequence).expect("only stored messages are hidden");
         let before = std::mem::replace(&mut message.hidden_until, until);
-        match before {
-            Some(time) => self.hidden.remove(&(time, sequence)),
-            None => self.visible.remove(&sequence),
-        };
-        match until {
-            Some(time) => self.hidden.insert((time, sequence)),
-            None => self.visible.insert(sequence),
-        };
-        self.index(sequence, if until.is_some() { MessagePlace::Hidden } else { MessagePlace::Visible });
-    }
-
-    fn index(&mut self, sequence: u64, place: MessagePlace) {
-        if self.is_fifo() {
-            let group = self.messages[&sequence].content.group.as_deref().unwrap_or_default();
-            self.groups.place(group, sequence, place);
-        }
+        self.index.remove(sequence, message.fifo_group(is_fifo), before);
+        self.index.insert(sequence, message.fifo_group(is_fifo), until);
     }
 
     pub fn snapshot(&self, now: Instant) -> Vec<StoredMessage> {

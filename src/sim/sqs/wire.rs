@@ -101,7 +101,7 @@ pub(super) struct ReceivedJson<'a> {
     message_id: &'a str,
     receipt_handle: String,
     #[serde(rename = "MD5OfBody")]
-    md5: String,
+    md5: &'a str,
     body: &'a str,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     attributes: BTreeMap<&'static str, String>,
@@ -137,7 +137,7 @@ impl<'a> ReceivedJson<'a> {
         Self {
             message_id: &message.id,
             receipt_handle: queue.receipt(sequence),
-            md5: format!("{:032x}", message.md5),
+            md5: &message.md5,
             body: &content.body,
             attributes: system
                 .into_iter()
@@ -162,7 +162,7 @@ pub(super) struct Success<'a> {
 
 impl From<SendReceipt> for Success<'_> {
     fn from(sent: SendReceipt) -> Self {
-        Self { id: "", message_id: sent.id, md5: format!("{:032x}", sent.md5) }
+        Self { id: "", message_id: sent.id, md5: sent.md5 }
     }
 }
 
