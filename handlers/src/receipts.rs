@@ -4,6 +4,8 @@
 //! fault is its dependency's. And it can run twice for one order, since delivery is at least once.
 
 use std::fmt::Write;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::io;
 use std::path::PathBuf;
 
 use pollwright::{Failure, Handler, Record, ResultExt, async_trait};
@@ -42,18 +44,30 @@ pub struct Receipts {
 impl Handler<PaidOrder> for Receipts {
     async fn handle(&self, order: Record<PaidOrder>) -> Result<(), Failure> {
         let receipt = render(&order.body).or_reject()?;
+        // A message's id may hold any character, so it cannot name a file.
+        let id = BuildHasherDefault::<DefaultHasher>::new().hash_one(order.id());
+        let number = order.body.number;
+        // If this fails, the volume is gone or full, and the next order would fail too.
+        self.store(&format!(".{number}-{id:x}.draft"), &format!("{number}.txt"), &receipt)
+            .await
+            .or_unavailable()?;
+        tracing::info!(order = number, "receipt written");
+        Ok(())
+    }
+}
 
-        // If no file can be made, the volume is gone or full, and the next order would fail too.
-        let draft = self.folder.join(format!(".{}-{}.draft", order.body.number, order.id()));
-        let mut file = fs::File::create(&draft).await.or_unavailable()?;
-        file.write_all(receipt.as_bytes()).await?;
+impl Receipts {
+    /// The file is on disk on return, since the message is deleted next.
+    async fn store(&self, draft_name: &str, name: &str, text: &str) -> io::Result<()> {
+        let draft = self.folder.join(draft_name);
+        let mut file = fs::File::create(&draft).await?;
+        file.write_all(text.as_bytes()).await?;
         file.flush().await?;
         file.sync_all().await?;
 
         // A rename shows the whole receipt or none of it, and a repeat only replaces it with itself.
-        fs::rename(&draft, self.folder.join(format!("{}.txt", order.body.number))).await?;
-        tracing::info!(order = order.body.number, "receipt written");
-        Ok(())
+        fs::rename(&draft, self.folder.join(name)).await?;
+        fs::File::open(&self.folder).await?.sync_all().await
     }
 }
 

@@ -36,6 +36,14 @@ async fn a_missing_folder_is_not_the_orders_fault() {
 }
 
 #[tokio::test]
+async fn a_message_id_that_is_no_file_name_gets_its_receipt() {
+    let folder = tempfile::tempdir().unwrap();
+    let record = Record::new(serde_json::from_value(order()).unwrap()).with_id(&"shop/7".repeat(50));
+    Receipts { folder: folder.path().into() }.handle(record).await.unwrap();
+    assert!(folder.path().join("7.txt").exists());
+}
+
+#[tokio::test]
 async fn the_program_reads_its_own_settings_from_the_file_that_main_was_given() {
     let sim = Sim::new();
     let orders = sim.queue("orders");
