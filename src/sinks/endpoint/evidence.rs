@@ -21,6 +21,14 @@ const MAX_VERDICTS: usize = 1_000;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct EventNumber(pub u64);
 
+/// The first time that a record was refused by itself.
+#[derive(Clone, Copy)]
+pub(super) struct LoneRefusal {
+    pub at: EventNumber,
+    /// Its request had been refused, and the endpoint had accepted another since. So it is more likely bad than not.
+    pub is_in_search: bool,
+}
+
 #[derive(Default)]
 pub(super) struct RefusalEvidence(Mutex<RefusalHistory>);
 
@@ -28,8 +36,8 @@ pub(super) struct RefusalEvidence(Mutex<RefusalHistory>);
 struct RefusalHistory {
     latest: EventNumber,
     targets: HashMap<Arc<str>, TargetHistory>,
-    /// When each record that is to be retried was first refused by itself.
-    suspects: HashMap<RecordDigest, EventNumber>,
+    /// The records that were refused by themselves, and are to be retried.
+    suspects: HashMap<RecordDigest, LoneRefusal>,
     /// The results of deliveries that the engine will run again, and that must not be sent again.
     verdicts: HashMap<(u64, RecordDigest), Result<(), Failure>>,
 }
@@ -87,11 +95,11 @@ impl RefusalEvidence {
     }
 
     /// Hands a record's first refusal over to the call that now has it.
-    pub fn take_suspect(&self, record: &EncodedRecord) -> Option<EventNumber> {
+    pub fn take_suspect(&self, record: &EncodedRecord) -> Option<LoneRefusal> {
         self.0.lock().suspects.remove(&record.digest)
     }
 
-    pub fn keep_suspect(&self, record: &EncodedRecord, refusal: EventNumber) {
+    pub fn keep_suspect(&self, record: &EncodedRecord, refusal: LoneRefusal) {
         with_room(&mut self.0.lock().suspects, MAX_SUSPECTS).insert(record.digest, refusal);
     }
 

@@ -52,7 +52,7 @@ impl<'a> BatchDelivery<'a> {
         }
         let encoded: Vec<_> = encoded.into_iter().map(Result::ok).collect();
         let refused_alone = encoded.iter().map(|record| evidence.take_suspect(record.as_ref()?));
-        let suspicions = refused_alone.map(RecordSuspicion::new).collect();
+        let suspicions: Vec<_> = refused_alone.map(RecordSuspicion::new).collect();
         let signals = records.first().map(Record::signals);
         let mapping = signals.as_ref().and_then(|signals| signals.settings::<MappingSettings>());
         // Ending a little early keeps the results of the requests that have succeeded.
@@ -60,7 +60,9 @@ impl<'a> BatchDelivery<'a> {
         let deadline = margin.map(|margin| records[0].deadline() - margin);
         let holds_failures = mapping.is_some_and(|mapping| mapping.on_exhausted == OnExhausted::Hold);
         let seems_down = encoded.iter().flatten().any(|record| evidence.seems_down(record));
-        let may_look_ahead = !holds_failures && !seems_down;
+        // Bad records that ended a batch of the only key look like an outage, which only a later record can end.
+        let is_likely_bad = suspicions.iter().any(RecordSuspicion::was_found_by_search);
+        let may_look_ahead = !holds_failures && (!seems_down || is_likely_bad);
         Self { endpoint, encoded, suspicions, rejections_in_a_row: 0, ledger, deadline, may_look_ahead }
     }
 

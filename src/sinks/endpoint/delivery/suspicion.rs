@@ -7,12 +7,12 @@ use std::sync::Arc;
 
 use super::{BatchDelivery, MAX_REJECTIONS_IN_A_ROW};
 use crate::sinks::endpoint::RefusalCause;
-use crate::sinks::endpoint::evidence::EventNumber;
+use crate::sinks::endpoint::evidence::{EventNumber, LoneRefusal};
 
 #[derive(Clone, Default)]
 pub(super) struct RecordSuspicion {
     /// When it was first refused by itself, in this call or an earlier one.
-    pub refused_alone: Option<EventNumber>,
+    pub refused_alone: Option<LoneRefusal>,
     /// When it was first in a refused request of this call.
     first_refusal: Option<EventNumber>,
     /// The latest request with other records that was refused for its content.
@@ -20,8 +20,12 @@ pub(super) struct RecordSuspicion {
 }
 
 impl RecordSuspicion {
-    pub fn new(refused_alone: Option<EventNumber>) -> Self {
+    pub fn new(refused_alone: Option<LoneRefusal>) -> Self {
         Self { refused_alone, ..Self::default() }
+    }
+
+    pub fn was_found_by_search(&self) -> bool {
+        self.refused_alone.is_some_and(|refusal| refusal.is_in_search)
     }
 }
 
@@ -30,10 +34,13 @@ impl BatchDelivery<'_> {
         let now = self.endpoint.evidence.next_event();
         let places = Arc::from(part);
         for &place in part {
+            let has_worked_since = |at| self.endpoint.evidence.has_accepted_since(self.record(place), at);
+            let is_in_search =
+                part.len() == 1 && self.suspicions[place].first_refusal.is_some_and(has_worked_since);
             let suspicion = &mut self.suspicions[place];
             suspicion.first_refusal.get_or_insert(now);
             if part.len() == 1 {
-                suspicion.refused_alone.get_or_insert(now);
+                suspicion.refused_alone.get_or_insert(LoneRefusal { at: now, is_in_search });
             } else if cause != RefusalCause::Size {
                 suspicion.shared_refusal = Some((now, Arc::clone(&places)));
             }
@@ -53,7 +60,7 @@ impl BatchDelivery<'_> {
                 places.iter().all(|&other| other == place || self.ledger.is_stored(other))
                     && has_worked_since(*at)
             };
-            refused_alone.is_some_and(has_worked_since)
+            refused_alone.is_some_and(|refusal| has_worked_since(refusal.at))
                 || shared_refusal.as_ref().is_some_and(is_all_that_is_left)
         })
     }

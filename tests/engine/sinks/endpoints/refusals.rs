@@ -120,6 +120,16 @@ async fn a_bad_record_at_the_head_of_the_only_key_does_not_stop_it() {
 }
 
 #[tokio::test]
+async fn bad_records_that_end_a_batch_of_the_only_key_are_rejected_once_a_good_one_follows() {
+    let (mock, sink) = picky_sink().await;
+    let batch = keyed("a1 a2! a3! a4");
+    assert_eq!(deliver(&sink, &batch[..3]).await, "ok down down");
+    assert_eq!(deliver(&sink, &batch[1..3]).await, "down down");
+    assert_eq!(deliver(&sink, &batch[1..]).await, "reject reject ok");
+    assert_eq!(mock.accepted(), ["a1", "a4"]);
+}
+
+#[tokio::test]
 async fn an_endpoint_that_breaks_at_any_point_of_a_search_costs_no_good_record() {
     let words: Vec<_> =
         (0..24).map(|number| format!("a{number}{}", if number == 17 { "!" } else { "" })).collect();
