@@ -87,15 +87,14 @@ pub async fn fresh() {
     );
     let tuned = StreamReader::Pollwright { poll_interval: Some(Duration::from_millis(200)) };
     let (tuned, default) = (follow(tuned).await, follow(WORKER).await);
-    let labels =
-        ["median from put to handler, ms", "p99, ms", "reads a second in a shard", "throttled reads"];
+    let labels = ["median from put to handler, ms", "p99, ms", "reads a second in a shard"];
     for (figure, label) in labels.into_iter().enumerate() {
         row(label, [tuned[figure], default[figure]]);
     }
 }
 
-/// The median and the p99 from put to handler in ms, reads a second in a shard, and throttled reads.
-async fn follow(reader: StreamReader) -> [f64; 4] {
+/// The median and the p99 from put to handler in ms, and reads a second in a shard.
+async fn follow(reader: StreamReader) -> [f64; 3] {
     const SHARDS: usize = 4;
     const ARRIVALS: usize = 1500;
     let sim = Sim::new();
@@ -114,7 +113,8 @@ async fn follow(reader: StreamReader) -> [f64; 4] {
     let read_rate = reads / began.elapsed().as_secs_f64() / SHARDS as f64;
     timeout(Duration::from_secs(60), stream.drained(SOURCE)).await.expect("the consumer keeps up");
     let [median, p99] = [0.5, 0.99].map(|share| quantile(trial.printed_numbers(), share) / 1e3);
-    [median, p99, read_rate, stream.throttled_reads() as f64]
+    assert_eq!(stream.throttled_reads(), 0, "the reads stay within the shard's limit");
+    [median, p99, read_rate]
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]

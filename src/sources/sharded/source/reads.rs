@@ -30,7 +30,7 @@ impl<S: ShardedStream> ShardedSource<S> {
         let is_polling = self.stream.is_polled();
         let index = self.shards.index();
         let mut used = index.memory;
-        let mut under_way = index.reads_under_way;
+        let under_way = index.reads_under_way;
         let next = index.next_read_after(now);
 
         let spans_stream = self.windows_span_stream();
@@ -71,12 +71,11 @@ impl<S: ShardedStream> ShardedSource<S> {
                 limit = self.budget.afford(wanted, record_size);
             }
             if limit == 0 {
-                self.starved |= under_way == 0 || !is_polling;
+                self.starved = self.shards.index().reads_under_way == 0 || !is_polling;
                 self.drop_read_ahead(now, allowance);
                 return next;
             }
             used += limit * record_size;
-            under_way += 1;
             self.budget.set_used(used);
             self.start_read(now, epoch, limit, limit * record_size);
         }
