@@ -11,6 +11,8 @@ const STRIDE: Duration = Duration::from_secs(60);
 const DOUBTED_PAGES: u32 = 5;
 /// A page with room to spare is at the tip if its last record is this new.
 const FRESH: Duration = Duration::from_secs(3);
+/// The same, for a reader that was at the tip, and may have waited out the longest `poll_interval` since.
+const STILL_FRESH: Duration = Duration::from_secs(25);
 
 pub(super) struct TipEstimate {
     /// Every record from before this time has probably been read.
@@ -25,7 +27,8 @@ impl TipEstimate {
     }
 
     pub fn read_records(&mut self, now: SystemTime, last: SystemTime, is_page_full: bool) {
-        let is_at_tip = !is_page_full && last + FRESH >= now;
+        let fresh = if self.is_at_tip { STILL_FRESH } else { FRESH };
+        let is_at_tip = !is_page_full && last + fresh >= now;
         *self = Self { reached: last, empty_pages: 0, is_at_tip };
     }
 
@@ -60,6 +63,18 @@ mod tests {
             is_at_tip
         };
         (0..1000).find(is_at_tip).unwrap()
+    }
+
+    #[test]
+    fn a_reader_stays_at_the_tip_over_a_long_poll_interval_but_not_over_a_stall() {
+        for (age_s, is_at_tip) in [(20, true), (60, false)] {
+            let start = SystemTime::now();
+            let mut estimate = TipEstimate::new(start);
+            estimate.read_records(start, start, false);
+            let now = start + Duration::from_secs(age_s);
+            estimate.read_records(now, start, false);
+            assert_eq!(estimate.behind(now).is_zero(), is_at_tip);
+        }
     }
 
     #[test]
