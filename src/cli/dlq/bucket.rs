@@ -13,24 +13,28 @@ use crate::cli::CliResult;
 const DEADLINE: Duration = Duration::from_secs(30);
 /// No letter is this large, so whatever it is stays unread.
 const MAX_LETTER_SIZE: usize = 32 << 20;
-/// The most keys that S3 lists, or deletes, in one call.
+/// The most keys that S3 deletes in one call.
 const MAX_KEYS: usize = 1000;
+/// Pages start small and double, so that a redrive that may not delete has sent only a few when it finds that out.
+const PAGE_SIZES: (usize, usize) = (10, 10 * MOST_CALLS);
 
 pub(super) struct BucketReader {
     client: aws_sdk_s3::Client,
     name: String,
     prefix: String,
     after: Option<String>,
+    page_size: usize,
 }
 
 impl BucketReader {
     pub fn new(client: aws_sdk_s3::Client, name: String, prefix: String) -> Self {
-        Self { client, name, prefix, after: None }
+        Self { client, name, prefix, after: None, page_size: PAGE_SIZES.0 }
     }
 
     pub async fn next(&mut self, count: usize) -> CliResult<Vec<DlqMessage>> {
         let list = self.client.list_objects_v2().bucket(&self.name).prefix(&self.prefix);
-        let list = list.max_keys(count.min(MAX_KEYS) as i32).set_start_after(self.after.clone());
+        let list = list.max_keys(count.min(self.page_size) as i32).set_start_after(self.after.clone());
+        self.page_size = PAGE_SIZES.1.min(2 * self.page_size);
         let page = retry_briefly(&mut fastrand::Rng::new(), || aws::call(DEADLINE, list.clone().send()))
             .await
             .map_err(|error| self.explain(&error, "s3:ListBucket"))?;

@@ -22,8 +22,9 @@ use crate::aws::{Arn, Clients, retry_briefly};
 use crate::cli::targets::Targets;
 use crate::cli::{CliResult, CommandResult};
 
-/// Long enough for a batch to be sent on, retries included.
-const RECEIVE_VISIBILITY: Duration = Duration::from_secs(45);
+/// Long enough for a wave to be received and sent on, retries included, even if one key has it all and so sends one
+/// message a round trip.
+const RECEIVE_VISIBILITY: Duration = Duration::from_secs(5 * 60);
 pub(super) const KEPT_VISIBILITY: Duration = Duration::from_secs(15 * 60);
 /// More than this cannot be read and asked about before the first of them are visible again.
 pub(super) const MOST_COUNTED: u64 = 10_000;
