@@ -151,17 +151,15 @@ impl Window {
     ///
     /// # Panics
     ///
-    /// If the state was set as another type. To return the default would lose the window's result.
+    /// If the state was set as another type, since the default would lose the window's result. `()` counts as no state.
     pub fn state<S: Clone + Default + 'static>(&self) -> S {
-        let mut history = self.0.history.lock();
-        history.is_read = true;
-        if !history.is_set {
-            return S::default();
+        self.0.history.lock().is_read = true;
+        let state = self.0.state.lock();
+        match state.downcast_ref::<S>() {
+            Some(state) => state.clone(),
+            None if (**state).is::<()>() => S::default(),
+            None => panic!("the window's state was set as another type than {}", type_name::<S>()),
         }
-        drop(history);
-        let state = self.0.state.lock().downcast_ref().cloned();
-        state
-            .unwrap_or_else(|| panic!("the window's state was set as another type than {}", type_name::<S>()))
     }
 
     /// Keeps this for the window's next call.
@@ -198,6 +196,16 @@ mod tests {
         fn drop(&mut self) {
             let _ = self.0.send(thread::current().id());
         }
+    }
+
+    #[test]
+    fn a_state_is_empty_at_first_and_once_it_is_cleared() {
+        let window = Window::for_stream(SystemTime::UNIX_EPOCH, SystemTime::UNIX_EPOCH);
+        assert_eq!(window.state::<u64>(), 0);
+        window.set_state(7_u64);
+        assert_eq!(window.state::<u64>(), 7);
+        window.set_state(());
+        assert_eq!(window.state::<u64>(), 0);
     }
 
     #[tokio::test]

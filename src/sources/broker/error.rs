@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use rustls::pki_types::InvalidDnsNameError;
+
 use crate::record::{Error, ErrorDetail, SendFault, SendFaultKind};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,6 +45,9 @@ impl BrokerError {
             )),
             Some(cause) => {
                 Self::misconfigured(format!("TLS failed: {cause}; is this the broker's port for TLS?"))
+            }
+            None if error.get_ref().is_some_and(|cause| cause.is::<InvalidDnsNameError>()) => {
+                Self::misconfigured(error)
             }
             None => Self::unavailable(error),
         }
