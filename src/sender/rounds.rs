@@ -12,7 +12,7 @@ use super::stopped_keys::{EARLIER_NOT_SENT, StoppedKeys};
 use crate::aws::{BatchLimits, PATIENCE, retry_delay};
 use crate::record::{Outgoing, SendFault, SendFaultKind};
 
-const CALLS_AT_ONCE: usize = 16;
+const CALLS_AT_ONCE: usize = 32;
 pub(crate) const INTERRUPTED: &str = "the command was interrupted";
 
 /// A key, and its next message.

@@ -90,7 +90,7 @@ fn shared_trace_header(batch: &[&Outgoing]) -> Option<String> {
 fn entry(message: &Outgoing, id: &str) -> PublishBatchRequestEntry {
     let mut entry = PublishBatchRequestEntry::builder()
         .id(id)
-        .message(String::from_utf8_lossy(&message.body))
+        .message(message.text())
         .set_subject(message.subject.clone())
         .set_message_group_id(message.key.clone())
         .set_message_deduplication_id(message.deduplication_id.clone());

@@ -9,13 +9,17 @@ pub(in crate::aws) fn check(message: &crate::record::Outgoing, noun: &str) -> Re
     if !message.key.as_deref().is_none_or(is_group) {
         return Err(format!("a {noun}'s group is 1 to 128 ASCII letters, digits and punctuation marks"));
     }
-    check_text(&String::from_utf8_lossy(&message.body))?;
+    check_text(&message.text())?;
     message.attributes.iter().try_for_each(|(name, attribute)| {
         check_attribute(name, attribute).map_err(|problem| format!("in the attribute {name:?}, {problem}"))
     })
 }
 
 fn check_text(text: &str) -> Result<(), String> {
+    // Nearly every text has no byte that could start such a character, and this finds that many bytes at a time.
+    if !text.bytes().fold(false, |any, byte| any | (byte < b' ') | (byte == 0xEF)) {
+        return Ok(());
+    }
     let is_forbidden =
         |c: &char| (*c < ' ' && !"\t\n\r".contains(*c)) || matches!(c, '\u{FFFE}' | '\u{FFFF}');
     match text.chars().find(is_forbidden) {

@@ -28,11 +28,10 @@ pub(crate) async fn send_batch(
 }
 
 fn entry(message: &Outgoing, id: &str) -> SendMessageBatchRequestEntry {
-    let mut entry =
-        (SendMessageBatchRequestEntry::builder().id(id).message_body(String::from_utf8_lossy(&message.body)))
-            .set_message_group_id(message.key.clone())
-            .set_message_deduplication_id(message.deduplication_id.clone())
-            .set_delay_seconds((!message.delay.is_zero()).then(|| message.delay.as_secs_f64().ceil() as i32));
+    let mut entry = (SendMessageBatchRequestEntry::builder().id(id).message_body(message.text()))
+        .set_message_group_id(message.key.clone())
+        .set_message_deduplication_id(message.deduplication_id.clone())
+        .set_delay_seconds((!message.delay.is_zero()).then(|| message.delay.as_secs_f64().ceil() as i32));
     for (name, attribute) in &message.attributes {
         let value = MessageAttributeValue::builder().data_type(&attribute.data_type);
         let value = match &attribute.value {
