@@ -276,6 +276,17 @@ async fn a_poll_interval_does_not_slow_a_backlog() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_poll_interval_does_not_slow_the_backlog_of_one_slow_group() {
+    let rig = Rig::fifo();
+    rig.sim.set_latency(millis(20));
+    (0..50).for_each(|_| _ = rig.queue.send(NewMessage::new("job").group("only")));
+    let started = Instant::now();
+    let _worker = rig.start(rig.mapping().poll_interval(secs(60)), |_| succeed_after(secs(4))).await;
+    rig.queue.drained().await;
+    assert!(started.elapsed() < secs(50 * 4 + 10), "{:?}", started.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_burst_waits_for_one_poll_interval_or_for_two_if_its_reply_is_cut_short() {
     for (sizes, longest) in [(10..=10, secs(6)), (1..=7, secs(16))] {
         let rig = Rig::standard();

@@ -43,6 +43,8 @@ pub(super) struct PollResult {
     pub count: usize,
     /// How many FIFO groups the messages are of. A message with no order counts as a group.
     pub groups: usize,
+    /// It is empty, and may be so only because this worker holds the groups that have messages.
+    pub is_held_back: bool,
     pub largest: usize,
     pub time_in_queue: Option<Duration>,
 }
@@ -159,7 +161,7 @@ impl Polls {
             let sample = took.min(2 * self.round_trip + Duration::from_millis(5));
             self.round_trip = (3 * self.round_trip + sample) / 4;
             self.quickest = self.quickest.min(took);
-        } else if self.target == 1 && !self.limits.interval.is_zero() {
+        } else if self.target == 1 && !brought.is_held_back && !self.limits.interval.is_zero() {
             self.interval_until = Some(now + self.limits.interval);
             self.single_polls_left = SINGLE_POLLS_AFTER_REST;
         }
@@ -233,7 +235,13 @@ mod tests {
     /// Opens a poll for ten, which brings `count` messages of this size after so many milliseconds.
     fn poll(polls: &mut Polls, ms: u64, count: usize, size: usize) -> Instant {
         let request = polls.open(Instant::now(), 10, Capacity::default(), usize::MAX);
-        let brought = PollResult { count, groups: count, largest: size, time_in_queue: Some(Duration::ZERO) };
+        let brought = PollResult {
+            count,
+            groups: count,
+            is_held_back: false,
+            largest: size,
+            time_in_queue: Some(Duration::ZERO),
+        };
         polls.answered(request.sent_at + Duration::from_millis(ms), request, brought);
         request.sent_at
     }
@@ -267,6 +275,7 @@ mod tests {
             let brought = PollResult {
                 count: 3,
                 groups: 3,
+                is_held_back: false,
                 largest: 100,
                 time_in_queue: Some(Duration::from_millis(in_queue_ms)),
             };

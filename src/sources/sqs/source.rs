@@ -161,7 +161,9 @@ impl QueueSource {
                 let largest = messages.iter().map(|received| cost(&received.message)).max().unwrap_or(0);
                 let time_in_queue = messages.first().and_then(Received::time_in_queue);
                 let groups = messages.chunk_by(share_group).count();
-                let brought = PollResult { count: messages.len(), groups, largest, time_in_queue };
+                let is_held_back = messages.is_empty() && self.in_flight.messages().group_count() > 0;
+                let brought =
+                    PollResult { count: messages.len(), groups, is_held_back, largest, time_in_queue };
                 self.polls.answered(now, poll, brought);
                 let total_cost = messages.iter().map(|received| cost(&received.message)).sum();
                 let room = self.room_for(poll, total_cost);
