@@ -1,5 +1,6 @@
 //! A message as its source delivered it.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::num::NonZeroU128;
@@ -123,6 +124,11 @@ impl Message {
 /// The size as SQS counts it: the body, and each attribute's name, type and value.
 pub(crate) fn message_size(body: &[u8], attributes: &BTreeMap<String, Attribute>) -> usize {
     body.len() + attributes.iter().map(|(name, value)| name.len() + value.size()).sum::<usize>()
+}
+
+/// A body as text, with U+FFFD for what is not UTF-8. The standard library's conversion goes a byte at a time.
+pub(crate) fn lossy_text(body: &[u8]) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode_without_bom_handling(body).0
 }
 
 /// A message attribute, set by the sender.

@@ -37,7 +37,7 @@ pub use error::{Error, ErrorDetail};
 pub(crate) use failure::panic_message;
 pub use failure::{Failure, FailureKind, OptionExt, ResultExt};
 pub use message::{Attribute, AttributeValue, Message, QueueDetails, SourceDetails, StreamDetails};
-pub(crate) use message::{Receipt, message_size};
+pub(crate) use message::{Receipt, lossy_text, message_size};
 pub(crate) use origin::{SendCounter, SendOrigin};
 pub use outgoing::Outgoing;
 pub(crate) use payload::Payload;

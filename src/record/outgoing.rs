@@ -1,6 +1,5 @@
 //! A message to send.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -84,11 +83,6 @@ impl Outgoing {
     /// Sets the X-Ray header, in place of the record's. Only for a queue or topic.
     pub fn trace_header(self, header: impl Into<String>) -> Self {
         Self { trace_header: Some(header.into()), ..self }
-    }
-
-    /// The body, with U+FFFD for what is not UTF-8. The standard library's conversion goes a byte at a time.
-    pub(crate) fn text(&self) -> Cow<'_, str> {
-        encoding_rs::UTF_8.decode_without_bom_handling(&self.body).0
     }
 
     pub(crate) fn size(&self) -> usize {

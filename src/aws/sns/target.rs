@@ -8,7 +8,7 @@ use crate::aws::send_target::SEND_DEADLINE;
 use crate::aws::sqs::batch::{ENTRY_IDS, Failed, by_entry};
 use crate::aws::sqs::{MAX_ATTRIBUTES, MAX_ENTRIES, MAX_MESSAGE_SIZE};
 use crate::aws::{self, BatchLimits, SendTarget, TraceCarrier, random_id, send_results};
-use crate::record::{AttributeValue, Outgoing, SendResults, XRAY_HEADER};
+use crate::record::{AttributeValue, Outgoing, SendResults, XRAY_HEADER, lossy_text};
 
 #[async_trait]
 impl SendTarget for TopicEndpoint {
@@ -90,7 +90,7 @@ fn shared_trace_header(batch: &[&Outgoing]) -> Option<String> {
 fn entry(message: &Outgoing, id: &str) -> PublishBatchRequestEntry {
     let mut entry = PublishBatchRequestEntry::builder()
         .id(id)
-        .message(message.text())
+        .message(lossy_text(&message.body))
         .set_subject(message.subject.clone())
         .set_message_group_id(message.key.clone())
         .set_message_deduplication_id(message.deduplication_id.clone());

@@ -9,7 +9,7 @@ pub(in crate::aws) fn check(message: &crate::record::Outgoing, noun: &str) -> Re
     if !message.key.as_deref().is_none_or(is_group) {
         return Err(format!("a {noun}'s group is 1 to 128 ASCII letters, digits and punctuation marks"));
     }
-    check_text(&message.text())?;
+    check_text(&crate::record::lossy_text(&message.body))?;
     message.attributes.iter().try_for_each(|(name, attribute)| {
         check_attribute(name, attribute).map_err(|problem| format!("in the attribute {name:?}, {problem}"))
     })

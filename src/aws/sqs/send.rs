@@ -9,7 +9,7 @@ use aws_sdk_sqs::types::{
 
 use super::batch::{BatchResult, ENTRY_IDS, Failed, by_entry};
 use crate::aws::{self, QueueEndpoint};
-use crate::record::{AttributeValue, Outgoing};
+use crate::record::{AttributeValue, Outgoing, lossy_text};
 
 pub(crate) async fn send_batch(
     queue: &QueueEndpoint,
@@ -28,7 +28,7 @@ pub(crate) async fn send_batch(
 }
 
 fn entry(message: &Outgoing, id: &str) -> SendMessageBatchRequestEntry {
-    let mut entry = (SendMessageBatchRequestEntry::builder().id(id).message_body(message.text()))
+    let mut entry = (SendMessageBatchRequestEntry::builder().id(id).message_body(lossy_text(&message.body)))
         .set_message_group_id(message.key.clone())
         .set_message_deduplication_id(message.deduplication_id.clone())
         .set_delay_seconds((!message.delay.is_zero()).then(|| message.delay.as_secs_f64().ceil() as i32));

@@ -6,7 +6,7 @@ use std::num::NonZeroU128;
 use serde::ser::{Error as _, Serialize, SerializeMap, Serializer};
 use serde_json::Value;
 
-use crate::record::{Message, QueueDetails, SourceDetails};
+use crate::record::{Message, QueueDetails, SourceDetails, lossy_text};
 use crate::source::event::{
     ATTRIBUTE_FIELDS, EventFormat, EventRecord, EventSchema, PartialResponse, RECORD_OVERHEAD,
     attributes_field, attributes_size, epoch_millis, escaped_length, region_field,
@@ -67,10 +67,7 @@ impl EventFormat for SqsEventFormat {
                 object.serialize_entry(name, &value)?;
             }
         }
-        // The strict check is several times faster than the lossy one.
-        let body =
-            str::from_utf8(&message.body).map_or_else(|_| String::from_utf8_lossy(&message.body), Cow::from);
-        object.serialize_entry(SCHEMA.body_key, &body)?;
+        object.serialize_entry(SCHEMA.body_key, &lossy_text(&message.body))?;
         if let Some(receipt) = &queue.receipt {
             let hex = |md5: Option<NonZeroU128>| md5.map(|md5| format!("{md5:032x}"));
             object.serialize_entry("receiptHandle", &*receipt.handle)?;
