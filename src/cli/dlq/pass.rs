@@ -132,6 +132,13 @@ pub(super) async fn pass(
     } else if unmet > 0 {
         warn(format!("about {unmet} dead letters were not reached: {}", reader.why_unreached()));
     }
+    // With no depth to compare with, nothing else would show that the local clock is slow.
+    if reader.depth().is_none() && read > tally.met {
+        let late = read - tally.met;
+        warn(format!(
+            "{late} dead letters stay, since by the local clock they arrived after this command began"
+        ));
+    }
     if doubtful > 0 {
         warn(format!(
             "{doubtful} messages bear no sign of being dead letters, and stay; --assume-dlq takes them too"
