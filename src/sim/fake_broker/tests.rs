@@ -147,7 +147,10 @@ async fn a_start_with_no_answer_names_every_host_and_no_password() {
     broker.0.lock().silent_hosts = vec!["first", "second"];
     let worker = Worker::new().map(broker.mapping(|_| ()), async |_: Record<u32>| Ok(()));
     let error = Sim::new().start(worker).await.err().unwrap();
-    assert_eq!(error.to_string(), "mq://first:1: no answer within 10s; mq://second:1: no answer within 10s");
+    assert_eq!(
+        error.to_string(),
+        "mq://first:1: the broker gave no answer within 10s; mq://second:1: the broker gave no answer within 10s"
+    );
 }
 
 #[tokio::test(start_paused = true)]
