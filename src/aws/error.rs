@@ -148,7 +148,13 @@ impl AwsError {
             let elsewhere = reply.raw().headers().get("x-amz-bucket-region").filter(|_| status == 301);
             let elsewhere = elsewhere
                 .map(|region| format!("the bucket is in {region}, and must be in the worker's region"));
-            let message = elsewhere.as_deref().or(reply.err().message()).unwrap_or("no message");
+            let is_foreign = reply.err().code().is_none() && reply.raw().status().is_server_error();
+            let otherwise = if is_foreign {
+                "it has no AWS error code, so a proxy may have sent it"
+            } else {
+                "no message"
+            };
+            let message = elsewhere.as_deref().or(reply.err().message()).unwrap_or(otherwise);
             let code = reply.err().code().map_or_else(|| format!("HTTP {status}"), str::to_owned);
             let kind = ErrorKind::of_code(&code, message).unwrap_or(ErrorKind::of_status(status));
             return Self::new(signing::learn_from(reply.raw(), kind), format!("{code}: {message}"));

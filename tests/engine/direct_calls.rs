@@ -286,11 +286,17 @@ impl HttpConnector for Spoiler {
 #[tokio::test(start_paused = true)]
 async fn a_connection_is_given_up_after_a_servers_error_or_a_broken_reply_but_not_after_a_throttle() {
     let reset = Err::<hyper::body::Frame<bytes::Bytes>, _>(std::io::Error::other("reset"));
-    for (status, body, poisons) in [
-        (502, "<html>Bad gateway</html>".into(), true),
-        (200, SdkBody::from_body_1_x(StreamBody::new(futures_util::stream::iter([reset]))), true),
-        (503, r#"{"__type":"ThrottlingException"}"#.into(), false),
+    for (status, body, poisons, reason) in [
+        (502, "<html>Bad gateway</html>".into(), true, "a proxy may have sent it"),
+        (
+            200,
+            SdkBody::from_body_1_x(StreamBody::new(futures_util::stream::iter([reset]))),
+            true,
+            "stay invisible",
+        ),
+        (503, r#"{"__type":"ThrottlingException"}"#.into(), false, "ThrottlingException"),
     ] {
+        let logs = Logs::capture();
         let rig = Rig::standard();
         let reply = Arc::new(Mutex::new(Some(HttpResponse::new(status.try_into().unwrap(), body))));
         let spoiler = Spoiler { sim: rig.sim.clone(), reply, is_poisoned: Arc::default() };
@@ -302,6 +308,7 @@ async fn a_connection_is_given_up_after_a_servers_error_or_a_broken_reply_but_no
         rig.send("a");
         rig.queue.drained().await;
         assert_eq!(spoiler.is_poisoned.load(Relaxed), poisons, "{status}");
+        assert!(logs.text().contains(reason), "{}", logs.text());
         worker.shutdown().await.unwrap();
     }
 }

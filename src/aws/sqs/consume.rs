@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use aws_sdk_sqs::types::ChangeMessageVisibilityBatchRequestEntry;
 use aws_smithy_types::body::SdkBody;
+use bytes::Bytes;
 use serde::Serialize;
 
 use super::batch::{self, BatchResult, ENTRY_IDS, Failed, by_entry};
@@ -61,9 +62,17 @@ pub(crate) async fn receive(
         if body.content_length().unwrap_or(u64::MAX) > longest_read {
             return Ok(body);
         }
-        aws::read_body(body).await.map(SdkBody::from)
+        read_messages(body).await.map(SdkBody::from)
     };
     aws::within(wait + POLL_SLACK, call).await
+}
+
+/// Reads the body of a receive's reply. SQS has hidden its messages by now, whether or not they arrive.
+pub(crate) async fn read_messages(body: SdkBody) -> Result<Bytes, AwsError> {
+    aws::read_body(body).await.map_err(|error| {
+        let outcome = "so its messages stay invisible until their visibility timeout ends";
+        AwsError::transient(format!("the reply broke off, {outcome}: {error}"))
+    })
 }
 
 pub(crate) async fn delete(queue: &QueueEndpoint, receipts: &[&str]) -> BatchResult {

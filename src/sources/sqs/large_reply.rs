@@ -8,7 +8,8 @@ use std::time::Duration;
 use aws_smithy_types::body::SdkBody;
 use bytes::Bytes;
 
-use crate::aws::{self, AwsError};
+use crate::aws::AwsError;
+use crate::aws::sqs::consume::read_messages;
 use crate::source::Transit;
 
 /// For the wait and the read together. The messages of a reply that is given up come back by themselves.
@@ -20,7 +21,7 @@ pub(super) async fn read(body: SdkBody, transit: &Transit) -> Result<Bytes, AwsE
     let length = body.content_length().map(|length| (length as usize).min(LARGEST));
     let reading = async {
         let _turn = transit.enter(length.unwrap_or(LARGEST)).await;
-        aws::read_body(body).await
+        read_messages(body).await
     };
     let too_slow = |_| AwsError::transient(format!("a large reply was not read within {DEADLINE:?}"));
     tokio::time::timeout(DEADLINE, reading).await.map_err(too_slow)?
