@@ -40,6 +40,8 @@ impl Trial {
                 ("AWS_SECRET_ACCESS_KEY", "test"),
                 ("AWS_EC2_METADATA_DISABLED", "true"),
             ]);
+        // It would replace the certificate above.
+        command.env_remove("AWS_CA_BUNDLE");
         // The worker logs at its default level, and pays for its spans.
         command.env_remove("RUST_LOG").stderr(std::process::Stdio::null());
         Self { process: command.spawn().unwrap(), output }
