@@ -225,16 +225,13 @@ def main() -> None:
     shutil.rmtree(copy, ignore_errors=True)
     shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns("target", ".git"))
     # The copy shares the built dependencies. Under the same version, its faults would be taken for the real build.
-    manifest = copy / "Cargo.toml"
-    manifest.write_text(
-        re.sub(
-            r'^version = ".*"',
-            'version = "0.0.0-planted"',
-            manifest.read_text(),
-            count=1,
-            flags=re.MULTILINE,
+    for manifest in (copy / "Cargo.toml", copy / "crates/pollwright-sql/Cargo.toml"):
+        own_version = r'^((?:pollwright = .*)?version = )"[^"]*"'
+        planted_version = r'\1"0.0.0-planted"'
+        text = re.sub(
+            own_version, planted_version, manifest.read_text(), flags=re.MULTILINE
         )
-    )
+        manifest.write_text(text)
     caught = [is_caught(fault, copy) for fault in chosen]
     print(f"{sum(caught)} of {len(caught)} were caught")
     sys.exit(0 if caught and all(caught) else 1)
