@@ -38,6 +38,8 @@ pub(crate) use error::{AwsError, ErrorKind, call, within};
 pub(crate) use request_signer::RequestSigner;
 pub(crate) use retry::{PATIENCE, START_DEADLINE, SharedBackoff, retry_briefly, retry_delay};
 pub(crate) use send_faults::send_results;
+#[cfg(feature = "cli")]
+pub(crate) use send_target::SEND_KEY_ACTIONS;
 pub(crate) use send_target::{BatchLimits, SendTarget, TraceCarrier, random_id};
 pub(crate) use stream_address::StreamAddress;
 #[cfg(feature = "dynamodb")]

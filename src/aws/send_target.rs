@@ -11,6 +11,9 @@ use crate::record::{Outgoing, SendResults};
 pub(super) const SEND_DEADLINE: Duration = Duration::from_secs(15);
 #[cfg(feature = "cli")]
 pub(super) const DESCRIBE_DEADLINE: Duration = Duration::from_secs(5);
+/// What a sender needs on the KMS key of its target.
+#[cfg(feature = "cli")]
+pub(crate) const SEND_KEY_ACTIONS: &[&str] = &["kms:Decrypt", "kms:GenerateDataKey"];
 
 /// The most that one call takes.
 pub(crate) struct BatchLimits {

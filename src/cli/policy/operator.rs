@@ -1,7 +1,7 @@
 //! What a person needs in order to watch and steer a worker, and to get its dead letters back.
 
 use super::role::{RolePolicy, bucket_arn};
-use crate::aws::{Arn, Clients};
+use crate::aws::{Arn, Clients, SEND_KEY_ACTIONS};
 use crate::cli::resources::MappingResources;
 use crate::config::WorkerSettings;
 use crate::control::{OVERRIDES_SCOPE, WORKERS_SCOPE};
@@ -9,7 +9,6 @@ use crate::record::Error;
 use crate::source::MappingSettings;
 use crate::source::admin::Grants;
 
-const USE_KEY: [&str; 2] = ["kms:Decrypt", "kms:GenerateDataKey"];
 const SEND_TO_QUEUE: [&str; 3] = ["sqs:GetQueueAttributes", "sqs:GetQueueUrl", "sqs:SendMessage"];
 const READ_DEAD_LETTERS: [&str; 4] = [
     "sqs:ChangeMessageVisibility",
@@ -41,7 +40,7 @@ pub(super) async fn grant(
         if let Some(queue) = found.dead_letter_queue.as_ref().map(|queue| &queue.about) {
             role.grants.allow(&queue.arn, &SEND_TO_QUEUE);
             role.grants.allow(&queue.arn, &READ_DEAD_LETTERS);
-            role.allow_key(&queue.arn, queue.kms_key.as_deref(), &USE_KEY);
+            role.allow_key(&queue.arn, queue.kms_key.as_deref(), SEND_KEY_ACTIONS);
         }
         if let Some((bucket, prefix)) = &found.dead_letter_bucket {
             role.grants.allow(bucket_arn(found, bucket), &["s3:ListBucket"]);
@@ -74,5 +73,5 @@ fn grant_source(role: &mut RolePolicy<'_>, mapping: &MappingSettings, found: &Ma
         Some("kinesis") => role.grants.allow(arn, &USE_STREAM),
         _ => {}
     }
-    role.allow_key(arn, source.kms_key(), &USE_KEY);
+    role.allow_key(arn, source.kms_key(), SEND_KEY_ACTIONS);
 }

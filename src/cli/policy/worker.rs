@@ -1,7 +1,7 @@
 //! What a worker's role needs.
 
 use super::role::{RolePolicy, bucket_arn, source_partition};
-use crate::aws::Clients;
+use crate::aws::{Clients, SEND_KEY_ACTIONS};
 use crate::cli::resources::MappingResources;
 use crate::config::WorkerSettings;
 use crate::control::{OVERRIDES_SCOPE, WORKERS_SCOPE};
@@ -78,7 +78,7 @@ fn grant_dead_letters(role: &mut RolePolicy<'_>, mapping: &MappingSettings, foun
     }
     if let Some(queue) = found.dead_letter_queue.as_ref().map(|queue| &queue.about) {
         role.grants.allow(&queue.arn, &["sqs:GetQueueUrl", "sqs:SendMessage"]);
-        role.allow_key(&queue.arn, queue.kms_key.as_deref(), &["kms:Decrypt", "kms:GenerateDataKey"]);
+        role.allow_key(&queue.arn, queue.kms_key.as_deref(), SEND_KEY_ACTIONS);
     }
 }
 

@@ -10,7 +10,7 @@ use super::{INTO_ITSELF, PipeSink};
 use crate::aws::kinesis::{self, StreamEndpoint};
 use crate::aws::sns::{self, TopicEndpoint};
 use crate::aws::sqs::LiveQueue;
-use crate::aws::{Clients, QueueAddress, SendTarget, StreamAddress};
+use crate::aws::{Clients, QueueAddress, SEND_KEY_ACTIONS, SendTarget, StreamAddress};
 use crate::config::check::parses;
 use crate::config::{Checked, KeyError, TableReader};
 use crate::dead_letter::is_aws_address;
@@ -26,7 +26,6 @@ pub(crate) const QUEUE: SinkKind = SinkKind { key: "queue", read: |table| read(t
 pub(crate) const STREAM: SinkKind = SinkKind { key: "stream", read: |table| read(table, PipeTarget::Stream) };
 pub(crate) const TOPIC: SinkKind = SinkKind { key: "topic", read: |table| read(table, PipeTarget::Topic) };
 
-const KEY_ACTIONS: &[&str] = &["kms:Decrypt", "kms:GenerateDataKey"];
 const INTO_DEAD_LETTERS: &str = "the sink is the queue for the mapping's dead letters, so records that failed \
                                  would mix with those that passed; name another queue";
 
@@ -187,7 +186,7 @@ impl SinkConfig for PipeSettings {
             }
         };
         if let Some(key) = kms_key {
-            grants.allow_key(&arn, &key, KEY_ACTIONS);
+            grants.allow_key(&arn, &key, SEND_KEY_ACTIONS);
         }
         Ok(())
     }
