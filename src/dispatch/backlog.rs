@@ -1,14 +1,16 @@
 //! The records of one partition that wait for a call, and the rule that a key has one call at a time.
 
+mod keys;
 mod lanes;
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap, HashMap, HashSet, VecDeque};
-use std::sync::Arc;
+use std::collections::{BTreeMap, BinaryHeap, HashSet};
 
 use rustc_hash::FxHashMap;
 use tokio::time::Instant;
 
+use self::keys::KeyQueues;
+pub(super) use self::keys::KeySlot;
 use super::PerRecord;
 use super::job::{Job, Turn};
 use super::lane::{Lane, LaneId};
@@ -29,22 +31,6 @@ impl RecordLoad {
     fn remove(&mut self, job: &Job) {
         self.records -= 1;
         self.bytes -= job.size;
-    }
-}
-
-/// A key in use: its first record is ready, in backoff, a suspect or out, and the others wait here.
-#[derive(Default)]
-struct KeyQueue {
-    behind: VecDeque<Job>,
-    bytes_behind: usize,
-    /// Records that were taken, and are neither finished nor put back.
-    out: usize,
-    head_is_ready: bool,
-}
-
-impl KeyQueue {
-    fn pop(&mut self) -> Option<Job> {
-        self.behind.pop_front().inspect(|job| self.bytes_behind -= job.size)
     }
 }
 
@@ -70,8 +56,7 @@ pub(super) struct Backlog {
     newly_aside: Vec<Token>,
     /// Records that may have killed a worker, and wait to run apart from each other.
     suspects: BTreeMap<Token, Job>,
-    /// Senders choose these keys, so the hasher has a random seed.
-    key_queues: HashMap<Arc<str>, KeyQueue, foldhash::fast::RandomState>,
+    key_queues: KeyQueues,
     /// Ready records, and those behind them.
     startable: RecordLoad,
     ready_retries: usize,
@@ -103,7 +88,7 @@ impl Backlog {
 
     /// How many records wait behind the first of this key.
     pub fn behind(&self, key: &str) -> usize {
-        self.key_queues.get(key).map_or(0, |key_queue| key_queue.behind.len())
+        self.key_queues.find(key).map_or(0, |slot| self.key_queues[slot].behind.len())
     }
 
     pub fn ready_retries(&self) -> usize {
@@ -112,9 +97,7 @@ impl Backlog {
 
     /// The bytes of the records in backoff, and of those behind them.
     pub fn backoff_bytes(&self) -> usize {
-        let behind = |job: &Job| {
-            job.key().and_then(|key| self.key_queues.get(key)).map_or(0, |key_queue| key_queue.bytes_behind)
-        };
+        let behind = |job: &Job| job.key_slot.map_or(0, |slot| self.key_queues[slot].bytes_behind);
         self.backing_off.values().flat_map(BTreeMap::values).map(|job| job.size + behind(job)).sum()
     }
 
@@ -128,14 +111,16 @@ impl Backlog {
         firsts.map(|(&(until, _), job)| (until, job.partition, job.route))
     }
 
-    pub fn push(&mut self, job: Job) {
+    pub fn push(&mut self, mut job: Job) {
         self.len += 1;
         self.newest_token = self.newest_token.max(Some(job.token));
         let Some(key) = job.key() else { return self.admit(job) };
-        let Some(key_queue) = self.key_queues.get_mut(key) else {
-            self.key_queues.insert(Arc::clone(key), KeyQueue::default());
+        let (slot, is_in_use) = self.key_queues.find_or_add(key);
+        job.key_slot = Some(slot);
+        if !is_in_use {
             return self.admit(job);
-        };
+        }
+        let key_queue = &mut self.key_queues[slot];
         if key_queue.head_is_ready {
             self.startable.add(&job);
         }
@@ -192,7 +177,7 @@ impl Backlog {
     pub fn take(&mut self, token: Token) -> Job {
         let job = self.make_unready(token);
         self.len -= 1;
-        if let Some(key_queue) = job.key().and_then(|key| self.key_queues.get_mut(key)) {
+        if let Some(key_queue) = job.key_slot.map(|slot| &mut self.key_queues[slot]) {
             key_queue.out += 1;
         }
         job
@@ -210,7 +195,7 @@ impl Backlog {
         }
         self.startable.remove(&job);
         self.ready_retries -= usize::from(job.is_retry());
-        if let Some(key_queue) = job.key().and_then(|key| self.key_queues.get_mut(key)) {
+        if let Some(key_queue) = job.key_slot.map(|slot| &mut self.key_queues[slot]) {
             key_queue.head_is_ready = false;
             self.startable.records -= key_queue.behind.len();
             self.startable.bytes -= key_queue.bytes_behind;
@@ -220,7 +205,7 @@ impl Backlog {
 
     /// Takes the record next behind one that was just taken, if `wanted` agrees.
     pub fn take_behind(&mut self, taken: &Job, wanted: impl FnOnce(&Job) -> bool) -> Option<Job> {
-        let key_queue = self.key_queues.get_mut(taken.key()?)?;
+        let key_queue = &mut self.key_queues[taken.key_slot?];
         let job = key_queue.behind.front().is_some_and(wanted).then(|| key_queue.pop())??;
         key_queue.out += 1;
         self.len -= 1;
@@ -255,15 +240,10 @@ impl Backlog {
                 (None, _) => return batch,
             };
             load.add(&job);
-            let key_queue = job
-                .key()
-                .filter(|_| load.records < most && !job.is_blamed)
-                .and_then(|key| self.key_queues.get(key));
-            followers.extend(
-                key_queue
-                    .and_then(|key_queue| key_queue.behind.front())
-                    .map(|next| Reverse((next.token, batch.len()))),
-            );
+            let slot = job.key_slot.filter(|_| load.records < most && !job.is_blamed);
+            if let Some(next) = slot.and_then(|slot| self.key_queues[slot].behind.front()) {
+                followers.push(Reverse((next.token, batch.len())));
+            }
             batch.push(job);
             set_aside(self);
         }
@@ -272,30 +252,30 @@ impl Backlog {
     /// Returns a taken record to the front of its key. Of several, put the last back first.
     pub fn put_back(&mut self, job: Job) {
         self.len += 1;
-        let Some(key) = job.key().cloned() else { return self.admit(job) };
-        let key_queue = self.key_queues.get_mut(&key).expect("a taken record keeps its key queue");
+        let Some(slot) = job.key_slot else { return self.admit(job) };
+        let key_queue = &mut self.key_queues[slot];
         key_queue.bytes_behind += job.size;
         key_queue.behind.push_front(job);
-        self.finish(&key);
+        self.finish(slot);
     }
 
     /// One taken record of this key is out of the way. After the last, the next in line comes up.
-    pub fn finish(&mut self, key: &str) {
-        let key_queue = self.key_queues.get_mut(key).expect("a taken record keeps its key queue");
+    pub fn finish(&mut self, slot: KeySlot) {
+        let key_queue = &mut self.key_queues[slot];
         key_queue.out -= 1;
         if key_queue.out > 0 {
             return;
         }
         match key_queue.pop() {
             Some(next) => self.admit(next),
-            None => drop(self.key_queues.remove(key)),
+            None => self.key_queues.remove(slot),
         }
     }
 
     /// Removes these records wherever they wait, and returns the tokens of those that were found.
     pub fn remove(&mut self, tokens: &HashSet<Token>) -> Vec<Token> {
         let mut removed = Vec::new();
-        for key_queue in self.key_queues.values_mut() {
+        for key_queue in self.key_queues.iter_mut() {
             for job in std::mem::take(&mut key_queue.behind) {
                 if !tokens.contains(&job.token) {
                     key_queue.behind.push_back(job);
@@ -310,8 +290,8 @@ impl Backlog {
             }
         }
         for job in self.take_heads(tokens) {
-            if let Some(key) = job.key() {
-                self.finish(key);
+            if let Some(slot) = job.key_slot {
+                self.finish(slot);
             }
             removed.push(job.token);
         }
@@ -344,7 +324,7 @@ impl Backlog {
     fn make_ready(&mut self, job: Job) {
         self.startable.add(&job);
         self.ready_retries += usize::from(job.is_retry());
-        if let Some(key_queue) = job.key().and_then(|key| self.key_queues.get_mut(key)) {
+        if let Some(key_queue) = job.key_slot.map(|slot| &mut self.key_queues[slot]) {
             key_queue.head_is_ready = true;
             self.startable.records += key_queue.behind.len();
             self.startable.bytes += key_queue.bytes_behind;

@@ -9,6 +9,7 @@ use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
+use super::backlog::KeySlot;
 use super::job::Job;
 use crate::source::Partition;
 
@@ -104,6 +105,8 @@ impl RecordName {
 pub(super) struct Unfinished {
     pub name: RecordName,
     pub key: Option<Arc<str>>,
+    /// Valid only while the record holds its key in this worker.
+    pub key_slot: Option<KeySlot>,
     pub partition: Partition,
     pub state: InFlightState,
     pub since: Instant,
@@ -118,6 +121,7 @@ impl Unfinished {
         Self {
             name: RecordName::of(job),
             key: job.key().cloned(),
+            key_slot: job.key_slot,
             partition: job.partition,
             state,
             since: job.first_started_at.unwrap_or(job.arrived_at),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
+use super::backlog::KeySlot;
 use super::{CallId, CallRecord};
 use crate::record::{Failure, Message, Payload, Window, without_middle};
 use crate::source::{DeadRecord, Delivery, Partition, Redelivery, Token};
@@ -47,6 +48,8 @@ impl DerefMut for Job {
 pub(super) struct JobState {
     pub token: Token,
     pub message: Arc<Message>,
+    /// Where its backlog keeps its key's queue.
+    pub key_slot: Option<KeySlot>,
     pub attempt: u32,
     pub has_run: bool,
     /// How often it has failed and waited here for a retry, whether or not that spent an attempt.
@@ -123,6 +126,7 @@ impl Job {
         Self(Box::new(JobState {
             token,
             message,
+            key_slot: None,
             attempt,
             has_run: false,
             backoffs: 0,

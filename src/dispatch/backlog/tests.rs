@@ -1,8 +1,11 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::*;
 use crate::record::{Message, QueueDetails, SourceDetails};
 use crate::source::{Delivery, Redelivery};
+
+const KEYS: [Option<&str>; 3] = [None, Some("a"), Some("b")];
 
 fn job(token: u64, key: Option<&str>, size: usize) -> Job {
     let source = SourceDetails::Queue(QueueDetails::default());
@@ -25,8 +28,9 @@ fn job(token: u64, key: Option<&str>, size: usize) -> Job {
 
 /// The running totals are right if they match a count from nothing.
 fn assert_totals(backlog: &Backlog, seed: u64) {
-    let behind =
-        |job: &Job| job.key().into_iter().flat_map(|key| &backlog.key_queues[key].behind).collect::<Vec<_>>();
+    let behind = |job: &Job| {
+        job.key_slot.into_iter().flat_map(|slot| &backlog.key_queues[slot].behind).collect::<Vec<_>>()
+    };
     let sizes: Vec<usize> =
         backlog.ready().flat_map(|job| behind(job).into_iter().chain([job])).map(|job| job.size).collect();
     assert_eq!(
@@ -35,7 +39,7 @@ fn assert_totals(backlog: &Backlog, seed: u64) {
         "seed {seed}"
     );
     assert_eq!(backlog.ready_retries(), backlog.ready().filter(|job| job.is_retry()).count(), "seed {seed}");
-    let waiting: usize = backlog.key_queues.values().map(|key_queue| key_queue.behind.len()).sum();
+    let waiting: usize = KEYS.iter().flatten().map(|key| backlog.behind(key)).sum();
     assert_eq!(
         backlog.len(),
         backlog.ready.len()
@@ -54,7 +58,7 @@ fn the_totals_stay_right_through_any_sequence_and_nothing_is_left_over() {
         let mut backlog = Backlog::default();
         let now = Instant::now();
         for token in 0..60 {
-            let mut new = job(token, rng.choice([None, Some("a"), Some("b")]).unwrap(), rng.usize(1..50));
+            let mut new = job(token, rng.choice(KEYS).unwrap(), rng.usize(1..50));
             if rng.u8(..8) == 0 {
                 new.redelivery.suspicion = Suspicion::Some;
             }
@@ -81,9 +85,9 @@ fn the_totals_stay_right_through_any_sequence_and_nothing_is_left_over() {
                     for mut job in batch.into_iter().rev() {
                         job.not_before = rest;
                         job.failed_at = rest;
-                        match job.key().cloned() {
+                        match job.key_slot {
                             _ if fails => backlog.put_back(job),
-                            key => key.iter().for_each(|key| backlog.finish(key)),
+                            slot => slot.into_iter().for_each(|slot| backlog.finish(slot)),
                         }
                     }
                 }

@@ -235,8 +235,8 @@ impl Dispatcher {
 
     /// The record's dead letter was accepted or given up on, so the next of its key may come up.
     fn dead_letter_ended(&mut self, token: Token) {
-        if let Some(Unfinished { partition, key: Some(key), .. }) = self.dead_lettering.remove(&token) {
-            self.partitions.of(partition).finish(&key);
+        if let Some(Unfinished { partition, key_slot: Some(slot), .. }) = self.dead_lettering.remove(&token) {
+            self.partitions.of(partition).finish(slot);
         }
     }
 
@@ -267,8 +267,8 @@ impl Dispatcher {
     }
 
     fn free_key(&mut self, job: &Job) {
-        if let Some(key) = job.key() {
-            self.partitions.of(job.partition).finish(key);
+        if let Some(slot) = job.key_slot {
+            self.partitions.of(job.partition).finish(slot);
         }
     }
 
