@@ -185,6 +185,8 @@ impl HandlerCall {
             None => None,
         };
         self.outcomes = Some(self.context.handler.call(&self.items, &self.signals).instrument(span).await);
+        // A retry, or the next record of the key, must not run beside them.
+        self.signals.threads_returned().await;
         for outcome in self.outcomes.iter().flatten() {
             if let RecordOutcome::Failed(failure) | RecordOutcome::FailedTogether(failure) = outcome {
                 failure.drop_on_this_runtime();

@@ -198,7 +198,7 @@ async fn supervise<O>(
         result = &mut work => result,
         // Boxed on first use, which keeps the future small for a call that ends without waiting.
         () = async { Box::pin(signals.stopping()).await } => {
-            if signals.has_thread() { work.await } else { Ok(Err(timed_out(signals))) }
+            if signals.awaits_thread() { work.await } else { Ok(Err(timed_out(signals))) }
         }
     };
     match result.map_err(Failure::panicked).flatten() {

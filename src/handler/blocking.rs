@@ -95,8 +95,13 @@ async fn on_a_thread<O: Send + 'static>(
 ) -> Result<O, Failure> {
     let span = tracing::Span::current();
     let work = SendOrigin::carry(work);
-    let _thread = signals.as_ref().map(Signals::enter_thread);
-    match tokio::task::spawn_blocking(move || span.in_scope(work)).await {
+    let _awaited = signals.as_ref().map(Signals::await_thread);
+    let running = signals.as_ref().map(Signals::running_thread);
+    let thread = tokio::task::spawn_blocking(move || {
+        let _running = running;
+        span.in_scope(work)
+    });
+    match thread.await {
         Ok(result) => result,
         Err(error) => Err(error.try_into_panic().map_or_else(Failure::retry, Failure::panicked)),
     }

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::SetOnce;
+use tokio::sync::{SetOnce, watch};
 use tokio::time::Instant;
 
 use super::{Failure, Scope, SendCounter};
@@ -20,7 +20,9 @@ struct CallSignals {
     /// Set when the call really begins, which on a busy runtime is later than when it was handed over.
     deadline: Mutex<Option<Instant>>,
     stop: SetOnce<()>,
-    threads: AtomicUsize,
+    awaited_threads: AtomicUsize,
+    /// Each thread that works for the call keeps a receiver until it returns, awaited or not.
+    running_threads: OnceLock<watch::Sender<()>>,
     /// Why the handler can never work, if this call has shown that.
     misuse: OnceLock<&'static str>,
     sends: SendCounter,
@@ -62,7 +64,8 @@ impl Signals {
             scope,
             deadline: Mutex::default(),
             stop: SetOnce::new(),
-            threads: AtomicUsize::new(0),
+            awaited_threads: AtomicUsize::new(0),
+            running_threads: OnceLock::new(),
             misuse: OnceLock::new(),
             sends: SendCounter::default(),
         }))
@@ -144,15 +147,27 @@ impl Signals {
         now.checked_duration_since((*self.0.deadline.lock())?)
     }
 
-    /// Notes that a thread works for this call, until the guard drops. Dropping the call's future
-    /// would not stop that thread, so the engine awaits it instead.
-    pub(crate) fn enter_thread(&self) -> ThreadGuard<'_> {
-        self.0.threads.fetch_add(1, Ordering::SeqCst);
+    /// Notes that the call's future waits for a thread, until the guard drops. Dropping that future
+    /// would not stop the thread, so the engine awaits it instead.
+    pub(crate) fn await_thread(&self) -> ThreadGuard<'_> {
+        self.0.awaited_threads.fetch_add(1, Ordering::SeqCst);
         ThreadGuard(self)
     }
 
-    pub(crate) fn has_thread(&self) -> bool {
-        self.0.threads.load(Ordering::SeqCst) > 0
+    pub(crate) fn awaits_thread(&self) -> bool {
+        self.0.awaited_threads.load(Ordering::SeqCst) > 0
+    }
+
+    /// A mark for a thread to keep until it returns.
+    pub(crate) fn running_thread(&self) -> watch::Receiver<()> {
+        self.0.running_threads.get_or_init(watch::Sender::default).subscribe()
+    }
+
+    /// Waits for the threads that a wrapping handler has given up on, as a timeout does.
+    pub(crate) async fn threads_returned(&self) {
+        if let Some(threads) = self.0.running_threads.get() {
+            threads.closed().await;
+        }
     }
 }
 
@@ -160,6 +175,6 @@ pub(crate) struct ThreadGuard<'a>(&'a Signals);
 
 impl Drop for ThreadGuard<'_> {
     fn drop(&mut self) {
-        self.0.0.threads.fetch_sub(1, Ordering::SeqCst);
+        self.0.0.awaited_threads.fetch_sub(1, Ordering::SeqCst);
     }
 }

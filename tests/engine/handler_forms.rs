@@ -1,6 +1,7 @@
 //! Closures that capture, boxes, and values built by hand.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::UNIX_EPOCH;
 
 use pollwright::{
@@ -34,6 +35,38 @@ async fn an_async_closure_uses_what_it_captured_on_every_call() {
     tokio::join!(rig.queue.drained(), batches.drained());
     seen.lock().await.sort();
     assert_eq!(*seen.lock().await, ["a1", "a2", "b1"]);
+}
+
+/// In real time, as a paused clock stands still while a thread works.
+#[tokio::test]
+async fn a_thread_that_a_wrapping_handler_gives_up_on_returns_before_any_retry_starts() {
+    for middleware_retries in [false, true] {
+        let rig = Rig::fifo();
+        rig.send("a1");
+        let events = Arc::new(parking_lot::Mutex::new(Vec::new()));
+        let noted = Arc::clone(&events);
+        let inner = Arc::new(blocking(move |record: Record<std::time::Duration>| {
+            noted.lock().push("start");
+            std::thread::sleep(record.body);
+            noted.lock().push("end");
+            Ok(())
+        }));
+        let has_run = Arc::new(AtomicBool::new(false));
+        let impatient_at_first = capturing(async move |record: Record<Text>| {
+            let (work, patience) = if has_run.swap(true, SeqCst) { (0, 60_000) } else { (300, 5) };
+            tokio::time::timeout(millis(patience), inner.handle(record.map(|_| millis(work)))).await?
+        });
+        let worker = Worker::new().layer(move |call, next| async move {
+            match next.run(call.clone()).await {
+                Err(_) if middleware_retries => next.run(call).await,
+                result => result,
+            }
+        });
+        let mapping = rig.mapping().backoff(millis(1), millis(1));
+        let _worker = rig.sim.start(worker.map(mapping, impatient_at_first)).await.unwrap();
+        rig.queue.drained().await;
+        assert_eq!(*events.lock(), ["start", "end", "start", "end"]);
+    }
 }
 
 #[tokio::test]

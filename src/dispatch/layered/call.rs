@@ -121,7 +121,7 @@ impl LayeredCall {
 
     /// Nothing can interrupt a handler's thread, so the overtime begins only once the wait for that is over.
     async fn overtime(&self) {
-        let awaits_thread = || self.signals.has_thread() && self.run.try_lock().is_err();
+        let awaits_thread = || self.signals.awaits_thread() && self.run.try_lock().is_err();
         self.signals.stopping().await;
         loop {
             let was_waiting = awaits_thread();
@@ -147,6 +147,7 @@ impl LayeredCall {
         let handler = Arc::clone(&self.layered.handler);
         let signals = self.signals.clone();
         Box::pin(async move {
+            signals.threads_returned().await;
             // If the middleware has used up the time, that must cost an attempt, or it might do so for ever.
             if signals.must_stop() && !signals.was_stopped() {
                 return verdict::failed(&items, &timed_out(&signals));
@@ -228,7 +229,7 @@ struct RunSlot<'a> {
 
 impl Drop for RunSlot<'_> {
     fn drop(&mut self) {
-        if !self.signals.has_thread() {
+        if !self.signals.awaits_thread() {
             *self.run = None;
         }
     }
