@@ -122,6 +122,12 @@ impl BudgetShare {
         granted
     }
 
+    /// What the mapping can hold, whatever the others borrow.
+    #[cfg(any(feature = "kinesis", feature = "dynamodb-streams"))]
+    pub fn floor(&self) -> usize {
+        self.budget.lock().floor
+    }
+
     /// What the mapping can add without borrowing.
     pub fn unused_floor(&self) -> usize {
         let budget = self.budget.lock();

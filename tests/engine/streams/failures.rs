@@ -60,6 +60,40 @@ async fn a_stuck_shard_leaves_the_others_their_memory() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn shards_that_are_stuck_in_debt_keep_their_leases_and_starve_no_other() {
+    let (rig, logs) = (Rig::new(20), Logs::capture());
+    // This mapping takes all the memory that the two share.
+    let greedy = rig.sim.stream("greedy", 1);
+    (0..200).for_each(|_| _ = greedy.put("k", "x".repeat(20 << 10)));
+    let greedy_mapping = pollwright::Stream::new("greedy")
+        .consumer(CONSUMER)
+        .starting_position(pollwright::StartingPosition::TrimHorizon);
+    let calls = std::sync::Arc::new(rig.calls.handler(succeed));
+    let first_three_fail = pollwright::capturing(async move |record: Record<Text>| {
+        fail_if(record.id() < "shardId-000000000003").await?;
+        pollwright::Handler::handle(&calls, record).await
+    });
+    let worker = Worker::new()
+        .max_buffer(1 << 20)
+        .map(greedy_mapping, Calls::default().handler(|_| fail_if(true)))
+        .map(rig.mapping().breaker(false), first_three_fail);
+    let worker = rig.sim.start(worker).await.unwrap();
+    sleep(secs(10)).await;
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut sound = 0;
+    for _ in 0..2 {
+        let shards =
+            (0..2000).map(|key| rig.stream.put(&*(key % 100).to_string(), "x".repeat(rng.usize(1000..4000))));
+        sound += shards.filter(|&shard| shard >= 3).count();
+        sleep(secs(100)).await;
+        assert_eq!(rig.calls.count(), sound);
+    }
+    // Their three allowances hold about 30 records.
+    assert!(worker.health().mappings[1].held > 45, "{:?}", worker.health());
+    assert!(!logs.text().contains("gave up a shard"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_stuck_shard_drops_its_read_ahead_when_more_shards_come() {
     let (rig, data) = (Rig::new(4), |key: &str| format!("{key}{}", "x".repeat(20 << 10)));
     let stuck = rig.stream.put("stuck", data("stuck"));

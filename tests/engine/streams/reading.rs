@@ -218,6 +218,22 @@ async fn a_long_backlog_and_a_slow_handler_stay_within_the_budget() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn one_busy_shard_among_many_is_read_in_full_pages() {
+    let rig = Rig::new(200);
+    let worker = Worker::new()
+        .max_buffer(8 << 20)
+        .map_batch(rig.mapping().batch_size(1000), rig.calls.batch_handler(all_succeed));
+    let _worker = rig.sim.start(worker).await.unwrap();
+    sleep(secs(10)).await;
+    let (data, began) = (pollwright::Bytes::from("x".repeat(1 << 10)), Instant::now());
+    (0..5000).for_each(|_| _ = rig.stream.put("k", data.clone()));
+    rig.calls.reach(5000).await;
+    // An even share is 23 records, which would take most of a minute.
+    assert!(began.elapsed() < secs(5), "{:?}", began.elapsed());
+    assert_eq!(rig.calls.batch_sizes().into_iter().max(), Some(1000));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_batch_waits_for_its_window_unless_its_shards_memory_is_full() {
     for (max_buffer, waits) in [(128 << 20, true), (1 << 20, false)] {
         let (rig, calls) = (Rig::new(1), Calls::default());

@@ -30,6 +30,8 @@ pub(crate) struct ReadState<S: ShardedStream> {
     /// What a record of the last page cost.
     pub record_size: Option<usize>,
     pub has_aggregates: bool,
+    /// The memory beyond its allowance that the shard was lent for its latest read.
+    pub loan: usize,
 }
 
 impl<S: ShardedStream> ReadState<S> {
@@ -44,6 +46,7 @@ impl<S: ShardedStream> ReadState<S> {
             loss_is_reported: false,
             record_size: None,
             has_aggregates: false,
+            loan: 0,
         }
     }
 

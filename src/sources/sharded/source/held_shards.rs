@@ -1,19 +1,17 @@
-//! The shards that this worker has the leases of, and each one's share of the memory.
+//! The shards that this worker has the leases of.
 //!
-//! A shard that is lent for changing is indexed again before the index is next read, so the index cannot be
-//! out of date. Each shard may fill an even share of the memory budget and no more, so one that is stuck
-//! cannot starve the others.
+//! A shard that is handed out for changing is indexed again before the index is next read, so the index cannot be
+//! out of date.
 
 use std::collections::BTreeMap;
 
 use tokio::time::Instant;
 
 use super::index::{IndexEntry, ShardIndex};
+use super::shares::ShardShares;
 use crate::sources::sharded::decoder::LeaseEpoch;
 use crate::sources::sharded::shard::LeasedShard;
 use crate::sources::sharded::stream::ShardedStream;
-
-const MAX_SHARD_BYTES: usize = 32 << 20;
 
 struct IndexedShard<S: ShardedStream> {
     shard: LeasedShard<S>,
@@ -22,7 +20,7 @@ struct IndexedShard<S: ShardedStream> {
 }
 
 impl<S: ShardedStream> IndexedShard<S> {
-    fn lend(&mut self, epoch: LeaseEpoch, stale: &mut Vec<LeaseEpoch>) -> &mut LeasedShard<S> {
+    fn hand_out(&mut self, epoch: LeaseEpoch, stale: &mut Vec<LeaseEpoch>) -> &mut LeasedShard<S> {
         if !self.is_stale {
             self.is_stale = true;
             stale.push(epoch);
@@ -37,14 +35,22 @@ pub(super) struct HeldShards<S: ShardedStream> {
     /// The shards that may have changed since they were indexed.
     stale: Vec<LeaseEpoch>,
     budget_bytes: usize,
-    allowance: usize,
+    most_lendable: usize,
+    shares: ShardShares,
     is_polled: bool,
 }
 
 impl<S: ShardedStream> HeldShards<S> {
-    pub fn new(budget_bytes: usize, is_polled: bool) -> Self {
-        let index = ShardIndex::default();
-        Self { shards: BTreeMap::new(), index, stale: Vec::new(), budget_bytes, allowance: 0, is_polled }
+    pub fn new(budget_bytes: usize, most_lendable: usize, is_polled: bool) -> Self {
+        Self {
+            shards: BTreeMap::new(),
+            index: ShardIndex::default(),
+            stale: Vec::new(),
+            budget_bytes,
+            most_lendable,
+            shares: ShardShares::default(),
+            is_polled,
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -68,7 +74,7 @@ impl<S: ShardedStream> HeldShards<S> {
     }
 
     pub fn get_mut(&mut self, epoch: LeaseEpoch) -> Option<&mut LeasedShard<S>> {
-        Some(self.shards.get_mut(&epoch)?.lend(epoch, &mut self.stale))
+        Some(self.shards.get_mut(&epoch)?.hand_out(epoch, &mut self.stale))
     }
 
     pub fn get(&self, epoch: LeaseEpoch) -> Option<&LeasedShard<S>> {
@@ -98,16 +104,16 @@ impl<S: ShardedStream> HeldShards<S> {
         condition: impl Fn(&LeasedShard<S>) -> bool,
     ) -> impl Iterator<Item = &mut LeasedShard<S>> {
         let chosen = self.shards.iter_mut().filter(move |(_, indexed)| condition(&indexed.shard));
-        chosen.map(|(&epoch, indexed)| indexed.lend(epoch, &mut self.stale))
+        chosen.map(|(&epoch, indexed)| indexed.hand_out(epoch, &mut self.stale))
     }
 
     pub fn index(&mut self) -> &ShardIndex {
         self.reindex();
-        let allowance = (self.budget_bytes / self.index.readable.max(1)).min(MAX_SHARD_BYTES);
-        if allowance != self.allowance {
-            self.allowance = allowance;
-            // Only a shard with records in flight can lack room.
-            self.filter_mut(|shard| shard.in_flight.records > 0).for_each(drop);
+        let shares = ShardShares::new(self.budget_bytes, self.most_lendable, self.index.readable);
+        if shares != self.shares {
+            self.shares = shares;
+            // Only a shard that holds memory can lack room, or be in debt.
+            self.filter_mut(|shard| shard.memory() > 0).for_each(drop);
             self.reindex();
         }
         &self.index
@@ -116,18 +122,23 @@ impl<S: ShardedStream> HeldShards<S> {
     fn reindex(&mut self) {
         for epoch in self.stale.drain(..) {
             let Some(indexed) = self.shards.get_mut(&epoch) else { continue };
-            let entry =
-                IndexEntry::of(&indexed.shard, has_room(&indexed.shard, self.allowance, self.is_polled));
+            let entry = IndexEntry::of(&indexed.shard, self.shares, self.is_polled);
             self.index.update(epoch, &indexed.entry, &entry);
             indexed.entry = entry;
             indexed.is_stale = false;
         }
     }
 
-    /// The bytes that each shard may hold.
+    /// The bytes that each shard may hold without a loan.
     pub fn allowance(&mut self) -> usize {
         self.index();
-        self.allowance
+        self.shares.allowance
+    }
+
+    /// What this shard can borrow for its next read.
+    pub fn loan_for(&mut self, epoch: LeaseEpoch) -> usize {
+        let lent = self.index().lent;
+        self.shares.loan_for(self.at(epoch), lent)
     }
 
     /// The shards that may be read now and have room for a page, longest waiting first.
@@ -146,14 +157,4 @@ impl<S: ShardedStream> HeldShards<S> {
     pub fn may_be_releasing(&self) -> bool {
         !self.index.releasing.is_empty() || !self.stale.is_empty()
     }
-}
-
-/// Whether what is left of the shard's allowance is worth a read.
-fn has_room<S: ShardedStream>(shard: &LeasedShard<S>, allowance: usize, is_polled: bool) -> bool {
-    // A page of a record or two would waste one of the shard's few calls a second. An event that does not fit
-    // costs more: a new subscription.
-    let least_room = allowance / if is_polled { 8 } else { 2 };
-    // The size is a guess, and one above the allowance would let any record in flight stop the shard.
-    let wanted_room = shard.reading.record_size.unwrap_or(0).clamp(least_room, allowance / 2);
-    shard.in_flight.records == 0 || shard.in_flight.bytes + wanted_room <= allowance
 }

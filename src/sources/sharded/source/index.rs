@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use tokio::time::Instant;
 
+use super::shares::ShardShares;
 use crate::sources::sharded::decoder::LeaseEpoch;
 use crate::sources::sharded::shard::{LeasedShard, ShardPhase};
 use crate::sources::sharded::stream::ShardedStream;
@@ -20,6 +21,7 @@ pub(super) struct WriteDue {
 #[derive(Default)]
 pub(super) struct IndexEntry {
     memory: usize,
+    debt: usize,
     is_being_read: bool,
     is_readable: bool,
     next_read: Option<Instant>,
@@ -33,15 +35,15 @@ pub(super) struct IndexEntry {
 }
 
 impl IndexEntry {
-    /// `has_room` tells whether the shard's share of memory could take another page.
-    pub fn of<S: ShardedStream>(shard: &LeasedShard<S>, has_room: bool) -> Self {
+    pub fn of<S: ShardedStream>(shard: &LeasedShard<S>, shares: ShardShares, is_polled: bool) -> Self {
         let is_idle = shard.reading.is_idle();
-        let is_full = !shard.buffer.is_empty() || (is_idle && !has_room);
+        let is_full = !shard.buffer.is_empty() || (is_idle && !shares.has_room(shard, is_polled));
         let is_suspended = shard.suspended_until.is_some();
         let is_releasing = shard.phase == ShardPhase::Releasing;
         let has_more = shard.reading.is_at_end || !shard.buffer.is_empty();
         Self {
             memory: shard.memory(),
+            debt: shares.debt_of(shard),
             is_being_read: shard.reading.is_busy(),
             is_readable: !shard.progress.waits_for_parent,
             next_read: (is_idle && !is_full).then(|| shard.reading.throttle.next_read()),
@@ -60,6 +62,8 @@ impl IndexEntry {
 pub(super) struct ShardIndex {
     /// The bytes of all records, and those set aside for reads.
     pub memory: usize,
+    /// What the shards have borrowed, and not yet repaid.
+    pub lent: usize,
     pub reads_under_way: usize,
     /// How many shards share the memory.
     pub readable: usize,
@@ -81,6 +85,7 @@ pub(super) struct ShardIndex {
 impl ShardIndex {
     pub fn update(&mut self, epoch: LeaseEpoch, old: &IndexEntry, new: &IndexEntry) {
         self.memory = self.memory + new.memory - old.memory;
+        self.lent = self.lent + new.debt - old.debt;
         self.reads_under_way += usize::from(new.is_being_read);
         self.reads_under_way -= usize::from(old.is_being_read);
         self.readable += usize::from(new.is_readable);

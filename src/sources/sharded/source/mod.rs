@@ -5,8 +5,10 @@ mod held_stream;
 mod index;
 mod leases;
 mod pages;
+mod parts;
 mod reads;
 mod rebalance;
+mod shares;
 mod stream_shards;
 mod stream_windows;
 mod turns;
@@ -16,21 +18,22 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, SystemTime};
 
+use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::time::Instant;
 
 use self::held_shards::HeldShards;
 use self::held_stream::HeldStream;
+pub(crate) use self::parts::SourceParts;
 use self::turns::IsolationTurn;
 use super::SharedPermits;
 use super::decoder::{LeaseEpoch, RecordDecoder};
-use super::leases::{Coordinator, LeaseEvent, LeaseTable, Membership, StreamLease, StreamRole};
+use super::leases::{LeaseEvent, LeaseTable, Membership, StreamLease};
 use super::retention::Retention;
 use super::shard::{LAG_LIMIT, ShardPhase};
-use super::stream::{PageError, RecordPage, ShardListing, ShardedStream, Start};
+use super::stream::{PageError, RecordPage, ShardedStream, Start};
 use super::token_map::TokenMap;
 use crate::aws::{AwsError, SharedBackoff};
 use crate::record::{Message, Outgoing};
@@ -40,8 +43,8 @@ use crate::source::{
 };
 use crate::telemetry::Telemetry;
 
-/// The size to expect of a record, until one has been seen.
-const FIRST_GUESS: usize = 8 << 10;
+/// A turn takes in only one page of this many records, so that they move on while they are in the CPU's cache.
+const LARGE_PAGE: usize = 100;
 /// At a shutdown, the last checkpoints are written within about this time, however many there are.
 const SHUTDOWN_WRITE_TIME: Duration = Duration::from_secs(10);
 
@@ -71,23 +74,6 @@ enum ShardReply<R> {
 }
 
 type DeadLetterEncoder = Box<dyn Fn(&Message, &DeadRecord, DestinationKind) -> Outgoing + Send>;
-
-/// What `open` found out, and made.
-pub(crate) struct SourceParts<S> {
-    pub table: LeaseTable,
-    pub listing: ShardListing,
-    /// Where a shard with no checkpoint starts.
-    pub initial_position: Start,
-    pub decoder: RecordDecoder<S>,
-    pub encode_dead_letter: DeadLetterEncoder,
-    /// How many deaths under a record reject it. `None` if there is no destination for it.
-    pub deaths_to_reject: Option<usize>,
-    /// The most calls that one shard can have at once.
-    pub calls_per_shard: usize,
-    pub batching_window: Duration,
-    pub poll_interval: Duration,
-    pub permits: SharedPermits,
-}
 
 pub(crate) struct ShardedSource<S: ShardedStream> {
     stream: Arc<S>,
@@ -138,84 +124,6 @@ pub(crate) struct ShardedSource<S: ShardedStream> {
 }
 
 impl<S: ShardedStream> ShardedSource<S> {
-    pub fn new(
-        parts: SourceParts<S>,
-        budget: BudgetShare,
-        telemetry: Telemetry,
-        mut rng: fastrand::Rng,
-    ) -> Self {
-        let SourceParts {
-            table,
-            listing,
-            initial_position,
-            decoder,
-            encode_dead_letter,
-            deaths_to_reject,
-            calls_per_shard,
-            batching_window,
-            poll_interval,
-            permits,
-        } = parts;
-        let stream = Arc::clone(&decoder.stream);
-        telemetry.metrics().set_retention(stream.retention());
-        let table = Arc::new(table);
-        let role = if decoder.stream_key.is_some() { StreamRole::Standby } else { StreamRole::Sharer };
-        let membership = Arc::new(Membership::new(role, rng.fork()));
-        let (coordinator, lease_events) = Coordinator::start(
-            Arc::clone(&stream),
-            Arc::clone(&table),
-            Arc::clone(&membership),
-            listing,
-            &telemetry,
-            &mut rng,
-        );
-        let mut backoff = |permission, label, cap| {
-            SharedBackoff::new(telemetry.clone(), permission, label, Duration::from_secs(cap), rng.fork())
-        };
-        Self {
-            read_backoff: backoff(S::READ_PERMISSION, stream.label().into(), 20),
-            write_backoff: backoff("dynamodb:PutItem", table.label(), 2).proven(),
-            retention: Retention(stream.retention()),
-            shards: HeldShards::new(budget.ceiling(), stream.is_polled()),
-            stream,
-            table,
-            membership,
-            lease_events,
-            initial_position,
-            decoder,
-            encode_dead_letter,
-            deaths_to_reject,
-            calls_per_shard,
-            batching_window,
-            poll_interval,
-            permits,
-            turn: IsolationTurn::Elsewhere,
-            quota: None,
-            rebalance_due_since: None,
-            checked_owner: None,
-            held_stream: None,
-            epochs_issued: 0,
-            in_flight: TokenMap::default(),
-            calls: [coordinator.map(|()| ShardReply::Left).boxed()].into_iter().collect(),
-            events: VecDeque::new(),
-            budget,
-            record_size: FIRST_GUESS,
-            is_paused: false,
-            is_draining: false,
-            has_left: false,
-            is_heartbeat_failing: false,
-            is_scan_failing: false,
-            starved: false,
-            full_partitions: Vec::new(),
-            lag: Duration::ZERO,
-            unread_since: None,
-            next_report: Instant::now() + LAG_LIMIT,
-            wake_at: None,
-            telemetry,
-            rng,
-        }
-    }
-
     fn windows_span_stream(&self) -> bool {
         self.decoder.stream_key.is_some()
     }
@@ -353,7 +261,12 @@ impl<S: ShardedStream> Source for ShardedSource<S> {
         while let Poll::Ready(Some(reply)) = self.calls.poll_next_unpin(cx) {
             match reply {
                 ShardReply::Read { epoch, reader, limit, result } => {
-                    self.read_answered(Instant::now(), epoch, reader, limit, result)
+                    let is_large = result.as_ref().is_ok_and(|page| page.records.len() >= LARGE_PAGE);
+                    self.read_answered(Instant::now(), epoch, reader, limit, result);
+                    if is_large {
+                        progressed = true;
+                        break;
+                    }
                 }
                 ShardReply::IsolationTurn(permit) => self.turn = IsolationTurn::Granted(permit),
                 ShardReply::Write { epoch, is_release, result } => {

@@ -97,12 +97,13 @@ impl<S: ShardedStream> ShardedSource<S> {
         for epoch in epochs {
             let shard = self.shards.get_mut(epoch).expect("the shard was just found");
             let before = shard.memory();
-            let wanted = if shard.reading.has_aggregates { allowance.saturating_sub(before) } else { 0 };
+            let share = allowance + shard.reading.loan;
+            let wanted = if shard.reading.has_aggregates { share.saturating_sub(before) } else { 0 };
             self.budget.set_used(used);
             let room = if wanted > 0 { self.budget.afford(wanted, 1) } else { 0 };
             let open = self.held_stream.as_mut().and_then(|held| held.stage.open_window());
             let mut deliveries =
-                self.decoder.admit(now, epoch, shard, allowance / 4, before + room, open.as_deref());
+                self.decoder.admit(now, epoch, shard, share / 4, before + room, open.as_deref());
             if let Some(open) = open {
                 if !deliveries.is_empty() {
                     open.note_records_of(&shard.id);

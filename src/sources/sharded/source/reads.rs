@@ -56,9 +56,10 @@ impl<S: ShardedStream> ShardedSource<S> {
         self.starved = false;
         self.budget.set_used(used);
         for epoch in due {
+            let loan = self.shards.loan_for(epoch);
             let shard = self.shards.at(epoch);
             // A subscription sends what it likes, so it only has to find that there is some room.
-            let room = if is_polling { allowance.saturating_sub(shard.in_flight.bytes) } else { 0 };
+            let room = if is_polling { (allowance + loan).saturating_sub(shard.in_flight.bytes) } else { 0 };
             // Aggregates need room to be opened in.
             let bytes = if shard.reading.has_aggregates { room / 2 } else { room }
                 .min(shard.reading.throttle.page_bytes());
@@ -77,7 +78,7 @@ impl<S: ShardedStream> ShardedSource<S> {
             }
             used += limit * record_size;
             self.budget.set_used(used);
-            self.start_read(now, epoch, limit, limit * record_size);
+            self.start_read(now, epoch, limit, limit * record_size, loan);
         }
         self.budget.stop_waiting();
         next
@@ -92,7 +93,8 @@ impl<S: ShardedStream> ShardedSource<S> {
         }
         let time = self.decoder.clock.at(now);
         let oversized = self.shards.iter().filter(|(_, shard)| {
-            shard.in_flight.records > 1 && shard.memory() > 2 * allowance.max(self.record_size_of(shard))
+            let share = allowance + shard.reading.loan;
+            shard.in_flight.records > 1 && shard.memory() > 2 * share.max(self.record_size_of(shard))
         });
         let stuck: Vec<LeaseEpoch> =
             oversized.filter(|(_, shard)| shard.lag(time) > LAG_LIMIT).map(|(epoch, _)| epoch).collect();
@@ -101,7 +103,7 @@ impl<S: ShardedStream> ShardedSource<S> {
         }
     }
 
-    fn start_read(&mut self, now: Instant, epoch: LeaseEpoch, limit: usize, reserved: usize) {
+    fn start_read(&mut self, now: Instant, epoch: LeaseEpoch, limit: usize, reserved: usize, loan: usize) {
         let time = self.decoder.clock.at(now);
         let shard = self.shards.get_mut(epoch).expect("the shard was just found due");
         let is_told = S::TELLS_EXPIRY && matches!(shard.start(&self.initial_position), Start::After(_));
@@ -122,6 +124,7 @@ impl<S: ShardedStream> ShardedSource<S> {
         let stream = Arc::clone(&self.stream);
         let (abort, registration) = AbortHandle::new_pair();
         shard.progress.begin_read(now);
+        shard.reading.loan = loan;
         let mut reader = shard.reading.begin_read(abort, reserved);
         let read = async move {
             let result = stream.read_page(&mut reader, request).await;
