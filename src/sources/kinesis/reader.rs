@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::api::{DEADLINE, KinesisApi};
 use super::event_limit::EventLimit;
-use super::wire::{GetRecordsJson, GetRecordsRequest, KMS, KinesisRecordJson};
+use super::wire::{GetRecordsJson, GetRecordsRequest, KMS};
 use crate::aws::{self, AwsError, ErrorKind};
 use crate::record::with_causes;
 use crate::sources::sharded::reply_limit::ReplyLimit;
@@ -85,11 +85,10 @@ impl ShardReader {
             self.iterator = None;
         }
         let reply = reply?;
-        let wire: GetRecordsJson<'_> = serde_json::from_slice(&reply).map_err(AwsError::unreadable)?;
-        let records = wire.records.into_iter().map(KinesisRecordJson::read).collect::<Result<_, _>>()?;
+        let wire: GetRecordsJson = serde_json::from_slice(&reply).map_err(AwsError::unreadable)?;
         self.iterator = wire.next_shard_iterator;
         Ok(RecordPage {
-            records,
+            records: wire.records.into_iter().map(|record| record.0).collect(),
             behind: Duration::from_millis(wire.millis_behind_latest.unwrap_or(0)),
             is_last: self.iterator.is_none(),
             asked_at,

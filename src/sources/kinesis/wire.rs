@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::aws::AwsError;
 use crate::sources::sharded::stream::{RawRecord, arrival};
 
 /// The `EncryptionType` of a record that is encrypted.
@@ -22,16 +22,15 @@ pub(super) struct GetRecordsRequest<'a> {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub(super) struct GetRecordsJson<'a> {
-    #[serde(borrow)]
-    pub records: Vec<KinesisRecordJson<'a>>,
+pub(super) struct GetRecordsJson {
+    pub records: Vec<DecodedRecord>,
     pub next_shard_iterator: Option<String>,
     pub millis_behind_latest: Option<u64>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub(super) struct KinesisRecordJson<'a> {
+struct KinesisRecordJson<'a> {
     sequence_number: &'a str,
     /// As bytes, which serde finds the end of much faster.
     #[serde(borrow)]
@@ -46,17 +45,19 @@ pub(super) struct KinesisRecordJson<'a> {
 #[derive(Deserialize)]
 struct PartitionKeyJson<'a>(#[serde(borrow)] Cow<'a, str>);
 
-impl KinesisRecordJson<'_> {
-    pub fn read(self) -> Result<RawRecord, AwsError> {
-        let data = base64_simd::STANDARD
-            .decode_to_vec(&*self.data)
-            .map_err(|_| AwsError::transient("a record is not base64"))?;
-        Ok(RawRecord {
-            sequence: self.sequence_number.into(),
-            key: self.partition_key.filter(|key| !key.0.is_empty()).map(|key| Arc::from(&*key.0)),
+/// It is decoded as soon as it is parsed, while its text is in the CPU's cache.
+pub(super) struct DecodedRecord(pub RawRecord);
+
+impl<'de> Deserialize<'de> for DecodedRecord {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let json = KinesisRecordJson::deserialize(deserializer)?;
+        let data = base64_simd::STANDARD.decode_to_vec(&*json.data).map_err(D::Error::custom)?;
+        Ok(Self(RawRecord {
+            sequence: json.sequence_number.into(),
+            key: json.partition_key.filter(|key| !key.0.is_empty()).map(|key| Arc::from(&*key.0)),
             data: data.into(),
-            arrived_at: arrival(self.approximate_arrival_timestamp),
-            is_encrypted: self.encryption_type == Some(KMS),
-        })
+            arrived_at: arrival(json.approximate_arrival_timestamp),
+            is_encrypted: json.encryption_type == Some(KMS),
+        }))
     }
 }
