@@ -36,7 +36,7 @@ pub(super) trait EndpointProtocol: Send + Sync + 'static {
     }
 
     /// A record's part of a request. An error is that record's outcome.
-    fn encode(&self, record: &Record<Binary>, digest: RecordDigest) -> Result<Vec<u8>, Failure>;
+    fn encode(&self, record: &Record<Binary>, digest: RecordDigest) -> Result<Bytes, Failure>;
 
     fn request(&self, records: &[EncodedRecord]) -> RequestContent;
 
@@ -119,7 +119,7 @@ impl RemoteEndpoint {
         let endpoint = Arc::clone(self);
         let (records, encoded) = tokio::task::spawn_blocking(move || {
             let encode = |(record, digest): (&Record<Binary>, _)| {
-                let bytes = endpoint.protocol.encode(record, digest)?.into();
+                let bytes = endpoint.protocol.encode(record, digest)?;
                 let target = endpoint.protocol.target(record);
                 Ok(EncodedRecord { digest, serial: record.message().serial, target, bytes })
             };

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
+use bytes::Bytes;
 use reqwest::StatusCode;
 use reqwest::header::HeaderValue;
 use serde::Deserialize;
@@ -104,7 +105,7 @@ struct FirehoseAcknowledgement {
 }
 
 impl EndpointProtocol for FirehoseProtocol {
-    fn encode(&self, record: &Record<Binary>, _: RecordDigest) -> Result<Vec<u8>, Failure> {
+    fn encode(&self, record: &Record<Binary>, _: RecordDigest) -> Result<Bytes, Failure> {
         let mut json = String::from(r#"{"data":""#);
         base64_simd::STANDARD.encode_append(&record.body.0, &mut json);
         Ok((json + r#""}"#).into())

@@ -1,5 +1,6 @@
 //! A request as a JSON array of bodies, which any 2xx accepts.
 
+use bytes::Bytes;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use serde::de::IgnoredAny;
 
@@ -14,12 +15,12 @@ use crate::sinks::identity::RecordDigest;
 pub(super) struct JsonArrayProtocol;
 
 impl EndpointProtocol for JsonArrayProtocol {
-    fn encode(&self, record: &Record<Binary>, _: RecordDigest) -> Result<Vec<u8>, Failure> {
+    fn encode(&self, record: &Record<Binary>, _: RecordDigest) -> Result<Bytes, Failure> {
         match read_json(&record.body.0)? {
-            (_, Ok(json)) => Ok(json.into()),
+            (_, Ok(json)) => Ok(record.body.0.slice_ref(json.as_bytes())),
             (text, Err(_)) => match json_lines(text) {
                 Some(lines) => Ok(lines.join(",").into()),
-                None => Ok(serde_json::to_vec(text)?),
+                None => Ok(serde_json::to_vec(text)?.into()),
             },
         }
     }

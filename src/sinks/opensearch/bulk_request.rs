@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use serde::Serialize;
 
@@ -85,7 +86,7 @@ impl EndpointProtocol for BulkProtocol {
         self.rotation.name(&self.index, record.sent_at()).into()
     }
 
-    fn encode(&self, record: &Record<Binary>, digest: RecordDigest) -> Result<Vec<u8>, Failure> {
+    fn encode(&self, record: &Record<Binary>, digest: RecordDigest) -> Result<Bytes, Failure> {
         let (_, json) = read_json(&record.body.0)?;
         let document = json.map_err(|error| Failure::reject(format!("the body is not JSON: {error}")))?;
         if !document.starts_with('{') {
@@ -100,7 +101,7 @@ impl EndpointProtocol for BulkProtocol {
         // In valid JSON, a raw line break can only be white space.
         lines.extend(document.bytes().map(|byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte }));
         lines.push(b'\n');
-        Ok(lines)
+        Ok(lines.into())
     }
 
     fn request(&self, records: &[EncodedRecord]) -> RequestContent {

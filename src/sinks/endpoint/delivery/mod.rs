@@ -59,7 +59,9 @@ impl<'a> BatchDelivery<'a> {
         let margin = mapping.map(|mapping| Duration::from_secs(1).min(mapping.handler_timeout / 10));
         let deadline = margin.map(|margin| records[0].deadline() - margin);
         let holds_failures = mapping.is_some_and(|mapping| mapping.on_exhausted == OnExhausted::Hold);
-        let seems_down = encoded.iter().flatten().any(|record| evidence.seems_down(record));
+        let mut one_of_each_target = Vec::from_iter(encoded.iter().flatten());
+        one_of_each_target.dedup_by_key(|record| &record.target);
+        let seems_down = one_of_each_target.into_iter().any(|record| evidence.seems_down(record));
         // Bad records that ended a batch of the only key look like an outage, which only a later record can end.
         let is_likely_bad = suspicions.iter().any(RecordSuspicion::was_found_by_search);
         let may_look_ahead = !holds_failures && (!seems_down || is_likely_bad);
