@@ -113,8 +113,7 @@ pub(super) async fn run(arguments: SendArgs, registry: Registry, out: Output) ->
         }
         sender = sender.offload_to(bucket)?;
     }
-    let path = arguments.file.as_deref().unwrap_or(Path::new("-"));
-    let text = if arguments.bodies.is_empty() { input::read(path)? } else { String::new() };
+    let text = if arguments.bodies.is_empty() { input::read(arguments.path())? } else { String::new() };
     // Each flaw may cost a reading of all that follows it, and the first is enough to refuse the input.
     if let Some(item) =
         arguments.items(&text).map_while(Result::ok).find(|item| is_exported_letter(item.text))
@@ -123,23 +122,26 @@ pub(super) async fn run(arguments: SendArgs, registry: Registry, out: Output) ->
             "nothing was sent, because {} is from `dlq export`, which wraps each body; `pollwright dlq import {}` \
              returns the dead letters to their origin, and takes --to for another target",
             item.place,
-            shell_word(&path.to_string_lossy())
+            shell_word(&arguments.path().to_string_lossy())
         ))
         .into());
     }
 
-    let messages = || arguments.items(&text).map(|item| arguments.message(item?));
     let rules = sender.rules().await;
     let check = |(place, message)| rules.check(&message).map_err(|problem| (place, problem));
-    input::refuse_any(messages().filter_map(|message| message.and_then(check).err()))?;
+    input::refuse_any(arguments.messages(&text).filter_map(|message| message.and_then(check).err()))?;
 
-    let mut sending = BulkSend::new();
-    sending.send(&sender, messages().flatten()).await;
-    let is_one_array = text.trim_start().starts_with('[') && input::values(&text).nth(1).is_none();
-    if is_one_array && !arguments.split {
-        warn("the array is one message; --split makes a message of each element");
-    }
-    sending.finish(out)
+    // In a task, as the sender's calls are. Otherwise each reply would have to wake the main thread.
+    let sending = tokio::spawn(async move {
+        let mut sending = BulkSend::new();
+        sending.send(&sender, arguments.messages(&text).flatten()).await;
+        let is_one_array = text.trim_start().starts_with('[') && input::values(&text).nth(1).is_none();
+        if is_one_array && !arguments.split {
+            warn("the array is one message; --split makes a message of each element");
+        }
+        sending
+    });
+    sending.await?.finish(out)
 }
 
 /// The file, if a body is written as curl, the AWS CLI or most commands name one.
@@ -150,6 +152,17 @@ fn file_meant_by(body: &str) -> Option<&str> {
 }
 
 impl SendArgs {
+    fn path(&self) -> &Path {
+        self.file.as_deref().unwrap_or(Path::new("-"))
+    }
+
+    fn messages<'a>(
+        &'a self,
+        text: &'a str,
+    ) -> impl Iterator<Item = Result<(InputLocation, Outgoing), InputProblem>> {
+        self.items(text).map(|item| self.message(item?))
+    }
+
     fn items<'a>(&'a self, text: &'a str) -> impl Iterator<Item = Result<InputValue<'a>, InputProblem>> {
         let bodies = (1..)
             .zip(&self.bodies)
