@@ -185,7 +185,10 @@ impl HandlerCall {
             None => None,
         };
         self.outcomes = Some(self.context.handler.call(&self.items, &self.signals).instrument(span).await);
-        // A retry, or the next record of the key, must not run beside them.
+        if self.signals.has_abandoned_thread() {
+            self.signals.stop();
+        }
+        // A retry, or the next record of the key, must not run beside such a thread.
         self.signals.threads_returned().await;
         for outcome in self.outcomes.iter().flatten() {
             if let RecordOutcome::Failed(failure) | RecordOutcome::FailedTogether(failure) = outcome {

@@ -163,6 +163,11 @@ impl Signals {
         self.0.running_threads.get_or_init(watch::Sender::default).subscribe()
     }
 
+    /// Whether a thread still works for the call, though nothing waits for its result.
+    pub(crate) fn has_abandoned_thread(&self) -> bool {
+        self.0.running_threads.get().is_some_and(|threads| !threads.is_closed()) && !self.awaits_thread()
+    }
+
     /// Waits for the threads that a wrapping handler has given up on, as a timeout does.
     pub(crate) async fn threads_returned(&self) {
         if let Some(threads) = self.0.running_threads.get() {

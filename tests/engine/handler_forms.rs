@@ -70,6 +70,26 @@ async fn a_thread_that_a_wrapping_handler_gives_up_on_returns_before_any_retry_s
 }
 
 #[tokio::test]
+async fn a_thread_that_a_wrapping_handler_gives_up_on_is_told_to_stop() {
+    let rig = Rig::standard();
+    rig.send("a");
+    let until_stopped = Arc::new(blocking(|record: Record<Text>| {
+        tokio::runtime::Handle::current().block_on(record.signals().stopping());
+        Ok(())
+    }));
+    let impatient = capturing(async move |record: Record<Text>| {
+        let result = tokio::time::timeout(millis(5), until_stopped.handle(record)).await;
+        result.unwrap_or_else(|_| Err(pollwright::Failure::reject("too slow")))
+    });
+    let began = std::time::Instant::now();
+    let _worker =
+        rig.sim.start(Worker::new().map(rig.mapping().handler_timeout(secs(60)), impatient)).await.unwrap();
+    rig.queue.drained().await;
+    assert!(began.elapsed() < secs(60), "only its deadline stopped it");
+    assert_eq!(rig.dead_bodies(), ["a"]);
+}
+
+#[tokio::test]
 async fn a_closure_learns_the_type_of_its_state() {
     let seen = Seen::default();
     let handler = with_state(Arc::clone(&seen), |seen, record: Record<String>| async move {
